@@ -1,0 +1,1 @@
+"""passgate: a proxy that tests the code a model wrote."""

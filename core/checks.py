@@ -1,0 +1,90 @@
+"""What is tested, and what came of it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+Verdict = Literal["passed", "failed", "unverified"]
+Failure = Literal[
+    "no_code", "compile", "runtime", "wrong_answer", "timeout", "memory", "tampered", "upstream"
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    """One piece of the visible tests. Each language defines its own kinds."""
+
+    id: str
+    kind: str
+    code: str
+    expected: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class VisibleTests:
+    """What the gate runs and the model may see."""
+
+    language: str
+    cases: tuple[Case, ...]
+    source: Literal["request", "prompt"] = "request"
+    context: str = ""
+    """Code that the user pasted and a reply may lean on: imports, helpers, the signature to complete."""
+    left_out: int = 0
+    """How many examples could not be understood."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Block:
+    """A stretch of a reply or a prompt that may be code."""
+
+    text: str
+    tag: str = ""
+    """The fence's language tag in lower case, which may be wrong or missing."""
+    path: str | None = None
+    """The file name that the text gives it."""
+    fenced: bool = True
+    lead: str = ""
+    """The prose just before it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Candidate:
+    """The program that a reply holds, made whole and ready to run."""
+
+    code: str
+    files: Mapping[str, str] = field(default_factory=dict)
+    """Further files, by relative path."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaseResult:
+    """How one test went. Values are in their printed form, trimmed."""
+
+    id: str
+    outcome: Literal["passed", "failed", "skipped", "not_run"]
+    failure: Failure | None = None
+    input: str | None = None
+    """The call or the assertion that was run."""
+    expected: str | None = None
+    actual: str | None = None
+    trace: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Check:
+    """The verdict on one attempt."""
+
+    verdict: Verdict
+    failure: Failure | None = None
+    reason: str | None = None
+    """Why it failed, such as the compiler's message, or why it could not be checked."""
+    results: tuple[CaseResult, ...] = ()
+    flags: tuple[str, ...] = ()
+
+    @property
+    def tests_passed(self) -> int:
+        return sum(result.outcome == "passed" for result in self.results)
+
+
+class Unverifiable(Exception):
+    """The check cannot be made. The reply is served as `unverified`, with this message as the reason."""

@@ -1,0 +1,96 @@
+"""The seam between languages, which describe a job, and sandboxes, which run it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+from pydantic import BaseModel, ByteSize, ConfigDict, Field
+
+from passgate.checks import Block, Candidate, Check, VisibleTests
+
+Progress = Callable[[str], None]
+
+
+class BuildSettings(BaseModel):
+    """How sandbox images are built."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    base: str = "debian:bookworm-slim"
+    network: str | None = None
+
+
+class SandboxSettings(BaseModel):
+    """The config's `sandbox` section."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    kind: str = "auto"
+    timeout: float = Field(default=10, gt=0)
+    memory: ByteSize = ByteSize(512 * 2**20)
+    build: BuildSettings = BuildSettings()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Environment:
+    """What a language needs inside the box."""
+
+    name: str
+    apt: tuple[str, ...]
+    """Debian packages for its image, besides python3."""
+    modules: tuple[tuple[str, str], ...]
+    """The runner: the name and source of each Python module to load in the box."""
+    entry: str
+    """The module among those with `warm()` and `run(payload, report)`: see `sandbox/box/__init__.py`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """One candidate and its tests, as the environment's runner wants them."""
+
+    environment: Environment
+    payload: Mapping[str, Any]
+    owner: str = ""
+    """Whose job it is. A box never serves two owners."""
+
+
+class SandboxUnavailable(Exception):
+    """A back end cannot work here. The message says why, and how to mend it."""
+
+
+class Sandbox(Protocol):
+    """Runs jobs in confinement."""
+
+    async def prepare(self, environment: Environment, progress: Progress) -> str:
+        """Get ready for this environment's jobs and describe what will run them, or raise SandboxUnavailable."""
+
+    async def run(self, job: Job) -> Check:
+        """Judge a job. A fault of the sandbox is `unverified`, and cancelling the call stops the job."""
+
+    async def close(self) -> None:
+        """Remove everything that was started."""
+
+
+class Language(Protocol):
+    """Everything that is particular to one programming language."""
+
+    environment: Environment
+
+    def find_tests(self, blocks: Sequence[Block]) -> VisibleTests | None:
+        """The tests in a user's message, if it has any in this language."""
+
+    def read_tests(self, tests: str, prompt: Sequence[Block]) -> VisibleTests:
+        """Read a request's own `passgate.tests`. Raises ValueError if they are not valid."""
+
+    def assemble(self, blocks: Sequence[Block], tests: VisibleTests) -> Candidate | None:
+        """Make one program of a reply's blocks, or None if they hold none. May raise Unverifiable."""
+
+    def job(self, candidate: Candidate, tests: VisibleTests) -> Job:
+        """Describe the run."""
+
+
+class Extractor(Protocol):
+    """Splits text into the blocks that may be code."""
+
+    def __call__(self, text: str, role: Literal["user", "assistant"]) -> Sequence[Block] | None:
+        """Return None to leave the text to the next extractor. May raise Unverifiable."""

@@ -1,0 +1,20 @@
+"""Code that runs inside the box, on the image's own python3 with nothing but the standard library.
+
+The supervisor loads an environment's modules from source, under their given names, and calls the entry
+module's `warm()` once. For each job it forks a *judge*: a process that cannot be traced, whose working
+directory is empty and writable, and whose standard streams lead nowhere. The judge calls
+`run(payload, report)`. It must keep the candidate's code in other processes, which must close every
+descriptor that they inherit and do not need. Afterwards the supervisor kills whatever is left.
+
+`report(event)` sends one JSON object to the proxy, on a channel of the judge's own:
+
+    {"expect": [id, ...]}                  the tests that must pass; may be sent again to add more
+    {"start": id, "input": text}           a test begins, so that a time-out can be laid to it
+    {"result": {fields of CaseResult}}     a test ended
+    {"failure": kind, "reason": text}      the candidate failed apart from any one test
+    {"unverified": reason}                 the check cannot be made; this outranks any failure
+    {"flag": name}                         a remark on the verdict
+
+The verdict is `passed` only if `run` returned, at least one test was expected, and every expected test
+was reported as passed. An exception out of `run` is a fault of the sandbox, and so `unverified`.
+"""
