@@ -28,6 +28,10 @@ class SandboxSettings(BaseModel):
     kind: str = "auto"
     timeout: float = Field(default=10, gt=0)
     memory: ByteSize = ByteSize(512 * 2**20)
+    pool: int = Field(default=4, ge=1, le=256)
+    """The most boxes alive at once, and so the most jobs that run at once."""
+    runtime: str | None = None
+    """The Docker engine's name for an OCI runtime, such as gVisor's `runsc`."""
     build: BuildSettings = BuildSettings()
 
 

@@ -1,0 +1,1 @@
+"""Runs jobs in confinement. `backends` has the factories, and `box` is what runs inside."""

@@ -1,0 +1,73 @@
+"""What the pool needs of a back end, and what all back ends share."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Protocol, TypeVar
+
+from passgate.jobs import Environment, Progress
+
+T = TypeVar("T")
+
+NOBODY = 65534
+MAX_PROCESSES = 128
+DISK_BYTES = 64 * 2**20
+SHM_BYTES = 16 * 2**20
+
+PYTHON_ARGUMENTS = (
+    "-c",
+    "import json, sys; setup = json.loads(sys.stdin.readline()); exec(setup['loader']); boot(setup)",
+)
+VARIABLES = {
+    "HOME": "/tmp",
+    "LANG": "C.UTF-8",
+    "PYTHONDONTWRITEBYTECODE": "1",
+    "PYTHONHASHSEED": "0",  # the order of a set must not depend on which box ran the job
+    "PYTHONNOUSERSITE": "1",  # the home folder is the candidate's to write
+    # These would start a thread for each of the host's cores, past the limit on processes.
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+}
+
+
+class Link(Protocol):
+    """The standard streams of a box's first process."""
+
+    def write(self, data: bytes) -> None: ...
+
+    async def read(self, size: int) -> bytes:
+        """Exactly this much of its output. Raises EOFError or OSError if the box has gone."""
+
+    async def destroy(self) -> str:
+        """Remove the box, whatever its state, and return what it wrote to stderr."""
+
+
+class Backend(Protocol):
+    """A way to confine `python3`. Both coroutines raise SandboxUnavailable."""
+
+    async def prepare(self, environment: Environment, progress: Progress) -> str:
+        """Do what is needed once for an environment, and describe the result."""
+
+    async def start(self, environment: Environment) -> Link:
+        """Start an empty box."""
+
+    def advice(self, environment: Environment) -> str:
+        """What to try when a box starts but never becomes ready."""
+
+    def close(self) -> None: ...
+
+
+async def in_thread(function: Callable[[], T]) -> T:
+    """Like `asyncio.to_thread`, but an engine that hangs cannot fill the loop's executor or delay exit."""
+    future: Future[T] = Future()
+
+    def work() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(function())
+            except BaseException as error:
+                future.set_exception(error)
+
+    threading.Thread(target=work, name="passgate-sandbox", daemon=True).start()
+    return await asyncio.wrap_future(future)

@@ -1,0 +1,56 @@
+"""The built-in sandboxes. Making one does no I/O."""
+
+from passgate.jobs import Environment, Progress, Sandbox, SandboxSettings, SandboxUnavailable
+from passgate.sandbox.backend import Backend, Link
+from passgate.sandbox.bubblewrap import Bubblewrap
+from passgate.sandbox.containers import Containers, NoEngine
+from passgate.sandbox.pooled import PooledSandbox
+
+__all__ = ["auto_sandbox", "bubblewrap_sandbox", "docker_sandbox"]
+
+
+def docker_sandbox(settings: SandboxSettings) -> Sandbox:
+    """Containers, on the engine that the `docker` command would use."""
+    return PooledSandbox(Containers(settings), settings)
+
+
+def bubblewrap_sandbox(settings: SandboxSettings) -> Sandbox:
+    """Namespaces around this machine's own python3."""
+    return PooledSandbox(Bubblewrap(settings), settings)
+
+
+def auto_sandbox(settings: SandboxSettings) -> Sandbox:
+    """Docker where an engine answers, and otherwise bubblewrap."""
+    return PooledSandbox(_Either(settings), settings)
+
+
+class _Either:
+    """Chooses whenever an environment is prepared: at first, and again after a box has failed to start."""
+
+    def __init__(self, settings: SandboxSettings) -> None:
+        self._containers = Containers(settings)
+        self._bubblewrap = Bubblewrap(settings)
+        self._chosen: dict[Environment, Backend] = {}
+
+    async def prepare(self, environment: Environment, progress: Progress) -> str:
+        try:
+            description = await self._containers.prepare(environment, progress)
+            self._chosen[environment] = self._containers
+        except NoEngine as no_engine:
+            try:
+                description = await self._bubblewrap.prepare(environment, progress)
+            except SandboxUnavailable as error:
+                raise SandboxUnavailable(f"{no_engine} As for the fallback, {error}") from error
+            description += ", as no Docker engine answers"
+            self._chosen[environment] = self._bubblewrap
+        return description
+
+    async def start(self, environment: Environment) -> Link:
+        return await self._chosen[environment].start(environment)
+
+    def advice(self, environment: Environment) -> str:
+        return self._chosen[environment].advice(environment)
+
+    def close(self) -> None:
+        self._containers.close()
+        self._bubblewrap.close()

@@ -1,0 +1,78 @@
+"""The process that runs one job. It is forked ahead of time, and waits for its payload."""
+
+import contextlib
+import json
+import os
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from passgate.sandbox.box import kernel
+
+Run = Callable[[Any, Callable[[dict[str, Any]], None]], object]
+
+WORKING_DIRECTORY = "/tmp/job"
+RETURNED = b"r"
+RAISED = b"x"
+
+
+class Judge:
+    """The supervisor's handle on a judge: three descriptors, whose text it moves but never reads."""
+
+    def __init__(self, run: Run) -> None:
+        payload, self.payload = os.pipe()
+        self.done, done = os.pipe()
+        # A file and not a pipe, so that an event neither blocks the judge nor wakes anyone.
+        self.events = os.memfd_create("events")
+        self.pid = os.fork()
+        if self.pid == 0:
+            try:
+                os.close(self.payload)
+                os.close(self.done)
+                _settle_in()
+                kernel.keep_from_children(self.events, done)
+                os.write(done, _judge(run, payload, self.events))
+            finally:
+                os._exit(0)
+        os.close(payload)
+        os.close(done)
+
+    def close(self) -> None:
+        os.close(self.done)
+        os.close(self.events)
+
+
+def _settle_in() -> None:
+    os.setsid()
+    os.mkdir(WORKING_DIRECTORY)  # noqa: PTH102
+    os.chdir(WORKING_DIRECTORY)
+    # Out of memory, the kernel should kill the job and not the supervisor. Only a dumpable process
+    # may write this file, and as yet the box holds nobody who could take advantage.
+    kernel.set_dumpable(True)
+    with contextlib.suppress(OSError):
+        score = os.open("/proc/self/oom_score_adj", os.O_WRONLY)
+        os.write(score, b"1000")
+        os.close(score)
+    kernel.set_dumpable(False)
+
+
+def _judge(run: Run, payload: int, events: int) -> bytes:
+    def report(event: dict[str, Any]) -> None:
+        line = json.dumps(event).encode() + b"\n"
+        if os.write(events, line) != len(line):
+            raise OSError("an event was cut short")
+
+    try:
+        with open(payload, "rb", buffering=0) as file:
+            job = json.loads(file.readall())
+        run(job, report)
+    except BaseException as error:
+        report({"unverified": f"the runner failed: {describe(error)}"})
+        return RAISED
+    return RETURNED
+
+
+def describe(error: BaseException) -> str:
+    """An exception and where it was raised, on one line."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__}: {error} ({frame.filename}, line {frame.lineno})"

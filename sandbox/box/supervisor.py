@@ -1,0 +1,189 @@
+"""Process 1 of a box, which nothing inside can kill or trace. It knows no language.
+
+Every judge is a fork of it, so it must never hold a job's text: the kernel moves payloads and events
+from one descriptor to another.
+"""
+
+import gc
+import importlib
+import os
+import resource
+import select
+import signal
+import sys
+from typing import Any, NoReturn
+
+from passgate.sandbox.box import judge, kernel, sweep, usage, wire
+
+SAMPLE_SECONDS = 0.02
+IDLE_SECONDS = 3600
+"""A box whose proxy vanished without closing the stream leaves after this long."""
+OPEN_FILES = 1024
+
+
+class Proxy:
+    """The stream to the proxy, moved off the standard descriptors. When it closes, the box ends."""
+
+    def __init__(self) -> None:
+        self.incoming, self.outgoing = os.dup(0), os.dup(1)
+        nowhere = os.open(os.devnull, os.O_RDWR)
+        for standard in (0, 1, 2):
+            os.dup2(nowhere, standard)
+        os.close(nowhere)
+        kernel.keep_from_children(self.incoming, self.outgoing)
+
+    def receive(self) -> tuple[bytes, int]:
+        header = b""
+        while len(header) < wire.HEADER.size:
+            header += os.read(self.incoming, wire.HEADER.size - len(header)) or os._exit(0)
+        return wire.HEADER.unpack(header)
+
+    def pass_on(self, length: int, pipe: int) -> None:
+        while length:
+            length -= os.splice(self.incoming, pipe, length) or os._exit(0)
+
+    def send(self, kind: bytes, body: bytes = b"", file: int = -1, length: int = 0) -> None:
+        """A frame of `body`, and then the first `length` bytes of `file`."""
+        os.write(self.outgoing, wire.HEADER.pack(kind, len(body) + length) + body)
+        sent = 0
+        while sent < length:
+            sent += os.sendfile(self.outgoing, file, sent, length - sent) or os._exit(1)
+
+    def leave(self, reason: str) -> NoReturn:
+        try:
+            self.send(wire.LEAVING, reason.encode(errors="replace")[:2000])
+        finally:
+            os._exit(0)
+
+
+class Supervisor:
+    def __init__(self, proxy: Proxy, run: judge.Run, setup: dict[str, Any]) -> None:
+        self.proxy = proxy
+        self.run = run
+        self.timeout: float = setup["timeout"]
+        self.sweeper = sweep.Sweeper()
+        self.memory: usage.CgroupMemory | usage.SampledMemory
+        if usage.cgroup_limits(setup["memory"], "memory.max", "memory/memory.limit_in_bytes"):
+            self.memory = usage.CgroupMemory()
+        else:
+            self.memory = usage.SampledMemory(setup["memory"], self.sweeper.places)
+
+    def serve_one(self) -> None:
+        current = judge.Judge(self.run)
+        self.proxy.send(wire.READY)
+        length = self._await_job()
+        clock = usage.Clock(self.sweeper.helpers)
+        self.proxy.send(wire.BEGUN)
+        self.proxy.pass_on(length, current.payload)
+        os.close(current.payload)
+
+        ending = self._watch(current, clock)
+        if ending != wire.RETURNED:
+            self.sweeper.kill()
+        size = os.fstat(current.events).st_size
+        if size > wire.MAX_REPORT_BYTES:
+            ending, size = wire.OVERFLOW, 0
+        # The verdict goes first, so that nobody waits for the sweep.
+        self.proxy.send(wire.ENDED, f"{ending}\n".encode(), current.events, size)
+        current.close()
+
+        if ending in (wire.MEMORY, wire.RETURNED_AFTER_OOM):
+            raise sweep.Doubt("it ran out of memory")
+        if ending != wire.RETURNED and self.sweeper.helpers:
+            raise sweep.Doubt("a helper may still be at work on the job")
+        self.sweeper.sweep()
+
+    def _await_job(self) -> int:
+        while select.select([self.proxy.incoming], [], [], IDLE_SECONDS)[0]:
+            kind, length = self.proxy.receive()
+            if kind == wire.JOB:  # anything else cancels a job that had already ended
+                return length
+        self.proxy.leave("it was idle")
+
+    def _watch(self, current: judge.Judge, clock: usage.Clock) -> str:
+        watched = [self.proxy.incoming, current.done]
+        while True:
+            ready = select.select(watched, [], [], SAMPLE_SECONDS)[0]
+            if self.proxy.incoming in ready:
+                self.proxy.receive()
+                return wire.CANCELLED
+            if current.done in ready:
+                if word := os.read(current.done, 1):
+                    return self._finished(word)
+                watched.remove(current.done)
+            elif ending := self._inspect(current, clock):
+                return ending
+
+    def _finished(self, word: bytes) -> str:
+        oom = self.memory.exceeded(set())
+        if word == judge.RETURNED:
+            return wire.RETURNED_AFTER_OOM if oom else wire.RETURNED
+        return wire.MEMORY if oom else wire.CRASHED
+
+    def _inspect(self, current: judge.Judge, clock: usage.Clock) -> str | None:
+        ended = sweep.reap()
+        self.sweeper.helpers -= ended.keys()
+        pids = sweep.other_processes()
+        if self.memory.exceeded(pids):
+            return wire.MEMORY
+        if current.pid in ended:
+            if os.WIFSIGNALED(ended[current.pid]):
+                return wire.KILLED
+            # It may have finished since the last look.
+            said = select.select([current.done], [], [], 0)[0] and os.read(current.done, 1)
+            return self._finished(said or judge.RAISED)
+        if os.fstat(current.events).st_size > wire.MAX_REPORT_BYTES:
+            return wire.OVERFLOW
+        if clock.sample(pids) >= self.timeout:
+            return wire.TIMEOUT
+        return wire.STARVED if clock.wall >= self.timeout * wire.MAX_STRETCH else None
+
+
+def _confine(setup: dict[str, Any]) -> None:
+    kernel.set_dumpable(False)
+    # Process 1 receives only the signals that it handles, and Python handles this one.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    limits = {
+        resource.RLIMIT_CORE: 0,
+        resource.RLIMIT_NICE: 0,
+        resource.RLIMIT_RTPRIO: 0,
+        resource.RLIMIT_NOFILE: OPEN_FILES,
+        resource.RLIMIT_FSIZE: setup["disk"],
+    }
+    # Containers share a user, and so would share this limit.
+    if not usage.cgroup_limits(setup["processes"], "pids.max", "pids/pids.max"):
+        limits[resource.RLIMIT_NPROC] = setup["processes"]
+    for kind, limit in limits.items():
+        resource.setrlimit(kind, (limit, limit))
+
+
+def _warm(proxy: Proxy, setup: dict[str, Any]) -> judge.Run:
+    signal.signal(signal.SIGALRM, lambda *_: proxy.leave("the runner took too long to warm up"))
+    signal.alarm(wire.WARM_SECONDS)
+    for name in setup["runner"]:
+        importlib.import_module(name)
+    entry = importlib.import_module(setup["entry"])
+    entry.warm()
+    signal.alarm(0)
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    run: judge.Run = entry.run
+    return run
+
+
+def main(setup: dict[str, Any]) -> NoReturn:
+    if os.getpid() != 1 or os.getuid() == 0:
+        # Anywhere else, a sweep would kill and delete what is not ours.
+        sys.exit("the supervisor must be process 1 of a box, and not root")
+    proxy = Proxy()
+    try:
+        _confine(setup)
+        supervisor = Supervisor(proxy, _warm(proxy, setup), setup)
+        # A collection in a fork would otherwise copy every page.
+        gc.collect()
+        gc.freeze()
+        while True:
+            supervisor.serve_one()
+    except sweep.Doubt as doubt:
+        proxy.leave(str(doubt))
+    except BaseException as error:
+        proxy.leave(judge.describe(error))

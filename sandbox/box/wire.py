@@ -1,0 +1,33 @@
+"""What the proxy and a supervisor say to each other, after one line of JSON that sets the box up."""
+
+import struct
+
+HEADER = struct.Struct(">cI")
+"""A frame's kind, and the length of its body."""
+
+# To the box.
+JOB = b"J"  # the payload, as JSON
+CANCEL = b"C"
+
+# From the box.
+READY = b"R"  # it is clean, and a judge is waiting
+BEGUN = b"B"
+ENDED = b"E"  # the ending on one line, then a line for each of the judge's events
+LEAVING = b"L"  # why the supervisor is about to exit
+
+# Endings.
+RETURNED = "returned"
+RETURNED_AFTER_OOM = "returned after oom"
+CRASHED = "crashed"
+KILLED = "killed"
+TIMEOUT = "timeout"
+MEMORY = "memory"
+STARVED = "starved"
+OVERFLOW = "overflow"
+CANCELLED = "cancelled"
+
+MAX_JOB_BYTES = 32 * 2**20
+MAX_REPORT_BYTES = 8 * 2**20
+MAX_STRETCH = 5
+"""On a busy machine, a job may take this many times its time limit by the wall clock."""
+WARM_SECONDS = 60

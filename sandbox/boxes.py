@@ -1,0 +1,151 @@
+"""One box as the proxy sees it: started, fed jobs one at a time, and removed."""
+
+import asyncio
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.resources import files
+from typing import Literal
+
+from passgate.jobs import Environment, SandboxSettings, SandboxUnavailable
+from passgate.sandbox.backend import DISK_BYTES, MAX_PROCESSES, Backend, Link
+from passgate.sandbox.box import wire
+
+GRACE_SECONDS = 5
+"""How long a supervisor may take to accept a job, to stop one, or to sweep."""
+
+
+class BoxLost(Exception):
+    """The box went away in the middle of a job."""
+
+
+class NotBegun(BoxLost):
+    """The job never reached a box, so another may take it."""
+
+
+@dataclass(eq=False)
+class Ticket:
+    """A job on its way through the pool. One with no payload only waits for a box to be ready."""
+
+    environment: Environment
+    owner: str = ""
+    payload: bytes | None = None
+    report: asyncio.Future[bytes] = field(default_factory=asyncio.Future)
+
+    def fail(self, error: Exception) -> None:
+        if not self.report.done():
+            self.report.set_exception(error)
+
+
+@cache
+def supervisor_sources() -> dict[str, str]:
+    package = "passgate.sandbox.box"
+    names = ("judge", "kernel", "loader", "supervisor", "sweep", "usage", "wire")
+    return {f"{package}.{name}": (files(package) / f"{name}.py").read_text("utf-8") for name in names}
+
+
+class Box:
+    def __init__(self, environment: Environment, settings: SandboxSettings) -> None:
+        self.environment = environment
+        self.owner: str | None = None
+        self.state: Literal["starting", "idle", "busy", "sweeping", "leaving"] = "starting"
+        self.ticket: Ticket | None = None
+        self._settings = settings
+        self._begun = False
+        self._was_ready = False
+        self._link: Link | None = None
+        self._deadline: asyncio.Timeout | None = None
+
+    def fits(self, ticket: Ticket) -> bool:
+        mine = self.owner in (None, ticket.owner) or ticket.payload is None
+        return mine and self.state != "leaving" and self.environment == ticket.environment
+
+    def take(self, ticket: Ticket) -> None:
+        if ticket.payload is None:
+            ticket.report.set_result(b"")
+            return
+        self.state, self.owner, self.ticket, self._begun = "busy", ticket.owner, ticket, False
+        self._send(wire.JOB, ticket.payload)
+        self._allow(GRACE_SECONDS)
+
+    def cancel(self) -> None:
+        self._send(wire.CANCEL)
+        self._allow(GRACE_SECONDS)
+
+    def retire(self) -> None:
+        self.state = "leaving"
+        self._allow(0)
+
+    async def live(self, backend: Backend, changed: Callable[[], None]) -> None:
+        """The box's whole life. Raises SandboxUnavailable if it could not be made ready."""
+        if self.state == "leaving":
+            return
+        self._link = link = await backend.start(self.environment)
+        why = "it was closed"
+        try:
+            if self.state == "starting":
+                async with asyncio.timeout(wire.WARM_SECONDS + GRACE_SECONDS) as self._deadline:
+                    why = await self._converse(link, changed)
+        except TimeoutError:
+            why = "it stopped answering" if self.state in ("starting", "busy") else why
+        except (EOFError, OSError):
+            why = "it was killed, or its engine stopped"
+        finally:
+            failed_to_start = self.state == "starting"
+            self.state, self._deadline = "leaving", None
+            if self.ticket:
+                self.ticket.fail((BoxLost if self._begun else NotBegun)(f"the sandbox was lost: {why}"))
+            if self._was_ready:
+                changed()
+            stderr = await link.destroy()
+        if failed_to_start:
+            why = stderr.strip().rpartition("\n")[2] or why
+            raise SandboxUnavailable(f"a box did not start: {why}. {backend.advice(self.environment)}")
+
+    async def _converse(self, link: Link, changed: Callable[[], None]) -> str:
+        link.write(self._setup())
+        while True:
+            kind, length = wire.HEADER.unpack(await link.read(wire.HEADER.size))
+            if length > wire.MAX_REPORT_BYTES + 100:
+                return "it sent something that is not a frame"
+            body = await link.read(length)
+            if kind == wire.READY and self.state in ("starting", "sweeping"):
+                self.state, self._was_ready = "idle", True
+                self._allow(None)
+                changed()
+            elif kind == wire.BEGUN and self.state == "busy" and self.ticket:
+                self._begun = True
+                if not self.ticket.report.cancelled():
+                    self._allow(self._settings.timeout * wire.MAX_STRETCH + GRACE_SECONDS)
+            elif kind == wire.ENDED and self.state == "busy" and self.ticket:
+                if not self.ticket.report.done():
+                    self.ticket.report.set_result(body)
+                self.state, self.ticket = "sweeping", None
+                self._allow(GRACE_SECONDS)
+            else:
+                return body.decode(errors="replace") if kind == wire.LEAVING else "it spoke out of turn"
+
+    def _setup(self) -> bytes:
+        sources = supervisor_sources()
+        setup = {
+            "loader": sources["passgate.sandbox.box.loader"],
+            "supervisor": sources,
+            "runner": dict(self.environment.modules),
+            "entry": self.environment.entry,
+            "timeout": self._settings.timeout,
+            "memory": self._settings.memory,
+            "processes": MAX_PROCESSES,
+            "disk": DISK_BYTES,
+        }
+        return json.dumps(setup).encode() + b"\n"
+
+    def _send(self, kind: bytes, body: bytes = b"") -> None:
+        if self._link and self._deadline:
+            self._link.write(wire.HEADER.pack(kind, len(body)) + body)
+
+    def _allow(self, seconds: float | None) -> None:
+        """Give up on the box unless it speaks within this time."""
+        if self._deadline and not self._deadline.expired():
+            now = asyncio.get_running_loop().time()
+            self._deadline.reschedule(None if seconds is None else now + seconds)

@@ -1,0 +1,134 @@
+"""Boxes as bubblewrap namespaces around the host's own python3."""
+
+import asyncio
+import os
+import shutil
+import socket
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from passgate.jobs import Environment, Progress, SandboxSettings, SandboxUnavailable
+from passgate.sandbox import backend
+from passgate.sandbox.backend import Link, in_thread
+
+PYTHON = "/usr/bin/python3"
+# Programs and libraries only: the rest of /usr and /etc may hold applications and their keys.
+VISIBLE = (
+    "/bin",
+    "/lib",
+    "/lib64",
+    "/usr/bin",
+    "/usr/lib",
+    "/usr/lib64",
+    "/usr/libexec",
+    "/usr/local/lib",
+    "/usr/share",
+    "/etc/alternatives",
+    "/etc/ld.so.cache",
+)
+
+
+def _command(bwrap: str) -> list[str]:
+    options = [
+        ["--unshare-all", "--unshare-user", "--disable-userns", "--hostname", "sandbox"],
+        ["--uid", str(backend.NOBODY), "--gid", str(backend.NOBODY), "--cap-drop", "ALL"],
+        ["--as-pid-1", "--die-with-parent", "--new-session"],
+        *(
+            ["--symlink", str(path.readlink()), str(path)]
+            if path.is_symlink()
+            else ["--ro-bind-try", str(path), str(path)]
+            for path in map(Path, VISIBLE)
+        ),
+        ["--proc", "/proc", "--dev", "/dev", "--mqueue", "/dev/mqueue"],
+        ["--size", str(backend.SHM_BYTES), "--tmpfs", "/dev/shm"],
+        ["--size", str(backend.DISK_BYTES), "--tmpfs", "/tmp"],
+        ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/"],
+    ]
+    return [bwrap, *(word for option in options for word in option), PYTHON, *backend.PYTHON_ARGUMENTS]
+
+
+class Bubblewrap:
+    def __init__(self, settings: SandboxSettings) -> None:
+        self._settings = settings
+        self._command: list[str] = []
+        # --die-with-parent follows the thread that spawned, so that thread has to last.
+        self._spawner = ThreadPoolExecutor(1, "passgate-sandbox")
+
+    async def prepare(self, environment: Environment, progress: Progress) -> str:
+        if self._settings.runtime:
+            raise SandboxUnavailable("sandbox.runtime needs Docker: start an engine, or remove the setting.")
+        return await in_thread(self._prepare)
+
+    def _prepare(self) -> str:
+        if not (bwrap := shutil.which("bwrap")):
+            raise SandboxUnavailable("bubblewrap is not installed. On Debian: `apt install bubblewrap`.")
+        if not Path(PYTHON).exists():
+            raise SandboxUnavailable(f"bubblewrap needs {PYTHON}. On Debian: `apt install python3`.")
+        self._command = _command(bwrap)
+        return f"bubblewrap, with this machine's {Path(PYTHON).resolve()}"
+
+    async def start(self, environment: Environment) -> Link:
+        try:
+            process, stream = await asyncio.wrap_future(self._spawner.submit(self._spawn))
+        except OSError as error:
+            raise SandboxUnavailable(f"bwrap did not run: {error}. {self.advice(environment)}") from error
+        return _ProcessLink(process, *await asyncio.open_connection(sock=stream))
+
+    def _spawn(self) -> tuple[subprocess.Popen[bytes], socket.socket]:
+        # Mapped onto the real root, the box would own root's files and be exempt from the process limit.
+        user = backend.NOBODY if os.geteuid() == 0 else None
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            process = subprocess.Popen(
+                self._command,
+                stdin=theirs,
+                stdout=theirs,
+                stderr=subprocess.PIPE,
+                cwd="/",
+                env={**backend.VARIABLES, "PATH": "/usr/bin:/bin"},
+                user=user,
+                group=user,
+                extra_groups=[] if user else None,
+                start_new_session=True,  # Ctrl-C is for the proxy, which then closes its boxes
+            )
+            return process, ours.dup()
+
+    def advice(self, environment: Environment) -> str:
+        packages = " ".join(("python3", *environment.apt))
+        return (
+            "This needs bubblewrap 0.8 or later, unprivileged user namespaces (try `unshare --user true`),"
+            f" and the host's packages: `apt install {packages}`. Or use Docker."
+        )
+
+    def close(self) -> None:
+        self._spawner.shutdown(wait=False)
+
+
+class _ProcessLink:
+    def __init__(
+        self, process: subprocess.Popen[bytes], reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        self._process = process
+        self._reader = reader
+        self._writer = writer
+
+    def write(self, data: bytes) -> None:
+        if not self._writer.is_closing():
+            self._writer.write(data)
+
+    async def read(self, size: int) -> bytes:
+        return await self._reader.readexactly(size)
+
+    async def destroy(self) -> str:
+        self._writer.transport.abort()
+        return await in_thread(self._stop)
+
+    def _stop(self) -> str:
+        try:
+            # A supervisor exits when its stream closes, and bwrap then waits for the whole box to end.
+            stderr = self._process.communicate(timeout=0.5)[1]
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            stderr = self._process.communicate()[1]
+        return stderr.decode(errors="replace")

@@ -1,0 +1,174 @@
+"""Boxes as Docker containers. The SDK blocks and is slow to import, so it is used only in threads."""
+
+import asyncio
+import contextlib
+import socket
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from passgate.jobs import Environment, Progress, SandboxSettings, SandboxUnavailable
+from passgate.sandbox import backend, images
+from passgate.sandbox.attached import AttachedLink, plain_socket
+from passgate.sandbox.backend import Link, in_thread
+
+if TYPE_CHECKING:
+    from docker import APIClient
+
+LABEL = "passgate.sandbox"
+CONNECT_SECONDS = 5
+CALL_SECONDS = 30
+ABANDONED_SECONDS = 120
+
+
+class NoEngine(SandboxUnavailable):
+    """No Docker engine answers."""
+
+
+def _cause(error: BaseException) -> str:
+    """The SDK wraps an error several times over. The innermost says what happened."""
+    if explanation := getattr(error, "explanation", None):
+        return str(explanation)
+    while inner := error.__cause__ or error.__context__:
+        error = inner
+    return str(error) or type(error).__name__
+
+
+@contextlib.contextmanager
+def _explained(what: str) -> Iterator[None]:
+    # The SDK lets the errors of requests, urllib3 and paramiko through, besides its own.
+    try:
+        yield
+    except SandboxUnavailable:
+        raise
+    except Exception as error:
+        raise SandboxUnavailable(
+            f"Docker could not {what}: {_cause(error)}. Check the engine with `docker info`,"
+            " and the config's sandbox section."
+        ) from error
+
+
+class Containers:
+    def __init__(self, settings: SandboxSettings) -> None:
+        self._settings = settings
+        self._api: APIClient | None = None
+        self._closed = False
+
+    async def prepare(self, environment: Environment, progress: Progress) -> str:
+        loop = asyncio.get_running_loop()
+
+        def tell(line: str) -> None:
+            if self._closed:  # dropping the connection stops the build
+                raise SandboxUnavailable("the sandbox was closed")
+            loop.call_soon_threadsafe(progress, line)
+
+        return await in_thread(lambda: self._prepare(environment, tell))
+
+    async def start(self, environment: Environment) -> Link:
+        api = self._api
+        assert api, "prepare comes first"
+        container, stream = await in_thread(lambda: self._start(api, environment))
+        reader, writer = await asyncio.open_connection(sock=stream)
+        return AttachedLink(reader, writer, lambda: _remove(api, container))
+
+    def advice(self, environment: Environment) -> str:
+        return (
+            "Check that sandbox.build.base is Debian 12 or later and that sandbox.memory is enough, or remove"
+            f" the image with `docker rmi {images.tag(environment, self._settings.build)}` to have it rebuilt."
+        )
+
+    def close(self) -> None:
+        self._closed = True
+        if self._api:
+            self._api.close()
+
+    def _prepare(self, environment: Environment, progress: Progress) -> str:
+        self._api = api = _connect()
+        runtime = self._settings.runtime
+        with _explained("prepare the sandbox"):
+            info = api.info()
+            if runtime and runtime not in (known := info.get("Runtimes") or {}):
+                raise SandboxUnavailable(
+                    f"the Docker engine has no runtime {runtime!r}, only {', '.join(sorted(known))}."
+                    " Install it (for gVisor, `runsc install`), or remove sandbox.runtime."
+                )
+            _reap(api)
+            images.ensure(api, environment, self._settings.build, progress)
+        description = f"Docker {info['ServerVersion']}, image {images.tag(environment, self._settings.build)}"
+        return f"{description}, runtime {runtime}" if runtime else description
+
+    def _start(self, api: "APIClient", environment: Environment) -> tuple[str, socket.socket]:
+        with _explained("start a container"), contextlib.ExitStack() as undo:
+            container = self._create(api, environment)
+            undo.callback(_remove, api, container)
+            # Attached before it starts, it cannot run without a stream whose end will stop it.
+            streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
+            stream = undo.enter_context(plain_socket(api.attach_socket(container, streams)))
+            api.start(container)
+            undo.pop_all()
+        return container, stream
+
+    def _create(self, api: "APIClient", environment: Environment) -> str:
+        host = api.create_host_config(
+            auto_remove=True,
+            cap_drop=["ALL"],
+            init=False,
+            ipc_mode="private",
+            log_config={"type": "none"},
+            mem_limit=int(self._settings.memory),
+            memswap_limit=int(self._settings.memory),
+            network_mode="none",
+            pids_limit=backend.MAX_PROCESSES,
+            read_only=True,
+            runtime=self._settings.runtime,
+            security_opt=["no-new-privileges"],
+            shm_size=backend.SHM_BYTES,
+            tmpfs={"/tmp": f"rw,exec,nosuid,nodev,mode=1777,size={backend.DISK_BYTES}"},
+        )
+        created = api.create_container(
+            images.tag(environment, self._settings.build),
+            entrypoint=["python3"],
+            command=list(backend.PYTHON_ARGUMENTS),
+            environment=backend.VARIABLES,
+            healthcheck={"test": ["NONE"]},
+            host_config=host,
+            hostname="sandbox",
+            labels={LABEL: environment.name},
+            # With no `detach`, the SDK also sets StdinOnce: stdin closes when the proxy's stream does.
+            stdin_open=True,
+            # Else the SDK passes in the user's HTTP proxies, passwords and all.
+            use_config_proxy=False,
+            user=f"{backend.NOBODY}:{backend.NOBODY}",
+            working_dir="/",
+        )
+        return str(created["Id"])
+
+
+def _connect() -> "APIClient":
+    import docker
+
+    try:
+        api = docker.from_env(timeout=CONNECT_SECONDS).api
+    except Exception as error:
+        raise NoEngine(
+            f"no Docker engine answers ({_cause(error)}). Start one, or point DOCKER_HOST at one, and check"
+            " that `docker info` works for this user."
+        ) from error
+    api.timeout = CALL_SECONDS
+    return api
+
+
+def _remove(api: "APIClient", container: str) -> None:
+    """If the engine is out of reach, it removes the container by itself once the stream has closed."""
+    try:
+        api.remove_container(container, force=True, v=True)
+    except Exception:
+        with contextlib.suppress(Exception):  # most often, the engine is removing it already
+            api.wait(container, timeout=CONNECT_SECONDS, condition="removed")
+
+
+def _reap(api: "APIClient") -> None:
+    """A container removes itself when it exits, but not if its proxy died before starting it."""
+    for container in api.containers(all=True, filters={"label": LABEL, "status": ["created", "exited"]}):
+        if time.time() - container["Created"] > ABANDONED_SECONDS:
+            _remove(api, container["Id"])

@@ -1,0 +1,112 @@
+"""The `Sandbox` that every back end becomes: it prepares on demand, and turns faults into verdicts."""
+
+import asyncio
+import json
+import time
+from dataclasses import dataclass, field
+
+from passgate.checks import Check
+from passgate.jobs import Environment, Job, Progress, SandboxSettings, SandboxUnavailable
+from passgate.sandbox.backend import Backend, in_thread
+from passgate.sandbox.box import wire
+from passgate.sandbox.boxes import BoxLost, NotBegun, Ticket, supervisor_sources
+from passgate.sandbox.pool import Pool
+from passgate.sandbox.verdicts import decide, unverified
+
+MAX_WAITING = 256
+TRIES = 3
+SLOW_FAILURE_SECONDS = 3
+HOLD_SECONDS = 30
+"""After a slow failure, such as a build's, jobs get its reason for this long and do not wait for another."""
+LARGE_REPORT_BYTES = 64 * 1024
+
+
+@dataclass
+class _Preparation:
+    task: asyncio.Task[str] = field(init=False)
+    listeners: list[Progress] = field(default_factory=list)
+    held_until: float = 0
+
+    def tell(self, line: str) -> None:
+        for listener in self.listeners:
+            listener(line)
+
+
+class PooledSandbox:
+    def __init__(self, backend: Backend, settings: SandboxSettings) -> None:
+        self._backend = backend
+        self._settings = settings
+        self._pool = Pool(backend, settings)
+        self._preparations: dict[Environment, _Preparation] = {}
+        self._jobs = 0
+        self._closed = False
+
+    async def prepare(self, environment: Environment, progress: Progress) -> str:
+        if self._closed:
+            raise SandboxUnavailable("the sandbox was closed")
+        preparation = self._preparations.get(environment)
+        if not preparation or (preparation.task.done() and environment not in self._pool.usable):
+            preparation = self._preparations[environment] = _Preparation()
+            preparation.task = asyncio.create_task(self._prepare(environment, preparation))
+            # Its callers may all have left by the time that it fails.
+            preparation.task.add_done_callback(lambda task: task.cancelled() or task.exception())
+        if not preparation.task.done():
+            preparation.listeners.append(progress)
+            try:
+                await asyncio.wait([preparation.task])
+            finally:
+                preparation.listeners.remove(progress)
+        if preparation.task.cancelled():
+            raise SandboxUnavailable("the sandbox was closed")
+        return preparation.task.result()
+
+    async def _prepare(self, environment: Environment, preparation: _Preparation) -> str:
+        began = time.monotonic()
+        try:
+            await in_thread(supervisor_sources)
+            description = await self._backend.prepare(environment, preparation.tell)
+            self._pool.usable.add(environment)
+            await self._pool.submit(Ticket(environment))
+        except (BoxLost, SandboxUnavailable) as error:
+            if time.monotonic() - began > SLOW_FAILURE_SECONDS:
+                preparation.held_until = time.monotonic() + HOLD_SECONDS
+            raise SandboxUnavailable(str(error)) from error
+        return description
+
+    async def run(self, job: Job) -> Check:
+        if self._jobs >= self._settings.pool + MAX_WAITING:
+            return unverified(f"{MAX_WAITING} jobs are already waiting for the sandbox: raise sandbox.pool")
+        payload = json.dumps(dict(job.payload)).encode()
+        if len(payload) > wire.MAX_JOB_BYTES:
+            return unverified(f"the code and its tests are over {wire.MAX_JOB_BYTES // 2**20} MiB")
+        self._jobs += 1
+        try:
+            report = await self._report(job, payload)
+        except (BoxLost, SandboxUnavailable) as error:
+            return unverified(str(error))
+        finally:
+            self._jobs -= 1
+        if len(report) > LARGE_REPORT_BYTES:
+            return await in_thread(lambda: decide(report, self._settings))
+        return decide(report, self._settings)
+
+    async def _report(self, job: Job, payload: bytes) -> bytes:
+        tries = 0
+        while True:
+            earlier = self._preparations.get(job.environment)
+            if earlier and time.monotonic() < earlier.held_until:
+                raise SandboxUnavailable(str(earlier.task.exception()))
+            await self.prepare(job.environment, lambda line: None)
+            try:
+                return await self._pool.submit(Ticket(job.environment, job.owner, payload))
+            except NotBegun:
+                tries += 1
+                if tries == TRIES:
+                    raise
+
+    async def close(self) -> None:
+        self._closed = True
+        for preparation in self._preparations.values():
+            preparation.task.cancel()
+        await self._pool.close()
+        self._backend.close()

@@ -1,0 +1,34 @@
+"""Real sandboxes for tests."""
+
+import os
+import shutil
+
+import docker
+import pytest
+
+from passgate.jobs import Sandbox, SandboxSettings
+from passgate.sandbox.backends import auto_sandbox, bubblewrap_sandbox, docker_sandbox
+
+FACTORIES = {"auto": auto_sandbox, "bubblewrap": bubblewrap_sandbox, "docker": docker_sandbox}
+
+
+def missing(what):
+    if os.environ.get("CI") == "true":
+        pytest.fail(f"CI needs {what}")
+    pytest.skip(f"needs {what}")
+
+
+def require_engine():
+    try:
+        docker.from_env(timeout=10).close()
+    except docker.errors.DockerException as error:
+        missing(f"a Docker engine: {error}")
+
+
+def make_sandbox(kind="docker", **settings) -> Sandbox:
+    """The caller must `await sandbox.close()`, on the loop that used it."""
+    if kind == "docker":
+        require_engine()
+    elif kind == "bubblewrap" and not shutil.which("bwrap"):
+        missing("bubblewrap")
+    return FACTORIES[kind](SandboxSettings(**{"kind": kind, "build": {"network": "host"}, **settings}))
