@@ -1,0 +1,133 @@
+"""Splits a chat message into fenced blocks and the text between them.
+
+This is a line scanner and not a CommonMark parser, for two reasons: models write fences that CommonMark
+does not accept, and markdown-it takes quadratic time on fences in block quotes.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from passgate.checks import Block, Unverifiable
+
+_LEAD_CHARS = 400
+
+_OPENING = re.compile(r"(?P<margin>[ \t>]*+)(?P<before>[^`]*+(?=`)|)(?P<fence>`{3,}+|~{3,}+)(?P<info>[^`]*+)")
+_LIST_MARK = re.compile(r"(?:[-*+]|\d{1,3}[.)]) +")
+_TAG = re.compile(r"[\s{.]*+([\w+#-]*)")
+_PATH = re.compile(r"[\w./-]{1,200}\.[A-Za-z]{1,5}")
+
+_THINK_START = re.compile(r"^[ \t]*+<(think|thinking)>", re.M)
+# A chat template may have written the opening tag. In the middle of a line, this one is likelier a string.
+_LONE_THINK_END = re.compile(r"^</think>|</think>(?=[ \t]*+(?:$|```))", re.M)
+
+_EDIT = re.compile(
+    r"^[ \t]*+(?:(?:<{5,9}|-{5,9}) ?SEARCH\b|\*\*\* (?:Begin Patch|Update File:)|```(?:u?diff|patch)\b)"
+    r"|^(?:@@ .*@@|diff --git |--- .*+\n\+\+\+ )",
+    re.M,
+)
+_TOOL_CALL = re.compile(
+    r"<(?:tool_call|tool_use|function_calls?)>|<function=|<invoke name=|\[TOOL_CALLS\]|<\|python_tag\|>"
+    r"|^[ \t]*+<[a-z]++(?:_[a-z]++)++>\s*+<[a-z_]++>",  # Cline's: a tool's tag, then a parameter's
+    re.M,
+)
+_JSON_TOOL_CALL = re.compile(r'[\s\[]*+\{\s*+"name":\s*+"[^"]*+",\s*+"(?:arguments|parameters)":')
+
+
+def extract(text: str, role: Literal["user", "assistant"]) -> Sequence[Block]:
+    """Every part of the text, in order. Raises Unverifiable for a reply that is an edit or a tool call."""
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if role == "user":
+        return list(_blocks(text))
+    text = _without_reasoning(text)
+    blocks = list(_blocks(text))
+    for block in blocks:
+        if _JSON_TOOL_CALL.match(block.text) or (
+            (not block.fenced or block.tag == "xml") and _TOOL_CALL.search(block.text)
+        ):
+            raise Unverifiable("the reply is a tool call written as text")
+    if _EDIT.search(text):
+        raise Unverifiable("the reply is an edit to a file, not a whole program")
+    return blocks
+
+
+def _without_reasoning(text: str) -> str:
+    kept = []
+    position = 0
+    lone, start = _LONE_THINK_END.search(text), _THINK_START.search(text)
+    if lone and not (start and start.start() < lone.start()):
+        position = lone.end()
+    while start := _THINK_START.search(text, position):
+        kept.append(text[position : start.start()])
+        closing = f"</{start[1]}>"
+        end = text.find(closing, start.end())
+        position = len(text) if end < 0 else end + len(closing)
+    return "".join([*kept, text[position:]])
+
+
+def _blocks(text: str) -> Iterator[Block]:
+    if "```" not in text and "~~~" not in text:
+        yield from _unfenced(text)
+        return
+    lines = iter(text.split("\n"))
+    outside: list[str] = []
+    in_docstring = False
+    for line in lines:
+        opening = None if in_docstring and line[:1].isspace() else _opening(line)
+        if opening is None:
+            outside.append(line)
+            in_docstring ^= line.count('"""') % 2 == 1
+            continue
+        before = "\n".join([*outside, opening["before"]])
+        yield from _unfenced(before)
+        lead = before.rstrip()[-_LEAD_CHARS:].rpartition("\n\n")[2].strip()
+        tag = _TAG.match(opening["info"])
+        yield Block(
+            text="\n".join(_fenced_lines(lines, opening)),
+            tag=tag[1].lower() if tag else "",
+            path=_path(opening["info"], lead),
+            lead=lead,
+        )
+        outside, in_docstring = [], False
+    yield from _unfenced("\n".join(outside))
+
+
+def _unfenced(text: str) -> Iterator[Block]:
+    if text.strip():
+        yield Block(text=text, fenced=False)
+
+
+def _opening(line: str) -> re.Match[str] | None:
+    match = _OPENING.fullmatch(line)
+    if match and match["before"] and not _LIST_MARK.fullmatch(match["before"]):
+        # After prose, only a fence that ends the line opens a block.
+        return match if re.fullmatch(r"\w*+\s*", match["info"]) else None
+    return match
+
+
+def _fenced_lines(lines: Iterator[str], opening: re.Match[str]) -> Iterator[str]:
+    """Consumes lines up to the closing fence, or all of them if the text was cut off."""
+    fence = opening["fence"]
+    margin = len(opening["margin"]) + (
+        len(opening["before"]) if _LIST_MARK.fullmatch(opening["before"]) else 0
+    )
+    padding = " \t>" if ">" in opening["margin"] else " \t"
+    for line in lines:
+        line = line[:margin].lstrip(padding) + line[margin:]
+        trimmed = line.rstrip()
+        if trimmed.endswith(fence):
+            code = trimmed.rstrip(fence[0])
+            if not code.strip() and len(code) < 4:  # a deeper fence belongs to a docstring
+                return
+            if code.strip() and fence[0] == "`" and "`" not in code and "#" not in code:
+                yield code
+                return
+        yield line
+
+
+def _path(info: str, lead: str) -> str | None:
+    """A file name in the fence's info string, or alone on the line above it."""
+    for word in (*re.split(r"""[\s:="']+""", info), lead.rpartition("\n")[2].strip("#*`: ")):
+        if _PATH.fullmatch(word):
+            return word
+    return None

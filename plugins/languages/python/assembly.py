@@ -1,0 +1,105 @@
+"""Makes one module of a reply's blocks and what the prompt provides."""
+
+import ast
+from collections.abc import Sequence
+
+from passgate.checks import Block, Candidate, Unverifiable, VisibleTests
+from passgate.plugins.languages.python.bodies import join_body
+from passgate.plugins.languages.python.carving import TAGS, carve, may_be_python
+from passgate.plugins.languages.python.cases import IMPLIED_IMPORTS, statements_of, subjects, tested_names
+from passgate.plugins.languages.python.doubts import doubt_excerpt, doubt_reply, doubt_surroundings
+from passgate.plugins.languages.python.merging import Part, merge, render
+from passgate.plugins.languages.python.syntax import (
+    Function,
+    Statement,
+    bound_by,
+    statements,
+    try_statements,
+    used_by,
+)
+
+
+def assemble(blocks: Sequence[Block], tests: VisibleTests) -> Candidate | None:
+    """The reply's program, or None if it has none. Raises Unverifiable."""
+    context = _context(tests.context)
+    checks = statements_of(tests.cases)
+    tested = tested_names(checks)
+    stubs = [s for s in context if s.is_stub]
+    written = {s.defines for s in context if s.defines and not s.is_stub}
+    under_test = subjects(checks, {s.defines for s in context if s.defines})
+    wanted = (under_test - written) | (under_test & bound_by(stubs)) or under_test
+
+    parts = _parts(blocks, [stub for stub in stubs if stub.defines in wanted or not wanted], wanted)
+    reply = [s for part in parts for s in part.statements if s.node or s.defines]
+    complete = _supplies(parts, wanted)
+    if not complete:
+        doubt_reply(blocks, tests, reply, written if wanted & written else set())
+        if tests.source == "prompt" and _leans_on(reply, checks, wanted):
+            raise Unverifiable("the reply takes the tested code to exist already")
+        if not any(s.defines and not s.is_test_definition for s in reply) and wanted:
+            return _unparsed(blocks)
+
+    # Of several pasted functions that are tested, a reply need only give the ones that it changes.
+    withheld = set() if complete and wanted <= written else wanted
+    helpers = [
+        s for s in context if not s.binds & withheld and not (s.is_stub and isinstance(s.node, Function))
+    ]
+    program = merge(parts, helpers, tested, wanted or tested)
+    if not set(program) - set(helpers):
+        return _unparsed(blocks)
+    doubt_excerpt(blocks, program, context)
+    if tests.source == "prompt" and complete:
+        doubt_surroundings(program, tests, tested, context)
+    return Candidate(code=render(program))
+
+
+def _context(text: str) -> list[Statement]:
+    found = carve(text)
+    implied = (used_by(s for s in found if s.node) - bound_by(found)) & IMPLIED_IMPORTS.keys()
+    imports = statements("\n".join(IMPLIED_IMPORTS[name] for name in sorted(implied)))
+    return [*imports, *(s for s in found if s.node or s.defines)]
+
+
+def _parts(blocks: Sequence[Block], stubs: Sequence[Statement], wanted: set[str]) -> list[Part]:
+    """The fenced code if that is enough; or else with the unfenced code; or else with a bare body."""
+    parts = {block: _part(block) for block in blocks if block.fenced}
+    if not _supplies(list(parts.values()), wanted):
+        parts = {block: parts.get(block) or _part(block) for block in blocks}
+    if stubs and not _supplies(list(parts.values()), wanted):
+        for block in sorted(reversed(parts), key=lambda block: not block.fenced):
+            if may_be_python(block) and (joined := join_body(stubs[-1], block)):
+                parts[block] = Part(joined, block.fenced)
+                break
+    return [parts[block] for block in blocks if block in parts]
+
+
+def _part(block: Block) -> Part:
+    if may_be_python(block):
+        return Part(carve(block.text), block.fenced)
+    found = try_statements(block.text) or []  # under a wrong tag, only what is plainly Python
+    return Part(found if any(statement.defines for statement in found) else [])
+
+
+def _supplies(parts: Sequence[Part], wanted: set[str]) -> bool:
+    own = [s for part in parts for s in part.statements if not s.imports_own_module]
+    if not wanted:
+        return any(statement.defines for statement in own)
+    return bool(wanted & bound_by(s for s in own if s.node or s.defines))
+
+
+def _leans_on(reply: Sequence[Statement], checks: Sequence[Statement], wanted: set[str]) -> bool:
+    """Whether the reply's own definitions call what is tested, or the tests import it from a real project."""
+    if wanted & used_by(s for s in reply if s.defines):
+        return True
+    return any(
+        s.imports_own_module and s.binds & wanted and getattr(s.node, "module", "") != "solution"
+        for s in checks
+    ) and any(isinstance(s.node, ast.stmt) for s in reply)
+
+
+def _unparsed(blocks: Sequence[Block]) -> Candidate | None:
+    """A block that claims to be Python and is not, so that the compiler can say what is wrong with it."""
+    for block in reversed(blocks):
+        if block.tag in TAGS and ">>>" not in block.text and try_statements(block.text.strip()) is None:
+            return Candidate(code=block.text)
+    return None

@@ -1,0 +1,109 @@
+"""Reads `>>>` examples. People write them more loosely than doctest allows."""
+
+import ast
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from passgate.checks import Case
+from passgate.plugins.languages.python.carving import dedent, indentation
+from passgate.plugins.languages.python.syntax import BUILTINS, Statement, bound_by, try_statements
+
+_RAISED = re.compile(r"^(\w*(?:Error|Exception|StopIteration))\b", re.M)
+_PROSE = re.compile(r"[A-Z][a-z]*+(?: \w|:)")
+
+
+@dataclass
+class Examples:
+    """The cases in some texts, not yet numbered, and how many examples were not understood."""
+
+    cases: list[Case] = field(default_factory=list)
+    left_out: int = 0
+
+    def read(self, text: str) -> None:
+        variables: set[str] = set()
+        in_step = True
+        for source, output in _split(text):
+            found = try_statements(source) or []
+            stateful = any(statement.uses & variables for statement in found)
+            case = _case(source, found, output, stateful) if found and (in_step or not stateful) else None
+            if case:
+                self.cases.append(case)
+                variables |= bound_by(statement for statement in found if not statement.is_import)
+            else:
+                self.left_out += 1
+                # It may have changed a variable that later examples look at.
+                in_step = in_step and bool(found) and not stateful
+
+    def read_docstrings(self, statement: Statement) -> None:
+        # Unless the author doubled the backslashes, as doctest wants, "\n" was meant as it is written.
+        as_written = "\\\\" not in statement.text
+        if as_written:
+            self.read(statement.text)
+            return
+        for node in statement.nodes:
+            if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+                self.read(str(node.value.value))
+
+
+def _split(text: str) -> Iterator[tuple[str, list[str]]]:
+    """Each example's source, and the lines under it."""
+    source: list[str] = []
+    output: list[str] = []
+    margin = 0
+    for line in [*re.sub(r"""(?m)(\"\"\"|''')(?=[ \t]*+(?:$|>>>))""", "\n", text).split("\n"), ""]:
+        code = line.strip()
+        if source and (not code or code.startswith(">>>")):
+            yield "\n".join(source).strip(), dedent(output, margin).splitlines()
+            source, output = [], []
+        if code.startswith(">>>"):
+            source, margin = [code[3:]], indentation(line)
+        elif source and not output and code.startswith("..."):
+            source.append(code[4:])
+        elif source:
+            output.append(line)
+
+
+def _case(source: str, found: list[Statement], output: list[str], stateful: bool) -> Case | None:
+    if re.search(r"doctest: *\+(SKIP|ELLIPSIS)", source):
+        return None
+    node = found[0].node if len(found) == 1 else None
+    if output and output[0].strip().startswith("Traceback"):
+        return _raises(source, output) if isinstance(node, ast.Expr) else None
+    if not isinstance(node, ast.Expr):
+        kind = "assert" if isinstance(node, ast.Assert) else "setup"
+        return None if output and not _PROSE.match(output[0]) else Case(id="", kind=kind, code=source)
+    if "print" in found[0].calls:
+        return None
+    if output and (expected := _value(output)):
+        return Case(id="", kind="example", code=source, expected=expected)
+    if isinstance(node.value, ast.Compare) and (not output or _PROSE.match(output[0])):
+        return Case(id="", kind="assert", code=f"assert {source}")
+    return Case(id="", kind="setup", code=source) if stateful and not output else None
+
+
+def _value(output: list[str]) -> str | None:
+    """The text under an example, if it is a literal. Prose may follow it."""
+    end = next((index for index, line in enumerate(output) if index and _PROSE.match(line.strip())), None)
+    text = "\n".join(output[:end]).strip()
+    found = try_statements(text) or []
+    if len(found) != 1 or not isinstance(found[0].node, ast.Expr):
+        return None
+    if any(isinstance(node, ast.Constant) and node.value is ... for node in found[0].nodes):
+        return None
+    try:
+        ast.literal_eval(found[0].node.value)
+    except (ValueError, TypeError, RecursionError, OverflowError):
+        return None
+    return text
+
+
+def _raises(source: str, output: list[str]) -> Case | None:
+    """An expected exception. Only its type is checked: a reply is free to word the message."""
+    raised = _RAISED.search("\n".join(line.strip() for line in output))
+    if raised is None or raised[1] not in BUILTINS or "\n" in source:
+        return None
+    code = (
+        f"try:\n    {source}\nexcept {raised[1]}:\n    pass\nelse:\n    assert False, 'expected {raised[1]}'"
+    )
+    return Case(id="", kind="assert", code=code)
