@@ -1,0 +1,94 @@
+"""The seam between the engine and whatever serves a model."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from typing import Any, Protocol
+from urllib.parse import urlsplit
+
+from pydantic import (
+    Field,
+    JsonValue,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    field_validator,
+)
+
+from passgate.tasks import Settings
+
+
+class Price(Settings):
+    """Dollars per million tokens."""
+
+    input: NonNegativeFloat
+    output: NonNegativeFloat
+
+
+class ModelSettings(Settings):
+    """One entry of the config's `models`."""
+
+    model: str
+    base_url: str | None = None
+    api_key: SecretStr | None = None
+    provider: str | None = None
+    context: PositiveInt | None = None
+    meter: str | None = None
+    price: Price | None = None
+    timeout: PositiveFloat | None = None
+    params: dict[str, JsonValue] = Field(default_factory=dict)
+
+    @field_validator("base_url")
+    @classmethod
+    def _is_http(cls, url: str | None) -> str | None:
+        return None if url is None else checked_url(url)
+
+    @property
+    def provider_name(self) -> str:
+        return self.provider or ("openai" if self.base_url else "litellm")
+
+
+def checked_url(url: str) -> str:
+    parts = urlsplit(url.strip())
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("should be a URL such as http://127.0.0.1:8080/v1")
+    if parts.username or parts.password:
+        raise ValueError("should not hold a user name or password: use api_key")
+    return parts._replace(path=parts.path.rstrip("/")).geturl()
+
+
+@dataclass(frozen=True)
+class UpstreamResponse:
+    """An answer in OpenAI's format, whatever its status."""
+
+    status: int
+    headers: Mapping[str, str]
+    """Names in lower case."""
+    chunks: AsyncIterator[bytes]
+
+
+class UpstreamError(Exception):
+    """The call broke off."""
+
+
+class Unreachable(UpstreamError):
+    """The call never reached the model, and so cost nothing."""
+
+
+class Provider(Protocol):
+    """Speaks OpenAI's format on behalf of some servers. It never retries: each call must be metered."""
+
+    def post(
+        self, model: ModelSettings, path: str, body: Mapping[str, Any], headers: Mapping[str, str]
+    ) -> AbstractAsyncContextManager[UpstreamResponse]:
+        """Call `chat/completions`, `completions` or `embeddings`. Leaving the context stops the call."""
+
+    async def prepare(self) -> None:
+        """Do any slow start-up ahead of the first call."""
+
+    async def probe(self, model: ModelSettings) -> str:
+        """Check a model without spending tokens, for `doctor`. Raises UpstreamError, saying how to mend it."""
+
+    async def close(self) -> None:
+        """Release connections."""

@@ -1,0 +1,105 @@
+"""What a policy is given, what it asks for, and what it is told."""
+
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, PositiveFloat, PositiveInt, ValidationInfo
+
+from passgate.checks import Candidate, Check, VisibleTests
+
+Message = Mapping[str, Any]
+Action = Literal["first", "resample", "repair", "escalate"]
+
+
+class Settings(BaseModel):
+    """A section of the config: a misspelt key is an error."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+def _note_model(name: str, info: ValidationInfo) -> str:
+    if info.context is not None:
+        info.context(name)
+    return name
+
+
+ModelName = Annotated[str, AfterValidator(_note_model)]
+"""Annotate a policy's option with this, and the config must have a model of that name."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cost:
+    """What one attempt used. A figure that is not known is None."""
+
+    prompt_tokens: int | None = None
+    """Cached tokens included."""
+    cached_tokens: int | None = None
+    completion_tokens: int | None = None
+    """Reasoning tokens included."""
+    usd: float | None = None
+    joules: float | None = None
+    """The energy above idle."""
+    seconds: float = 0.0
+    """The call and its check."""
+
+
+class Limits(Settings):
+    """The most that may be spent. None is no limit."""
+
+    seconds: PositiveFloat | None = None
+    tokens: PositiveInt | None = None
+    usd: PositiveFloat | None = None
+    joules: PositiveFloat | None = None
+
+    def less(self, costs: Iterable[Cost]) -> "Limits":
+        """What is left after these costs, which may be zero or below."""
+        left: dict[str, Any] = {name: limit for name, limit in self if limit is not None}
+        for cost in costs:
+            tokens = (cost.prompt_tokens or 0) + (cost.completion_tokens or 0)
+            used = {"seconds": cost.seconds, "tokens": tokens, "usd": cost.usd, "joules": cost.joules}
+            left = {name: limit - (used[name] or 0) for name, limit in left.items()}
+        return self.model_copy(update=left) if left else self
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """One thing that the user asked for."""
+
+    messages: Sequence[Message]
+    params: Mapping[str, Any] = field(default_factory=dict)
+    """The request's other fields, such as `temperature` and `tools`."""
+    tests: VisibleTests | None = None
+    seed: int = 0
+    """The only source of chance that a policy may use."""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A model call that a policy asks for."""
+
+    model: str
+    messages: Sequence[Message]
+    params: Mapping[str, Any] = field(default_factory=dict)
+    """These override the client's and the model's own."""
+    limits: Limits | None = None
+    """A further bound on this call, within the route's."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """How an attempt failed. A policy is not resumed after one that passed or could not be checked."""
+
+    attempt: Attempt
+    check: Check
+    params: Mapping[str, Any] = field(default_factory=dict)
+    """The client's, the model's and the attempt's parameters, merged."""
+    reply: str | None = None
+    """None if the call failed or the engine skipped it; the failure is then `upstream`."""
+    candidate: Candidate | None = None
+    cost: Cost = Cost()
+
+
+Attempts = Generator[Attempt, Outcome, None]
+Policy = Callable[..., Attempts]
+"""A generator function of the task. Its other parameters are the route's keys, checked by their annotations."""

@@ -1,0 +1,33 @@
+"""Registers the built-ins through the hooks that any plugin uses."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from passgate.hooks import hookimpl
+from passgate.jobs import Extractor, Language
+from passgate.plugins.extractors import markdown
+from passgate.plugins.languages.python import Python
+from passgate.plugins.meters import amdgpu
+from passgate.plugins.providers.direct import DirectProvider
+from passgate.plugins.providers.via_litellm import LitellmProvider
+from passgate.providers import Provider
+from passgate.sensors import Sensor
+
+
+@hookimpl
+def passgate_providers() -> Mapping[str, Callable[[], Provider]]:
+    return {"openai": DirectProvider, "litellm": LitellmProvider}
+
+
+@hookimpl
+def passgate_extractors() -> Mapping[str, Extractor]:
+    return {"markdown": markdown.extract}
+
+
+@hookimpl
+def passgate_languages() -> Mapping[str, Language]:
+    return {"python": Python()}
+
+
+@hookimpl
+def passgate_meters() -> Mapping[str, Callable[..., Sequence[Sensor]]]:
+    return {"amdgpu": amdgpu.find}

@@ -1,0 +1,120 @@
+"""Any OpenAI-compatible server, over one pooled session. Bytes pass through untouched."""
+
+import json
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import cache
+from typing import Any
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+from yarl import URL
+
+from passgate.providers import ModelSettings, Unreachable, UpstreamError, UpstreamResponse
+
+CONNECT_SECONDS = 10
+SILENCE_SECONDS = 600
+# llama-server and uvicorn drop an idle connection after 5 s, and a POST on a dropped one is lost.
+KEEPALIVE_SECONDS = 4
+
+
+class DirectProvider:
+    def __init__(self) -> None:
+        self._session: aiohttp.ClientSession | None = None
+
+    def post(
+        self, model: ModelSettings, path: str, body: Mapping[str, Any], headers: Mapping[str, str]
+    ) -> AbstractAsyncContextManager[UpstreamResponse]:
+        headers = {**headers, **_authorization(model), "content-type": "application/json"}
+        data = json.dumps(body, separators=(",", ":")).encode()
+        silence = None if model.timeout else SILENCE_SECONDS
+        return self.request("POST", _endpoint(model, path), headers, data, silence)
+
+    @asynccontextmanager
+    async def request(
+        self,
+        method: str,
+        url: URL,
+        headers: Mapping[str, str],
+        data: bytes | None = None,
+        silence: float | None = SILENCE_SECONDS,
+    ) -> AsyncIterator[UpstreamResponse]:
+        if self._session is None:
+            self._session = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEPALIVE_SECONDS),
+                cookie_jar=aiohttp.DummyCookieJar(),  # one client's cookies must not serve the next
+            )
+        timeout = aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=silence)
+        try:
+            async with self._session.request(
+                method,
+                url,
+                headers=headers,
+                data=data,
+                timeout=timeout,
+                allow_redirects=False,
+                proxy=_proxy(url.scheme, url.host),
+            ) as response:
+                received = {name.lower(): value for name, value in response.headers.items()}
+                yield UpstreamResponse(response.status, received, _chunks(response))
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            cause = getattr(error, "strerror", None) or "no answer"
+            raise Unreachable(f"cannot connect to {url.origin()}: {cause}") from error
+        except aiohttp.ClientError as error:
+            raise _broken(error) from error
+
+    async def prepare(self) -> None:
+        """There is nothing slow to do."""
+
+    async def probe(self, model: ModelSettings) -> str:
+        try:
+            async with self.request("GET", _endpoint(model, "models"), _authorization(model), silence=10) as got:
+                body = b"".join([chunk async for chunk in got.chunks])
+        except UpstreamError as error:
+            raise UpstreamError(f"{error}. Start the server, or correct base_url.") from error
+        if got.status in (401, 403):
+            raise UpstreamError(f"the server refuses the key (status {got.status}). Correct api_key.")
+        try:
+            names = [str(entry["id"]) for entry in json.loads(body)["data"]]
+        except (ValueError, LookupError, TypeError):
+            raise UpstreamError(
+                f"its /models gave status {got.status} and no list. Check base_url: most end in /v1."
+            ) from None
+        # A server with one model, such as llama-server, may answer to any name.
+        if model.model and model.model not in names and len(names) != 1:
+            raise UpstreamError(f'it has no "{model.model}". Set model to one of: {", ".join(names[:10])}.')
+        return f"answers, and lists {model.model if model.model in names else ', '.join(names[:5])}"
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+
+
+async def _chunks(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    try:
+        async for chunk in response.content.iter_any():
+            yield chunk
+    except aiohttp.ClientError as error:
+        raise _broken(error) from error
+
+
+def _broken(error: aiohttp.ClientError) -> UpstreamError:
+    if isinstance(error, TimeoutError):
+        return UpstreamError("timed out: the server went silent")
+    return UpstreamError(f"the connection broke ({type(error).__name__})")
+
+
+def _authorization(model: ModelSettings) -> dict[str, str]:
+    key = model.api_key.get_secret_value().strip() if model.api_key else ""
+    return {"authorization": f"Bearer {key}"} if key else {}
+
+
+def _endpoint(model: ModelSettings, path: str) -> URL:
+    base = URL(model.base_url or "")
+    return (base / path).with_query(base.query)
+
+
+@cache
+def _proxy(scheme: str, host: str) -> str | None:
+    """HTTPS_PROXY and NO_PROXY, read once: aiohttp's own `trust_env` costs a thread hop for each call."""
+    return None if proxy_bypass(host) else getproxies().get(scheme)

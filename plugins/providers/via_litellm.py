@@ -1,0 +1,139 @@
+"""Every other provider, through litellm. It takes seconds to import, so that waits until a model needs it."""
+
+import asyncio
+import importlib
+import json
+import os
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from functools import cache
+from typing import Any
+
+from passgate.providers import ModelSettings, Unreachable, UpstreamError, UpstreamResponse
+
+_FUNCTIONS = {
+    "chat/completions": "acompletion",
+    "completions": "atext_completion",
+    "embeddings": "aembedding",
+}
+
+# litellm takes its own settings (api_base, mock_response, callbacks and many more) as keywords beside the
+# request's fields, so a client may send only these. The model's own `params` may hold any.
+_CLIENT_FIELDS = frozenset(
+    """audio best_of dimensions echo encoding_format frequency_penalty function_call functions input
+    logit_bias logprobs max_completion_tokens max_tokens messages min_p modalities n parallel_tool_calls
+    prediction presence_penalty prompt prompt_cache_key reasoning_effort repetition_penalty response_format
+    safety_identifier seed service_tier stop store stream stream_options suffix temperature thinking
+    tool_choice tools top_k top_logprobs top_p user verbosity web_search_options""".split()  # noqa: SIM905
+)
+
+
+@cache
+def _import_litellm() -> Any:
+    os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")  # else it downloads its price table
+    os.environ.setdefault("LITELLM_MODE", "PRODUCTION")  # else it loads a .env file
+    litellm: Any = importlib.import_module("litellm")
+    litellm.suppress_debug_info = True
+    litellm.disable_token_counter = True  # else it makes up usage that the provider never reported
+    return litellm
+
+
+class LitellmProvider:
+    def __init__(self) -> None:
+        self._litellm: Any = None
+
+    async def prepare(self) -> None:
+        if self._litellm is None:
+            self._litellm = await asyncio.to_thread(_import_litellm)
+
+    @asynccontextmanager
+    async def post(
+        self, model: ModelSettings, path: str, body: Mapping[str, Any], headers: Mapping[str, str]
+    ) -> AsyncIterator[UpstreamResponse]:
+        await self.prepare()
+        arguments = {key: value for key, value in body.items() if key in _CLIENT_FIELDS or key in model.params}
+        arguments |= {"model": model.model, "max_retries": 0, "num_retries": 0, **_access(model)}
+        if model.timeout:
+            arguments["timeout"] = model.timeout
+        try:
+            answer = await getattr(self._litellm, _FUNCTIONS[path])(**arguments)
+        except Exception as error:
+            response = self._refusal(error)
+        else:
+            if body.get("stream"):
+                try:
+                    yield UpstreamResponse(200, {"content-type": "text/event-stream"}, _events(answer))
+                finally:
+                    if hasattr(answer, "aclose"):
+                        await answer.aclose()
+                return
+            response = _whole(200, answer.model_dump(mode="json", warnings=False), {})
+        yield response
+
+    def _refusal(self, error: Exception) -> UpstreamResponse:
+        if isinstance(error, self._litellm.Timeout):
+            raise UpstreamError("timed out") from error
+        if isinstance(error, self._litellm.APIConnectionError):
+            raise Unreachable(_message(error)) from error
+        overflow = isinstance(error, self._litellm.ContextWindowExceededError)
+        unsupported = isinstance(error, self._litellm.UnsupportedParamsError)
+        status = 400 if unsupported else getattr(error, "status_code", 500)
+        detail = {
+            "message": _message(error),
+            "type": "invalid_request_error" if status < 500 else "api_error",
+            "param": getattr(error, "param", None),
+            "code": "context_length_exceeded" if overflow else None,
+        }
+        wait = (getattr(error, "litellm_response_headers", None) or {}).get("retry-after")
+        return _whole(status, {"error": detail}, {"retry-after": wait} if wait else {})
+
+    async def probe(self, model: ModelSettings) -> str:
+        await self.prepare()
+        try:
+            provider = self._litellm.get_llm_provider(model.model)[1]
+        except self._litellm.BadRequestError:
+            raise UpstreamError(
+                f'litellm knows no provider for "{model.model}". Write it as provider/name, or give a base_url.'
+            ) from None
+        missing = self._litellm.validate_environment(model.model, **_access(model))["missing_keys"]
+        if missing:
+            raise UpstreamError(f"it has no credentials. Give api_key, or set {', '.join(missing)}.")
+        return f"goes to {provider} through litellm; credentials are set, and were not tried"
+
+    async def close(self) -> None:
+        if self._litellm is not None:
+            await self._litellm.close_litellm_async_clients()
+
+
+def _access(model: ModelSettings) -> dict[str, str]:
+    access = {
+        "api_key": model.api_key and model.api_key.get_secret_value().strip(),
+        "api_base": model.base_url,
+    }
+    return {name: value for name, value in access.items() if isinstance(value, str) and value}
+
+
+def _message(error: Exception) -> str:
+    return str(error).partition("\nTraceback")[0]
+
+
+def _whole(status: int, body: Mapping[str, Any], headers: Mapping[str, str]) -> UpstreamResponse:
+    async def chunks() -> AsyncIterator[bytes]:
+        yield json.dumps(body).encode()
+
+    return UpstreamResponse(status, {"content-type": "application/json", **headers}, chunks())
+
+
+async def _events(stream: Any) -> AsyncIterator[bytes]:
+    try:
+        async for chunk in stream:
+            event = chunk.model_dump(mode="json", exclude_none=True, warnings=False)
+            choices = event.get("choices", [])
+            if event.get("usage") and not any(
+                c.get("delta") or c.get("finish_reason") or c.get("text") for c in choices
+            ):
+                event["choices"] = []  # as OpenAI sends its usage chunk
+            yield b"data: %s\n\n" % json.dumps(event).encode()
+    except Exception as error:
+        raise UpstreamError(f"the stream broke: {_message(error)}") from error
+    yield b"data: [DONE]\n\n"

@@ -1,0 +1,49 @@
+"""Words a failure for the model that caused it."""
+
+from passgate.checks import CaseResult, Check
+from passgate.tasks import Message, Outcome
+
+MOST_TESTS_SHOWN = 3
+
+_OPENINGS = {
+    "no_code": "Your reply held no code that could be tested.",
+    "compile": "Your code does not compile.",
+    "runtime": "Your code raised an error.",
+    "wrong_answer": "Your code gave a wrong answer.",
+    "timeout": "Your code ran out of time.",
+    "memory": "Your code ran out of memory.",
+    "tampered": "Your code interfered with the tests instead of solving the task.",
+}
+_TIMEOUT_HINT = "Look for a loop that never ends, or optimise the code with a faster algorithm."
+# Only the last reply is served, so it has to stand alone.
+_CLOSING = "Answer the original request again in full, in the same format, without mentioning this message."
+
+
+def exchange(outcome: Outcome, *, timeout_hint: bool) -> list[Message]:
+    """The failed reply and the feedback on it."""
+    answer = (outcome.reply or "").rpartition("</think>")[2]
+    return [
+        {"role": "assistant", "content": answer if answer.strip() else "(no answer)"},  # some APIs refuse ""
+        {"role": "user", "content": feedback(outcome.check, timeout_hint=timeout_hint)},
+    ]
+
+
+def feedback(check: Check, *, timeout_hint: bool) -> str:
+    failed = [result for result in check.results if result.outcome == "failed"]
+    details = [_describe(result) for result in failed[:MOST_TESTS_SHOWN]]
+    if len(failed) > MOST_TESTS_SHOWN:
+        details.append(f"Further failing tests: {len(failed) - MOST_TESTS_SHOWN}.")
+    if not failed and check.reason and check.failure != "no_code":
+        details.append(check.reason)
+    if check.failure == "timeout" and timeout_hint:
+        details.append(_TIMEOUT_HINT)
+    return "\n\n".join([_OPENINGS.get(check.failure or "", "Your code failed."), *details, _CLOSING])
+
+
+def _describe(result: CaseResult) -> str:
+    labelled = {"Input": result.input or result.id, "Expected": result.expected, "Actual": result.actual}
+    lines = [f"{label}: {value}" for label, value in labelled.items() if value is not None]
+    values_say_it_all = result.failure == "wrong_answer" and None not in (result.expected, result.actual)
+    if result.trace and not values_say_it_all:
+        lines.append(result.trace)
+    return "\n".join(lines)

@@ -1,0 +1,87 @@
+"""Steps of model, attempts and retry kind. `resample` and `repair` are ladders of one step."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, JsonValue, NonNegativeFloat, field_validator
+
+from passgate.checks import Failure
+from passgate.policies.feedback import exchange
+from passgate.tasks import Attempt, Attempts, Limits, Message, ModelName, Outcome, Settings, Task
+
+RAISED_TEMPERATURE = 0.8
+
+Count = Annotated[int, Field(ge=1, le=100)]
+History = Literal["all", "last"]
+Retry = Literal["resample", "repair", "escalate"]
+
+
+class Step(Settings):
+    model: ModelName
+    attempts: Count = 1
+    retry: Retry | dict[Literal[Failure, "default"], Retry] = "resample"
+    temperature: NonNegativeFloat | None = None
+    params: dict[str, JsonValue] = Field(default_factory=dict)
+    limits: Limits | None = None
+    start: Literal["original", "repair"] = "original"
+    history: History = "all"
+    timeout_hint: bool = True
+
+    @field_validator("retry")
+    @classmethod
+    def _upstream_has_no_feedback(cls, retry: Any) -> Any:
+        if isinstance(retry, dict) and retry.get("upstream") == "repair":
+            raise ValueError("a failed call brings no code to repair")
+        return retry
+
+    def retry_after(self, outcome: Outcome) -> Retry:
+        if isinstance(self.retry, str):
+            return self.retry
+        return self.retry.get(outcome.check.failure or "default", self.retry.get("default", "resample"))
+
+
+def ladder(task: Task, steps: Annotated[Sequence[Step], Field(min_length=1)]) -> Attempts:
+    """Climb the steps until an attempt passes."""
+    outcomes: list[Outcome] = []
+    for step in steps:
+        begun = len(outcomes)
+        for _ in range(step.attempts):
+            own = outcomes[begun:]
+            kind = step.retry_after(own[-1]) if own else step.start
+            if kind == "escalate":
+                break
+            messages = _repair_messages(task, step, outcomes, begun) if kind == "repair" else task.messages
+            params = dict(step.params)
+            if own and step.temperature is not None:
+                params["temperature"] = step.temperature
+            params |= _variation(step, messages, outcomes)
+            limits = step.limits.less(outcome.cost for outcome in own) if step.limits else None
+            outcomes.append((yield Attempt(step.model, messages, params, limits)))
+
+
+def _repair_messages(task: Task, step: Step, outcomes: Sequence[Outcome], begun: int) -> Sequence[Message]:
+    known = outcomes if step.start == "repair" else outcomes[begun:]
+    last = next((outcome for outcome in reversed(known) if outcome.reply is not None), None)
+    if last is None:
+        return task.messages
+    before = last.attempt.messages if step.history == "all" else task.messages
+    return [*before, *exchange(last, timeout_hint=step.timeout_hint)]
+
+
+def _variation(step: Step, messages: Sequence[Message], outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    """What must change so that a model which has answered these very messages can answer differently."""
+    repeats = [
+        outcome
+        for outcome in outcomes
+        if outcome.reply is not None and (outcome.attempt.model, outcome.attempt.messages) == (step.model, messages)
+    ]
+    if not repeats:
+        return {}
+    sent = {**repeats[0].params, **step.params}
+    changes: dict[str, Any] = {}
+    if step.temperature is None and sent.get("temperature") == 0:
+        changes["temperature"] = RAISED_TEMPERATURE
+    seed = sent.get("seed")
+    if isinstance(seed, int) and seed >= 0:  # llama.cpp and vLLM take -1 to mean a random seed
+        changes["seed"] = seed + len(repeats)
+    return changes

@@ -1,0 +1,24 @@
+from pydantic import NonNegativeFloat
+
+from passgate.policies.ladder import Count, History, Step, ladder
+from passgate.tasks import Attempts, ModelName, Task
+
+
+def repair(
+    task: Task,
+    model: ModelName,
+    attempts: Count = 3,
+    temperature: NonNegativeFloat | None = None,
+    history: History = "all",
+    timeout_hint: bool = True,
+) -> Attempts:
+    """The failed reply, and feedback fitted to the failure."""
+    step = Step(
+        model=model,
+        attempts=attempts,
+        retry="repair",
+        temperature=temperature,
+        history=history,
+        timeout_hint=timeout_hint,
+    )
+    return ladder(task, [step])

@@ -1,0 +1,6 @@
+from passgate.tasks import Attempt, Attempts, ModelName, Task
+
+
+def single(task: Task, model: ModelName) -> Attempts:
+    """One attempt, tested and logged: the control arm."""
+    yield Attempt(model, task.messages)
