@@ -1,0 +1,183 @@
+"""Turns a config file into models, routes and meters that are bound to their plugins."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from pydantic import BaseModel
+from sqlalchemy import make_url
+from sqlalchemy.exc import ArgumentError
+
+from passgate import prices
+from passgate.config.document import Document, Location
+from passgate.config.problems import options_schema, suggestion, validate
+from passgate.config.schema import DEFAULT_DATABASE, File, MeterSettings, RouteSettings
+from passgate.jobs import SandboxSettings
+from passgate.providers import ModelSettings, checked_url
+from passgate.registry import PluginError, Registry
+from passgate.sensors import Sensor
+from passgate.tasks import Attempts, Limits, Task
+
+UPSTREAM_ATTEMPTS = 3
+UPSTREAM_RETRY_SECONDS = 90
+
+
+@dataclass(frozen=True, kw_only=True)
+class Route:
+    settings: RouteSettings
+    start: Callable[[Task], Attempts]
+    models: Sequence[str]
+    retry_seconds: float | None = None
+    """A deadline that spares the first attempt, which would have run to its end with no proxy."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class MeterConfig:
+    settings: MeterSettings
+    find: Callable[[], Sequence[Sensor]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    registry: Registry
+    models: Mapping[str, ModelSettings] = field(default_factory=dict)
+    routes: Mapping[str, Route] = field(default_factory=dict)
+    meters: Mapping[str, MeterConfig] = field(default_factory=dict)
+    sandbox: SandboxSettings = field(default_factory=SandboxSettings)
+    database: str = DEFAULT_DATABASE
+    electricity: float | None = None
+    upstream: str | None = None
+    """With this, every name is a route to that server's model of the same name."""
+
+    def model(self, name: str) -> ModelSettings | None:
+        return ModelSettings(model=name, base_url=self.upstream) if self.upstream else self.models.get(name)
+
+    def route(self, name: str) -> Route | None:
+        if not self.upstream:
+            return self.routes.get(name)
+        return Route(
+            settings=RouteSettings(policy="resample"),
+            start=partial(self.registry.policies["resample"], model=name, attempts=UPSTREAM_ATTEMPTS),
+            models=[name],
+            retry_seconds=UPSTREAM_RETRY_SECONDS,
+        )
+
+    def first_model(self, name: str) -> str:
+        """The model that serves this name where nothing is gated, such as for autocomplete."""
+        route = self.routes.get(name)
+        return route.models[0] if route and route.models and name not in self.models else name
+
+
+def for_upstream(url: str) -> Config:
+    parts = urlsplit(checked_url(url))
+    return Config(registry=Registry(), upstream=parts._replace(path=parts.path or "/v1").geturl())
+
+
+def read_database(path: Path) -> str:
+    """Only the `database` key, so that an analyst needs none of the providers' keys."""
+    document = Document(path)
+    return _database(document, document.resolve(document.data.get("database") or DEFAULT_DATABASE, ["database"]))
+
+
+def load(path: Path) -> Config:
+    document = Document(path)
+    # A section whose entries are all commented out reads as null.
+    data = {key: value for key, value in document.resolve(document.data).items() if value is not None}
+    file = validate(document, (), File, data)
+    registry = Registry()
+    for index, plugin in enumerate(file.plugins):
+        try:
+            registry.load_file(path.parent / plugin.expanduser())
+        except PluginError as error:
+            raise document.error(("plugins", index), str(error)) from error
+    _choose(document, ("sandbox", "kind"), file.sandbox.kind, registry.sandboxes)
+    models = {name: _model(document, registry, file, name) for name in file.models}
+    return Config(
+        registry=registry,
+        models=models,
+        routes={name: _route(document, registry, file, models, name) for name in file.routes},
+        meters={name: _meter(document, registry, file, name) for name in file.meters},
+        sandbox=file.sandbox,
+        database=_database(document, file.database),
+        electricity=file.electricity,
+    )
+
+
+def _choose(document: Document, at: Location, name: object, known: Iterable[str]) -> str:
+    if not isinstance(name, str) or name not in known:
+        problem = "this key is required" if name is None else f'there is no "{name}"'
+        raise document.error(at, f"{problem}; {suggestion(name or '', known)}")
+    return name
+
+
+def _model(document: Document, registry: Registry, file: File, name: str) -> ModelSettings:
+    at = ("models", name)
+    model = validate(document, at, ModelSettings, {"model": name, **file.models[name]})
+    _choose(document, (*at, "provider"), model.provider_name, registry.providers)
+    if model.provider_name == "openai" and not model.base_url:
+        raise document.error((*at, "base_url"), "this key is required")
+    if model.meter is not None:
+        _choose(document, (*at, "meter"), model.meter, file.meters)
+    return model
+
+
+def _meter(document: Document, registry: Registry, file: File, name: str) -> MeterConfig:
+    at, data = ("meters", name), file.meters[name]
+    find = registry.meters[_choose(document, (*at, "kind"), data.get("kind"), registry.meters)]
+    settings: Any = validate(document, at, options_schema(find, MeterSettings), data)
+    return MeterConfig(settings=settings, find=partial(find, **_own_keys(settings, MeterSettings)))
+
+
+def _route(document: Document, registry: Registry, file: File, models: Mapping[str, ModelSettings], name: str) -> Route:
+    at, data = ("routes", name), file.routes[name]
+    policy = registry.policies[_choose(document, (*at, "policy"), data.get("policy"), registry.policies)]
+    used: list[str] = []
+
+    def note_model(model: str) -> None:
+        if model not in models:
+            raise ValueError(f'there is no model "{model}"; {suggestion(model, models)}')
+        used.append(model)
+
+    settings: Any = validate(document, at, options_schema(policy, RouteSettings, skip=1), data, note_model)
+    for place, limits, bound in _limits_in(settings, at, used):
+        if limits.usd and (unpriced := [m for m in bound if not _is_priced(models[m], file)]):
+            problem = f'model "{unpriced[0]}" has no price; give it one, or a meter and `electricity`'
+            raise document.error((*place, "usd"), problem)
+        if limits.joules and bound and not any(models[m].meter for m in bound):
+            raise document.error((*place, "joules"), "no model under this limit has a meter")
+    return Route(settings=settings, start=partial(policy, **_own_keys(settings, RouteSettings)), models=used)
+
+
+def _limits_in(value: object, at: Location, models: Sequence[str]) -> Iterator[tuple[Location, Limits, Sequence[str]]]:
+    """The route's limits and its steps', each with the models that it binds."""
+    if isinstance(value, Limits):
+        yield at, value, models
+    elif isinstance(value, BaseModel):
+        own = [model for model in models if model == getattr(value, "model", None)]
+        for key, item in value:
+            yield from _limits_in(item, (*at, key), models if isinstance(value, RouteSettings) else own or models)
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _limits_in(item, (*at, index), models)
+
+
+def _is_priced(model: ModelSettings, file: File) -> bool:
+    return prices.price_of(model) is not None or (model.meter is not None and file.electricity is not None)
+
+
+def _own_keys(settings: BaseModel, base: type[BaseModel]) -> dict[str, Any]:
+    return {key: value for key, value in settings if key not in base.model_fields}
+
+
+def _database(document: Document, text: str) -> str:
+    """A relative SQLite path starts at the config's folder, so that every command finds the same file."""
+    try:
+        url = make_url(text)
+    except (ArgumentError, ValueError):
+        raise document.error(["database"], f"should be a URL such as {DEFAULT_DATABASE}") from None
+    if url.get_backend_name() == "sqlite" and url.database and url.database != ":memory:":
+        url = url.set(database=str(document.path.parent.resolve() / Path(url.database).expanduser()))
+    return url.render_as_string(hide_password=False)

@@ -1,0 +1,42 @@
+"""The keys of the config that no plugin defines."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, NonNegativeFloat
+
+from passgate.jobs import SandboxSettings
+from passgate.tasks import Limits, Settings
+
+DEFAULT_DATABASE = "sqlite:///passgate.db"
+
+
+class Workspace(Settings):
+    root: Path
+    test: str | None = None
+
+
+class RouteSettings(Settings):
+    """Every route has these keys, and then its policy's own."""
+
+    policy: str
+    limits: Limits = Limits()
+    on_failure: Literal["serve", "error"] = "serve"
+    workspace: Workspace | None = None
+
+
+class MeterSettings(Settings):
+    """Every meter has these keys, and then its kind's own."""
+
+    kind: str
+    idle_watts: NonNegativeFloat | None = None
+
+
+class File(Settings):
+    models: dict[str, dict[str, Any]] = Field(min_length=1)
+    routes: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    meters: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    sandbox: SandboxSettings = SandboxSettings()
+    plugins: list[Path] = Field(default_factory=list)
+    database: str = DEFAULT_DATABASE
+    electricity: NonNegativeFloat | None = None
