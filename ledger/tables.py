@@ -1,0 +1,104 @@
+"""The tables that analysts query. docs/ledger.md describes each column; a change needs a migration."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import JSON, BigInteger, DateTime, Dialect, MetaData, TypeDecorator
+from sqlmodel import Field, SQLModel
+
+
+class UtcTime(TypeDecorator[datetime]):
+    """SQLite keeps no time zone, so it is put back on the way out."""
+
+    impl = DateTime(timezone=True)
+    cache_ok = True
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.replace(tzinfo=value.tzinfo or UTC).astimezone(UTC)
+
+
+def _json() -> Any:
+    return Field(default=None, sa_type=JSON(none_as_null=True))
+
+
+def _count() -> Any:
+    return Field(default=None, sa_type=BigInteger)
+
+
+class Row(SQLModel):
+    metadata = MetaData()  # apart from the tables of any program that imports this one
+
+
+class RequestRow(Row, table=True):
+    __tablename__ = "requests"
+
+    id: str = Field(primary_key=True)
+    started_at: datetime = Field(sa_type=UtcTime, index=True)
+    route: str
+    policy: str | None = None
+    key: str | None = None
+    session: str | None = None
+    tags: dict[str, str] | None = _json()
+    experiment: str | None = None
+    arm: str | None = None
+    run: int | None = None
+    task_id: str | None = None
+    test_source: str | None = None
+    verdict: str | None = None
+    reason: str | None = None
+    model: str | None = None
+    attempts: int
+    prompt_tokens: int | None = _count()
+    cached_tokens: int | None = _count()
+    completion_tokens: int | None = _count()
+    usd: float | None = None
+    joules: float | None = None
+    seconds: float
+    correct: bool | None = None
+    known_usd: float | None = None
+    known_joules: float | None = None
+    path: str | None = None
+    language: str | None = None
+    tests_left_out: int | None = None
+    served_attempt: int | None = None
+    stopped_because: str | None = None
+    recorded_at: datetime = Field(sa_type=UtcTime, index=True)
+    prompt: str | None = None
+
+
+class AttemptRow(Row, table=True):
+    __tablename__ = "attempts"
+
+    request_id: str = Field(primary_key=True, foreign_key="requests.id")
+    number: int = Field(primary_key=True)
+    model: str
+    action: str
+    verdict: str | None = None
+    failure: str | None = None
+    prompt_tokens: int | None = _count()
+    cached_tokens: int | None = _count()
+    completion_tokens: int | None = _count()
+    usd: float | None = None
+    joules: float | None = None
+    seconds: float
+    correct: bool | None = None
+    started_at: datetime = Field(sa_type=UtcTime)
+    reason: str | None = None
+    flags: list[str] | None = _json()
+    status: int | None = None
+    finish_reason: str | None = None
+    temperature: float | None = None
+    max_tokens: int | None = None
+    tokens_source: str | None = None
+    gross_joules: float | None = None
+    energy_method: str | None = None
+    energy_source: str | None = None
+    tests_passed: int | None = None
+    tests_total: int | None = None
+    results: list[dict[str, Any]] | None = _json()
+    feedback: str | None = None
+    reply: str | None = None
+    code: str | None = None
+
+
+TABLES = Row.metadata.tables
