@@ -1,0 +1,1 @@
+"""Runs a policy over one request. Start reading at `loop.py`."""

@@ -1,0 +1,160 @@
+"""Makes one model call, and measures it however it ends."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+from passgate.engine import faults, tokens
+from passgate.engine.energy import Meter
+from passgate.engine.faults import Fault
+from passgate.engine.records import Call, Request
+from passgate.engine.replies import Reply, StreamedReply, WholeReply
+from passgate.engine.tokens import LENGTH_KEYS, Usage
+from passgate.providers import Provider, Unreachable, UpstreamError, UpstreamResponse
+
+log = logging.getLogger("passgate")
+
+MOST_ADJUSTMENTS = 6
+MOST_ERROR_BYTES = 2**20
+SMALLEST_GUESSED_LENGTH = 1024
+JOULES_PER_KWH = 3.6e6
+
+Relay = Callable[[Reply, bytes], Awaitable[None]]
+
+
+class Caller:
+    def __init__(
+        self, providers: Mapping[str, Provider], meters: Mapping[str, Meter], electricity: float | None
+    ) -> None:
+        self._providers = providers
+        self._meters = meters
+        self._electricity = electricity
+
+    async def call(self, request: Request, call: Call, relay: Relay | None) -> None:
+        """Set `call.reply` or `call.fault`, and the cost. With `relay`, a stream is passed on as it comes."""
+        meter = self._meters.get(call.model.meter or "")
+        span = meter.begin() if meter else None
+        exchange = _Exchange(self._providers[call.model.provider_name], request, call, relay)
+        seconds = min((limit for limit in (call.model.timeout, call.most_seconds) if limit), default=None)
+        try:
+            async with asyncio.timeout(seconds):
+                await exchange.run()
+        except TimeoutError:
+            call.fault = Fault(kind="transient", message=f"timed out after {seconds or 0:.3g} s")
+        except UpstreamError as error:
+            exchange.refused = isinstance(error, Unreachable)
+            call.fault = Fault(kind="transient", message=exchange.scrub(str(error).encode()).decode()[:500])
+        except Exception as error:
+            log.exception("the provider of %s failed", call.attempt.model)
+            call.fault = Fault(kind="transient", message=f"the provider failed ({type(error).__name__})")
+        finally:
+            call.usage = exchange.usage()
+            if meter and span:
+                call.energy = await meter.end(span, call.usage)
+            call.usd = self._dollars(call)
+
+    def _dollars(self, call: Call) -> float | None:
+        usage, price, gross = call.usage, call.price, call.energy.gross_joules
+        if usage.source == "refused":
+            return 0.0
+        if price is None:
+            return None if gross is None or self._electricity is None else gross / JOULES_PER_KWH * self._electricity
+        if usage.prompt_tokens is None or usage.completion_tokens is None:
+            return None
+        return (usage.prompt_tokens * price.input + usage.completion_tokens * price.output) / 1e6
+
+
+class _Exchange:
+    """One call on the wire, sent again without any parameter that it may drop and the model rejects."""
+
+    def __init__(self, provider: Provider, request: Request, call: Call, relay: Relay | None) -> None:
+        self._provider = provider
+        self._request = request
+        self._call = call
+        self._relay = relay
+        self._received: Reply | None = None
+        self.refused = False
+
+    @property
+    def _body(self) -> dict[str, Any]:
+        call = self._call
+        messages = {"messages": call.attempt.messages} if self._request.path == "chat/completions" else {}
+        return {"model": call.model.model, **messages, **call.params}
+
+    async def run(self) -> None:
+        call, request = self._call, self._request
+        model = call.model
+        if call.attempt.params:
+            model = model.model_copy(update={"params": {**model.params, **call.attempt.params}})
+        for _ in range(MOST_ADJUSTMENTS):
+            call.fault, self.refused = None, False
+            async with self._provider.post(model, request.path, self._body, request.headers) as response:
+                if 200 <= response.status < 300:
+                    call.accepted = True
+                    call.reply = await self._receive(response)
+                    return
+                self.refused = True
+                call.fault = faults.refusal(response.status, response.headers, self.scrub(await _read(response)))
+            if not self._adjust(call.fault):
+                return
+
+    async def _receive(self, response: UpstreamResponse) -> Reply:
+        wants_stream = bool(self._call.params.get("stream"))
+        streamed = wants_stream and "application/json" not in response.headers.get("content-type", "")
+        reply = self._received = (StreamedReply if streamed else WholeReply)(response.headers)
+        try:
+            async for chunk in response.chunks:
+                if (ready := reply.feed(chunk)) and self._relay:
+                    self._call.relayed = True
+                    await self._relay(reply, ready)
+        except UpstreamError:
+            if not (isinstance(reply, StreamedReply) and reply.done):
+                raise
+        reply.close()
+        return reply.as_stream() if wants_stream and isinstance(reply, WholeReply) else reply
+
+    def _adjust(self, fault: Fault) -> bool:
+        call, params = self._call, self._call.params
+        length = next((key for key in LENGTH_KEYS if key in params), None)
+        blamed = fault.blames(call.droppable & params.keys())
+        if blamed == "max_tokens" and b"max_completion_tokens" in fault.body and b"nsupported" in fault.body:
+            params["max_completion_tokens"] = params.pop("max_tokens")
+        elif length and call.most_tokens and (blamed == length or fault.kind == "overflow"):
+            # A limit needs some length to be sent, but what it could pay for may be more than the model allows.
+            if length not in call.droppable or params[length] <= SMALLEST_GUESSED_LENGTH:
+                return False
+            params[length] = max(params[length] // 4, SMALLEST_GUESSED_LENGTH)
+        elif blamed:
+            del params[blamed]
+        else:
+            return False
+        return True
+
+    def scrub(self, text: bytes) -> bytes:
+        """Some servers quote the key that they refuse."""
+        key = self._call.model.api_key.get_secret_value().strip() if self._call.model.api_key else ""
+        return text.replace(key.encode(), b"[api_key]") if len(key) >= 8 else text
+
+    def usage(self) -> Usage:
+        reply = self._received
+        if self.refused:
+            return tokens.REFUSED
+        if reply and reply.usage:
+            return reply.usage
+        # Of a reply that never came, nobody knows how much was written.
+        seen = reply if self._call.reply or isinstance(reply, StreamedReply) else None
+        return Usage(
+            prompt_tokens=tokens.estimate_prompt(self._body),
+            completion_tokens=tokens.estimate_text(seen.content.generated) if seen else None,
+            source="estimated",
+        )
+
+
+async def _read(response: UpstreamResponse) -> bytes:
+    body = bytearray()
+    async for chunk in response.chunks:
+        body += chunk
+        if len(body) > MOST_ERROR_BYTES:
+            break
+    return bytes(body)

@@ -1,0 +1,81 @@
+"""Holds a call within the limits on seconds, tokens, dollars and joules."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from passgate.engine import tokens
+from passgate.engine.records import Call
+from passgate.tasks import Cost, Limits
+
+SHORTEST_USEFUL_REPLY = 16
+# The estimate suits prose. Code takes more tokens, and a chat template adds some.
+PROMPT_MARGIN, TEMPLATE_TOKENS = 1.35, 32
+
+
+class Skipped(Exception):
+    """The attempt is not made, and the policy goes on. The message says why."""
+
+
+def remaining(limits: Limits, calls: Sequence[Call], elapsed: float) -> Limits:
+    return limits.less([Cost(seconds=elapsed), *(replace(_charge(call), seconds=0) for call in calls)])
+
+
+def _charge(call: Call) -> Cost:
+    """A call whose length is unknown may be billed in full, so it keeps what it reserved."""
+    cost = call.cost
+    if cost.completion_tokens is not None:
+        return cost
+    reserved = tokens.length_limit(call.params) or 0
+    usd = (
+        ((cost.prompt_tokens or 0) * call.price.input + reserved * call.price.output) / 1e6 if call.price else cost.usd
+    )
+    return replace(cost, completion_tokens=reserved, usd=usd)
+
+
+def reserve(call: Call, left: Limits, earlier: Sequence[Call]) -> None:
+    """Bound the call's time and length by what is left, or raise Skipped."""
+    for name, amount in left:
+        if amount is not None and amount <= 0:
+            raise Skipped(f"the limit on {name} was reached")
+    if left.seconds:
+        call.most_seconds = min(left.seconds, call.most_seconds or left.seconds)
+    if not (left.tokens or (left.usd and call.price)):
+        return
+    prompt = _prompt_bound(call, earlier)
+    affordable = {"tokens": left.tokens - prompt} if left.tokens else {}
+    if left.usd and call.price:
+        spare = left.usd * 1e6 - prompt * call.price.input
+        if call.price.output or spare < 0:
+            affordable["usd"] = int(spare / (call.price.output or 1e-9))
+    replies = call.params["n"] if isinstance(call.params.get("n"), int) and call.params["n"] > 0 else 1
+    for name, amount in affordable.items():
+        if amount // replies < min(SHORTEST_USEFUL_REPLY, tokens.length_limit(call.params) or SHORTEST_USEFUL_REPLY):
+            raise Skipped(f"the limit on {name} leaves no room for a call to {call.attempt.model}")
+        _clamp(call, amount // replies, prompt)
+
+
+def _clamp(call: Call, most: int, prompt: int) -> None:
+    call.most_tokens = min(most, call.most_tokens or most)
+    asked = tokens.length_limit(call.params)
+    keys = [key for key in tokens.LENGTH_KEYS if key in call.params] or ["max_tokens"]
+    if asked is None:
+        call.droppable |= set(keys)
+        if call.model.context:
+            most = min(most, max(call.model.context - prompt, SHORTEST_USEFUL_REPLY))
+    call.params |= dict.fromkeys(keys, min(most, asked or most))
+
+
+def _prompt_bound(call: Call, earlier: Sequence[Call]) -> int:
+    """An estimate with a margin, raised to fit what this model has counted so far."""
+    estimate = prompt_estimate(call)
+    bound = int(estimate * PROMPT_MARGIN) + TEMPLATE_TOKENS
+    for other in earlier:
+        if other.attempt.model == call.attempt.model and other.usage.source == "reported":
+            added = int((estimate - prompt_estimate(other)) * PROMPT_MARGIN)
+            counted = other.usage.prompt_tokens or 0
+            bound = counted if other.attempt.messages == call.attempt.messages else max(bound, counted + added)
+    return bound
+
+
+def prompt_estimate(call: Call) -> int:
+    return tokens.estimate_prompt({**call.params, "messages": call.attempt.messages})

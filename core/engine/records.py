@@ -1,0 +1,144 @@
+"""A request as the engine sees it, and what became of it."""
+
+import secrets
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from passgate.checks import Candidate, Check, Verdict, VisibleTests
+from passgate.engine.energy import Energy
+from passgate.engine.faults import Fault
+from passgate.engine.replies import Reply
+from passgate.engine.tokens import Usage
+from passgate.providers import ModelSettings, Price
+from passgate.tasks import Action, Attempt, Cost
+
+_BEST_FIRST = ("wrong_answer", "timeout", "memory", "runtime", "compile", "no_code", "tampered")
+
+
+@dataclass(kw_only=True)
+class Request:
+    name: str
+    """The route or model that the client asked for."""
+    body: Mapping[str, Any]
+    """What the client sent, less `model` and `passgate`."""
+    path: str = "chat/completions"
+    headers: Mapping[str, str] = field(default_factory=dict)
+    """Those that go upstream."""
+    tests: VisibleTests | None = None
+    untested_because: str = "no visible tests"
+    task_id: str | None = None
+    tags: Mapping[str, str] = field(default_factory=dict)
+    id: str = field(default_factory=lambda: secrets.token_hex(10))
+    started_at: float = field(default_factory=time.time)
+    clock: float = field(default_factory=time.monotonic)
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self.clock
+
+
+@dataclass(kw_only=True)
+class Call:
+    """One attempt. It is filled in as it goes, so that a cancelled one is still accounted for."""
+
+    attempt: Attempt
+    model: ModelSettings
+    action: Action
+    params: dict[str, Any]
+    """What is sent beside the model and the messages."""
+    droppable: frozenset[str] = frozenset()
+    """Parameters to leave out if the model rejects them."""
+    most_tokens: int | None = None
+    """The longest reply that the limits can pay for."""
+    most_seconds: float | None = None
+    price: Price | None = None
+    started_at: float = field(default_factory=time.time)
+
+    accepted: bool = False
+    relayed: bool = False
+    """Part of the reply has gone to the client, so no other attempt can be served."""
+    reply: Reply | None = None
+    fault: Fault | None = None
+    usage: Usage = field(default_factory=Usage)
+    energy: Energy = field(default_factory=Energy)
+    usd: float | None = None
+    seconds: float = 0.0
+    candidate: Candidate | None = None
+    check: Check | None = None
+
+    @property
+    def cost(self) -> Cost:
+        return Cost(
+            prompt_tokens=self.usage.prompt_tokens,
+            cached_tokens=self.usage.cached_tokens,
+            completion_tokens=self.usage.completion_tokens,
+            usd=self.usd,
+            joules=self.energy.joules,
+            seconds=self.seconds,
+        )
+
+
+@dataclass(kw_only=True)
+class Result:
+    request: Request
+    policy: str | None = None
+    """None for a request that is passed through."""
+    calls: list[Call] = field(default_factory=list)
+    client_fault: Fault | None = None
+    """An error that is the client's own, to be returned unchanged."""
+    stopped_because: str | None = None
+    """Why the policy's last wish was not carried out."""
+    cancelled: bool = False
+
+    @property
+    def served(self) -> Call | None:
+        answered = [call for call in self.calls if call.reply]
+        if not answered or answered[-1].check is None or answered[-1].check.verdict != "failed":
+            return answered[-1] if answered else None
+        models = [call.attempt.model for call in answered]
+
+        def merit(call: Call) -> tuple[bool, int, int, int]:
+            assert call.check
+            rank = _BEST_FIRST.index(call.check.failure) if call.check.failure in _BEST_FIRST else 0
+            # Among equals, a later model is the stronger, and its first reply is the least contorted.
+            return (
+                call.check.failure != "tampered",
+                call.check.tests_passed,
+                -rank,
+                models.index(call.attempt.model),
+            )
+
+        return max(answered, key=merit)
+
+    @property
+    def verdict(self) -> Verdict | None:
+        if self.policy is None or self.cancelled or self.client_fault:
+            return None
+        if (served := self.served) and served.check:
+            return served.check.verdict
+        return "failed" if self.request.tests else "unverified"
+
+    @property
+    def reason(self) -> str | None:
+        if self.cancelled:
+            return "cancelled: the client left"
+        if served := self.served:
+            return served.check.reason if served.check else None
+        fault = self.client_fault or (self.calls[-1].fault if self.calls else None)
+        return fault.message if fault else self.stopped_because or "the policy asked for no attempt"
+
+    def total(self, figure: str) -> float | None:
+        """The sum over every attempt, or None if a part of it is unknown."""
+        parts = self._parts(figure)
+        return None if None in parts else self.known(figure)
+
+    def known(self, figure: str) -> float | None:
+        parts = [part for part in self._parts(figure) if part is not None]
+        return sum(parts) if parts else None
+
+    def _parts(self, figure: str) -> list[float | None]:
+        """A refused call adds nothing, so it cannot make a total unknown, nor an unknown one 0."""
+        costly = [call for call in self.calls if call.usage.source != "refused"]
+        return [getattr(call.cost, figure) for call in costly or self.calls]

@@ -1,0 +1,105 @@
+"""A result as the ledger stores it, and as the reply's `passgate` object tells it."""
+
+from dataclasses import asdict
+from typing import Any
+
+from passgate.engine.records import Call, Result
+from passgate.engine.tokens import length_limit
+from passgate.tasks import Message
+
+MOST_STORED_CHARACTERS = 200_000
+
+
+def summary(result: Result) -> dict[str, Any]:
+    served = result.served
+    told: dict[str, Any] = {"id": result.request.id, "verdict": result.verdict}
+    if result.reason:
+        told["reason"] = result.reason
+    if served and served.check and served.check.flags:
+        told["flags"] = list(dict.fromkeys(served.check.flags))
+    told["attempts"] = [_outline(call) for call in result.calls]
+    for figure in ("prompt_tokens", "completion_tokens", "usd", "joules"):
+        told[figure] = result.total(figure)
+    for figure in ("usd", "joules"):
+        if told[figure] is None:
+            told[f"known_{figure}"] = result.known(figure)
+    if any(call.usage.source == "estimated" for call in result.calls):
+        told["estimated_tokens"] = True
+    return told
+
+
+def _outline(call: Call) -> dict[str, Any]:
+    return {
+        "model": call.attempt.model,
+        "action": call.action,
+        "verdict": call.check.verdict if call.check else None,
+        "failure": call.check.failure if call.check else call.fault and "upstream",
+    }
+
+
+def request_row(result: Result) -> dict[str, Any]:
+    request, served, tests = result.request, result.served, result.request.tests
+    figures = ("prompt_tokens", "cached_tokens", "completion_tokens", "usd", "joules")
+    return {
+        "id": request.id,
+        "started_at": request.started_at,
+        "route": request.name,
+        "policy": result.policy,
+        "tags": request.tags or None,
+        "task_id": request.task_id,
+        "test_source": tests.source if tests else None,
+        "verdict": result.verdict,
+        "reason": result.reason,
+        "model": served.attempt.model if served else None,
+        "attempts": len(result.calls),
+        **{figure: result.total(figure) for figure in figures},
+        "seconds": request.elapsed,
+        "known_usd": result.known("usd"),
+        "known_joules": result.known("joules"),
+        "path": request.path,
+        "language": tests.language if tests else None,
+        "tests_left_out": tests.left_out if tests else None,
+        "served_attempt": next((n for n, call in enumerate(result.calls, 1) if call is served), None),
+        "stopped_because": result.stopped_because,
+        "prompt": _text(request.body["messages"][-1]) if tests else None,
+    }
+
+
+def attempt_rows(result: Result) -> list[dict[str, Any]]:
+    return [_attempt_row(result, number, call) for number, call in enumerate(result.calls, 1)]
+
+
+def _attempt_row(result: Result, number: int, call: Call) -> dict[str, Any]:
+    check, gated = call.check, result.request.tests is not None
+    temperature = call.params.get("temperature")
+    repairs = gated and list(call.attempt.messages) != result.request.body["messages"]
+    return {
+        "request_id": result.request.id,
+        "number": number,
+        **_outline(call),
+        **vars(call.cost),
+        "started_at": call.started_at,
+        "reason": check.reason if check else call.fault and call.fault.message,
+        "flags": list(dict.fromkeys(check.flags)) if check and check.flags else None,
+        "status": call.fault.status if call.fault else 200 if call.accepted else None,
+        "finish_reason": call.reply.finish_reason if call.reply else None,
+        "temperature": temperature if isinstance(temperature, int | float) and abs(temperature) < 1e6 else None,
+        "max_tokens": min(length_limit(call.params) or 0, 2**31 - 1) or None,
+        "tokens_source": call.usage.source,
+        "gross_joules": call.energy.gross_joules,
+        "energy_method": call.energy.method,
+        "energy_source": call.energy.source,
+        "tests_passed": check.tests_passed if check and check.results else None,
+        "tests_total": len(check.results) if check and check.results else None,
+        "results": [asdict(case) for case in check.results] if check and check.results else None,
+        "feedback": _text(call.attempt.messages[-1]) if repairs else None,
+        "reply": call.reply.content.text[:MOST_STORED_CHARACTERS] if gated and call.reply else None,
+        "code": call.candidate.code[:MOST_STORED_CHARACTERS] if call.candidate else None,
+    }
+
+
+def _text(message: Message) -> str:
+    content = message.get("content") or ""
+    if isinstance(content, list):
+        content = "\n".join(str(part.get("text", "")) for part in content if isinstance(part, dict))
+    return str(content)[:MOST_STORED_CHARACTERS]

@@ -1,0 +1,69 @@
+"""Token counts: as a server reported them, or estimated where it has not."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+BYTES_PER_TOKEN = 4
+TOKENS_PER_MESSAGE = 4
+TOKENS_PER_ATTACHMENT = 800
+LENGTH_KEYS = ("max_completion_tokens", "max_tokens")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Usage:
+    prompt_tokens: int | None = None
+    cached_tokens: int | None = None
+    completion_tokens: int | None = None
+    source: Literal["reported", "estimated", "refused"] | None = None
+
+
+REFUSED = Usage(prompt_tokens=0, cached_tokens=0, completion_tokens=0, source="refused")
+
+
+def reported(usage: object) -> Usage | None:
+    """Read OpenAI's `usage`. Zero prompt tokens is how some servers say that they did not count."""
+    prompt = _count(usage, "prompt_tokens")
+    if not prompt:
+        return None
+    completion = _count(usage, "completion_tokens")
+    if completion is None and _count(usage, "total_tokens") == prompt:
+        completion = 0  # embeddings
+    return Usage(
+        prompt_tokens=prompt,
+        cached_tokens=_count(usage, "prompt_tokens_details", "cached_tokens"),
+        completion_tokens=completion,
+        source="reported",
+    )
+
+
+def _count(value: object, *path: str) -> int | None:
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value if type(value) is int and 0 <= value < 2**31 else None
+
+
+def estimate_text(text: str) -> int:
+    return -(-len(text.encode(errors="replace")) // BYTES_PER_TOKEN)
+
+
+def estimate_prompt(body: Mapping[str, Any]) -> int:
+    total = sum(_estimate_value(body[key]) for key in ("prompt", "input", "suffix", "tools") if body.get(key))
+    for message in body.get("messages", ()):
+        total += TOKENS_PER_MESSAGE + _estimate_value(message.get("tool_calls") or "")
+        content = message.get("content") or ""
+        for part in content if isinstance(content, list) else [content]:
+            text = part.get("text") if isinstance(part, dict) else part
+            total += TOKENS_PER_ATTACHMENT if text is None else _estimate_value(text)
+    return total
+
+
+def _estimate_value(value: object) -> int:
+    return estimate_text(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+
+
+def length_limit(params: Mapping[str, Any]) -> int | None:
+    """The most tokens that these parameters let a reply have."""
+    limits = (params.get(key) for key in LENGTH_KEYS)
+    return min((limit for limit in limits if isinstance(limit, int) and limit > 0), default=None)
