@@ -1,0 +1,1 @@
+"""The HTTP side: wire formats in, wire formats out."""

@@ -1,0 +1,3 @@
+from passgate.cli import main
+
+main()

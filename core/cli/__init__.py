@@ -1,0 +1,52 @@
+"""The `passgate` command."""
+
+import logging
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from passgate.cli import demo, doctor, export, init, log, serve
+from passgate.cli.text import plain
+from passgate.config import ConfigError
+from passgate.ledger.database import LedgerError
+from passgate.registry import PluginError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (demo.demo, init.init, doctor.doctor, serve.serve, log.log, export.export):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(version("passgate"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """An OpenAI-compatible proxy that tests the code a model wrote, and retries by policy."""
+
+
+class _PlainFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return plain(super().format(record))
+
+
+def main() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_PlainFormatter())
+    logger = logging.getLogger("passgate")
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    try:
+        app(prog_name="passgate")
+    except (ConfigError, LedgerError, PluginError) as error:
+        print(plain(str(error)), file=sys.stderr)
+        sys.exit(2)

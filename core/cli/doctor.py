@@ -1,0 +1,127 @@
+import asyncio
+import json
+import logging
+import os
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Literal
+
+import typer
+
+from passgate import prices
+from passgate.checks import Candidate
+from passgate.cli import options, text
+from passgate.config import Config, ConfigError
+from passgate.engine.gate import DEFAULT_LANGUAGE
+from passgate.jobs import SandboxUnavailable
+from passgate.ledger.database import LedgerError, connect, file_of
+from passgate.providers import ModelSettings, UpstreamError
+from passgate.registry import Registry
+from passgate.sensors import SensorError
+
+log = logging.getLogger("passgate")
+
+
+@dataclass(frozen=True)
+class Finding:
+    status: Literal["ok", "note", "fault"]
+    subject: str
+    detail: str
+
+
+def doctor(
+    config: options.ConfigFile = None, upstream: options.Upstream = None, as_json: options.AsJson = False
+) -> None:
+    """Check the config, upstreams, sandbox and sensors, and say how to mend each fault."""
+
+    async def examine() -> list[Finding]:
+        findings = []
+        async for finding in _findings(config, upstream):
+            findings.append(finding)
+            if not as_json:
+                detail = finding.detail.replace("\n", "\n       ")
+                print(text.plain(f"{finding.status:<6} {finding.subject}: {detail}"), flush=True)
+        return findings
+
+    findings = asyncio.run(examine())
+    if as_json:
+        print(json.dumps([asdict(finding) for finding in findings]))
+    raise typer.Exit(any(finding.status == "fault" for finding in findings))
+
+
+async def _findings(file: Path | None, upstream: str | None) -> AsyncIterator[Finding]:
+    try:
+        config = options.load_config(file, upstream)
+    except ConfigError as error:
+        yield Finding("fault", "config", str(error))
+        config = Config(registry=Registry())  # the machine can still be checked
+    else:
+        yield Finding("ok", "config", config.upstream or f"routes: {', '.join(config.routes) or 'none'}")
+        for name, route in config.routes.items():
+            if route.settings.workspace:
+                yield Finding("note", f"route {name}", "this version does not test workspaces, only tests in requests")
+        yield _ledger(config.database)
+    models = {"upstream": ModelSettings(model="", base_url=config.upstream)} if config.upstream else config.models
+    for name, model in models.items():
+        yield await _model(config, name, model)
+        if not (config.upstream or prices.price_of(model) or (model.meter and config.electricity is not None)):
+            yield Finding(
+                "note",
+                f"model {name}",
+                "its dollars will be null. Give it a price, or a meter and electricity.",
+            )
+    yield await _sandbox(config)
+    for finding in _sensors(config):
+        yield finding
+
+
+def _ledger(url: str) -> Finding:
+    try:
+        file = file_of(url)
+        if file.exists():
+            connect(url, create=False).dispose()
+        elif not os.access(next(folder for folder in file.parents if folder.exists()), os.W_OK):
+            raise LedgerError(f"{file} cannot be created. Set database to a place that you can write to.")
+    except LedgerError as error:
+        return Finding("fault", "ledger", str(error))
+    return Finding("ok", "ledger", str(file))
+
+
+async def _model(config: Config, name: str, model: ModelSettings) -> Finding:
+    provider = config.registry.providers[model.provider_name]()
+    try:
+        return Finding("ok", f"model {name}", await provider.probe(model))
+    except UpstreamError as error:
+        return Finding("fault", f"model {name}", str(error))
+    finally:
+        await provider.close()
+
+
+async def _sandbox(config: Config) -> Finding:
+    """A right answer must pass in it, and a wrong one fail."""
+    language = config.registry.languages[DEFAULT_LANGUAGE]
+    tests = language.read_tests("assert double(2) == 4", ())
+    sandbox = config.registry.sandboxes[config.sandbox.kind](config.sandbox)
+    try:
+        description = await sandbox.prepare(language.environment, log.info)
+        for factor, expected in ((2, "passed"), (3, "failed")):
+            check = await sandbox.run(language.job(Candidate(code=f"def double(n): return {factor} * n"), tests))
+            if check.verdict != expected:
+                return Finding("fault", "sandbox", f"{description}: a trial was {check.verdict}: {check.reason}")
+    except SandboxUnavailable as error:
+        return Finding("fault", "sandbox", str(error))
+    finally:
+        await sandbox.close()
+    return Finding("ok", "sandbox", f"{description}; it passed a right answer and failed a wrong one")
+
+
+def _sensors(config: Config) -> Iterator[Finding]:
+    for name, meter in config.meters.items():
+        try:
+            for sensor in meter.find():
+                yield Finding("ok", f"meter {name}", f"{sensor.source} draws {sensor.read().watts:.1f} W")
+        except SensorError as error:
+            yield Finding("fault", f"meter {name}", str(error))
+    if not config.meters:
+        yield Finding("note", "meters", "there are none, so joules will be null")

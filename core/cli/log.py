@@ -1,0 +1,30 @@
+from typing import Annotated
+
+import typer
+
+from passgate.cli import options, text
+from passgate.ledger import queries
+from passgate.ledger.export import to_json
+
+
+def log(
+    request_id: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="A request's id, or its first characters.")
+    ] = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing new requests.")] = False,
+    last: Annotated[int, typer.Option("--last", "-n", min=0, max=10**6, help="How many requests to list.")] = 20,
+    as_json: options.AsJson = False,
+    config: options.ConfigFile = None,
+    database: options.Database = None,
+) -> None:
+    """List the latest requests, or tell one request's story."""
+    engine = queries.open_ledger(options.database_url(config, database))
+    if request_id:
+        request, attempts = queries.story(engine, request_id.strip().removeprefix("chatcmpl-"))
+        print(to_json({"request": request, "attempts": attempts}) if as_json else text.story(request, attempts))
+        return
+    rows = queries.follow(engine, last) if follow else queries.latest(engine, last)
+    if not (rows or as_json):
+        print("The ledger has no requests to list.")
+    for row in rows:
+        print(to_json(row) if as_json else text.request_line(row), flush=True)

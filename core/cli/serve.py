@@ -1,0 +1,44 @@
+import contextlib
+import logging
+import os
+from typing import Annotated
+
+import typer
+
+from passgate.cli import options, text
+
+log = logging.getLogger("passgate")
+
+DEFAULT_PORT = 4100
+
+
+def serve(
+    config: options.ConfigFile = None,
+    upstream: options.Upstream = None,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = DEFAULT_PORT,
+    database: options.Database = None,
+) -> None:
+    """Run the proxy, and print a line for each request."""
+    from passgate.engine.gate import Gate  # the other commands start faster without the web stack
+    from passgate.proxy import server
+
+    loaded = options.load_config(config, upstream, database)
+    try:
+        listener = server.listen(host, port)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address"
+        log.error("Cannot listen on %s port %s: %s. Choose another with --host or --port.", host, port, cause)
+        raise typer.Exit(2) from None
+    gate = Gate(loaded, on_request=lambda row: _say(text.request_line(row)))
+    _say(f"passgate is listening: set your agent's base URL to {server.base_url(listener)}")
+    if loaded.upstream:
+        _say(f"gating every model of {loaded.upstream}")
+    else:
+        _say(text.plain(f"routes: {', '.join(loaded.routes) or 'none'}; passed through: {', '.join(loaded.models)}"))
+    server.server_for(gate).run([listener])
+
+
+def _say(line: str) -> None:
+    with contextlib.suppress(OSError, UnicodeError):  # a closed terminal must not fail a request
+        print(line, flush=True)

@@ -1,0 +1,82 @@
+"""Ledger rows, worded for a terminal."""
+
+import re
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+Record = Mapping[str, Any]
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def plain(text: str) -> str:
+    """Users' and models' text must not steer the terminal."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, most: int = 160) -> str:
+    text = " ".join(text.split())
+    return plain(text if len(text) <= most else text[: most - 3] + "...")
+
+
+def cost(row: Record) -> str:
+    """Figures that are not known are left out, or shown as a floor where a part is."""
+    parts = []
+    if row["prompt_tokens"] is not None and row["completion_tokens"] is not None:
+        guessed = "about " if row.get("tokens_source") == "estimated" else ""
+        parts.append(f"{guessed}{row['prompt_tokens']}+{row['completion_tokens']} tokens")
+    for name, form in (("usd", "${:.6f}"), ("joules", "{:,.0f} J")):
+        if row[name] is not None:
+            parts.append(form.format(row[name]))
+        elif row.get(f"known_{name}"):
+            parts.append("at least " + form.format(row[f"known_{name}"]))
+    return ", ".join([*parts, f"{row['seconds']:.1f} s"])
+
+
+def request_line(row: Record) -> str:
+    started = row["started_at"]
+    when = started.astimezone() if isinstance(started, datetime) else datetime.fromtimestamp(started)
+    verdict = row["verdict"] or "-"
+    served = row["route"] if row["model"] in (None, row["route"]) else f"{row['route']} -> {row['model']}"
+    attempts = f"{row['attempts']} attempt{'' if row['attempts'] == 1 else 's'}"
+    reason = f"  ({one_line(row['reason'])})" if row["reason"] else ""
+    return f"{when:%m-%d %H:%M:%S}  {row['id'][:8]}  {verdict:<10}  {one_line(served)}, {attempts}, {cost(row)}{reason}"
+
+
+def attempt_line(row: Record) -> str:
+    outcome = ", ".join(filter(None, (row["verdict"], row["failure"], *(row["flags"] or ())))) or "no verdict"
+    cut = ", cut off by the length limit" if row["finish_reason"] == "length" else ""
+    return f"{row['number']}. {row['action']} on {one_line(row['model'])}: {outcome}{cut} ({cost(row)})"
+
+
+def story(request: Record, attempts: Sequence[Record]) -> str:
+    return plain("\n".join(_story_lines(request, attempts)))
+
+
+def _story_lines(request: Record, attempts: Sequence[Record]) -> Iterator[str]:
+    yield request_line(request)
+    for name in ("id", "policy", "task_id", "tags", "test_source", "tests_left_out", "stopped_because"):
+        if request[name]:
+            yield f"  {name.replace('_', ' ')}: {one_line(str(request[name]), 300)}"
+    yield from _section("prompt", request["prompt"], "  ")
+    for row in attempts:
+        yield ""
+        yield attempt_line(row) + ("  <- served" if row["number"] == request["served_attempt"] else "")
+        yield from _section("feedback sent", row["feedback"])
+        yield from _section("code" if row["code"] else "reply", row["code"] or row["reply"])
+        failed = [result for result in row["results"] or () if result["outcome"] == "failed"]
+        if row["tests_total"]:
+            yield f"   tests passed: {row['tests_passed']} of {row['tests_total']}"
+        for result in failed:
+            details = [f"{name}: {result[name]}" for name in ("input", "expected", "actual") if result[name]]
+            yield from _section(f"{result['id']} failed", "\n".join(filter(None, [*details, result["trace"]])))
+        if not failed:
+            yield from _section("reason", row["reason"])
+
+
+def _section(title: str, text: str | None, indent: str = "   ") -> Iterator[str]:
+    if text:
+        yield f"{indent}{title}:"
+        yield textwrap.indent(text.rstrip(), f"{indent}  | ", lambda _: True)

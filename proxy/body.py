@@ -1,0 +1,118 @@
+"""Reads a request's body, and refuses one that is too large, too deep or of the wrong shape."""
+
+import json
+import math
+from typing import Annotated, Any, NoReturn
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
+from starlette.requests import Request
+
+from passgate.proxy.errors import ApiError
+
+MOST_BYTES = 32 * 2**20
+MOST_DEPTH = 100
+_UNION_LABELS = ("str", "constrained-str", "[key]")  # what pydantic adds to an error's location
+
+Label = Annotated[str, StringConstraints(max_length=256)]
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(strict=True)
+
+
+class Extension(_Strict):
+    """The request's `passgate` object."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    tests: str | list[str] | None = None
+    language: Label | None = None
+    task_id: Label | int | None = None
+    tags: dict[Label, Label | int | float | bool] | None = Field(default=None, max_length=64)
+
+
+class _StreamOptions(_Strict):
+    include_usage: bool | None = None
+
+
+class _Message(_Strict):
+    role: str
+    content: Any = None
+
+
+class Envelope(_Strict):
+    """The fields that the gate itself reads. The upstream judges the rest."""
+
+    model: Annotated[Label, StringConstraints(min_length=1)]
+    stream: bool | None = None
+    stream_options: _StreamOptions | None = None
+    n: int | None = None
+    max_tokens: int | None = None
+    max_completion_tokens: int | None = None
+    temperature: float | None = None
+    seed: int | None = None
+    passgate: Extension | None = None
+
+
+class ChatEnvelope(Envelope):
+    messages: list[_Message] = Field(min_length=1)
+
+
+async def read_bytes(request: Request) -> bytes:
+    too_large = ApiError(413, f"The body is over {MOST_BYTES >> 20} MiB.", "request_too_large")
+    if int(request.headers.get("content-length", 0)) > MOST_BYTES:
+        raise too_large
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MOST_BYTES:
+            raise too_large
+    return bytes(body)
+
+
+def parse(raw: bytes, schema: type[Envelope]) -> tuple[dict[str, Any], Envelope]:
+    too_deep = ApiError(400, f"The body is nested more than {MOST_DEPTH} deep.", "request_too_deep")
+    try:
+        body = json.loads(raw, parse_constant=_refuse_number, parse_float=_finite)
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        raise ApiError(400, f"The body is not valid JSON: {error}", "invalid_json") from None
+    if not isinstance(body, dict):
+        raise ApiError(400, "The body should be a JSON object.", "invalid_type")
+    if raw.count(b"[") + raw.count(b"{") > MOST_DEPTH and _is_too_deep(body):
+        raise too_deep
+    try:
+        envelope = schema.model_validate(body)
+    except ValidationError as error:
+        first = error.errors()[0]
+        param = ".".join(str(part) for part in first["loc"] if part not in _UNION_LABELS)
+        problem = "Input should be an object" if first["type"] == "model_type" else first["msg"]
+        raise ApiError(400, f"{param}: {problem}.", "invalid_type", param) from None
+    for index, message in enumerate(getattr(envelope, "messages", ())):
+        if not isinstance(message.content, str | list | None):
+            param = f"messages.{index}.content"
+            raise ApiError(400, f"{param}: Input should be a string or a list of parts.", "invalid_type", param)
+    return body, envelope
+
+
+def _refuse_number(text: str) -> NoReturn:
+    raise ValueError(f"{text[:30]} is not a finite number")
+
+
+def _finite(text: str) -> float:
+    return number if math.isfinite(number := float(text)) else _refuse_number(text)
+
+
+def _is_too_deep(body: object) -> bool:
+    level: list[Any] = [body]
+    for _ in range(MOST_DEPTH):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, dict | list)
+        ]
+        if not level:
+            return False
+    return True

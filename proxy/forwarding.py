@@ -1,0 +1,45 @@
+"""With `--upstream`, every path that the gate does not know goes to that server as it is."""
+
+from starlette.requests import Request
+from starlette.types import Receive, Scope, Send
+from yarl import URL
+
+from passgate.plugins.providers.direct import DirectProvider
+from passgate.providers import UpstreamError
+from passgate.proxy import headers
+from passgate.proxy.errors import ApiError
+from passgate.proxy.watched import WatchedResponse, body_message, start_message
+
+
+class Forwarded(WatchedResponse):
+    def __init__(self, client: DirectProvider, upstream: str, request: Request, body: bytes) -> None:
+        super().__init__()
+        self._client = client
+        self._request = request
+        self._body = body
+        base, path = URL(upstream), request.scope["raw_path"].decode(errors="replace")
+        # Our /v1 is the upstream's base; any other path starts beside that base's /v1.
+        if path.startswith("/v1/"):
+            path = base.raw_path + path.removeprefix("/v1")
+        else:
+            path = base.raw_path.removesuffix("/v1") + path
+        query = "&".join(filter(None, (base.raw_query_string, request.url.query)))
+        self._url = URL.build(
+            scheme=base.scheme, authority=base.raw_authority, path=path, query_string=query, encoded=True
+        )
+
+    async def respond(self, scope: Scope, receive: Receive, send: Send) -> None:
+        sent = headers.going_up(self._request.headers, with_credentials=True)
+        if encoding := self._request.headers.get("content-encoding"):
+            sent["content-encoding"] = encoding
+        begun = False
+        try:
+            async with self._client.request(self._request.method, self._url, sent, self._body or None) as response:
+                begun = True
+                await send(start_message(response.status, headers.coming_back(response.headers)))
+                async for chunk in response.chunks:
+                    await send(body_message(chunk))
+                await send(body_message(b"", last=True))
+        except UpstreamError as error:
+            if not begun:  # otherwise the connection is dropped, as the upstream's was
+                await ApiError(502, f"The upstream failed: {error}", "no_reply").response()(scope, receive, send)

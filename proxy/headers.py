@@ -1,0 +1,39 @@
+"""Which headers cross the proxy."""
+
+from collections.abc import Mapping
+
+_OF_THIS_HOP = frozenset(
+    {
+        "accept-encoding",
+        "connection",
+        "content-encoding",
+        "content-length",
+        "date",
+        "expect",
+        "host",
+        "keep-alive",
+        "proxy-authenticate",
+        "proxy-authorization",
+        "server",
+        "te",
+        "trailer",
+        "transfer-encoding",
+        "upgrade",
+    }
+)
+# Any other header might be a credential, and a configured model never gets the client's.
+_HARMLESS = frozenset({"user-agent", "x-request-id", "traceparent", "tracestate"})
+
+
+def going_up(headers: Mapping[str, str], *, with_credentials: bool) -> dict[str, str]:
+    if with_credentials:
+        return {name: value for name, value in headers.items() if name not in _OF_THIS_HOP}
+    return {name: value for name, value in headers.items() if name in _HARMLESS}
+
+
+def coming_back(headers: Mapping[str, str]) -> dict[str, str]:
+    return {
+        name: value
+        for name, value in headers.items()
+        if name not in _OF_THIS_HOP and name != "set-cookie" and not name.startswith("x-passgate-") and value.isascii()
+    }

@@ -1,0 +1,37 @@
+"""Serves the app with uvicorn."""
+
+import socket
+
+import uvicorn
+
+from passgate.engine.gate import Gate
+from passgate.proxy.app import create_app
+
+BACKLOG = 2048
+# Longer than clients keep an idle connection, so that none sends a request on one that is being closed.
+KEEPALIVE_SECONDS = 120
+SHUTDOWN_SECONDS = 30
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    return socket.create_server((host, port), family=family, backlog=BACKLOG)
+
+
+def base_url(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://{f'[{host}]' if ':' in host else host}:{port}/v1"
+
+
+def server_for(gate: Gate) -> uvicorn.Server:
+    config = uvicorn.Config(
+        create_app(gate),
+        log_level="warning",
+        access_log=False,
+        proxy_headers=False,
+        ws="none",
+        backlog=BACKLOG,
+        timeout_keep_alive=KEEPALIVE_SECONDS,
+        timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+    )
+    return uvicorn.Server(config)
