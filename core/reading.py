@@ -18,6 +18,7 @@ MAX_REPLY_CHARS = 500_000
 MAX_TESTS_CHARS = 1_000_000
 MAX_MESSAGES = 20
 _MAX_FOLLOW_UP_CHARS = 300
+_INSTRUCTORS = ("system", "developer")
 
 
 class Reader:
@@ -35,9 +36,9 @@ class Reader:
         Raises ValueError if `given` is not valid, and Unverifiable if `language` is not supported.
         """
         languages = list(self._languages.values()) if language is None else [self._language(language)]
-        recent = [m for m in messages[-MAX_MESSAGES:] if m.get("role") not in ("system", "developer")]
+        recent = [m for m in messages[-MAX_MESSAGES:] if m.get("role") not in _INSTRUCTORS]
         if given is None:
-            return self._find(recent, languages)
+            return self._find(recent, languages) if recent and not _is_side_request(messages) else None
         if len(given) > MAX_TESTS_CHARS:
             raise ValueError(f"passgate.tests is longer than {MAX_TESTS_CHARS:,} characters")
         prompt = [block for text in _latest(recent, "user") for block in self._blocks(text, "user")]
@@ -68,7 +69,7 @@ class Reader:
         return [Block(text=text, fenced=False)]
 
     def _find(self, messages: Sequence[Message], languages: Sequence[Language]) -> VisibleTests | None:
-        if not messages or messages[-1].get("role") != "user":  # a tool's result, or a reply to continue
+        if messages[-1].get("role") != "user":  # a tool's result, or a reply to continue
             return None
         for index in reversed(range(len(messages))):
             message, text = messages[index], _text(messages[index])
@@ -78,18 +79,12 @@ class Reader:
                 continue
             blocks = self._blocks(text, "user")
             found = next(filter(None, (language.find_tests(blocks) for language in languages)), None)
-            if (
-                found is None
-                or _TOOL_RESULT.match(text)
-                or not _asks_for_code(_prose(blocks), found.language)
-            ):
+            if found is None or _TOOL_RESULT.match(text) or not _asks_for_code(blocks, found):
                 return None
             return self._in_conversation(found, messages, index)
         return None
 
-    def _in_conversation(
-        self, tests: VisibleTests, messages: Sequence[Message], index: int
-    ) -> VisibleTests | None:
+    def _in_conversation(self, tests: VisibleTests, messages: Sequence[Message], index: int) -> VisibleTests | None:
         """Drop the tests that the model wrote first, and let the next reply lean on the last one."""
         copied = _model_lines(messages[:index])
         cases = [c for c in tests.cases if c.kind == "setup" or not _lines(c.code) <= copied]
@@ -97,16 +92,13 @@ class Reader:
             return None
         tests = replace(tests, cases=tuple(cases))
         try:
-            replies = [
-                self._blocks(text, "assistant")
-                for text in _latest(messages[max(index - 1, 0) :], "assistant")
-            ]
+            replies = [self._blocks(text, "assistant") for text in _latest(messages[max(index - 1, 0) :], "assistant")]
         except Unverifiable:  # an agent at work: what follows its tool calls and edits are their results
             return None
         try:
             earlier = self._language(tests.language).assemble(replies[-1], tests) if replies else None
         except Unverifiable:
-            return None
+            earlier = None
         return replace(tests, context=f"{tests.context}\n{earlier.code}") if earlier else tests
 
 
@@ -150,78 +142,102 @@ def _model_lines(messages: Sequence[Message]) -> set[str]:
 
 
 _TOOL_RESULT = re.compile(
-    r"\s*+(?:\[\w++[^\]\n]*+\] Result:|<(?:tool_re\w+|function_results?|returncode|output)\b|(?:Observation|Tool (?:result|output)):)",
+    r"\s*+(?:\[\w++[^\]\n]*+\] Result:|<(?:tool_re\w+|function_results?|returncode|output)\b"
+    r"|(?:Observation|Tool (?:result|output)):)",
     re.I,
 )
+# Agents send the user's own words again, under a system prompt that asks for a title or the like.
+_SIDE_REQUEST = re.compile(r"\b(?:titles?|commit messages?|summar\w+|classif\w+|reviewer|tutor)\b", re.I)
+_DOCSTRING = re.compile(r"(\"{3}|'{3}).*?(?:\1|\Z)", re.S)
 _NOT_PROSE = re.compile(
-    r"\"\"\".*?(?:\"\"\"|\Z)|'''.*?(?:'''|\Z)|`[^`\n]*+`|\"[^\"\n]*+\"|^[ \t]*+>>>[^\n]*+(?:\n[^\n]++)?"
-    r"|^[ \t]*+(?:(?:assert|def|class|import|from|return|async)\b|[#@)\]}]|[\w.]++ ?[=(\[])[^\n]*+"
+    r"`assert\b[^`\n]*+`|\"[^\"\n]*+\""
+    r"|^[ \t]*+>>>[^\n]*+(?:\n(?![ \t]*+>>>)[^\n]++)?"
+    r"|^[ \t]*+(?:(?:assert|def|class|import|from|return|async)\b|[#@)\]}]|[\w.]++(?:[(\[]| ?=))[^\n]*+"
     r"|^(?:    |\t)(?![ \t]*+[A-Z][a-z]++ )[^\n]*+",
-    re.M | re.S,
+    re.M,
 )
-_SENTENCE = r"(?:^|[.!?:;,] |\b(?:please|you|and|then|just|also|me) )[ \t]*+"
-_OTHER_REQUEST = re.compile(
-    _SENTENCE + r"(?:explain|describe|review|summari[sz]e|critique|document|compare|analy[sz]e|rate|grade"
-    r"|walk|tell me|comment on|proofread|reformat|format (?:this|these)|rename)\b(?! (?:two|a|an)\b)"
-    r"|\b(?:why|what(?:'s| is| are| does| do| would| will)|how (?:does|come|many)|which|(?:is|are|does|do|will"
-    r"|would|should) (?:this|that|these|it|my|I|the))\b[^.?\n]{0,200}+\?"
-    r"|^\W*+(?:why|what)\b"
-    r"|\b(?:write|add|generate|create|give|need|want|suggest|make|draft)(?: (?:me|us|a|an|some|more|the|few|new"
-    r"|unit|pytest|unittest|additional|better|short|good|two|three|\d+|edge.case|similar|another|one)){0,4}"
-    r" (?:(?:doc)?tests?\b(?! (?:below |above )?(?:pass|green))|test cases?|asserts\b(?! pass)|assertions\b(?! pass)|readme|documentation|docs|summary"
-    r"|explanation|review|title|description|hints?\b|pseudo-?code|blog|email|issue|bug report|exercise|quiz|plan|outline)"
-    r"|\b(?:fix|update|convert|rewrite|refactor|port|improve|parametri[sz]e|simplify|clean up|correct|turn|migrate)"
-    r" (?:(?:this|these|my|the|our|following|failing|unit) ){1,3}(?:(?:doc)?tests?|asserts?|assertions?|examples?|docstring)\b"
-    r"|\b(?:commit message|pull request|changelog|release notes|rename|(?:no|without|any) code"
-    r"|(?:don'?t|do not|not to) (?:write|give|show|implement|solve) (?:it|the|me|this))\b",
-    re.I | re.M,
-)
+_OPENS = r"(?:^[ \t*#>-]*+|[.!?:;,][ ]++|\b(?:please|you|now|just|then|and|me|do\ I|(?:job|task)\ is\ to)\ )"
+_CODE = r"(?:functions?|methods?|class(?:es)?|code|solution|implementation|program|body|module|\w+\.py)\b"
 _CODE_REQUEST = re.compile(
-    r"\b(?:write|implement\w*|complete|finish|fill|create|define|build|code|solve|generate|fix|debug|correct|repair"
-    r"|make|rewrite|refactor|optimi[sz]e|simplify|speed|extend|update|modify|change|translate|port|convert|give me"
-    r"|(?:need|want) (?:an?|the|some)|(?:function|method|class) (?:that|which|to)|(?:should|must|has to)(?: also| now)?"
-    r" (?:pass|satisfy|return|handle|hold|work)|(?:such|so) that)\b",
-    re.I,
+    rf"""{_OPENS}(?:
+        implement|complete|finish|fill|solve|fix|debug|correct|repair|rewrite|refactor|optimi[sz]e|simplify
+        |speed|extend|update|modify|change|translate|port|convert|returns?|given
+        |(?:write|code)\ (?:it|this|that)|make\ (?:\w+\ )(?:faster|work)
+    )\b
+    |(?:{_OPENS}(?:write|create|define|build|generate|make|give|provide|add|code)|\b(?:I|we)\ (?:need|want))
+        (?:\ [\w-]++){{0,4}}?\ {_CODE}
+    |{_OPENS}(?:make|get)\ (?:[\w-]++\ ){{1,4}}(?:pass|green)\b
+    |{_OPENS}(?:an?\ )?(?:\w++\ )?{_CODE}\ (?:that|which|to)\b
+    |\b(?:should|must|has\ to|needs\ to)(?:\ also|\ now)?\ (?:pass|satisfy|return|handle|hold)\b""",
+    re.I | re.M | re.X,
+)
+_NAMED_REQUEST = re.compile(
+    rf"(?:{_OPENS}(?:write|create|define|build|code)(?: me| an?| the)* |\A)[`*]*+(\w++)", re.I | re.M
+)
+_QUESTION = re.compile(
+    rf"""{_OPENS}(?:explain|describe|review|summari[sz]e|critique|analy[sz]e|walk|tell\ me|why|what)\b
+    |(?:^|[.!?]\ )(?:is|are|does|will|would\ (?:this|it)|should|which|how\ (?:does|come))\b""",
+    re.I | re.M | re.X,
+)
+_OTHER_REQUEST = re.compile(
+    r"""\b(?:write|add|generate|create|give|need|want|suggest|draft)
+        (?:\ (?:me|us|an?|some|more|the|few|new|unit|pytest|unittest|additional|better|short|\d+)){0,4}
+        \ (?:(?:doc)?tests?|asserts|assertions|readme|documentation|docs|summary|review|title|hint)\b
+    |\b(?:fix|update|convert|rewrite|refactor|port|simplify|correct|complete|finish|extend|translate)
+        \ (?:(?:this|these|my|the|our|following|unit)\ ){1,3}
+        (?:(?:doc)?tests?|asserts?|assertions?|examples?|docstring|comments?|typos?|grammar|formatting)\b
+    |\b(?:commit\ message|pull\ request|changelog|rename|pseudo-?code|(?:no|without|any)\ code
+        |old\ (?:one|version|behavio\w+)
+        |(?:don'?t|do\ not)\ (?:write|give|show|implement|solve)\ (?:it|the|me|this))\b""",
+    re.I | re.X,
 )
 _LANGUAGES = (
-    r"(python|javascript|typescript|java|rust|golang|ruby|php|swift|kotlin|scala|haskell|elixir|lua|perl|julia"
-    r"|bash|sql|js|ts|node|ocaml|dart|zig|c\+\+|c#|(?-i:Go|C|R)|go(?=[.:,]|$))(?![\w+#])"
+    r"(python|javascript|typescript|java|rust|golang|ruby|php|swift|kotlin|scala|haskell|elixir|lua|perl"
+    r"|julia|bash|sql|js|ts|ocaml|dart|zig|c\+\+|c#|(?-i:Go|C|R)|go(?=[.:,]|$))(?![\w+#])"
 )
 _TARGET_LANGUAGE = re.compile(
-    rf"\b(?:in|to|into|using) {_LANGUAGES}|\ban? {_LANGUAGES} (?:function|version|program|class|script|query|port)",
-    re.I | re.M,
+    rf"\b(?:in|to|into|using) {_LANGUAGES}|\ban? {_LANGUAGES} (?:version|port|{_CODE})", re.I | re.M
 )
 
 # A follow-up keeps the tests only if it is made of these words, none of which can ask for other behaviour.
-_AGAIN_WORDS = frozenset(
-    """a add again algorithm all an and annotations another answer answers approach avoid be better bit broken bug
-    buggy but can cases clean cleaner clearer code comments complexity comprehension concise correct could crashes
-    did didn't different do docstring docstrings does doesn't don't dynamic efficient error errors fail failed failing
-    fails fast faster first fix for function get gives good great has have hints hmm i idiomatic implementation
-    imports improve in incorrect inputs instead is isn't it it's iteration iterative iteratively just large last less
-    libraries line linear liner little loop loops make me memoization memory more much n no nope not now o of ok okay
-    on once one only optimise optimize out pass passing performance please programming pythonic quicker quite
-    readable recursion recursive recursively redo refactor regex result retry rewrite right run same second shorter
-    simpler simplify slow so solution sorry speed still test tests thank thanks that that's the there there's this
-    time times too try type up use using version way with without work working works write wrong you your""".split()  # noqa: SIM905
-)
+_AGAIN_WORDS = """
+    a add again algorithm all an and annotations another answer answers approach avoid be better bit broken
+    bug buggy but can cases clean cleaner clearer code comments complexity concise correct could crashes did
+    didn't different do docstring docstrings does doesn't dynamic efficient error errors fail failed failing
+    fails fast faster first fix for function gives good great has have hints hmm idiomatic implementation
+    imports improve in incorrect inputs instead is isn't it it's iteration iterative iteratively just large
+    last less libraries line linear liner little loop loops make memoization memory more much n no nope not
+    now o of ok okay on once one optimise optimize out pass passing performance please programming pythonic
+    quicker quite readable recursion recursive recursively redo refactor regex result retry rewrite right
+    run same second shorter simpler simplify slow so solution speed still test tests thanks that that's the
+    there there's this time times too try type up use using version way with without work working works
+    write wrong you your
+"""
 _AGAIN = re.compile(
-    r"(?:^|[.,!;:] ?|\b(?:please|you|now|and|just) )(?:make|try|retry|redo|fix|(?:re)?write|refactor|optimi[sz]e"
-    r"|simplify|speed|clean|improve|add|use|avoid|do (?:it|that|this)|again|faster|shorter|simpler)\b"
-    r"|\b(?:wrong|incorrect|broken|fail(?:s|ed|ing)|too slow|(?:not|doesn't|didn't) (?:work|pass|right|correct))"
+    rf"{_OPENS}(?:make|try|retry|redo|fix|(?:re)?write|refactor|optimi[sz]e|simplify|speed|clean|improve|add"
+    r"|use|avoid|do (?:it|that|this)|again|faster|shorter|simpler)\b"
+    r"|(?<!no )(?<!not )\b(?:wrong|incorrect|broken|fail(?:s|ed|ing)|too slow)\b"
+    r"|\b(?:not|doesn't|didn't|isn't) (?:work|pass|right|correct)"
 )
 
 
-def _prose(blocks: Sequence[Block]) -> str:
-    """What the user says, without the code that they show."""
-    return "\n".join(_NOT_PROSE.sub(" ", block.text) for block in blocks if not block.fenced).strip()
+def _is_side_request(messages: Sequence[Message]) -> bool:
+    first = messages[0]
+    return first.get("role") in _INSTRUCTORS and bool(_SIDE_REQUEST.search(_text(first)[:200]))
 
 
-def _asks_for_code(prose: str, language: str) -> bool:
+def _asks_for_code(blocks: Sequence[Block], tests: VisibleTests) -> bool:
+    unfenced = (_DOCSTRING.sub("", block.text) for block in blocks if not block.fenced)
+    prose = "\n".join(_NOT_PROSE.sub(" ", text) for text in unfenced).strip()
     if not prose:  # a language finds tests in bare code only if something is left to be completed
         return True
-    named = {(first or second).lower() for first, second in _TARGET_LANGUAGE.findall(prose)}
-    return named <= {language} and bool(_CODE_REQUEST.search(prose)) and not _OTHER_REQUEST.search(prose)
+    languages = {(first or second).lower() for first, second in _TARGET_LANGUAGE.findall(prose)}
+    if languages - {tests.language} or _OTHER_REQUEST.search(prose):
+        return False
+    question = _QUESTION.search(prose)  # "Explain how to write it" is no request, "Write it and explain" is
+    prose = prose[: question.start()] if question else prose
+    called = {name.lower() for case in tests.cases for name in re.findall(r"\b(\w++)[()]", case.code)}
+    return bool(_CODE_REQUEST.search(prose)) or any(n.lower() in called for n in _NAMED_REQUEST.findall(prose))
 
 
 def _asks_again(text: str) -> bool:
@@ -231,7 +247,7 @@ def _asks_again(text: str) -> bool:
     text = text.lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'").strip()
     is_question = "?" in text and not re.search(r"\b(?:can|could) you\b|try again", text)
     return (
-        _AGAIN_WORDS.issuperset(re.findall(r"[\w']+", text))
+        set(re.findall(r"[\w']+", text)) <= set(_AGAIN_WORDS.split())
         and bool(_AGAIN.search(text))
         and not is_question
         and not _OTHER_REQUEST.search(text)

@@ -28,7 +28,7 @@ _EDIT = re.compile(
 )
 _TOOL_CALL = re.compile(
     r"<(?:tool_call|tool_use|function_calls?)>|<function=|<invoke name=|\[TOOL_CALLS\]|<\|python_tag\|>"
-    r"|^[ \t]*+<[a-z]++(?:_[a-z]++)++>\s*+<[a-z_]++>",  # Cline's: a tool's tag, then a parameter's
+    r"|^[ \t]*+<[a-z]++_[a-z_]++>\s*+<[a-z_]++>",  # Cline's: a tool's tag, then a parameter's
     re.M,
 )
 _JSON_TOOL_CALL = re.compile(r'[\s\[]*+\{\s*+"name":\s*+"[^"]*+",\s*+"(?:arguments|parameters)":')
@@ -108,9 +108,7 @@ def _opening(line: str) -> re.Match[str] | None:
 def _fenced_lines(lines: Iterator[str], opening: re.Match[str]) -> Iterator[str]:
     """Consumes lines up to the closing fence, or all of them if the text was cut off."""
     fence = opening["fence"]
-    margin = len(opening["margin"]) + (
-        len(opening["before"]) if _LIST_MARK.fullmatch(opening["before"]) else 0
-    )
+    margin = len(opening["margin"]) + (len(opening["before"]) if _LIST_MARK.fullmatch(opening["before"]) else 0)
     padding = " \t>" if ">" in opening["margin"] else " \t"
     for line in lines:
         line = line[:margin].lstrip(padding) + line[margin:]

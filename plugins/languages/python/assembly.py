@@ -7,7 +7,13 @@ from passgate.checks import Block, Candidate, Unverifiable, VisibleTests
 from passgate.plugins.languages.python.bodies import join_body
 from passgate.plugins.languages.python.carving import TAGS, carve, may_be_python
 from passgate.plugins.languages.python.cases import IMPLIED_IMPORTS, statements_of, subjects, tested_names
-from passgate.plugins.languages.python.doubts import doubt_excerpt, doubt_reply, doubt_surroundings
+from passgate.plugins.languages.python.doubts import (
+    doubt_excerpt,
+    doubt_reply,
+    doubt_surroundings,
+    doubt_tests,
+    is_heredoc,
+)
 from passgate.plugins.languages.python.merging import Part, merge, render
 from passgate.plugins.languages.python.syntax import (
     Function,
@@ -33,23 +39,23 @@ def assemble(blocks: Sequence[Block], tests: VisibleTests) -> Candidate | None:
     reply = [s for part in parts for s in part.statements if s.node or s.defines]
     complete = _supplies(parts, wanted)
     if not complete:
-        doubt_reply(blocks, tests, reply, written if wanted & written else set())
-        if tests.source == "prompt" and _leans_on(reply, checks, wanted):
-            raise Unverifiable("the reply takes the tested code to exist already")
+        doubt_reply(blocks, reply, tests, wanted, written if wanted & written else set())
+        if tests.source == "prompt" and reply and _is_from_a_project(checks, wanted):
+            raise Unverifiable("the tests import the tested code from a project that the reply adds to")
         if not any(s.defines and not s.is_test_definition for s in reply) and wanted:
             return _unparsed(blocks)
 
     # Of several pasted functions that are tested, a reply need only give the ones that it changes.
     withheld = set() if complete and wanted <= written else wanted
-    helpers = [
-        s for s in context if not s.binds & withheld and not (s.is_stub and isinstance(s.node, Function))
-    ]
+    helpers = [s for s in context if not s.binds & withheld and not (s.is_stub and isinstance(s.node, Function))]
     program = merge(parts, helpers, tested, wanted or tested)
     if not set(program) - set(helpers):
         return _unparsed(blocks)
     doubt_excerpt(blocks, program, context)
     if tests.source == "prompt" and complete:
-        doubt_surroundings(program, tests, tested, context)
+        doubt_surroundings(program, tests, checks, context)
+        if wanted <= written:
+            doubt_tests(reply, checks)
     return Candidate(code=render(program))
 
 
@@ -66,7 +72,7 @@ def _parts(blocks: Sequence[Block], stubs: Sequence[Statement], wanted: set[str]
     if not _supplies(list(parts.values()), wanted):
         parts = {block: parts.get(block) or _part(block) for block in blocks}
     if stubs and not _supplies(list(parts.values()), wanted):
-        for block in sorted(reversed(parts), key=lambda block: not block.fenced):
+        for block in sorted(parts, key=lambda block: block.fenced)[::-1]:
             if may_be_python(block) and (joined := join_body(stubs[-1], block)):
                 parts[block] = Part(joined, block.fenced)
                 break
@@ -77,24 +83,22 @@ def _part(block: Block) -> Part:
     if may_be_python(block):
         return Part(carve(block.text), block.fenced)
     found = try_statements(block.text) or []  # under a wrong tag, only what is plainly Python
-    return Part(found if any(statement.defines for statement in found) else [])
+    return Part(found if any(statement.defines for statement in found) and not is_heredoc(block) else [])
 
 
 def _supplies(parts: Sequence[Part], wanted: set[str]) -> bool:
-    own = [s for part in parts for s in part.statements if not s.imports_own_module]
-    if not wanted:
-        return any(statement.defines for statement in own)
-    return bool(wanted & bound_by(s for s in own if s.node or s.defines))
+    for part in parts:
+        # In a bare body, a variable may have the function's own name.
+        is_body = any(isinstance(n, ast.Return) for s in part.statements if not s.defines for n in s.nodes)
+        own = [s for s in part.statements if s.defines or (s.node and not is_body and not s.imports_own_module)]
+        if wanted & bound_by(own) if wanted else any(statement.defines for statement in own):
+            return True
+    return False
 
 
-def _leans_on(reply: Sequence[Statement], checks: Sequence[Statement], wanted: set[str]) -> bool:
-    """Whether the reply's own definitions call what is tested, or the tests import it from a real project."""
-    if wanted & used_by(s for s in reply if s.defines):
-        return True
-    return any(
-        s.imports_own_module and s.binds & wanted and getattr(s.node, "module", "") != "solution"
-        for s in checks
-    ) and any(isinstance(s.node, ast.stmt) for s in reply)
+def _is_from_a_project(checks: Sequence[Statement], wanted: set[str]) -> bool:
+    imports = [s for s in checks if s.imports_own_module and s.binds & wanted]
+    return any(getattr(statement.node, "module", "") != "solution" for statement in imports)
 
 
 def _unparsed(blocks: Sequence[Block]) -> Candidate | None:

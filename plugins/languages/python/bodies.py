@@ -23,7 +23,7 @@ def join_body(stub: Statement, block: Block) -> list[Statement] | None:
         text = "\n".join([header, *(margin + line if line.strip() else "" for line in body.split("\n"))])
         joined, *extra = carve(text)
         if joined.node is None or extra:
-            if _RETURN.search(body) and (indented or block.fenced):
+            if _RETURN.search(body) and (indented or (block.fenced and not body.startswith(("def ", "class ")))):
                 broken = broken or [Statement(text.rstrip(), None)]
         elif not joined.is_stub and _is_body(joined, parameters, indented):
             return [joined, *carve(rest)]
@@ -48,7 +48,7 @@ def _header(stub: Statement, function: Function) -> tuple[str, str]:
 
 
 def _readings(block: Block) -> Iterator[tuple[str, str, bool]]:
-    """Ways to read a block as a body: its text at the margin, what follows it, and whether it was indented."""
+    """Ways to read a block as a body: its text, what follows it, and whether it was indented."""
     lines = block.text.strip("\n").split("\n")
     code = [index for index, line in enumerate(lines) if line.strip() and not line.startswith("#")]
     if not code:
@@ -59,20 +59,15 @@ def _readings(block: Block) -> Iterator[tuple[str, str, bool]]:
     else:
         yield "\n".join(lines[first:]), "", False
     # Servers strip the start of a reply, and tokenizers leave one space there.
-    yield _indented(["    " + lines[first].lstrip(), *lines[first + 1 :]], 0)[:2] + (False,)
+    body, rest, _ = _indented(["    " + lines[first].lstrip(), *lines[first + 1 :]], 0)
+    yield body, rest, False
     after_prose = next((index for index in code if indentation(lines[index])), first)
-    if (
-        after_prose > first
-        and not block.fenced
-        and all(s.node is None for s in carve("\n".join(lines[:after_prose])))
-    ):
+    if after_prose > first and not block.fenced and all(s.node is None for s in carve("\n".join(lines[:after_prose]))):
         yield _indented(lines, after_prose)
 
 
 def _indented(lines: list[str], start: int) -> tuple[str, str, bool]:
-    outdented = (
-        index for index in range(start, len(lines)) if lines[index][:1].strip() and lines[index][0] != "#"
-    )
+    outdented = (index for index in range(start, len(lines)) if lines[index][:1].strip() and lines[index][0] != "#")
     end = next(outdented, len(lines))
     return dedent(lines[start:end], indentation(lines[start])), "\n".join(lines[end:]), True
 

@@ -11,7 +11,7 @@ PLAIN_TAGS = frozenset({"", "text", "txt", "plaintext", "code"})
 
 _START = re.compile(
     r"(?:async +)?(?:def|class) +\w++ *+[(:\[]|@\w|import +\w|from +[\w.]++ +import\b|assert\b|return\b"
-    r"|(?:for|if|while|with|try)\b.*:|[A-Za-z_][\w.]*+(?:[(\[]|(?:, *+\w++)*+ *+(?::[^=]++)?[-+*/|]?=)"
+    r"|(?:for|if|while|with|try)\b.*:|[A-Za-z_][\w.]*+(?:[(\[]|(?:, *+\w++){0,9} *+(?::[^=]++)?[-+*/|]?=)"
 )
 _FRESH_START = re.compile(r"(?:def|class|assert) ")
 _CONTINUATION = re.compile(r"(?:else|elif|except|finally)\b")

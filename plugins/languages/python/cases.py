@@ -63,9 +63,7 @@ def to_cases(found: Sequence[Statement]) -> list[Case]:
     called = used_by(found)
     if any(s.is_test_definition and s in checks and s.defines not in called for s in found):
         return [Case(id="", kind="suite", code="".join(f"{s.above}{s.text}\n" for s in found).lstrip("\n"))]
-    return [
-        Case(id="", kind="assert" if s in checks and not s.defines else "setup", code=s.text) for s in found
-    ]
+    return [Case(id="", kind="assert" if s in checks and not s.defines else "setup", code=s.text) for s in found]
 
 
 def finish(cases: Sequence[Case], context: Sequence[Statement]) -> tuple[Case, ...]:
@@ -121,9 +119,7 @@ def _asserts(statement: Statement, defined: set[str | None]) -> bool:
         return True
     return any(
         isinstance(node, ast.Assert)
-        or (
-            isinstance(node, ast.Raise) and (not statement.defines or last_name(node.exc) == "AssertionError")
-        )
+        or (isinstance(node, ast.Raise) and (not statement.defines or last_name(node.exc) == "AssertionError"))
         for node in statement.nodes
     )
 

@@ -5,16 +5,19 @@ import re
 from collections.abc import Sequence
 
 from passgate.checks import Block, Unverifiable, VisibleTests
-from passgate.plugins.languages.python.carving import may_be_python
-from passgate.plugins.languages.python.syntax import BUILTINS, Statement, bound_by, methods, used_by
+from passgate.plugins.languages.python.carving import TAGS, may_be_python
+from passgate.plugins.languages.python.cases import tested_names
+from passgate.plugins.languages.python.syntax import BUILTINS, Function, Statement, bound_by, methods, used_by
 
 EXCERPT = "the reply changes part of the code, and does not give the whole of what is tested"
 
 _ELISION = re.compile(
-    r"^[ \t]*+(?:\.\.\.[ \t]*+(?:#|$)|#[ \t(]*+\.\.\.|#.{0,80}?\b(?:rest of|unchanged|existing code|same as (?:before|above)))",
+    r"^[ \t]*+(?:\.\.\.[ \t]*+(?:#|$)|#[ \t(]*+\.\.\."
+    r"|#.{0,80}?\b(?:rest of|unchanged|existing code|same as (?:before|above)))",
     re.M | re.I,
 )
-_HEREDOC = re.compile(r"<<-? ?['\"]?[A-Z]{2}")
+_HEREDOC = re.compile(r"^(?:cat|tee|python3?) .{0,200}<<", re.M)
+_FIXTURES = frozenset({"self", "tmp_path", "tmpdir", "capsys", "capfd", "caplog", "monkeypatch", "request", "recwarn"})
 _OUTSIDE = frozenset(
     {"requests", "httpx", "aiohttp", "urlopen", "socket", "subprocess", "smtplib", "environ", "getenv"}
 )
@@ -23,29 +26,51 @@ _STAGED = re.compile(r"tmp_?(?:path|dir)|tempfile|mock|patch|\bopen\(|write_text
 _CHANCE = frozenset({"random", "secrets", "uuid4", "now", "today", "utcnow", "urandom"})
 
 
+def is_heredoc(block: Block) -> bool:
+    return not may_be_python(block) and bool(_HEREDOC.search(block.text))
+
+
 def doubt_reply(
-    blocks: Sequence[Block], tests: VisibleTests, reply: Sequence[Statement], pasted: set[str]
+    blocks: Sequence[Block],
+    reply: Sequence[Statement],
+    tests: VisibleTests,
+    wanted: set[str],
+    pasted: set[str],
 ) -> None:
-    """For a reply that defines none of what is tested. `pasted` is what the conversation already defines."""
-    fenced = [block for block in blocks if block.fenced]
-    if any(not may_be_python(block) and _HEREDOC.search(block.text) for block in fenced):
+    """For a reply that defines none of `wanted`. `pasted` is the code that it was asked to change."""
+    if any(is_heredoc(block) for block in blocks):
         raise Unverifiable("the reply writes its code with a shell command")
-    if pasted & bound_by(reply) or (
-        pasted and any(isinstance(n, ast.Return) for s in reply if not s.defines for n in s.nodes)
-    ):
+    if any(wanted.intersection(re.findall(r"def (\w++)\([^()]*+\)[^:\n]{0,80}:", b.text)) for b in blocks):
+        raise Unverifiable("the reply's code is inside something else, such as JSON, a class or a sentence")
+    loose = any(isinstance(node, ast.Return) for s in reply if not s.defines for node in s.nodes)
+    if pasted and (loose or pasted & bound_by(reply)):
         raise Unverifiable(EXCERPT)
     if tests.source == "request":
         return
-    if pasted and (fenced or reply or any("`" in block.text for block in blocks)):
-        raise Unverifiable(EXCERPT)
-    foreign = [block.tag for block in fenced if not may_be_python(block)]
-    if foreign and not any(statement.defines for statement in reply):
-        raise Unverifiable(f"the reply is in {foreign[0][:20]}, and the tests are in Python")
+    if pasted:
+        raise Unverifiable(EXCERPT if reply else "the reply leaves the code as it was, or changes it in words")
+    if not any(statement.defines for statement in reply) and any(
+        block.fenced and block.tag not in TAGS for block in blocks
+    ):
+        raise Unverifiable("the reply's code is not Python, and the tests are")
+    if wanted & used_by(s for s in reply if s.defines):
+        raise Unverifiable("the reply takes the tested code to exist already")
 
 
-def doubt_excerpt(
-    blocks: Sequence[Block], program: Sequence[Statement], context: Sequence[Statement]
-) -> None:
+def doubt_tests(reply: Sequence[Statement], checks: Sequence[Statement]) -> None:
+    """When pasted code fails a pasted test, the test may be what is wrong."""
+    theirs, ours = _expectations(reply), _expectations(checks)
+    if any(theirs[call] != ours[call] for call in theirs.keys() & ours.keys()):
+        raise Unverifiable("the reply corrects one of the tests")
+
+
+def _expectations(found: Sequence[Statement]) -> dict[str, str]:
+    lines = (line.partition("#")[0] for statement in found for line in statement.text.split("\n"))
+    tight = ("".join(line.replace('"', "'").split()) for line in lines)
+    return dict(line.split("==", 1) for line in tight if line.startswith("assert") and "==" in line)
+
+
+def doubt_excerpt(blocks: Sequence[Block], program: Sequence[Statement], context: Sequence[Statement]) -> None:
     """For a reply that redefines pasted code, but may have left out the parts that stay the same."""
     pasted = {s.defines: s for s in context if s.defines and not s.is_stub}
     rewritten = [s for s in program if s.defines in pasted and s is not pasted[s.defines]]
@@ -59,13 +84,17 @@ def doubt_excerpt(
 
 
 def doubt_surroundings(
-    program: Sequence[Statement], tests: VisibleTests, tested: set[str], context: Sequence[Statement]
+    program: Sequence[Statement],
+    tests: VisibleTests,
+    checks: Sequence[Statement],
+    context: Sequence[Statement],
 ) -> None:
-    """For tests from a prompt, which were written for the user's project and machine and not for a sandbox."""
+    """For tests from a prompt, which were written for the user's project and not for a sandbox."""
     if any(statement.node is None for statement in program):
         return
     known = bound_by(program) | BUILTINS | {s.defines for s in context if s.is_stub}
-    missing = (tested | (used_by(program) & used_by(s for s in context if s.node))) - known
+    leaned_on = used_by(program) & used_by(s for s in context if s.node) - bound_by(checks)
+    missing = (tested_names(checks) | leaned_on) - known | _fixtures(checks) - bound_by(checks)
     if missing and "*" not in known:
         raise Unverifiable(f"`{min(missing)}` is defined neither in the prompt nor in the reply")
     if any(isinstance(s.node, ast.ImportFrom) and s.node.level for s in program):
@@ -73,10 +102,18 @@ def doubt_surroundings(
     names = used_by(program) | {n.attr for s in program for n in s.nodes if isinstance(n, ast.Attribute)}
     outside = names & (_OUTSIDE | _FILES) - bound_by(s for s in program if not s.is_import)
     if outside and not any(_STAGED.search(case.code) for case in tests.cases):
-        raise Unverifiable(
-            f"the code uses `{min(outside)}`, and the sandbox has none of the user's files or network"
-        )
+        raise Unverifiable(f"the code uses `{min(outside)}`, and the sandbox has no files or network")
     if names & _CHANCE and any(case.kind == "example" for case in tests.cases):
-        raise Unverifiable(
-            "the code depends on chance or the clock, so its examples may be only illustrations"
-        )
+        raise Unverifiable("the code depends on chance or the clock, so its examples may be only illustrations")
+
+
+def _fixtures(checks: Sequence[Statement]) -> set[str]:
+    """The parameters of test functions that no decorator fills."""
+    called = used_by(checks)
+    return {
+        parameter.arg
+        for statement in checks
+        if isinstance(statement.node, Function) and statement.is_test_definition
+        if not statement.node.decorator_list and statement.defines not in called
+        for parameter in statement.node.args.args
+    } - _FIXTURES

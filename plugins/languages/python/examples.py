@@ -73,9 +73,7 @@ def _case(source: str, found: list[Statement], output: list[str], stateful: bool
     if not isinstance(node, ast.Expr):
         kind = "assert" if isinstance(node, ast.Assert) else "setup"
         return None if output and not _PROSE.match(output[0]) else Case(id="", kind=kind, code=source)
-    if "print" in found[0].calls:
-        return None
-    if output and (expected := _value(output)):
+    if output and (expected := _printed(output) if "print" in found[0].calls else _value(output)):
         return Case(id="", kind="example", code=source, expected=expected)
     if isinstance(node.value, ast.Compare) and (not output or _PROSE.match(output[0])):
         return Case(id="", kind="assert", code=f"assert {source}")
@@ -98,12 +96,15 @@ def _value(output: list[str]) -> str | None:
     return text
 
 
+def _printed(output: list[str]) -> str | None:
+    """Printed text has no form to tell it from the prose after it, so only one plain line is trusted."""
+    return output[0].strip() if len(output) == 1 and not re.search(r"\.\.\.|0x|#", output[0]) else None
+
+
 def _raises(source: str, output: list[str]) -> Case | None:
     """An expected exception. Only its type is checked: a reply is free to word the message."""
     raised = _RAISED.search("\n".join(line.strip() for line in output))
     if raised is None or raised[1] not in BUILTINS or "\n" in source:
         return None
-    code = (
-        f"try:\n    {source}\nexcept {raised[1]}:\n    pass\nelse:\n    assert False, 'expected {raised[1]}'"
-    )
+    code = f"try:\n    {source}\nexcept {raised[1]}:\n    pass\nelse:\n    assert False, 'expected {raised[1]}'"
     return Case(id="", kind="assert", code=code)

@@ -27,28 +27,29 @@ from passgate.plugins.languages.python.syntax import (
 )
 
 _INLINE = re.compile(r"`(assert\b[^`\n]*+)`")
-_AFTER_PROSE = re.compile(r"(?:^(?:[-*]|\d+[.)])|[:.]|\b(?:that|pass|passes|satisfies)) +(assert\b.*)")
-_EXAMPLE = re.compile(r"^[ \t]*+>>>.*+(?:\n[ \t]*+\S.*+)*+", re.M)
+_AFTER_PROSE = re.compile(r"(?:^[-*]|^\d++\)|[:.]|\b(?:that|pass|passes|satisfies)) ++(assert\b.*)")
+_SENTENCE_END = re.compile(r"(?: passes| holds| is true)?\.?$")
+_PROSE = re.compile(r"[A-Z][a-z']*+,? \w")
+# A diff, a traceback, pytest's output or an interpreter's banner.
 _RECORD = re.compile(
-    r"^(?:diff --git |@@ .*@@|[ \t]*+File \".*\", line \d|E {3,}+\w|Python \d\.\d+\.\d+ \()", re.M
+    r"^(?:diff --git |@@ .*@@|[ \t]*+File \"[^\"\n]*+\", line \d|E {3,}+\w|Python \d\.\d+\.\d+ \()", re.M
 )
 
-# Output pasted with these words shows what the code does, which need not be what it should do.
+# `>>>` lines outside a docstring may show what the code should do, or what it does now.
+_WISH = re.compile(r"\b(?:examples?|e\.g|like (?:this|so)|(?:such|so) that|should|must|follows|pass)\b", re.I)
 _COMPLAINT = re.compile(
-    r"\b(?:I (?:get|got|see|ran|tried|am getting)|getting|currently|right now|wrong|incorrect|bugs?|fix|broken"
-    r"|instead|but|expected|happens?|session|shell|repl|interpreter|console|should(?: not)? be)\b",
+    r"\b(?:I (?:get|got|see|ran|tried)|getting|currently|right now|wrong|incorrect|bugs?|fix|broken|instead"
+    r"|but|happens?|session|shell|repl|interpreter|console|should(?: not)? be|shouldn't)\b",
     re.I,
 )
 # Tests that come with working code say what it does now. They hold only if that is to stay the same.
 _KEEPS = re.compile(
-    r"\b(?:fix|bugs?|debug|correct|repair|faster|speed|optimi[sz]e|refactor|simplify|rewrite|clean|complete"
-    r"|finish|fails?|failing|pass(?:es)?|satisf\w+|holds?)\b",
-    re.I,
+    r"\b(?:fix|bugs?|debug|correct|repair|faster|speed|optimi[sz]e|refactor|simplify|complete|finish)\b", re.I
 )
 _CHANGES = re.compile(
     r"\b(?:change|instead|rather than|no longer|now|should|so(?: that)? it|to (?:return|take|use))\b", re.I
 )
-_TO_PASS = re.compile(r"\b(?:pass(?:es)?|satisf\w+|holds?)\b", re.I)
+_TO_PASS = re.compile(r"\b(?:pass(?:es)?(?! (?:it|in|an?) )|satisf\w+|holds?)\b", re.I)
 
 
 @dataclass
@@ -74,7 +75,7 @@ def read_tests(tests: str, prompt: Sequence[Block]) -> VisibleTests:
     try:
         cases = to_cases(_call_check(unwrap_main(statements(source)), message.code))
     except SyntaxError as error:
-        if not _EXAMPLE.search(source):
+        if not re.search(r"^[ \t]*+>>>", source, re.M):
             line = f" (line {error.lineno})" if error.lineno else ""
             raise ValueError(f"passgate.tests is not valid Python: {error.msg}{line}") from error
         examples.read(source)
@@ -107,7 +108,7 @@ def find_tests(blocks: Sequence[Block]) -> VisibleTests | None:
     for statement in message.code:
         if statement.defines and (statement.is_stub or (not stubs and _still_holds(prose))):
             examples.read_docstrings(statement)
-    if not _COMPLAINT.search(prose):
+    if (stubs and not prose) or (_WISH.search(prose) and not _COMPLAINT.search(prose)):
         for session in message.sessions:
             examples.read(session)
     cases = [*to_cases(message.tests), *examples.cases]
@@ -160,9 +161,7 @@ def _sort(blocks: Sequence[Block]) -> _Message:
     tests |= {s for s in found if s.defines and "fixture" in s.text.partition("def ")[0]}
     tests |= _setup(found, tests)
     message.tests = [s for s in found if s in tests]
-    message.code = [
-        s for s in found if s not in tests or not (s in checks or s.defines or s.imports_own_module)
-    ]
+    message.code = [s for s in found if s not in tests or not (s in checks or s.defines or s.imports_own_module)]
     return message
 
 
@@ -171,8 +170,9 @@ def _statements(block: Block, message: _Message) -> list[Statement]:
     found = []
     loose = []
     in_session = False
-    for statement in carve(block.text):
-        in_session = statement.text.startswith(">>>") or (in_session and not statement.above)
+    for statement in carve(_unquoted(block.text)):
+        goes_on = in_session and not statement.above and not _PROSE.match(statement.text)
+        in_session = statement.text.startswith(">>>") or goes_on
         if in_session:
             loose.append(statement.above + statement.text)
         elif statement.defines or (statement.node and (block.fenced or not _is_prose(statement))):
@@ -187,6 +187,12 @@ def _statements(block: Block, message: _Message) -> list[Statement]:
     return found
 
 
+def _unquoted(text: str) -> str:
+    """MBPP's prompts are often sent as one docstring: the task, then its asserts."""
+    inner = text.strip().removeprefix('"""').removesuffix('"""')
+    return inner if inner.lstrip().startswith("Write ") and '"""' not in inner else text
+
+
 def _is_prose(statement: Statement) -> bool:
     """A line such as "Tests: below" parses by chance."""
     node = statement.node
@@ -196,15 +202,13 @@ def _is_prose(statement: Statement) -> bool:
 
 
 def _inline_asserts(line: str) -> list[Statement]:
-    sources = _INLINE.findall(line) or [source.rstrip(".") for source in _AFTER_PROSE.findall(line)]
+    sources = _INLINE.findall(line) or [_SENTENCE_END.sub("", source) for source in _AFTER_PROSE.findall(line)]
     found = [statement for source in sources for statement in try_statements(source) or []]
     return [statement for statement in found if statement.calls]
 
 
 def _tests_directly(statement: Statement, drivers: set[str]) -> bool:
-    if statement.calls & drivers or any(
-        name.startswith("assert") or name == "raises" for name in statement.calls
-    ):
+    if statement.calls & drivers or any(name.startswith("assert") or name == "raises" for name in statement.calls):
         return True
     return any(isinstance(node, ast.Assert) for node in statement.nodes)
 
@@ -227,9 +231,7 @@ def _setup(found: list[Statement], tests: set[Statement]) -> set[Statement]:
 def _call_check(found: list[Statement], prompt: list[Statement]) -> list[Statement]:
     """HumanEval's tests define `check(candidate)` and leave it to the harness to call."""
     stubs = [statement.defines for statement in prompt if statement.is_stub]
-    defined = any(
-        isinstance(s.node, Function) and s.defines == "check" and len(s.node.args.args) == 1 for s in found
-    )
+    defined = any(isinstance(s.node, Function) and s.defines == "check" and len(s.node.args.args) == 1 for s in found)
     if defined and len(stubs) == 1 and "check" not in used_by(found):
         return [*found, *statements(f"check({stubs[0]})")]
     return found

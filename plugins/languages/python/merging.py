@@ -23,10 +23,8 @@ class Part:
     fenced: bool = True
 
 
-def merge(
-    parts: Sequence[Part], context: Sequence[Statement], tested: set[str], wanted: set[str]
-) -> list[Statement]:
-    """The program, in order. The tests use the names in `tested`; `wanted` are those the reply must supply."""
+def merge(parts: Sequence[Part], context: Sequence[Statement], tested: set[str], wanted: set[str]) -> list[Statement]:
+    """The program, in order. The tests use the names in `tested`, and the reply must supply `wanted`."""
     definitions = _latest_definitions(parts, context)
     supplied = wanted & bound_by(s for part in parts for s in part.statements)
     if not supplied:  # a function under another name: let the tests say so
@@ -34,7 +32,9 @@ def merge(
     main = [
         part
         for part in parts
-        if any(s in definitions or (not s.defines and s.binds & supplied) for s in part.statements)
+        if any(
+            s in definitions if s.defines else s.binds & supplied and not s.imports_own_module for s in part.statements
+        )
     ]
     providers = _providers(parts, main, definitions, context, supplied)
 
@@ -69,9 +69,7 @@ def _latest_definitions(parts: Sequence[Part], context: Sequence[Statement]) -> 
             elif (
                 not earlier
                 or earlier[-1].is_stub
-                or not (
-                    statement.is_stub or statement.text in pasted or _quotes(own_lines, lines, earlier[-1])
-                )
+                or not (statement.is_stub or statement.text in pasted or _quotes(own_lines, lines, earlier[-1]))
             ):
                 latest[statement.defines] = (part, [statement], set(own_lines))
     return {statement for _, found, _ in latest.values() for statement in found}
@@ -80,9 +78,7 @@ def _latest_definitions(parts: Sequence[Part], context: Sequence[Statement]) -> 
 def _quotes(lines: list[str], earlier_lines: set[str], earlier: Statement) -> bool:
     """Whether it is the start of an earlier definition, shown again in order to explain it."""
     shown = [line for line in lines if line and not line.startswith(("#", "..."))]
-    return (
-        earlier.node is not None and earlier_lines.issuperset(shown) and not earlier.text.endswith(shown[-1])
-    )
+    return earlier.node is not None and earlier_lines.issuperset(shown) and not earlier.text.endswith(shown[-1])
 
 
 def _providers(
@@ -96,21 +92,15 @@ def _providers(
     providers: dict[str, list[Statement]] = defaultdict(list)
     defined = {statement.defines for statement in definitions}
     main_parts = set(main)
-    # A name belongs to the last block that binds it. Blocks of definitions outrank others, and all the prompt.
+    # A name belongs to the last block that binds it. The prompt comes first, definitions last.
     for part in [Part(context), *(part for part in parts if part not in main_parts), *main]:
-        found = [
-            s
-            for s in part.statements
-            if not s.is_main_block and not (s.imports_own_module and s.binds & defined)
-        ]
+        found = [s for s in part.statements if not s.is_main_block and not (s.imports_own_module and s.binds & defined)]
         found = [s for s in found if not s.defines or s in definitions or part.statements is context]
         for name in bound_by(found) - {"*"}:
             providers[name] = []
         imported = bound_by(s for s in found if s.is_import)
         for statement in found:
-            changes = (
-                set() if statement.defines or _is_demo(statement, set()) else statement.changes - imported
-            )
+            changes = set() if statement.defines or _is_demo(statement, set()) else statement.changes - imported
             if isinstance(statement.node, ast.Expr):  # Solution.solve(1) is a use of it
                 changes -= supplied
             for name in statement.binds | changes:
@@ -118,9 +108,7 @@ def _providers(
     return providers
 
 
-def _reach(
-    providers: dict[str, list[Statement]], names: set[str], roots: Iterable[Statement]
-) -> set[Statement]:
+def _reach(providers: dict[str, list[Statement]], names: set[str], roots: Iterable[Statement]) -> set[Statement]:
     kept = set(roots)
     pending = [*names, *used_by(kept)]
     seen = set()
@@ -135,21 +123,19 @@ def _reach(
     return kept
 
 
-def _extras(
-    part: Part, definitions: set[Statement], core: set[Statement], supplied: set[str]
-) -> list[Statement]:
+def _extras(part: Part, definitions: set[Statement], core: set[Statement], supplied: set[str]) -> list[Statement]:
     """What the tests do not reach by name, but is part of the program and not a demonstration of it."""
     extras = []
     demo = set(supplied)
     needed = bound_by(s for s in part.statements if s in core and not s.defines and not s.is_import)
     used, bound = used_by(part.statements), bound_by(part.statements)
     in_usage = False
-    for statement in part.statements:
+    for statement in (s for s in part.statements if not _ASIDE.match(s.text)):
         if statement in core:
             in_usage = in_usage and not statement.defines
         elif statement.node is None:
             in_usage = in_usage or bool(_USAGE.match(statement.text)) or bool(statement.uses & supplied)
-            if part.fenced and not in_usage and not statement.defines and not _ASIDE.match(statement.text):
+            if part.fenced and not in_usage and not statement.defines:
                 extras.append(statement)  # a syntax error in the program itself
         elif statement.is_import:
             extras += [statement] if not statement.binds & (used | supplied | _DRIVERS) else []

@@ -69,9 +69,7 @@ class Statement:
         for node in _in_scope(self.node):
             if isinstance(node, ast.ClassDef):
                 parts = [*node.decorator_list, *node.bases, *node.keywords, *node.body]
-                fields = _bound(
-                    n for part in node.body if not isinstance(part, Definition) for n in ast.walk(part)
-                )
+                fields = _bound(n for part in node.body if not isinstance(part, Definition) for n in ast.walk(part))
                 used |= {name for part in parts for name in _free(part)} - set(fields)
             elif isinstance(node, _Scope):
                 used |= _free(node)
@@ -126,9 +124,7 @@ class Statement:
     def is_stub(self) -> bool:
         """Whether it is a function with no body yet, or a class whose last method has none."""
         function = last_function(self.node)
-        return function is not None and all(
-            is_preamble(part) or _is_placeholder(part) for part in function.body
-        )
+        return function is not None and all(is_preamble(part) or _is_placeholder(part) for part in function.body)
 
 
 def statements(source: str) -> list[Statement]:
@@ -171,9 +167,7 @@ def used_by(found: Iterable[Statement]) -> set[str]:
 
 
 def methods(node: ast.AST | None) -> list[Function]:
-    return (
-        [part for part in node.body if isinstance(part, Function)] if isinstance(node, ast.ClassDef) else []
-    )
+    return [part for part in node.body if isinstance(part, Function)] if isinstance(node, ast.ClassDef) else []
 
 
 def last_function(node: ast.AST | None) -> Function | None:
@@ -185,9 +179,7 @@ def last_function(node: ast.AST | None) -> Function | None:
 def is_preamble(node: ast.stmt) -> bool:
     """A docstring or an import."""
     return isinstance(node, Import) or (
-        isinstance(node, ast.Expr)
-        and isinstance(node.value, ast.Constant)
-        and isinstance(node.value.value, str)
+        isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant) and isinstance(node.value.value, str)
     )
 
 
