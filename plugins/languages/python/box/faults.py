@@ -1,0 +1,56 @@
+"""What ends a job early, and how values and exceptions are put into words."""
+
+from collections.abc import Callable, Mapping
+from traceback import walk_tb
+from typing import Any
+
+Report = Callable[[dict[str, Any]], None]
+
+TEST_MODULE = "test_visible"
+CANDIDATE_MODULE = "solution"
+CANDIDATE_FILE = "solution.py"
+# The attribute that holds an exception's trace, once it has come from the candidate's process.
+TRACE = "_passgate_trace"
+TEXT_LIMIT = 600
+FRAMES_SHOWN = 4
+
+
+class Halt(BaseException):
+    """Stops the tests. `kind` is a failure, `unverified`, or `bridge` for what the bridge cannot carry."""
+
+    def __init__(self, kind: str, reason: str) -> None:
+        super().__init__(reason)
+        self.kind = kind
+        self.reason = reason
+
+
+def trim(text: str, limit: int = TEXT_LIMIT) -> str:
+    if len(text) > limit:
+        text = f"{text[: limit * 3 // 4]} ... {text[-limit // 4 :]}"
+    return text.encode(errors="backslashreplace").decode()
+
+
+def show(value: object, form: Callable[[object], str] = repr) -> str:
+    try:
+        return trim(form(value))
+    except (Exception, Halt):
+        return f"<{type(value).__name__} that cannot be printed>"
+
+
+def headline(error: BaseException) -> str:
+    message = show(error, str)
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__
+
+
+def frames(error: BaseException, sources: Mapping[str, str]) -> str:
+    """The last few frames of an exception that lie in these files, each with its line."""
+    places = [
+        (frame.f_code.co_filename, number, frame.f_code.co_name)
+        for frame, number in walk_tb(error.__traceback__)
+        if frame.f_code.co_filename in sources and number
+    ]
+    shown = []
+    for file, number, function in dict.fromkeys(places[-FRAMES_SHOWN:]):
+        line = "".join(sources[file].split("\n", number)[number - 1 : number]).strip()
+        shown.append(f'File "{file}", line {number}, in {function}\n    {trim(line, 200)}\n')
+    return "".join(shown)

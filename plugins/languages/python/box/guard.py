@@ -1,0 +1,190 @@
+"""The judge's end of the bridge. It believes nothing that the candidate's process says."""
+
+import builtins
+import io
+import os
+import signal
+import sys
+from collections.abc import Mapping
+from types import AsyncGeneratorType, FunctionType, GeneratorType, SimpleNamespace
+from typing import Any
+
+from passgate.plugins.languages.python.box import probes
+from passgate.plugins.languages.python.box.bridge import Peer
+from passgate.plugins.languages.python.box.faults import TEST_MODULE, TRACE, Halt, show, trim
+from passgate.plugins.languages.python.box.handles import SPECIAL, is_remote
+from passgate.plugins.languages.python.box.objects import standard_name
+
+CALLS_KEPT = 200
+STEERS_THE_RUN = frozenset(
+    {"SkipTest", "_ShouldStop", "_UnexpectedSuccess", "Skipped", "XFailed", "Exit", "OutcomeException"}
+)
+HARMLESS_BASES = frozenset({TEST_MODULE, "builtins", "abc", "typing", "enum", "collections.abc"})
+LABELS = frozenset({"__name__", "__qualname__", "__doc__"})
+# `format` follows attributes that its template names.
+NEVER = frozenset({"format", "format_map", "mro"})
+STREAM_METHODS = "read readline readlines write writelines flush close closed seek tell getvalue name"
+METHODS = (
+    (io.IOBase, frozenset(STREAM_METHODS.split())),
+    (GeneratorType, frozenset({"send", "throw", "close"})),
+    (AsyncGeneratorType, frozenset({"asend", "athrow", "aclose"})),
+)
+REAL_INPUT = builtins.input
+
+
+def is_tests_own(kind: type) -> bool:
+    return kind.__module__ == TEST_MODULE and all(base.__module__ in HARMLESS_BASES for base in kind.__mro__)
+
+
+def may_touch(target: Any, name: str) -> bool:
+    """Whether the candidate may use this attribute of an object that the tests handed it."""
+    kind = type(target)
+    if name.startswith("__") or name in NEVER:
+        return False
+    if kind is SimpleNamespace or is_tests_own(target if isinstance(target, type) else kind):
+        return True
+    if kind.__module__ == "unittest.mock" and "Mock" in kind.__name__:
+        return not name.startswith("_") and not hasattr(kind, name) and name != "method_calls"
+    return any(isinstance(target, base) and name in names for base, names in METHODS)
+
+
+def is_allowed(operation: str, target: Any, name: Any = None, *_: Any) -> bool:
+    if is_remote(target):
+        return False
+    match operation:
+        case "call":
+            return is_tests_own(target) if isinstance(target, type) else not standard_name(target)
+        case "special":
+            return type(name) is str and name in SPECIAL and name != "__call__"
+        case "get":
+            return type(name) is str and (name in LABELS or may_touch(target, name))
+        case "set" | "delete":
+            return type(name) is str and may_touch(target, name) and not isinstance(target, type)
+        case "copy":
+            return is_tests_own(type(target))
+    return operation == "await"
+
+
+class Call:
+    """A call that the tests made."""
+
+    def __init__(self, function: Any, keywords: tuple[str, ...], *values: Any) -> None:
+        self.function, self.keywords, self.values = function, keywords, values
+        self.result: Any = None
+        self.returned = False
+        self.written: str | None = None
+
+    def arguments(self) -> str:
+        labels = [""] * (len(self.values) - len(self.keywords)) + [f"{name}=" for name in self.keywords]
+        return self.written or ", ".join(map(str.__add__, labels, map(show, self.values)))
+
+    def text(self) -> str:
+        name = show(self.function, lambda function: str(getattr(function, "__name__", "function")))
+        return trim(f"{name}({self.arguments()})")
+
+
+class Guard(Peer):
+    def __init__(self, pid: int, incoming: int, outgoing: int) -> None:
+        super().__init__(incoming, outgoing)
+        self.pid = pid
+        self.doubt: str | None = None
+        self.calls: list[Call] = []
+        self.last_call: Call | None = None
+        self.surroundings: Mapping[str, Any] | None = None
+        self.operations["step"] = self.step
+
+    def follow_surroundings(self) -> None:
+        """From now on, pass on changes to the working directory, the environment and `input`."""
+        self.surroundings = self._surroundings()
+
+    def _surroundings(self) -> dict[str, Any]:
+        patched = builtins.input is not REAL_INPUT or isinstance(sys.stdin, io.StringIO)
+        return {"cwd": os.getcwd(), "environ": dict(os.environ), "input": patched}  # noqa: PTH109
+
+    def notes(self) -> dict[str, Any]:
+        if self.surroundings is None:
+            return {}
+        before, self.surroundings = self.surroundings, self._surroundings()
+        return {name: value for name, value in self.surroundings.items() if value != before[name]}
+
+    def take_notes(self, notes: dict[str, Any]) -> None:
+        for name in ("stdout", "stderr"):
+            if name in notes:
+                getattr(sys, name).write(str(notes[name]))
+        self.shared |= "shared" in notes
+        self.objects.reordered |= "reordered" in notes
+
+    def lost(self) -> BaseException:
+        status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+        if status == -signal.SIGKILL:
+            return Halt("memory", "the code's process was killed, most likely for lack of memory")
+        if status < 0:
+            return Halt("runtime", f"the code's process crashed: {signal.strsignal(-status)}")
+        reason = f"the code ended its process with status {status} before the tests finished"
+        return Halt("runtime" if status else "tampered", reason)
+
+    def ask(self, operation: str, *arguments: Any) -> Any:
+        if operation != "call":
+            return super().ask(operation, *arguments)
+        call = self.last_call = Call(*arguments)
+        if len(self.calls) < CALLS_KEPT:
+            self.calls.append(call)
+        call.result = super().ask(operation, *arguments)
+        call.returned = True
+        return call.result
+
+    def before_write_back(self) -> None:
+        call = self.last_call
+        if call and not call.returned and not any(map(is_remote, call.values)):
+            call.written = call.arguments()
+
+    def raised(self, error: BaseException, trace: str) -> None:
+        if id(error) not in self.objects.borrowed_numbers:
+            return  # one of the tests' own, back from a callback
+        if any(kind.__name__ in STEERS_THE_RUN and _is_framework(kind) for kind in type(error).__mro__):
+            raise self.stop("tampered", f"the code raised the test framework's {type(error).__name__}")
+        setattr(error, TRACE, trim(trace, 2000))
+
+    def special(self, target: Any, name: str, arguments: tuple[Any, ...]) -> Any:
+        if name not in probes.PROBED:
+            return super().special(target, name, arguments)
+        try:
+            answer, doubt = probes.probe(name, lambda other: self.ask("special", target, name, other), *arguments)
+        except Halt as halt:
+            raise self.stop(halt.kind, halt.reason) from None
+        self.doubt = self.doubt or doubt
+        return answer
+
+    def perform(self, operation: str, arguments: list[Any]) -> Any:
+        if operation == "input" and builtins.input is not REAL_INPUT:
+            return builtins.input(*arguments)
+        if operation == "input":
+            return REAL_INPUT(*arguments)
+        if operation == "step" or is_allowed(operation, *arguments):
+            return super().perform(operation, arguments)
+        target, name = [*arguments, None][:2]
+        if operation == "get" and type(name) is str and not is_remote(target):
+            if type(target) is FunctionType and name in ("__dict__", "__annotations__"):
+                return {}  # functools.wraps asks
+            if name == "__dict__" and is_tests_own(type(target)):
+                return vars(target)
+            if name not in dir(target):
+                raise AttributeError(f"{type(target).__name__!r} object has no attribute {name!r}")
+        raise Halt("bridge", f"the code reached into a {type(target).__name__} of the tests'")
+
+    def step(self, number: int) -> tuple[Any, ...]:
+        """Run an async callback, as far as that needs no event loop."""
+        coroutine = self.objects.lent[number]
+        if type(coroutine).__name__ != "coroutine" or is_remote(coroutine):
+            raise Halt("tampered", "the code wrote to the test runner's channel")
+        try:
+            if coroutine.send(None) is None:
+                return ()
+        except StopIteration as stop:
+            return (stop.value,)
+        raise Halt("bridge", "a callback waits on the tests' event loop")
+
+
+def _is_framework(kind: type) -> bool:
+    # pytest gives its outcomes the module name `builtins`.
+    return kind.__module__.startswith(("unittest", "_pytest", "pytest", "builtins"))

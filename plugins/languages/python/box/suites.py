@@ -1,0 +1,165 @@
+"""Running a pytest or unittest file. It comes from memory: no file on disk has a say in it."""
+
+import inspect
+import os
+import sys
+from collections.abc import Generator
+from contextlib import suppress
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+from passgate.plugins.languages.python.box.assertions import RECORDER
+from passgate.plugins.languages.python.box.faults import CANDIDATE_MODULE, TEST_MODULE, Halt, headline
+from passgate.plugins.languages.python.box.handles import is_remote
+from passgate.plugins.languages.python.box.session import Session
+from passgate.plugins.languages.python.box.survey import Case
+
+with suppress(ImportError):  # under bubblewrap, the host may lack it
+    import pytest
+
+_UNUSED = """cacheprovider doctest faulthandler helpconfig junitxml pastebin setuponly setupplan stepwise
+terminal terminalprogress threadexception unraisableexception"""
+ARGUMENTS = [
+    *("-c", os.devnull, "--rootdir=/", "--noconftest", "--assert=plain", "--capture=no"),
+    *(f"-pno:{plugin}" for plugin in _UNUSED.split()),
+]
+CONDITIONAL_SKIPS = frozenset({"skipif", "skipIf", "skipUnless", "importorskip"})
+
+
+class CollectNothing:
+    def pytest_collection(self) -> bool:
+        return True
+
+
+class Plugin:
+    def __init__(self, session: Session, names: set[str]) -> None:
+        self.session, self.names = session, names
+        self.collected = self.finished = 0
+        self.halt: Halt | None = None
+        self.error: BaseException | None = None
+        self.skipped = self.excused = False
+
+    def pytest_configure(self, config: Any) -> None:
+        config.option.tbstyle = "native"  # the other styles search for source files
+        config.option.verbose = 0
+
+    def pytest_collection(self, session: Any) -> bool:
+        module = pytest.Module.from_parent(session, path=Path(f"/{TEST_MODULE}.py"))
+        module._getobj = lambda: self.session.module  # type: ignore[method-assign]
+        session.items = list(session.genitems(module))
+        session.testscollected = self.collected = len(session.items)
+        return True
+
+    def pytest_pycollect_makeitem(self, collector: Any, name: str, obj: object) -> list[Any] | None:
+        """Leave out the candidate's own tests, and those of an earlier file."""
+        foreign = is_remote(obj) or getattr(obj, "__module__", None) == CANDIDATE_MODULE
+        return [] if foreign or (isinstance(collector, pytest.Module) and name not in self.names) else None
+
+    def pytest_collectreport(self, report: Any) -> None:
+        if not report.passed:
+            reason = str(report.longrepr).strip().splitlines()[-1]
+            self.halt = Halt("unverified", f"the tests could not be collected: {reason}")
+
+    def pytest_pyfunc_call(self, pyfuncitem: Any) -> bool | None:
+        if not inspect.iscoroutinefunction(pyfuncitem.obj):
+            return None
+        import asyncio
+
+        asyncio.run(pyfuncitem.obj(**{name: pyfuncitem.funcargs[name] for name in pyfuncitem._fixtureinfo.argnames}))
+        return True
+
+    def pytest_runtest_protocol(self, item: Any) -> Generator[None, Any, None]:
+        name = item.nodeid.partition("::")[2]
+        self.error, self.skipped, self.excused = None, False, False
+        self.session.start(self.session.unique(name), name)
+        outcome = yield
+        if outcome.excinfo:
+            self.error = outcome.excinfo[1]
+        try:
+            self._conclude(item, name)
+            self.finished += 1
+        except Halt as halt:
+            self.halt = halt
+            item.session.shouldstop = halt.reason
+
+    def pytest_runtest_makereport(self, item: Any, call: Any) -> Generator[None, Any, None]:
+        report = (yield).get_result()
+        if hasattr(report, "wasxfail") or item.get_closest_marker("xfail"):
+            self.skipped = True
+            self.excused = not call.excinfo or not call.excinfo.errisinstance(pytest.xfail.Exception)
+        elif report.skipped:
+            self.skipped = True
+            marked = item.get_closest_marker("skip") or _has_unittest_skip(item)
+            self.excused = bool(marked) and not self.session.survey.words & CONDITIONAL_SKIPS
+        elif report.failed and self.error is None:
+            self.error = call.excinfo.value if call.excinfo else AssertionError(str(report.longrepr))
+
+    def _conclude(self, item: Any, name: str) -> None:
+        session = self.session
+        if halt := session.subject.halt or (isinstance(self.error, Halt) and self.error):
+            raise halt
+        if isinstance(self.error, pytest.FixtureLookupError):
+            raise Halt("unverified", f"{name} needs the fixture {self.error.argname}, which nothing defines")
+        if self.error is not None:
+            details = {"input": name} | session.explain(self.error)
+            session.report({"expect": [session.current]})
+            session.finish("failed", details)
+        elif self.skipped or not session.recorder.count:
+            # Only what the user switched off for every candidate may be left out.
+            if self.excused if self.skipped else _asserts_nothing(item):
+                session.current = None
+                return
+            problem = f"{name} was skipped" if self.skipped else f"no assertion ran in {name}"
+            session.doubt = session.doubt or problem
+            session.finish("skipped", {"input": name})
+        else:
+            session.report({"expect": [session.current]})
+            session.finish("passed", {"input": name})
+
+    def pytest_internalerror(self, excinfo: Any) -> bool:
+        self.halt = self.halt or Halt("unverified", f"pytest broke down: {headline(excinfo.value)}")
+        return True
+
+
+def _asserts_nothing(item: Any) -> bool:
+    """Whether this is a smoke test: it has no assertion, and calls no helper that could have one."""
+    code = getattr(inspect.unwrap(item.obj), "__code__", None)
+    helpers = {name for name, value in vars(item.module).items() if type(value) is FunctionType}
+    return code is not None and {RECORDER, *helpers}.isdisjoint(code.co_names)
+
+
+def _has_unittest_skip(item: Any) -> bool:
+    return any(getattr(owner, "__unittest_skip__", False) for owner in (item.cls, item.obj))
+
+
+def warm() -> None:
+    """Go through one empty run, so that no job pays for pytest's imports."""
+    if "pytest" not in sys.modules:
+        return
+    os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    for hook in (Plugin.pytest_runtest_protocol, Plugin.pytest_runtest_makereport):
+        pytest.hookimpl(hookwrapper=True, tryfirst=True)(hook)
+    for hook in (Plugin.pytest_collection, Plugin.pytest_pycollect_makeitem, Plugin.pytest_pyfunc_call):
+        pytest.hookimpl(tryfirst=True)(hook)
+    pytest.main(list(ARGUMENTS), plugins=[CollectNothing()])
+
+
+def run_suite(session: Session, case: Case) -> None:
+    if "pytest" not in sys.modules:
+        raise Halt("unverified", "the tests need the package pytest, which the sandbox lacks")
+    namespace = vars(session.module)
+    before = dict(namespace)
+    session.recorder.count = 0
+    session.run_setup(case)
+    asserted = session.recorder.count
+    plugin = Plugin(session, {name for name, value in namespace.items() if before.get(name) is not value})
+    pytest.main(list(ARGUMENTS), plugins=[plugin])
+    if halt := session.subject.halt or plugin.halt:
+        raise halt
+    if plugin.finished < plugin.collected:
+        raise Halt("runtime", "the test run was cut short")
+    if asserted and not plugin.collected:
+        session.report({"expect": [case.id]})
+        session.start(case.id, case.id)
+        session.finish("passed", {})
