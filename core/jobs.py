@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
-from pydantic import BaseModel, ByteSize, ConfigDict, Field
+from pydantic import BaseModel, ByteSize, ConfigDict, Field, field_validator
 
 from passgate.checks import Block, Candidate, Check, VisibleTests
 
@@ -27,12 +27,18 @@ class SandboxSettings(BaseModel):
 
     kind: str = "auto"
     timeout: float = Field(default=10, gt=0)
-    memory: ByteSize = ByteSize(512 * 2**20)
+    memory: ByteSize = Field(default=ByteSize(512 * 2**20), ge=32 * 2**20)
     pool: int = Field(default=4, ge=1, le=256)
     """The most boxes alive at once, and so the most jobs that run at once."""
     runtime: str | None = None
     """The Docker engine's name for an OCI runtime, such as gVisor's `runsc`."""
     build: BuildSettings = BuildSettings()
+
+    @field_validator("memory", mode="before")
+    @classmethod
+    def _as_docker_reads_it(cls, size: object) -> object:
+        """`512m` is 512 MiB."""
+        return f"{size}ib" if isinstance(size, str) and size.lower().endswith(("k", "m", "g")) else size
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +72,7 @@ class Sandbox(Protocol):
     """Runs jobs in confinement."""
 
     async def prepare(self, environment: Environment, progress: Progress) -> str:
-        """Get ready for this environment's jobs and describe what will run them, or raise SandboxUnavailable."""
+        """Get ready for an environment's jobs and say what will run them, or raise SandboxUnavailable."""
 
     async def run(self, job: Job) -> Check:
         """Judge a job. A fault of the sandbox is `unverified`, and cancelling the call stops the job."""

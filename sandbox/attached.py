@@ -49,9 +49,7 @@ def _close(attached: Any) -> None:
 
 
 class AttachedLink:
-    def __init__(
-        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, remove: Callable[[], None]
-    ):
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, remove: Callable[[], None]):
         self._reader = reader
         self._writer = writer
         self._remove = remove

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from passgate.jobs import Environment, Progress, SandboxSettings, SandboxUnavailable
-from passgate.sandbox import backend
+from passgate.sandbox import backend, seccomp
 from passgate.sandbox.backend import Link, in_thread
 
 PYTHON = "/usr/bin/python3"
@@ -29,11 +29,11 @@ VISIBLE = (
 )
 
 
-def _command(bwrap: str) -> list[str]:
+def _command(bwrap: str, rules: int) -> list[str]:
     options = [
         ["--unshare-all", "--unshare-user", "--disable-userns", "--hostname", "sandbox"],
         ["--uid", str(backend.NOBODY), "--gid", str(backend.NOBODY), "--cap-drop", "ALL"],
-        ["--as-pid-1", "--die-with-parent", "--new-session"],
+        ["--as-pid-1", "--die-with-parent", "--new-session", "--seccomp", str(rules)],
         *(
             ["--symlink", str(path.readlink()), str(path)]
             if path.is_symlink()
@@ -41,6 +41,8 @@ def _command(bwrap: str) -> list[str]:
             for path in map(Path, VISIBLE)
         ),
         ["--proc", "/proc", "--dev", "/dev", "--mqueue", "/dev/mqueue"],
+        # The box's user owns its namespaces, and could change their settings for the jobs that follow.
+        ["--ro-bind", "/proc/sys", "/proc/sys"],
         ["--size", str(backend.SHM_BYTES), "--tmpfs", "/dev/shm"],
         ["--size", str(backend.DISK_BYTES), "--tmpfs", "/tmp"],
         ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/"],
@@ -51,7 +53,7 @@ def _command(bwrap: str) -> list[str]:
 class Bubblewrap:
     def __init__(self, settings: SandboxSettings) -> None:
         self._settings = settings
-        self._command: list[str] = []
+        self._bwrap = ""
         # --die-with-parent follows the thread that spawned, so that thread has to last.
         self._spawner = ThreadPoolExecutor(1, "passgate-sandbox")
 
@@ -65,7 +67,7 @@ class Bubblewrap:
             raise SandboxUnavailable("bubblewrap is not installed. On Debian: `apt install bubblewrap`.")
         if not Path(PYTHON).exists():
             raise SandboxUnavailable(f"bubblewrap needs {PYTHON}. On Debian: `apt install python3`.")
-        self._command = _command(bwrap)
+        self._bwrap = bwrap
         return f"bubblewrap, with this machine's {Path(PYTHON).resolve()}"
 
     async def start(self, environment: Environment) -> Link:
@@ -79,11 +81,14 @@ class Bubblewrap:
         # Mapped onto the real root, the box would own root's files and be exempt from the process limit.
         user = backend.NOBODY if os.geteuid() == 0 else None
         ours, theirs = socket.socketpair()
-        with ours, theirs:
+        with ours, theirs, os.fdopen(os.memfd_create("seccomp"), "wb", buffering=0) as rules:
+            rules.write(seccomp.program())
+            rules.seek(0)
             process = subprocess.Popen(
-                self._command,
-                stdin=theirs,
-                stdout=theirs,
+                _command(self._bwrap, rules.fileno()),
+                pass_fds=[rules.fileno()],
+                stdin=theirs.fileno(),
+                stdout=theirs.fileno(),
                 stderr=subprocess.PIPE,
                 cwd="/",
                 env={**backend.VARIABLES, "PATH": "/usr/bin:/bin"},

@@ -73,8 +73,8 @@ class Containers:
 
     def advice(self, environment: Environment) -> str:
         return (
-            "Check that sandbox.build.base is Debian 12 or later and that sandbox.memory is enough, or remove"
-            f" the image with `docker rmi {images.tag(environment, self._settings.build)}` to have it rebuilt."
+            "Check that sandbox.build.base is Debian 12 or later and that sandbox.memory is enough, or have"
+            f" the image rebuilt: `docker rmi {images.tag(environment, self._settings.build)}`."
         )
 
     def close(self) -> None:
@@ -109,12 +109,14 @@ class Containers:
         return container, stream
 
     def _create(self, api: "APIClient", environment: Environment) -> str:
+        from docker.types import LogConfig
+
         host = api.create_host_config(
             auto_remove=True,
             cap_drop=["ALL"],
             init=False,
             ipc_mode="private",
-            log_config={"type": "none"},
+            log_config=LogConfig(type="none"),
             mem_limit=int(self._settings.memory),
             memswap_limit=int(self._settings.memory),
             network_mode="none",

@@ -23,11 +23,11 @@ class Pool:
         self._lives: set[asyncio.Task[None]] = set()
         self._waiting: list[Ticket] = []
         self._latest: Environment | None = None
+        """What to fill spare places with: the last environment whose box was seen to work."""
         self._refill: asyncio.TimerHandle | None = None
 
     async def submit(self, ticket: Ticket) -> bytes:
         """The box's report. Raises BoxLost."""
-        self._latest = ticket.environment
         self._waiting.append(ticket)
         self._dispatch()
         try:
@@ -59,6 +59,7 @@ class Pool:
             fitting = [box for box in self._boxes if box.fits(ticket)]
             if idle := [box for box in fitting if box.state == "idle"]:
                 min(idle, key=lambda box: box.owner is None).take(ticket)
+                self._latest = ticket.environment
             elif ticket.environment not in self.usable and not fitting:
                 ticket.fail(NotBegun("no box could be started"))
             elif not fitting:
@@ -74,7 +75,7 @@ class Pool:
             elif ticket.environment in self.usable and not self._start(ticket.environment):
                 break
 
-        if not self._refill and self.usable and len(self._boxes) < self._settings.pool:
+        if not self._refill and self._latest in self.usable and len(self._boxes) < self._settings.pool:
             self._refill = asyncio.get_running_loop().call_later(REFILL_SECONDS, self._fill)
 
     def _fill(self) -> None:
@@ -107,6 +108,7 @@ class Pool:
             if not isinstance(error, SandboxUnavailable):
                 log.exception("a box failed")
             self.usable.discard(box.environment)
+            self._latest = None
             self._boxes.pop(box, None)
             for ticket in self._waiting:
                 if ticket.environment == box.environment and not any(b.fits(ticket) for b in self._boxes):

@@ -73,12 +73,8 @@ class _Tally:
                     self.expects_any = True
                     self.results.setdefault(id, CaseResult(id=_text(id, MAX_LINE), outcome="not_run"))
             case {"start": str(id)}:
-                self.running = CaseResult(
-                    id=id, outcome="failed", input=_maybe(event.get("input"), MAX_VALUE)
-                )
-            case {
-                "result": {"id": str(id), "outcome": "passed" | "failed" | "skipped" | "not_run"} as fields
-            }:
+                self.running = CaseResult(id=id, outcome="failed", input=_maybe(event.get("input"), MAX_VALUE))
+            case {"result": {"id": str(id), "outcome": "passed" | "failed" | "skipped" | "not_run"} as fields}:
                 if self.running and self.running.id == id:
                     fields["input"] = fields.get("input") or self.running.input
                     self.running = None

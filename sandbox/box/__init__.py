@@ -17,4 +17,14 @@ descriptor that they inherit and do not need. Afterwards the supervisor kills wh
 
 The verdict is `passed` only if `run` returned, at least one test was expected, and every expected test
 was reported as passed. An exception out of `run` is a fault of the sandbox, and so `unverified`.
+So is a test that was skipped or never reported, unless something else failed. A judge that is killed by a
+signal is `failed`, as `tampered`.
+
+The candidate runs as the judge's user, so the judge must not trust or import any file in a writable place.
+`report` works in the judge alone: its descriptor is closed in every fork.
+
+A process that `warm()` leaves running is a *helper*, such as a compile server. It is spared between jobs,
+and its children are not. It must make itself undumpable, be reached through descriptors that `warm()`
+opened, and keep nothing in files, which are all removed. A box is replaced if a helper dies, or if a job
+is cut short while it has one.
 """

@@ -94,11 +94,12 @@ class Supervisor:
         self.sweeper.sweep()
 
     def _await_job(self) -> int:
-        while select.select([self.proxy.incoming], [], [], IDLE_SECONDS)[0]:
+        while True:
+            if not select.select([self.proxy.incoming], [], [], IDLE_SECONDS)[0]:
+                self.proxy.leave("it was idle")
             kind, length = self.proxy.receive()
             if kind == wire.JOB:  # anything else cancels a job that had already ended
                 return length
-        self.proxy.leave("it was idle")
 
     def _watch(self, current: judge.Judge, clock: usage.Clock) -> str:
         watched = [self.proxy.incoming, current.done]

@@ -1,6 +1,7 @@
 """Puts a box back as it was before a job, or finds that it cannot."""
 
-# ruff: noqa: PTH (this runs after every job, and pathlib is slow)
+# This runs after every job, and pathlib is slow.
+# ruff: noqa: PTH101, PTH104, PTH106, PTH108, PTH112, PTH116, PTH208
 
 import contextlib
 import os
@@ -46,7 +47,7 @@ class Sweeper:
         self._volumes: list[str] = []
         for mount in kernel.read("/proc/self/mounts").decode().splitlines():
             _, path, kind, *_ = mount.split()
-            if os.path.isdir(path) and os.access(path, os.W_OK):
+            if kind != "devpts" and os.path.isdir(path) and os.access(path, os.W_OK):
                 (self.places if kind in ("tmpfs", "mqueue") else self._volumes).append(path)
         self._clear()
         self._pristine = self._state()
@@ -92,10 +93,8 @@ class Sweeper:
     def _state(self) -> dict[str, object]:
         """What a job can change without privilege, and a sweep does not undo."""
         return {
-            "the limits or priority of a lasting process": {
-                pid: _standing(pid) for pid in {1, *self.helpers}
-            },
-            "a writable folder itself": [_attributes(place) for place in self.places],
+            "the limits or priority of a lasting process": {pid: _standing(pid) for pid in {1, *self.helpers}},
+            "a writable folder itself": [_attributes(place) for place in [*self.places, "/dev/pts"]],
             # A closed connection holds its port for a minute.
             "the loopback interface": kernel.read("/proc/net/dev"),
             "a keyring": [
@@ -125,14 +124,19 @@ def _attributes(folder: str) -> object:
 
 def _empty(place: str) -> None:
     """Remove all that a folder holds. Subfolders are moved up to the top, so that depth costs nothing."""
-    while names := os.listdir(place):
-        for name in names:
-            path = f"{place}/{name}"
+    while paths := _ours(place):
+        for path in paths:
             if not _unlink(path):
                 for inner in os.listdir(path):
                     if not _unlink(f"{path}/{inner}"):
                         os.rename(f"{path}/{inner}", f"{place}/{os.urandom(16).hex()}")
                 os.rmdir(path)
+
+
+def _ours(place: str) -> list[str]:
+    """What another user owns was put there by the engine."""
+    paths = (f"{place}/{name}" for name in os.listdir(place))
+    return [path for path in paths if os.lstat(path).st_uid == os.getuid()]
 
 
 def _unlink(path: str) -> bool:

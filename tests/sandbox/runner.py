@@ -7,6 +7,8 @@
 import json
 import os
 
+BOX = os.urandom(8).hex()
+
 
 def warm():
     pass
@@ -21,7 +23,7 @@ def run(payload, report):
     reading, writing = os.pipe()
     if os.fork() == 0:
         try:
-            scope = {"os": os}
+            scope = {**globals()}
             exec(payload["code"], scope)
             result = {"outcome": "passed", "actual": json.dumps(scope.get("answer"))}
         except BaseException as error:
