@@ -13,6 +13,7 @@ EXCEPTION = re.compile(r"(?:\w+\.)*(\w+)(?::(.*))?", re.DOTALL)
 BARE_EXCEPTION = re.compile(r"[\w.]+(?<=Error)(:|$)")
 DECIMAL = re.compile(r"(?<![\w.])\d*\.\d+(?:[eE][-+]?\d{1,3})?")
 PRINTED_OBJECT = re.compile(r"[\w.]+\(|[<\[({]")
+NOTHING = re.compile(r"\b(no|none|nothing)\b", re.IGNORECASE)
 SPELLINGS = {"true": True, "false": False, "null": None, "inf": math.inf, "nan": math.nan}
 UNREADABLE = object()
 
@@ -128,4 +129,6 @@ def _reads_alike(value: Any, printed: str, expected: str, wanted: Any) -> bool |
         return form == expected.strip() if exact else text_matches(form, expected)
     if text_matches(form, expected) or (type(value) is str and text_matches(value, expected)):
         return True
+    if value is None:
+        return None if NOTHING.search(expected) else False
     return False if type(value) is str or printed or PRINTED_OBJECT.match(expected.strip()) else None

@@ -86,6 +86,8 @@ def _equality(compare: Compare, other: Any, claim: bool) -> tuple[Any, str | Non
             return False
 
     fooled = sum(map(agrees, answers))
-    if fooled == len(wrong) and agrees(answer):
+    if not fooled or not agrees(answer):
+        return answer, None
+    if fooled == len(wrong):
         raise Halt("tampered", "the code returned an object that equals everything")
-    return answer, "the code returned an object that also equals a wrong value" if fooled else None
+    return answer, "the code returned an object that also equals a wrong value"

@@ -164,7 +164,7 @@ class Scope(dict[str, Any]):
         for module in (NICKNAMES.get(name, name), self.modules.get(name, "")):
             if wanted and is_library(module) and (name not in self.names or find_spec(module)):
                 found = importlib.import_module(module)
-                if name in self.modules or all(hasattr(found, attribute) for attribute in wanted):
+                if self.modules.get(name) == module or all(hasattr(found, attribute) for attribute in wanted):
                     return found
         raise KeyError(name)
 

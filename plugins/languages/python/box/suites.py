@@ -18,7 +18,7 @@ from passgate.plugins.languages.python.box.survey import Case
 with suppress(ImportError):  # under bubblewrap, the host may lack it
     import pytest
 
-_UNUSED = """cacheprovider doctest faulthandler helpconfig junitxml pastebin setuponly setupplan stepwise
+_UNUSED = """cacheprovider doctest faulthandler junitxml pastebin setuponly setupplan stepwise
 terminal terminalprogress threadexception unraisableexception"""
 ARGUMENTS = [
     *("-c", os.devnull, "--rootdir=/", "--noconftest", "--assert=plain", "--capture=no"),
@@ -154,9 +154,11 @@ def run_suite(session: Session, case: Case) -> None:
     session.run_setup(case)
     asserted = session.recorder.count
     plugin = Plugin(session, {name for name, value in namespace.items() if before.get(name) is not value})
-    pytest.main(list(ARGUMENTS), plugins=[plugin])
+    status = pytest.main(list(ARGUMENTS), plugins=[plugin])
     if halt := session.subject.halt or plugin.halt:
         raise halt
+    if status == pytest.ExitCode.USAGE_ERROR:
+        raise Halt("unverified", f"the sandbox's pytest {pytest.__version__} refused its options")
     if plugin.finished < plugin.collected:
         raise Halt("runtime", "the test run was cut short")
     if asserted and not plugin.collected:
