@@ -14,11 +14,15 @@ from passgate.jobs import Extractor, Language
 Message = Mapping[str, Any]
 
 MAX_MESSAGE_CHARS = 100_000
-MAX_REPLY_CHARS = 500_000
+MAX_REPLY_CHARS = 200_000
 MAX_TESTS_CHARS = 1_000_000
 MAX_MESSAGES = 20
 _MAX_FOLLOW_UP_CHARS = 300
 _INSTRUCTORS = ("system", "developer")
+
+
+class _Tentative(VisibleTests):
+    """Tests from a message such as "Fix this", which a reply with no code may well have answered."""
 
 
 class Reader:
@@ -54,7 +58,10 @@ class Reader:
         """The program in a reply, or None if it has none. Raises Unverifiable if it cannot be judged."""
         if len(reply_text) > MAX_REPLY_CHARS:
             raise Unverifiable(f"the reply is longer than {MAX_REPLY_CHARS:,} characters")
-        return self._language(tests.language).assemble(self._blocks(reply_text, "assistant"), tests)
+        candidate = self._language(tests.language).assemble(self._blocks(reply_text, "assistant"), tests)
+        if candidate is None and isinstance(tests, _Tentative):
+            raise Unverifiable("the reply has none of the tested code, and the request may not have asked for it")
+        return candidate
 
     def _language(self, name: str) -> Language:
         if name.lower() not in self._languages:
@@ -79,9 +86,8 @@ class Reader:
                 continue
             blocks = self._blocks(text, "user")
             found = next(filter(None, (language.find_tests(blocks) for language in languages)), None)
-            if found is None or _TOOL_RESULT.match(text) or not _asks_for_code(blocks, found):
-                return None
-            return self._in_conversation(found, messages, index)
+            found = _as_requested(found, blocks) if found and not _TOOL_RESULT.match(text) else None
+            return self._in_conversation(found, messages, index) if found else None
         return None
 
     def _in_conversation(self, tests: VisibleTests, messages: Sequence[Message], index: int) -> VisibleTests | None:
@@ -157,23 +163,22 @@ _NOT_PROSE = re.compile(
     re.M,
 )
 _OPENS = r"(?:^[ \t*#>-]*+|[.!?:;,][ ]++|\b(?:please|you|now|just|then|and|me|do\ I|(?:job|task)\ is\ to)\ )"
-_CODE = r"(?:functions?|methods?|class(?:es)?|code|solution|implementation|program|body|module|\w+\.py)\b"
-_CODE_REQUEST = re.compile(
-    rf"""{_OPENS}(?:
-        implement|complete|finish|fill|solve|fix|debug|correct|repair|rewrite|refactor|optimi[sz]e|simplify
-        |speed|extend|update|modify|change|translate|port|convert|returns?|given
-        |(?:write|code)\ (?:it|this|that)|make\ (?:\w+\ )(?:faster|work)
-    )\b
-    |(?:{_OPENS}(?:write|create|define|build|generate|make|give|provide|add|code)|\b(?:I|we)\ (?:need|want))
-        (?:\ [\w-]++){{0,4}}?\ {_CODE}
+_CODE = r"(?:functions?|methods?|class(?:es)?|code|solution|implementation|program|script|body|module|\w+\.py)\b"
+_PLAIN_REQUEST = re.compile(
+    rf"""{_OPENS}(?:fully\ )?(?:implement|complete|finish|fill|solve|(?:write|code)\ (?:it|this|that))\b
+    |(?:{_OPENS}(?:write|create|define|build|generate|make|give|provide|add)|\b(?:I|we)\ (?:need|want))
+        (?:\ (?!(?:of|on|to|for|about|with|th[ie]se?|my)\b)[\w,-]++){{0,5}}?\ {_CODE}
     |{_OPENS}(?:make|get)\ (?:[\w-]++\ ){{1,4}}(?:pass|green)\b
-    |{_OPENS}(?:an?\ )?(?:\w++\ )?{_CODE}\ (?:that|which|to)\b
+    |{_OPENS}(?:an?\ )?(?:\w++\ )?{_CODE}\ (?:that|which|to)\b""",
+    re.I | re.M | re.X,
+)
+_LOOSE_REQUEST = re.compile(
+    rf"""{_OPENS}(?:fix|debug|correct|repair|rewrite|refactor|optimi[sz]e|simplify|speed|extend|update|modify
+        |change|returns?|given|task|(?:\w++\ )?{_CODE}|make\ \w++\ (?:faster|work))\b
     |\b(?:should|must|has\ to|needs\ to)(?:\ also|\ now)?\ (?:pass|satisfy|return|handle|hold)\b""",
     re.I | re.M | re.X,
 )
-_NAMED_REQUEST = re.compile(
-    rf"(?:{_OPENS}(?:write|create|define|build|code)(?: me| an?| the)* |\A)[`*]*+(\w++)", re.I | re.M
-)
+_NAMED_REQUEST = re.compile(rf"{_OPENS}(?:write|create|define|build|code)(?: me| an?| the)* [`*]*+(\w++)", re.I | re.M)
 _QUESTION = re.compile(
     rf"""{_OPENS}(?:explain|describe|review|summari[sz]e|critique|analy[sz]e|walk|tell\ me|why|what)\b
     |(?:^|[.!?]\ )(?:is|are|does|will|would\ (?:this|it)|should|which|how\ (?:does|come))\b""",
@@ -186,7 +191,8 @@ _OTHER_REQUEST = re.compile(
     |\b(?:fix|update|convert|rewrite|refactor|port|simplify|correct|complete|finish|extend|translate)
         \ (?:(?:this|these|my|the|our|following|unit)\ ){1,3}
         (?:(?:doc)?tests?|asserts?|assertions?|examples?|docstring|comments?|typos?|grammar|formatting)\b
-    |\b(?:commit\ message|pull\ request|changelog|rename|pseudo-?code|(?:no|without|any)\ code
+    |\b(?:commit\ message|pull\ request|changelog|rename|pseudo-?code
+        |(?:no|without|any)\ code(?!\ (?:comments|fences|blocks))
         |old\ (?:one|version|behavio\w+)
         |(?:don'?t|do\ not)\ (?:write|give|show|implement|solve)\ (?:it|the|me|this))\b""",
     re.I | re.X,
@@ -226,18 +232,22 @@ def _is_side_request(messages: Sequence[Message]) -> bool:
     return first.get("role") in _INSTRUCTORS and bool(_SIDE_REQUEST.search(_text(first)[:200]))
 
 
-def _asks_for_code(blocks: Sequence[Block], tests: VisibleTests) -> bool:
+def _as_requested(tests: VisibleTests, blocks: Sequence[Block]) -> VisibleTests | None:
+    """The tests, if the message that holds them asks for the code that they test."""
     unfenced = (_DOCSTRING.sub("", block.text) for block in blocks if not block.fenced)
     prose = "\n".join(_NOT_PROSE.sub(" ", text) for text in unfenced).strip()
     if not prose:  # a language finds tests in bare code only if something is left to be completed
-        return True
+        return tests
     languages = {(first or second).lower() for first, second in _TARGET_LANGUAGE.findall(prose)}
     if languages - {tests.language} or _OTHER_REQUEST.search(prose):
-        return False
+        return None
     question = _QUESTION.search(prose)  # "Explain how to write it" is no request, "Write it and explain" is
     prose = prose[: question.start()] if question else prose
     called = {name.lower() for case in tests.cases for name in re.findall(r"\b(\w++)[()]", case.code)}
-    return bool(_CODE_REQUEST.search(prose)) or any(n.lower() in called for n in _NAMED_REQUEST.findall(prose))
+    if _PLAIN_REQUEST.search(prose) or any(name.lower() in called for name in _NAMED_REQUEST.findall(prose)):
+        return tests
+    is_terse = prose.partition(" ")[0].lower() in called  # "add two numbers"
+    return _Tentative(**vars(tests)) if is_terse or languages or _LOOSE_REQUEST.search(prose) else None
 
 
 def _asks_again(text: str) -> bool:

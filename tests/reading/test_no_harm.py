@@ -14,7 +14,7 @@ from tests.support.sandboxes import make_sandbox
 pytestmark = pytest.mark.anyio
 
 # docs/finding-code-and-tests.md says what is wrong with each.
-WRONG_EXAMPLES = {"HumanEval/47", "HumanEval/116"}
+WRONG_EXAMPLES = {"HumanEval/47"}
 
 
 @pytest.fixture(scope="module")
@@ -57,4 +57,4 @@ async def test_humaneval_reference_solutions_fail_only_wrong_examples(verdict, s
         reply = body if form == "body" else fenced(task["prompt"] + body)
         verdicts[task["task_id"]] = await verdict([user(task["prompt"])], reply)
     assert {task for task, result in verdicts.items() if result == "failed"} == WRONG_EXAMPLES
-    assert Counter(verdicts.values()) == {"passed": 73, "unverified": 89, "failed": 2}
+    assert Counter(verdicts.values()) == {"passed": 75, "unverified": 88, "failed": 1}

@@ -123,6 +123,12 @@ def test_only_the_tests_that_the_model_wrote_first_are_dropped(reader):
     assert cases(reader.tests(messages)) == [("assert", "assert f(2) == 4")]
 
 
+def test_a_reply_without_code_fails_only_a_plain_request(reader):
+    assert reader.candidate("No.", reader.tests([user(ASK)])) is None
+    with pytest.raises(Unverifiable, match="may not have asked"):
+        reader.candidate("No.", reader.tests([user("Simplify this.\nassert add(2, 3) == 5")]))
+
+
 def test_text_past_the_limits_is_not_read(reader):
     assert reader.tests([user(ASK + "\n" * MAX_MESSAGE_CHARS)]) is None
     with pytest.raises(Unverifiable, match="longer than"):

@@ -46,7 +46,7 @@ def merge(parts: Sequence[Part], context: Sequence[Statement], tested: set[str],
 
 def render(program: Sequence[Statement]) -> str:
     pieces = []
-    previous = None
+    previous: Statement | None = None
     for statement in program:
         apart = previous and not statement.above and (statement.defines or previous.defines)
         pieces.append(("\n" if apart else statement.above) + statement.text + "\n")
