@@ -31,6 +31,8 @@ class VisibleTests:
     """Code that the user pasted and a reply may lean on: imports, helpers, the signature to complete."""
     left_out: int = 0
     """How many examples could not be understood."""
+    tentative: bool = False
+    """They come from a message such as "Fix this", which a reply with no code may well have answered."""
 
 
 @dataclass(frozen=True, kw_only=True)

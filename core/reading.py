@@ -21,10 +21,6 @@ _MAX_FOLLOW_UP_CHARS = 300
 _INSTRUCTORS = ("system", "developer")
 
 
-class _Tentative(VisibleTests):
-    """Tests from a message such as "Fix this", which a reply with no code may well have answered."""
-
-
 class Reader:
     """Finds tests and code by way of the language and extractor plugins. It never runs any of the text."""
 
@@ -59,7 +55,7 @@ class Reader:
         if len(reply_text) > MAX_REPLY_CHARS:
             raise Unverifiable(f"the reply is longer than {MAX_REPLY_CHARS:,} characters")
         candidate = self._language(tests.language).assemble(self._blocks(reply_text, "assistant"), tests)
-        if candidate is None and isinstance(tests, _Tentative):
+        if candidate is None and tests.tentative:
             raise Unverifiable("the reply has none of the tested code, and the request may not have asked for it")
         return candidate
 
@@ -247,7 +243,7 @@ def _as_requested(tests: VisibleTests, blocks: Sequence[Block]) -> VisibleTests 
     if _PLAIN_REQUEST.search(prose) or any(name.lower() in called for name in _NAMED_REQUEST.findall(prose)):
         return tests
     is_terse = prose.partition(" ")[0].lower() in called  # "add two numbers"
-    return _Tentative(**vars(tests)) if is_terse or languages or _LOOSE_REQUEST.search(prose) else None
+    return replace(tests, tentative=True) if is_terse or languages or _LOOSE_REQUEST.search(prose) else None
 
 
 def _asks_again(text: str) -> bool:
