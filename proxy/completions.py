@@ -45,7 +45,7 @@ async def handle(gate: Gate, http: HttpRequest, path: str) -> Response:
         try:
             await gate.find_tests(request, tests if tests and tests.strip() else None, extension.language)
         except ValueError as error:
-            raise ApiError(400, f"passgate.tests: {error}", "invalid_tests", "passgate.tests") from None
+            raise ApiError(400, str(error), "invalid_tests", "passgate.tests") from None
     return (_Streamed if envelope.stream and path != "embeddings" else _Whole)(gate, Result(request=request))
 
 

@@ -40,7 +40,8 @@ def ensure(api: "APIClient", environment: Environment, build: BuildSettings, pro
     messages = api.build(
         fileobj=io.BytesIO(recipe(environment, build).encode()),
         tag=name,
-        network_mode=build.network,
+        # An engine that runs without a bridge gives a build no other way to the packages.
+        network_mode=build.network or (None if api.networks(names=["bridge"]) else "host"),
         rm=True,
         forcerm=True,
         decode=True,

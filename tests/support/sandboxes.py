@@ -31,4 +31,4 @@ def make_sandbox(kind="docker", **settings) -> Sandbox:
         require_engine()
     elif kind == "bubblewrap" and not shutil.which("bwrap"):
         missing("bubblewrap")
-    return FACTORIES[kind](SandboxSettings(**{"kind": kind, "build": {"network": "host"}, **settings}))
+    return FACTORIES[kind](SandboxSettings(**{"kind": kind, **settings}))

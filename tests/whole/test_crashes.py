@@ -1,8 +1,11 @@
+import asyncio
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
-from tests.support.proxy import CHAT, Proxy, until
+import pytest
+
+from tests.support.proxy import ASK, CHAT, RIGHT, Proxy, until
 from tests.support.upstream import Say, Upstream
 
 
@@ -18,5 +21,29 @@ def test_every_reply_that_a_client_received_is_in_the_ledger_after_kill_9(tmp_pa
             database.rollback()
             assert database.execute("SELECT count(*) FROM requests").fetchone() == (0,)
             with Proxy(tmp_path, config):
-                stored = until(lambda: database.execute("SELECT request_id FROM attempts").fetchall())
+                until(lambda: not any(tmp_path.glob("passgate.db-spool/*.jsonl")))
+            stored = database.execute("SELECT request_id FROM attempts").fetchall()
     assert sorted(row[0] for row in stored) == sorted(reply.headers["x-passgate-id"] for reply in replies)
+
+
+@pytest.mark.anyio
+async def test_an_engine_that_dies_mid_request_gives_unverified_and_the_next_request_works(relay, tmp_path):
+    slow = RIGHT.replace("return", "import time; time.sleep(60); return")
+    with Upstream() as upstream:
+        config = {
+            "models": {"m": {"base_url": upstream.url}},
+            "routes": {"r": {"policy": "resample", "model": "m"}},
+            "sandbox": {"kind": "docker", "timeout": 100, "pool": 1},
+        }
+        with await asyncio.to_thread(Proxy, tmp_path, config) as proxy:  # this loop carries the relay
+            upstream.script(slow, RIGHT)
+            create = proxy.client.chat.completions.create
+            stream = await asyncio.to_thread(create, model="r", messages=ASK, stream=True)  # at the first empty delta
+            relay.stop()
+            told = (await asyncio.to_thread(list, stream))[-1].model_extra["passgate"]
+            assert (told["verdict"], len(told["attempts"])) == ("unverified", 1)
+            assert "engine" in told["reason"]
+            await relay.start()
+            assert (await asyncio.to_thread(proxy.ask, "r"))[1]["verdict"] == "passed"
+            proxy.process.terminate()
+            await asyncio.to_thread(proxy.process.wait)

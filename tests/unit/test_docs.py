@@ -1,0 +1,67 @@
+"""Whatever is public is in the docs, and the docs' configs load."""
+
+import re
+from pathlib import Path
+
+import pytest
+from ruamel.yaml import YAML
+from typer.main import get_command
+
+import passgate
+from passgate import config, hooks
+from passgate.cli import app
+from passgate.config.problems import options_schema
+from passgate.config.schema import File, MeterSettings, RouteSettings
+from passgate.jobs import SandboxSettings
+from passgate.ledger.tables import TABLES
+from passgate.policies.ladder import Step
+from passgate.providers import ModelSettings, Price
+from passgate.registry import Registry
+from passgate.tasks import Limits
+
+ROOT = Path(__file__).parents[2]
+PAGES = {page: page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+ALL = "\n".join(PAGES.values())
+
+
+def test_the_names_that_plugins_import_stay():
+    released = (
+        "Attempt Attempts Block Candidate Case CaseResult Check Cost Environment Job Limits ModelName Outcome "
+        "Reading SandboxUnavailable SensorError Task Unreachable Unverifiable UpstreamError UpstreamResponse "
+        "VisibleTests hookimpl"
+    )
+    assert passgate.__all__ == released.split()
+
+
+def test_every_key_hook_and_command_is_documented():
+    registry = Registry()
+    schemas = [File, ModelSettings, Price, Limits, SandboxSettings, Step]
+    schemas += [options_schema(policy, RouteSettings, skip=1) for policy in registry.policies.values()]
+    schemas += [options_schema(find, MeterSettings) for find in registry.meters.values()]
+    names = [key for schema in schemas for key in schema.model_fields]
+    names += [*registry.policies, *registry.meters, *(name for name in vars(hooks) if name.startswith("passgate_"))]
+    names += [f"passgate {command}" for command in get_command(app).commands]
+    assert [name for name in names if not re.search(rf"`{name}[`. ]", ALL)] == []
+
+
+def test_every_column_is_documented():
+    page = PAGES[ROOT / "docs" / "ledger.md"]
+    assert [column for table in TABLES.values() for column in table.c if f"`{column.name}`" not in page] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", PAGES[page]):
+        linked = (page.parent / target).resolve() if target else page
+        headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+        assert anchor in ["", *(re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings)]
+
+
+@pytest.mark.parametrize(
+    "text", re.findall(r"```yaml\n(?!plugins:)(.*?)```", ALL, re.DOTALL), ids=lambda text: text[:20]
+)
+def test_every_config_loads(text, tmp_path, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "x")
+    models = {name: {"base_url": "http://127.0.0.1:8080/v1"} for name in ("local", "big")}
+    YAML().dump({"models": models, **YAML(typ="safe").load(text)}, tmp_path / "passgate.yaml")
+    assert config.load(tmp_path / "passgate.yaml").models
