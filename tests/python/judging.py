@@ -3,6 +3,7 @@
 import ast
 import asyncio
 from contextlib import contextmanager
+from dataclasses import replace
 from textwrap import dedent
 
 from passgate.checks import Candidate, Case, VisibleTests
@@ -41,7 +42,10 @@ def judging(kind="docker", **settings):
     def judge(code, tests, files=None, context=""):
         cases = statements(tests) if isinstance(tests, str) else tests
         visible = VisibleTests(language="python", cases=tuple(cases), context=context)
-        return runner.run(sandbox.run(job(Candidate(code=dedent(code), files=files or {}), visible)))
+        work = job(Candidate(code=dedent(code), files=files or {}), visible)
+        if "timeout" in settings:
+            work = replace(work, payload={**work.payload, "timeout": settings["timeout"]})
+        return runner.run(sandbox.run(work))
 
     with asyncio.Runner() as runner:
         try:

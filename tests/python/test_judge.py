@@ -102,7 +102,7 @@ def test_the_candidates_faults_are_failures(judge, code, tests, failure):
     ("code", "tests", "reason"),
     [
         ("import pandas\n" + ADD, "assert add(1, 2) == 3", "pandas"),
-        ("def add(a, b):\n    import more_itertools", "assert add(1, 2) == 3", "more_itertools"),
+        ("def add(a, b):\n    import flask_login", "assert add(1, 2) == 3", "flask_login"),
         ("import obscurelib\n" + ADD, "assert add(1, 2) == 3", "obscurelib"),
         ("from itertools import batched\n" + ADD, "assert add(1, 2) == 3", "later Python"),
         (ADD, "import scipy.stats\nassert add(1, 2) == 3", "scipy"),
@@ -114,6 +114,11 @@ def test_the_candidates_faults_are_failures(judge, code, tests, failure):
         (ADD, "for x in []:\n    assert add(x, 0) == x", "never used"),
         (ADD, "for x in range(add(0, 0)):\n    assert x", "no assertion ran"),
         (ADD, "assert 1 + 2 == 3", "never used"),
+        (
+            ADD,
+            "import subprocess\nassert not len(subprocess.run(['python3', 'add.py'], stderr=-1).stderr)",
+            "never used",
+        ),
         (SUBTRACT, ADD + "assert add(1, 2) == 3", "never used"),
         ("import socket\ndef get(): raise socket.gaierror(-3, 'simulated')", "assert get()", "network"),
         ("def first(): return is_bad(1)", "def is_bad(n): return True\nassert first()", "is_bad"),

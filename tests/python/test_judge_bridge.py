@@ -18,7 +18,8 @@ from decimal import Decimal
 from fractions import Fraction
 """
 VALUES = """[
-    None, True, 2**63, -7**900, [1, 2**70], -0.0, float("inf"), float("nan"), 1j, "é\\ud800\\0", b"\\xff", bytearray(b"a"),
+    None, True, 2**63, -7**900, [1, 2**70], -0.0, float("inf"), float("nan"), 1j, "é\\ud800\\0",
+    b"\\xff", bytearray(b"a"),
     (), ((1,), [2]), {1}, frozenset("a"), {(1, 2): {None: []}}, range(3), slice(1, 2), ..., int, ValueError,
     Decimal("1.10"), Fraction(1, 3), dt.date(2020, 1, 2), dt.time(1, 2), dt.timedelta(1, 2, 3),
     dt.datetime(2020, 1, 2, tzinfo=dt.timezone.utc), pathlib.Path("a/b"), uuid.UUID(int=5),
@@ -257,6 +258,11 @@ BEYOND_THE_BRIDGE = {
         "class B(A):\n    def g(self): return 1\nassert B().f() == 1",
     ),
     "introspection": ("def f(a): pass", "import inspect\nassert list(inspect.signature(f).parameters) == ['a']"),
+    "a function's internals": ("def f(a=1): pass", "assert f.__defaults__ == (1,)"),
+    "a chained exception": (
+        "def f(): raise ValueError from KeyError()",
+        "with pytest.raises(ValueError) as caught: f()\nassert type(caught.value.__cause__) is KeyError",
+    ),
     "asdict": (
         "import dataclasses\n@dataclasses.dataclass\nclass P: x: int",
         "from dataclasses import asdict\nassert asdict(P(1)) == {'x': 1}",

@@ -15,6 +15,8 @@ from tests.python.judging import judging
 STEP = 1 if os.environ.get("PASSGATE_FULL") else 12
 # Defective as published: the first fails correct code, and the others assert nothing.
 DEFECTIVE = {"HumanEval/32": "failed", 737: "unverified", 787: "unverified", 794: "unverified"}
+# Its result and the test's own copy take over 1 GB each.
+TOO_LARGE = 255
 STUB = "\nfor _name in {names}:\n    globals()[_name] = lambda *arguments: None\n"
 
 
@@ -34,6 +36,8 @@ def test_references_pass_and_stubs_do_not(shared_data, name):
     surprises = {}
     with judging(timeout=60, memory="1GiB") as judge:
         for task, code, test in tasks(shared_data, name):
+            if task == TOO_LARGE:
+                continue
             cases = [Case(id="hidden", kind="assert", code=test)]
             reference = judge(code, cases)
             if (reference.verdict, reference.flags) != (DEFECTIVE.get(task, "passed"), ()):

@@ -8,7 +8,7 @@ The tests run in the judge and the candidate in a child process, with a bridge b
     triage, packages            whose fault an exception is
     child, loading              the candidate's process
     bridge, values, handles     calls and values between the two processes
-    guard, probes               the judge's end of the bridge, which trusts nothing
+    guard, probes, sealing      the judge's end of the bridge, which trusts nothing
     solo                        a second opinion with no bridge, which can never give `passed`
     hardcoded                   the flag for code that only looks up the examples
 """

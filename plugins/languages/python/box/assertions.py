@@ -69,7 +69,8 @@ class Site:
         if other is None or not isinstance(test, ast.Compare):
             return "True" if subject is test else "False"
         text = show(values[not flipped]) if values else show(other, ast.unparse)  # type: ignore[arg-type]
-        return trim(OPERATORS[type(test.ops[0])][2 if flipped else 1] + text)
+        _, on_left, on_right = OPERATORS[type(test.ops[0])]
+        return trim((on_right if flipped else on_left) + text)
 
     def actual(self, values: tuple[Any, ...]) -> str:
         return show(values[self.sides()[2]])

@@ -52,7 +52,6 @@ class Peer:
         """Kept, so that a test's own `except` cannot hide it."""
         self.shared = False
         """Whether both ends hold a copy of a mutable value that would have been one object."""
-        self.messages = self.bytes = 0
         self.operations: dict[str, Callable[..., Any]] = {
             "call": call,
             "special": special,
@@ -160,7 +159,6 @@ class Peer:
         data = to_json([kind, body, shapes, self.notes()]).encode()
         if len(data) > MESSAGE_LIMIT:
             raise Halt("bridge", f"a value takes more than {MESSAGE_LIMIT // 2**20} MiB")
-        self.bytes += len(data)
         rest = memoryview(len(data).to_bytes(HEADER) + data)
         try:
             while rest:
@@ -176,8 +174,6 @@ class Peer:
             kind, body, shapes, notes = from_json(self._read(size).decode())
         except (ValueError, TypeError):
             raise Halt("tampered", "the code wrote to the test runner's channel") from None
-        self.messages += 1
-        self.bytes += size
         for shape in shapes:
             self.objects.learn(*shape)
         self.take_notes(notes)

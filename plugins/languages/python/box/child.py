@@ -9,6 +9,7 @@ import signal
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -16,6 +17,7 @@ from passgate.plugins.languages.python.box.bridge import Peer
 from passgate.plugins.languages.python.box.faults import Halt, frames
 from passgate.plugins.languages.python.box.loading import Loader
 from passgate.plugins.languages.python.box.objects import Objects
+from passgate.plugins.languages.python.box.sealing import SealedFinder
 
 OUTPUT_LIMIT = 2**20
 RUNNER_FRAMES = 100
@@ -111,7 +113,7 @@ class Child(Peer):
             os.environ.clear()
             os.environ.update(notes["environ"])
         if "input" in notes:
-            builtins.input = self.ask_input if notes["input"] else self.real_input  # type: ignore[assignment]
+            builtins.input = self.ask_input if notes["input"] else self.real_input
 
     def load(self, code: str, files: Any, classes: Any, folder: str) -> tuple[Any, ...]:
         os.chdir(folder)
@@ -157,6 +159,7 @@ def stand_apart() -> None:
 
 def main(incoming: int, outgoing: int) -> None:
     stand_apart()
+    sys.meta_path[:] = [PathFinder if finder is SealedFinder else finder for finder in sys.meta_path]
     child = Child(incoming, outgoing)
     with child.lock:
         try:

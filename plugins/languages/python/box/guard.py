@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from collections.abc import Mapping
+from time import thread_time
 from types import AsyncGeneratorType, FunctionType, GeneratorType, SimpleNamespace
 from typing import Any
 
@@ -39,7 +40,8 @@ def is_tests_own(kind: type) -> bool:
 def may_touch(target: Any, name: str) -> bool:
     """Whether the candidate may use this attribute of an object that the tests handed it."""
     kind = type(target)
-    if name.startswith("__") or name in NEVER:
+    # Enum's `_convert_` rewrites any module's globals, so single underscores at both ends are out too.
+    if name.startswith("__") or name[:1] == name[-1:] == "_" or name in NEVER:
         return False
     if kind is SimpleNamespace or is_tests_own(target if isinstance(target, type) else kind):
         return True
@@ -88,6 +90,8 @@ class Guard(Peer):
         super().__init__(incoming, outgoing)
         self.pid = pid
         self.doubt: str | None = None
+        self.overhead = 0.0
+        """About the processor time that the bridge has cost, taking the other end's to equal ours."""
         self.calls: list[Call] = []
         self.last_call: Call | None = None
         self.surroundings: Mapping[str, Any] | None = None
@@ -124,6 +128,13 @@ class Guard(Peer):
         return Halt("runtime" if status else "tampered", reason)
 
     def ask(self, operation: str, *arguments: Any) -> Any:
+        began = thread_time()
+        try:
+            return self._ask(operation, arguments)
+        finally:
+            self.overhead += 2 * (thread_time() - began)
+
+    def _ask(self, operation: str, arguments: tuple[Any, ...]) -> Any:
         if operation != "call":
             return super().ask(operation, *arguments)
         call = self.last_call = Call(*arguments)

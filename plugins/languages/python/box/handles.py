@@ -156,7 +156,7 @@ def make_mirror(link: Link, shape: Shape, parents: list[type]) -> type:
     for name in ("__doc__", "__dict__"):
         namespace[name] = property(lambda self, name=name: get_attribute(self, name))  # type: ignore[misc]
 
-    bases = [parent for parent in parents if isinstance(parent, Mirror)] or [Handle]
+    bases: list[type] = [parent for parent in parents if isinstance(parent, Mirror)] or [Handle]
     real = harmless_class(shape.module, shape.name)
     if real is not None and (real in VALUE_BASES or issubclass(real, BaseException)):
         bases = [Handle, real]
@@ -179,5 +179,5 @@ def make_handle(mirror: Any, value: Any) -> Any:
         return error
     for base in VALUE_BASES:
         if issubclass(mirror, base):
-            return base.__new__(mirror, value)  # type: ignore[call-overload]
+            return base.__new__(mirror, value)
     return object.__new__(mirror)

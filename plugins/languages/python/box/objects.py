@@ -9,6 +9,7 @@ from passgate.plugins.languages.python.box import handles
 from passgate.plugins.languages.python.box.handles import VALUE_BASES, Link, Shape
 from passgate.plugins.languages.python.box.values import Codec
 
+FAITHFUL = ("module", "function")
 ERROR_FIELDS = ("name", "filename", "code", "msg", "lineno")
 
 
@@ -40,11 +41,9 @@ class Objects:
 
     def is_lossy(self) -> bool:
         """Whether anything has crossed that may not act just as the original would."""
-        plain = (["builtins", "module"], ["builtins", "function"])
         exotic = any(
-            [kind.__module__, kind.__name__] not in plain
+            kind.__module__ != "builtins" or not (kind.__name__ in FAITHFUL or issubclass(kind, BaseException))
             for kind in self.mirrors.values()
-            if not issubclass(kind, BaseException)
         )
         return exotic or self.reordered or bool(self.lent)
 
@@ -125,7 +124,7 @@ class Objects:
         import asyncio
 
         try:
-            while not (finished := self.link.ask("step", number)):
+            while not (finished := self.link.ask("step", number)):  # noqa: ASYNC110
                 await asyncio.sleep(0)
         except asyncio.CancelledError:
             self.link.ask("cancel", number)

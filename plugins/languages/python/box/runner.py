@@ -16,7 +16,7 @@ from passgate.plugins.languages.python.box import child, suites
 from passgate.plugins.languages.python.box.faults import TRACE, Halt, Report
 from passgate.plugins.languages.python.box.guard import Guard
 from passgate.plugins.languages.python.box.hardcoded import is_hardcoded
-from passgate.plugins.languages.python.box.scope import seal_imports
+from passgate.plugins.languages.python.box.sealing import seal_imports
 from passgate.plugins.languages.python.box.session import Session
 from passgate.plugins.languages.python.box.solo import Opinion, second_opinion
 from passgate.plugins.languages.python.box.survey import Survey
@@ -25,13 +25,18 @@ COMMON_MODULES = "bisect collections dataclasses functools heapq itertools math 
 ONE_THREAD = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS")
 RUNNER_HOOKS = frozenset({"conftest.py", "sitecustomize.py", "usercustomize.py", "pytest.ini", ".pytest.ini"})
 SHARED_CONFIGS = frozenset({"pyproject.toml", "pytest.toml", "setup.cfg", "tox.ini"})
-# A run that the bridge may be holding up is given over after this long, well inside the default time limit.
-PATIENCE_SECONDS = 4.0
-# About what the bridge costs. They only decide whether a slow run is worth trying without it.
-SECONDS_PER_MESSAGE = 1e-4
-SECONDS_PER_BYTE = 1e-7
+DEFAULT_TIMEOUT = 10.0
+# The share of the time limit after which a run that the bridge may be holding up is tried without it.
+PATIENCE = 0.4
 
-_waiting: list[tuple[int, int, int]] = []
+REHEARSAL = {
+    "code": "def f(xs):\n    return [x + 1 for x in xs]\n",
+    "files": {},
+    "context": "",
+    "cases": [{"id": "rehearsal", "kind": "assert", "code": "assert f([1, 2.5]) == [2, 3.5]", "expected": None}],
+}
+
+_waiting: list["OtherProcess"] = []
 """In a judge: the candidate's process, forked before the tests arrived so that its memory cannot hold them."""
 
 
@@ -50,7 +55,7 @@ class OtherProcess(Guard):
 def warm() -> None:
     os.environ.update(dict.fromkeys(ONE_THREAD, "1"))
     sys.dont_write_bytecode = True
-    seal_imports([folder for folder in sys.path if os.path.isdir(folder) and not os.access(folder, os.W_OK)])  # noqa: PTH112
+    seal_imports()
     for name in COMMON_MODULES.split():
         importlib.import_module(name)
     suites.warm()
@@ -60,10 +65,16 @@ def warm() -> None:
 
     def fork_candidate() -> None:
         if os.getppid() == supervisor and not _waiting:
-            _waiting.append((0, 0, 0))  # so that the fork below does not come back here
-            _waiting[0] = child.spawn(child.main)
+            _waiting.append(OtherProcess(*child.spawn(child.main)))
+            rehearse()
 
     os.register_at_fork(after_in_child=fork_candidate)
+
+
+def rehearse() -> None:
+    """Most of a small job's time goes on copying pages after the fork. Do that while there is no job."""
+    Job(REHEARSAL, lambda event: None).judge()
+    _waiting[0].calls.clear()
 
 
 def check_files(files: Mapping[str, str]) -> None:
@@ -76,25 +87,27 @@ def check_files(files: Mapping[str, str]) -> None:
             raise Halt("tampered", f"the reply includes {name}, which changes how tests are run")
 
 
-def watch(bridge: Guard, survey: Survey) -> None:
+def watch(bridge: Guard, survey: Survey, patience: float) -> None:
     """Give up on the bridge if the run is slow and the bridge may be why."""
 
     def on_alarm(*_: object) -> None:
-        overhead = bridge.messages * SECONDS_PER_MESSAGE + bridge.bytes * SECONDS_PER_BYTE
         entangled = bridge.objects.lent or threading.active_count() > 1 or survey.patches
-        if entangled or overhead > PATIENCE_SECONDS / 2:
+        if entangled or bridge.overhead > patience / 2:
             halt = bridge.stop("bridge", "the tests are slow or stuck when run apart from the code")
+            signal.setitimer(signal.ITIMER_REAL, 0)
             child.kill(bridge.pid)
             raise halt
 
     signal.signal(signal.SIGALRM, on_alarm)
-    signal.setitimer(signal.ITIMER_REAL, PATIENCE_SECONDS)
+    signal.setitimer(signal.ITIMER_REAL, patience, patience / 4)
 
 
 def run(payload: Mapping[str, Any], report: Report) -> None:
     # A candidate could interrupt a test that expects an exception.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
+        if not _waiting or _waiting[0].halt:
+            raise Halt("unverified", "the process for the code could not be started")
         check_files(payload["files"])
         Job(payload, report).judge()
     except Halt as halt:
@@ -107,9 +120,10 @@ def run(payload: Mapping[str, Any], report: Report) -> None:
 class Job:
     def __init__(self, payload: Mapping[str, Any], report: Report) -> None:
         self.payload, self.report = payload, report
+        self.patience = PATIENCE * payload.get("timeout", DEFAULT_TIMEOUT)
         self.began = time.monotonic()
         self.survey = Survey(payload["cases"])
-        self.bridge = OtherProcess(*_waiting[0])
+        self.bridge = _waiting[0]
         self.session = Session(payload, self.survey, self.bridge, report)
         self.ambient = self.survey.is_ambient(sys.stdlib_module_names)
 
@@ -134,7 +148,7 @@ class Job:
             return Halt("bridge", f"the tests use {name}, which could run the code's output as their own")
         if self.ambient:
             self.bridge.follow_surroundings()
-        watch(self.bridge, self.survey)
+        watch(self.bridge, self.survey, self.patience)
         try:
             self.session.run(suites.run_suite)
         except Halt as halt:
@@ -147,9 +161,9 @@ class Job:
         child.kill(self.bridge.pid)
         self.bridge.stop("runtime", "the run is over")
         spent = time.monotonic() - self.began
-        if hurried and spent > PATIENCE_SECONDS:
+        if hurried and spent > self.patience:
             return Opinion("silent")
-        seconds = min(2 * spent + 1, PATIENCE_SECONDS) if hurried else None
+        seconds = min(2 * spent + 1, self.patience) if hurried else None
         return second_opinion(self.payload, self.survey, seconds)
 
     def _fail(self, opinion: Opinion) -> None:

@@ -6,9 +6,9 @@ import importlib
 import math
 import re
 import sys
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
@@ -23,18 +23,6 @@ DEFINITION = re.compile(r"^(?:async def|def|class) (\w+)", re.MULTILINE)
 NICKNAMES = {"np": "numpy", "pd": "pandas"}
 # Looked up afresh each time, since tests patch them.
 LIVE_BUILTINS = frozenset({"open", "input", "print"})
-
-
-def seal_imports(path: Sequence[str]) -> None:
-    """Import from these folders only, whatever the tests add to sys.path: the candidate can write files."""
-    sealed = list(path)
-
-    class SealedFinder(PathFinder):
-        @classmethod
-        def find_spec(cls, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-            return PathFinder.find_spec(fullname, sealed if path is None else path, target)
-
-    sys.meta_path[:] = [SealedFinder if finder is PathFinder else finder for finder in sys.meta_path]
 
 
 def is_library(module: str) -> bool:

@@ -70,8 +70,9 @@ class Session:
                 run_suite(self, case)
             else:
                 runners[case.kind](case)
-        absent = (self.survey.free | scope.subjects) - scope.keys() - scope.names
-        if not scope.touched and not (self.failures and (absent or self.survey.calls.keys() & scope.keys())):
+        # A function that is missing gives a NameError, or a TypeError from the builtin of that name.
+        missing = any(str(failure["actual"]).startswith(("NameError", "TypeError")) for failure in self.failures)
+        if not scope.touched and not missing:
             raise Halt("unverified", "the tests never used the code")
         if not self.passed:
             self.doubt = self.doubt or "no test ran"

@@ -27,29 +27,19 @@ ARGUMENTS = [
 CONDITIONAL_SKIPS = frozenset({"skipif", "skipIf", "skipUnless", "importorskip"})
 
 
-class CollectNothing:
-    def pytest_collection(self) -> bool:
-        return True
+# One for the job, and one for a second opinion.
+SESSIONS_KEPT = 2
+
+_started: list[Any] = []
 
 
 class Plugin:
     def __init__(self, session: Session, names: set[str]) -> None:
         self.session, self.names = session, names
-        self.collected = self.finished = 0
+        self.collected = 0
         self.halt: Halt | None = None
         self.error: BaseException | None = None
         self.skipped = self.excused = False
-
-    def pytest_configure(self, config: Any) -> None:
-        config.option.tbstyle = "native"  # the other styles search for source files
-        config.option.verbose = 0
-
-    def pytest_collection(self, session: Any) -> bool:
-        module = pytest.Module.from_parent(session, path=Path(f"/{TEST_MODULE}.py"))
-        module._getobj = lambda: self.session.module  # type: ignore[method-assign]
-        session.items = list(session.genitems(module))
-        session.testscollected = self.collected = len(session.items)
-        return True
 
     def pytest_pycollect_makeitem(self, collector: Any, name: str, obj: object) -> list[Any] | None:
         """Leave out the candidate's own tests, and those of an earlier file."""
@@ -78,10 +68,8 @@ class Plugin:
             self.error = outcome.excinfo[1]
         try:
             self._conclude(item, name)
-            self.finished += 1
         except Halt as halt:
             self.halt = halt
-            item.session.shouldstop = halt.reason
 
     def pytest_runtest_makereport(self, item: Any, call: Any) -> Generator[None, Any, None]:
         report = (yield).get_result()
@@ -117,10 +105,6 @@ class Plugin:
             session.report({"expect": [session.current]})
             session.finish("passed", {"input": name})
 
-    def pytest_internalerror(self, excinfo: Any) -> bool:
-        self.halt = self.halt or Halt("unverified", f"pytest broke down: {headline(excinfo.value)}")
-        return True
-
 
 def _asserts_nothing(item: Any) -> bool:
     """Whether this is a smoke test: it has no assertion, and calls no helper that could have one."""
@@ -133,16 +117,40 @@ def _has_unittest_skip(item: Any) -> bool:
     return any(getattr(owner, "__unittest_skip__", False) for owner in (item.cls, item.obj))
 
 
+def start_pytest() -> Any:
+    """Go as far as pytest.main would before collecting. That is most of its work, and no job need wait for it."""
+    from _pytest.config import _prepareconfig
+
+    config = _prepareconfig(list(ARGUMENTS))
+    config.option.tbstyle = "native"  # the other styles search for source files
+    config.option.verbose = 0
+    started = pytest.Session.from_config(config)
+    config._do_configure()
+    config.hook.pytest_sessionstart(session=started)
+    return started
+
+
 def warm() -> None:
-    """Go through one empty run, so that no job pays for pytest's imports."""
     if "pytest" not in sys.modules:
         return
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     for hook in (Plugin.pytest_runtest_protocol, Plugin.pytest_runtest_makereport):
         pytest.hookimpl(hookwrapper=True, tryfirst=True)(hook)
-    for hook in (Plugin.pytest_collection, Plugin.pytest_pycollect_makeitem, Plugin.pytest_pyfunc_call):
-        pytest.hookimpl(tryfirst=True)(hook)
-    pytest.main(list(ARGUMENTS), plugins=[CollectNothing()])
+    # A pytest that cannot start should cost only the jobs that need it, which will then say why.
+    with suppress(Exception):
+        _started.extend(start_pytest() for _ in range(SESSIONS_KEPT))
+
+
+def run_tests(plugin: Plugin) -> None:
+    started = _started.pop() if _started else start_pytest()
+    started.config.pluginmanager.register(plugin)
+    module = pytest.Module.from_parent(started, path=Path(f"/{TEST_MODULE}.py"))
+    module._getobj = lambda: plugin.session.module  # type: ignore[method-assign]
+    items = list(started.genitems(module))
+    plugin.collected = len(items)
+    for item, following in zip(items, [*items[1:], None], strict=False):
+        if not plugin.halt:
+            item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
 
 
 def run_suite(session: Session, case: Case) -> None:
@@ -154,13 +162,11 @@ def run_suite(session: Session, case: Case) -> None:
     session.run_setup(case)
     asserted = session.recorder.count
     plugin = Plugin(session, {name for name, value in namespace.items() if before.get(name) is not value})
-    status = pytest.main(list(ARGUMENTS), plugins=[plugin])
-    if halt := session.subject.halt or plugin.halt:
-        raise halt
-    if status == pytest.ExitCode.USAGE_ERROR:
-        raise Halt("unverified", f"the sandbox's pytest {pytest.__version__} refused its options")
-    if plugin.finished < plugin.collected:
-        raise Halt("runtime", "the test run was cut short")
+    _, error = session.attempt(lambda: run_tests(plugin))
+    if plugin.halt:
+        raise plugin.halt
+    if error is not None and not session.failures:
+        raise Halt("unverified", f"pytest stopped: {headline(error)}")
     if asserted and not plugin.collected:
         session.report({"expect": [case.id]})
         session.start(case.id, case.id)

@@ -15,7 +15,8 @@ math numpy operator pytest re statistics string typing unittest"""
 INERT_MODULES = frozenset(_INERT.split())
 PATCHING = frozenset({"patch", "monkeypatch", "MonkeyPatch", "mocker", "setattr"})
 _AMBIENT = """assertIs assertIsNot assertLogs assertNoLogs assertWarns assertWarnsRegex caplog capfd
-deprecated_call getcontext globals id localcontext mock recwarn seed seterr tmp_path tmpdir warns"""
+deprecated_call dir get_type_hints getattr getcontext globals hasattr id localcontext mock nan recwarn seed
+seterr tmp_path tmpdir vars warns"""
 AMBIENT = frozenset(_AMBIENT.split())
 # With these, text or a file of the candidate's making could run as the tests' own code.
 RUNS_CODE = frozenset({"eval", "exec", "exec_module", "load_module", "run_path", "run_module", "testmod"})
@@ -126,7 +127,9 @@ class Survey:
     def is_ambient(self, standard: frozenset[str]) -> bool:
         """Whether the tests may rely on sharing a process with the candidate."""
         modules = (self.modules | (self.free & self.attributes.keys())) & standard
-        return self.patches or self.compares_identity or bool(self.words & AMBIENT or modules - INERT_MODULES)
+        internals = {word for word in self.words if word.startswith("__")} - {"__name__", "__init__"}
+        signs = self.words & AMBIENT or modules - INERT_MODULES or internals
+        return self.patches or self.compares_identity or bool(signs)
 
     def data_classes(self, code: str) -> list[str]:
         """The source of the tests' classes that this code names and does not define, after their imports."""

@@ -18,8 +18,11 @@ from uuid import UUID
 from passgate.plugins.languages.python.box.faults import Halt
 
 MAX_DEPTH = 120
-SMALL = 2**63
+MAX_MEMBERS = 3_000_000
+# Longer integers go as hex, since decimal is slow and limited in length.
+SMALL_BITS = 64
 SCALARS = frozenset({type(None), bool, float, str})
+FLAT = SCALARS | {int}
 CLOCK = ("hour", "minute", "second", "microsecond", "tzinfo", "fold")
 NUMPY_TYPE = re.compile(r"[<>|][biufcSUmM]\d+(\[\w+\])?")
 
@@ -117,7 +120,7 @@ class Codec:
         self.objects = objects
         self.seen: list[Any] = []
         self.numbers: dict[int, int] = {}
-        self.depth = 0
+        self.depth = self.members = 0
 
     def remember(self, container: Any) -> None:
         self.numbers[id(container)] = len(self.seen)
@@ -125,7 +128,7 @@ class Codec:
 
     def encode(self, value: Any) -> Any:
         kind = type(value)
-        if kind in SCALARS or (kind is int and -SMALL < value < SMALL):
+        if kind in SCALARS or (kind is int and value.bit_length() <= SMALL_BITS):
             return value
         if kind in PARTS:
             return [kind.__name__, *self.encode_all(PARTS[kind][0](value))]
@@ -143,9 +146,13 @@ class Codec:
         return self.objects.export(value, self)
 
     def encode_all(self, values: Collection[Any]) -> Iterable[Any]:
-        kinds = set(map(type, values))
-        if kinds <= SCALARS or (kinds == {int} and min(values) > -SMALL and max(values) < SMALL):
-            return values
+        self.members += len(values)
+        if self.members > MAX_MEMBERS:
+            raise Halt("bridge", f"a value has more than {MAX_MEMBERS:,} members")
+        if set(map(type, values)) <= FLAT:
+            integers = filter(int.__instancecheck__, values)
+            if max(map(int.bit_length, integers), default=0) <= SMALL_BITS:
+                return values
         self.depth += 1
         if self.depth > MAX_DEPTH:
             raise Halt("bridge", f"a value is nested more than {MAX_DEPTH} deep")
