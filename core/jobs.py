@@ -52,6 +52,9 @@ class Environment:
     """The runner: the name and source of each Python module to load in the box."""
     entry: str
     """The module among those with `warm()` and `run(payload, report)`: see `sandbox/box/__init__.py`."""
+    pip: tuple[str, ...] = ()
+    image: str | None = None
+    """An image to start from in place of `sandbox.build.base`."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -60,6 +60,8 @@ class Bubblewrap:
     async def prepare(self, environment: Environment, progress: Progress) -> str:
         if self._settings.runtime:
             raise SandboxUnavailable("sandbox.runtime needs Docker: start an engine, or remove the setting.")
+        if environment.image:
+            raise SandboxUnavailable("a route's own image needs Docker: start an engine, or remove the setting.")
         return await in_thread(self._prepare)
 
     def _prepare(self) -> str:

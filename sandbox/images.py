@@ -5,6 +5,7 @@ import io
 import json
 import re
 from collections import deque
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from passgate.jobs import BuildSettings, Environment, Progress, SandboxUnavailable
@@ -13,17 +14,27 @@ if TYPE_CHECKING:
     from docker import APIClient
 
 # Packages come as arguments, so that no name is read as shell.
-_INSTALL = (
+_APT = (
     "apt-get update && DEBIAN_FRONTEND=noninteractive"
     ' apt-get install -y --no-install-recommends -- "$@" && rm -rf /var/lib/apt/lists/*'
 )
+_APT_UNLESS_PYTHON = f"command -v python3 || {{ {_APT}; }}"
+_APT_UNLESS_PIP = f"python3 -m pip --version || {{ {_APT}; }}"
+_PIP = 'PIP_BREAK_SYSTEM_PACKAGES=1 python3 -m pip install --no-cache-dir -- "$@"'
 
 
 def recipe(environment: Environment, build: BuildSettings) -> str:
-    if not re.fullmatch(r"\w[\w.:/@-]*", build.base):
-        raise SandboxUnavailable(f"sandbox.build.base is not the name of an image: {build.base!r}")
-    command = ["sh", "-c", _INSTALL, "sh", *sorted({"python3", *environment.apt})]
-    return f"FROM {build.base}\nUSER root\nRUN {json.dumps(command)}\n"
+    base = environment.image or build.base
+    if not re.fullmatch(r"\w[\w.:/@-]*", base):
+        key = "the route's sandbox.image" if environment.image else "sandbox.build.base"
+        raise SandboxUnavailable(f"{key} is not the name of an image: {base!r}")
+    steps: list[tuple[str, Sequence[str]]] = [(_APT, sorted({"python3", *environment.apt}))]
+    if environment.image:  # it may bring its own Python, and need not be Debian's
+        steps = [(_APT_UNLESS_PYTHON, ["python3"]), (_APT, sorted(environment.apt))]
+    if environment.pip:
+        steps += [(_APT_UNLESS_PIP, ["python3-pip", "ca-certificates"]), (_PIP, environment.pip)]
+    runs = (f"RUN {json.dumps(['sh', '-c', script, 'sh', *names])}\n" for script, names in steps if names)
+    return f"FROM {base}\nUSER root\n{''.join(runs)}"
 
 
 def tag(environment: Environment, build: BuildSettings) -> str:
@@ -35,7 +46,8 @@ def ensure(api: "APIClient", environment: Environment, build: BuildSettings, pro
     name = tag(environment, build)
     if api.images(name, quiet=True):
         return
-    progress(f"Building {name} for {environment.name}, from {build.base}. This happens once.")
+    base = environment.image or build.base
+    progress(f"Building {name} for {environment.name}, from {base}. This happens once.")
     recent: deque[str] = deque(maxlen=2)
     messages = api.build(
         fileobj=io.BytesIO(recipe(environment, build).encode()),
@@ -50,12 +62,14 @@ def ensure(api: "APIClient", environment: Environment, build: BuildSettings, pro
         if error := message.get("error") or message.get("errorDetail", {}).get("message"):
             raise SandboxUnavailable(
                 f"the sandbox image could not be built: {' '.join(recent) or error}. Check that the engine"
-                f" can pull {build.base} (sandbox.build.base) and that a build can reach Debian's packages"
+                f" can pull {base} (sandbox.build.base), that the packages exist, and that a build can reach them"
                 " (try sandbox.build.network: host)."
             )
         text = message.get("stream") or ("" if message.get("progress") else message.get("status", ""))
         for line in re.sub(r"\x1b\[[0-9;]*m", "", text).splitlines():
-            if line.startswith("E: "):  # apt's own account says more than the engine's exit status
+            if line.startswith(
+                ("E: ", "ERROR: ")
+            ):  # apt's or pip's own account says more than the engine's exit status
                 recent.append(line)
             if line.strip():
                 progress(line.strip())

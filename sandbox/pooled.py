@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import time
 from dataclasses import dataclass, field
 
@@ -12,6 +13,8 @@ from passgate.sandbox.box import wire
 from passgate.sandbox.boxes import BoxLost, NotBegun, Ticket, supervisor_sources
 from passgate.sandbox.pool import Pool
 from passgate.sandbox.verdicts import decide, unverified
+
+log = logging.getLogger(__name__)
 
 MAX_WAITING = 256
 TRIES = 3
@@ -28,7 +31,7 @@ class _Preparation:
     held_until: float = 0
 
     def tell(self, line: str) -> None:
-        for listener in self.listeners:
+        for listener in dict.fromkeys(self.listeners):  # many jobs may wait for one build
             listener(line)
 
 
@@ -96,7 +99,7 @@ class PooledSandbox:
             earlier = self._preparations.get(job.environment)
             if earlier and time.monotonic() < earlier.held_until:
                 raise SandboxUnavailable(str(earlier.task.exception()))
-            await self.prepare(job.environment, lambda line: None)
+            await self.prepare(job.environment, log.info)
             try:
                 return await self._pool.submit(Ticket(job.environment, job.owner, payload))
             except NotBegun:

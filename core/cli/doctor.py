@@ -13,7 +13,8 @@ from passgate import prices
 from passgate.checks import Candidate
 from passgate.cli import options, text
 from passgate.config import Config, ConfigError
-from passgate.engine.gate import DEFAULT_LANGUAGE
+from passgate.config.schema import RouteSandbox
+from passgate.engine.checking import DEFAULT_LANGUAGE, Checker
 from passgate.jobs import SandboxUnavailable
 from passgate.ledger.database import LedgerError, connect, file_of
 from passgate.providers import ModelSettings, UpstreamError
@@ -71,7 +72,8 @@ async def _findings(file: Path | None, upstream: str | None) -> AsyncIterator[Fi
                 f"model {name}",
                 "its dollars will be null. Give it a price, or a meter and electricity.",
             )
-    yield await _sandbox(config)
+    for extras in config.route_sandboxes or [RouteSandbox()]:
+        yield await _sandbox(config, extras)
     for finding in _sensors(config):
         yield finding
 
@@ -98,22 +100,24 @@ async def _model(config: Config, name: str, model: ModelSettings) -> Finding:
         await provider.close()
 
 
-async def _sandbox(config: Config) -> Finding:
+async def _sandbox(config: Config, extras: RouteSandbox) -> Finding:
     """A right answer must pass in it, and a wrong one fail."""
-    language = config.registry.languages[DEFAULT_LANGUAGE]
-    tests = language.read_tests("assert double(2) == 4", ())
+    routes = [name for name, route in config.routes.items() if route.settings.sandbox == extras]
+    subject = "sandbox" if extras == RouteSandbox() else f"sandbox of {', '.join(routes)}"
+    tests = config.registry.languages[DEFAULT_LANGUAGE].read_tests("assert double(2) == 4", ())
     sandbox = config.registry.sandboxes[config.sandbox.kind](config.sandbox)
+    checker = Checker(config.registry, sandbox, extras.model_copy(update={"test": None}))
     try:
-        description = await sandbox.prepare(language.environment, log.info)
+        description = await checker.prepare(log.info)
         for factor, expected in ((2, "passed"), (3, "failed")):
-            check = await sandbox.run(language.job(Candidate(code=f"def double(n): return {factor} * n"), tests))
+            check = await checker.judge(Candidate(code=f"def double(n): return {factor} * n"), tests)
             if check.verdict != expected:
-                return Finding("fault", "sandbox", f"{description}: a trial was {check.verdict}: {check.reason}")
+                return Finding("fault", subject, f"{description}: a trial was {check.verdict}: {check.reason}")
     except SandboxUnavailable as error:
-        return Finding("fault", "sandbox", str(error))
+        return Finding("fault", subject, str(error))
     finally:
         await sandbox.close()
-    return Finding("ok", "sandbox", f"{description}; it passed a right answer and failed a wrong one")
+    return Finding("ok", subject, f"{description}; it passed a right answer and failed a wrong one")
 
 
 def _sensors(config: Config) -> Iterator[Finding]:

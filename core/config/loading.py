@@ -14,7 +14,7 @@ from sqlalchemy.exc import ArgumentError
 from passgate import prices
 from passgate.config.document import Document, Location
 from passgate.config.problems import options_schema, suggestion, validate
-from passgate.config.schema import DEFAULT_DATABASE, File, MeterSettings, RouteSettings
+from passgate.config.schema import DEFAULT_DATABASE, File, MeterSettings, RouteSandbox, RouteSettings
 from passgate.jobs import SandboxSettings
 from passgate.providers import ModelSettings, checked_url
 from passgate.registry import PluginError, Registry
@@ -64,6 +64,11 @@ class Config:
             models=[name],
             retry_seconds=UPSTREAM_RETRY_SECONDS,
         )
+
+    @property
+    def route_sandboxes(self) -> Sequence[RouteSandbox]:
+        used = [RouteSandbox()] if self.upstream else [route.settings.sandbox for route in self.routes.values()]
+        return list(dict.fromkeys(used))
 
     def first_model(self, name: str) -> str:
         """The model that serves this name where nothing is gated, such as for autocomplete."""

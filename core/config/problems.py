@@ -66,6 +66,8 @@ def _problem(detail: ErrorDetails, schema: type[BaseModel]) -> str:
         case "literal_error":
             allowed = re.findall(r"'([^']*)'", detail["ctx"]["expected"])
             return f'"{detail["input"]}" is not allowed; {suggestion(detail["input"], allowed)}'
+        case "tuple_type" | "list_type":
+            return "should be a list, such as [a, b]"
         case "model_type" | "dict_type":
             return "should hold keys and values, indented below it"
         case _:

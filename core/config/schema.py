@@ -1,9 +1,9 @@
 """The keys of the config that no plugin defines."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeFloat
+from pydantic import AfterValidator, Field, NonNegativeFloat
 
 from passgate.jobs import SandboxSettings
 from passgate.tasks import Limits, Settings
@@ -11,9 +11,29 @@ from passgate.tasks import Limits, Settings
 DEFAULT_DATABASE = "sqlite:///passgate.db"
 
 
+def _stays_inside(name: str) -> str:
+    if not name or name.startswith("/") or ".." in name.split("/"):
+        raise ValueError("should be a relative path, such as src/solution.go")
+    return name
+
+
+FileName = Annotated[str, AfterValidator(_stays_inside)]
+
+
 class Workspace(Settings):
     root: Path
     test: str | None = None
+
+
+class RouteSandbox(Settings):
+    """What a route's jobs need beyond their language's own."""
+
+    image: str | None = None
+    apt: tuple[str, ...] = ()
+    pip: tuple[str, ...] = ()
+    test: str | None = None
+    code_file: FileName = "solution.py"
+    tests_file: FileName = "test_solution.py"
 
 
 class RouteSettings(Settings):
@@ -22,6 +42,7 @@ class RouteSettings(Settings):
     policy: str
     limits: Limits = Limits()
     on_failure: Literal["serve", "error"] = "serve"
+    sandbox: RouteSandbox = RouteSandbox()
     workspace: Workspace | None = None
 
 

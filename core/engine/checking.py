@@ -2,22 +2,46 @@
 
 import asyncio
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from passgate.checks import Check, Unverifiable
+from passgate.checks import Candidate, Check, Unverifiable, VisibleTests
+from passgate.config.schema import RouteSandbox
 from passgate.engine.records import Call, Request
-from passgate.jobs import Language, Sandbox
+from passgate.jobs import Environment, Job, Progress, Sandbox
+from passgate.plugins.languages import command
 from passgate.reading import Reader
+from passgate.registry import Registry
+from passgate.tasks import Message
 
 log = logging.getLogger("passgate")
 
+DEFAULT_LANGUAGE = "python"
+
 
 class Checker:
-    def __init__(self, reader: Reader, languages: Mapping[str, Language], sandbox: Sandbox) -> None:
-        self._reader = reader
-        self._languages = languages
+    """Finds tests and judges replies for the routes that share one `sandbox` section."""
+
+    def __init__(self, registry: Registry, sandbox: Sandbox, extras: RouteSandbox) -> None:
+        extractors = list(registry.extractors.values())
+        self._languages = registry.languages
+        self._reader = Reader(self._languages, extractors)
         self._sandbox = sandbox
+        self._extras = extras
+        self._command = command.Command(extras.test, extras.code_file, extras.tests_file) if extras.test else None
+        self._command_reader = Reader({command.NAME: self._command} if self._command else {}, extractors)
+
+    async def prepare(self, progress: Progress) -> str:
+        """Other languages' images are built when their first job comes."""
+        return await self._sandbox.prepare(self._fitted(self._languages[DEFAULT_LANGUAGE].environment), progress)
+
+    def find_tests(self, messages: Sequence[Message], given: str | None, language: str | None) -> VisibleTests | None:
+        try:
+            return self._reader.tests(messages, given, language)
+        except (Unverifiable, ValueError):
+            if not (self._command and given):
+                raise
+            return self._command_reader.tests(messages, given, command.NAME)
 
     async def check(self, request: Request, call: Call, earlier: Sequence[Call], seconds: float | None) -> Check:
         """Also sets `call.candidate`. No fault of ours may cost the client its reply."""
@@ -42,7 +66,8 @@ class Checker:
             raise Unverifiable("the reply calls a tool")
         if content.refuses:
             raise Unverifiable("the model declined to answer")
-        call.candidate = await asyncio.to_thread(self._reader.candidate, content.text, request.tests)
+        reader = self._command_reader if request.tests.language == command.NAME else self._reader
+        call.candidate = await asyncio.to_thread(reader.candidate, content.text, request.tests)
         if call.candidate is None:
             if request.body.get("tools") or request.body.get("functions"):
                 raise Unverifiable("the reply holds no code, and the agent writes code through tools")
@@ -50,5 +75,24 @@ class Checker:
         for other in earlier:
             if other.candidate == call.candidate and other.check:
                 return replace(other.check, flags=(*other.check.flags, "repeat"))
-        job = self._languages[request.tests.language].job(call.candidate, request.tests)
-        return await self._sandbox.run(job)
+        return await self.judge(call.candidate, request.tests)
+
+    async def judge(self, candidate: Candidate, tests: VisibleTests) -> Check:
+        if self._command and tests.language == command.NAME:
+            check = await self._run(self._command.job(candidate, tests))
+            return replace(check, flags=(*check.flags, "unsealed")) if check.verdict == "passed" else check
+        language = self._languages[tests.language]
+        check = await self._run(language.job(candidate, tests))
+        if not self._command or check.verdict == "failed":
+            return check
+        # Code shares a process with a command's tests and could fool them, so a command can only add a failure.
+        further = await self._run(self._command.job_beside(language, candidate, tests))
+        return check if further.verdict == "passed" else further
+
+    async def _run(self, job: Job) -> Check:
+        return await self._sandbox.run(replace(job, environment=self._fitted(job.environment)))
+
+    def _fitted(self, environment: Environment) -> Environment:
+        extras = self._extras
+        apt = extras.apt if extras.image else (*environment.apt, *extras.apt)
+        return replace(environment, image=extras.image or environment.image, apt=apt, pip=environment.pip + extras.pip)

@@ -19,12 +19,9 @@ from passgate.engine.planning import plan
 from passgate.engine.records import Request, Result
 from passgate.jobs import SandboxUnavailable
 from passgate.ledger.writer import Writer
-from passgate.reading import Reader
 from passgate.tasks import Attempt
 
 log = logging.getLogger("passgate")
-
-DEFAULT_LANGUAGE = "python"
 
 
 class Gate:
@@ -33,12 +30,10 @@ class Gate:
         registry = config.registry
         self.config = config
         self._providers = {name: make() for name, make in registry.providers.items()}
-        self._languages = registry.languages
-        self._reader = Reader(self._languages, list(registry.extractors.values()))
         self._sandbox = registry.sandboxes[config.sandbox.kind](config.sandbox)
         self._meters = {name: Meter(name, meter) for name, meter in config.meters.items()}
         self._caller = Caller(self._providers, self._meters, config.electricity)
-        self._checker = Checker(self._reader, self._languages, self._sandbox)
+        self._checkers = {extras: Checker(registry, self._sandbox, extras) for extras in config.route_sandboxes}
         self._writer = Writer(config.database)
         self._on_request = on_request
         self.warm = asyncio.Event()
@@ -61,12 +56,11 @@ class Gate:
 
     async def _warm_up(self) -> None:
         """Requests are served meanwhile; one that needs something slow waits for it."""
-        if self.config.routes or self.config.upstream:
+        for checker in self._checkers.values():
             try:
-                environment = self._languages[DEFAULT_LANGUAGE].environment
-                log.info("sandbox: %s", await self._sandbox.prepare(environment, log.info))
+                log.info("sandbox: %s", await checker.prepare(log.info))
             except SandboxUnavailable as error:
-                log.warning("no sandbox, so every reply will be unverified: %s", error)
+                log.warning("no sandbox, so replies will be unverified: %s", error)
         for model in self.config.models.values():
             await self._providers[model.provider_name].prepare()
             await asyncio.to_thread(prices.price_of, model)
@@ -74,13 +68,15 @@ class Gate:
     async def find_tests(self, request: Request, given: str | None, language: str | None) -> None:
         """Set `request.tests`, or say why there are none. Raises ValueError if `given` is not valid."""
         body, route = request.body, self.config.route(request.name)
+        assert route
+        checker = self._checkers[route.settings.sandbox]
         try:
             if body.get("n") not in (None, 1):
                 raise Unverifiable("the request asks for several choices")
             if isinstance(form := body.get("response_format"), dict) and form.get("type") != "text":
                 raise Unverifiable("the request asks for JSON")
-            request.tests = await asyncio.to_thread(self._reader.tests, body["messages"], given, language)
-            if request.tests is None and route and route.settings.workspace:
+            request.tests = await asyncio.to_thread(checker.find_tests, body["messages"], given, language)
+            if request.tests is None and route.settings.workspace:
                 raise Unverifiable("this version does not test workspaces")
         except Unverifiable as error:
             request.untested_because = str(error)
@@ -103,7 +99,7 @@ class Gate:
                     config=self.config,
                     route=route,
                     caller=self._caller,
-                    checker=self._checker,
+                    checker=self._checkers[route.settings.sandbox],
                     result=result,
                     relay=None if request.tests else relay,
                 ).run()
