@@ -30,6 +30,8 @@ class Document:
                 self._source = file.read(MOST_BYTES + 1)
             if len(self._source) > MOST_BYTES:
                 raise ConfigError(f"{path}: a config may have at most {MOST_BYTES:,} bytes")
+            # Text that was copied from a web page is indented with no-break spaces.
+            self._source = self._source.replace("\N{NO-BREAK SPACE}".encode(), b" ")
             data = YAML(typ="safe", pure=True).load(self._source)
         except FileNotFoundError:
             raise ConfigError(f"{path}: no such file; `passgate init` writes one") from None

@@ -48,7 +48,9 @@ def load(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "text", [GOOD, GOOD.encode("utf-8-sig"), GOOD.encode("utf-16"), GOOD.replace("\n", "\r\n")], ids=range(4)
+    "text",
+    [GOOD, GOOD.encode("utf-8-sig"), GOOD.encode("utf-16"), GOOD.replace("\n", "\r\n"), GOOD.replace(" ", "\xa0")],
+    ids=range(5),
 )
 def test_a_config_loads_however_it_was_saved(load, tmp_path, text):
     loaded = load(text)
