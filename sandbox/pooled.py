@@ -79,7 +79,7 @@ class PooledSandbox:
     async def run(self, job: Job) -> Check:
         if self._jobs >= self._settings.pool + MAX_WAITING:
             return unverified(f"{MAX_WAITING} jobs are already waiting for the sandbox: raise sandbox.pool")
-        payload = json.dumps(dict(job.payload)).encode()
+        payload = json.dumps({"timeout": self._settings.timeout, **job.payload}).encode()
         if len(payload) > wire.MAX_JOB_BYTES:
             return unverified(f"the code and its tests are over {wire.MAX_JOB_BYTES // 2**20} MiB")
         self._jobs += 1

@@ -6,6 +6,8 @@ directory is empty and writable, and whose standard streams lead nowhere. The ju
 `run(payload, report)`. It must keep the candidate's code in other processes, which must close every
 descriptor that they inherit and do not need. Afterwards the supervisor kills whatever is left.
 
+The payload is the job's, with the time limit in seconds added as `timeout`.
+
 `report(event)` sends one JSON object to the proxy, on a channel of the judge's own:
 
     {"expect": [id, ...]}                  the tests that must pass; may be sent again to add more
