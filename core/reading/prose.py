@@ -49,6 +49,11 @@ _QUESTION = re.compile(
     |(?:^|[.!?]\ )(?:is|are|does|will|would\ (?:this|it)|should|which|how\ (?:does|come))\b""",
     re.I | re.M | re.X,
 )
+# A pasted problem statement asks for code without saying so, and any "What is...?" in it is part of the story.
+_LABELLED_INPUT = re.compile(r"[\W\d_]*+(?:(?:sample|example|test) ++)?input", re.I)
+_EXPLAIN = re.compile(
+    rf"{_OPENS}(?:explain|describe|review|summari[sz]e|walk|why|what(?: does|'s wrong))\b", re.I | re.M
+)
 _OTHER_REQUEST = re.compile(
     r"""\b(?:write|add|generate|create|give|need|want|suggest|draft)
         (?:\ (?:me|us|an?|some|more|the|few|new|unit|pytest|unittest|additional|better|short|\d+)){0,4}
@@ -115,13 +120,15 @@ def as_requested(tests: VisibleTests, prose: str) -> VisibleTests | None:
     languages = set(languages_asked_for(prose))
     if languages - {tests.language} or _OTHER_REQUEST.search(prose):
         return None
+    is_problem = any(_LABELLED_INPUT.match(case.code) for case in tests.cases) and not _EXPLAIN.search(prose)
     question = _QUESTION.search(prose)  # "Explain how to write it" is no request, "Write it and explain" is
     prose = prose[: question.start()] if question else prose
     called = {name.lower() for case in tests.cases for name in re.findall(r"\b(\w++)[()]", case.code)}
     if _PLAIN_REQUEST.search(prose) or any(name.lower() in called for name in _NAMED_REQUEST.findall(prose)):
         return tests
     is_terse = prose.partition(" ")[0].lower() in called  # "add two numbers"
-    return replace(tests, tentative=True) if is_terse or languages or _LOOSE_REQUEST.search(prose) else None
+    is_implied = is_problem or is_terse or languages or _LOOSE_REQUEST.search(prose)
+    return replace(tests, tentative=True) if is_implied else None
 
 
 def asks_again(text: str) -> bool:
