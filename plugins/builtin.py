@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from passgate.hooks import hookimpl
 from passgate.jobs import Extractor, Language
 from passgate.plugins.extractors import markdown
+from passgate.plugins.languages.java import Java
+from passgate.plugins.languages.javascript import JavaScript
 from passgate.plugins.languages.python import Python
 from passgate.plugins.meters import amdgpu
 from passgate.plugins.providers.direct import DirectProvider
@@ -25,7 +27,7 @@ def passgate_extractors() -> Mapping[str, Extractor]:
 
 @hookimpl
 def passgate_languages() -> Mapping[str, Language]:
-    return {"python": Python()}
+    return {"python": Python(), "java": Java(), "javascript": JavaScript()}
 
 
 @hookimpl
