@@ -16,6 +16,14 @@ _OPENING = re.compile(r"(?P<margin>[ \t>]*+)(?P<before>[^`]*+(?=`)|)(?P<fence>`{
 _LIST_MARK = re.compile(r"(?:[-*+]|\d{1,3}[.)]) +")
 _TAG = re.compile(r"[\s{.]*+([\w+#-]*)")
 _PATH = re.compile(r"[\w./-]{1,200}\.[A-Za-z]{1,5}")
+_EXTENSIONS = "py java js mjs cjs ts go rs c h cpp json csv tsv txt toml ini cfg yaml yml"
+_FILE = rf"[\w./-]{{0,200}}\w\.(?:{_EXTENSIONS.replace(' ', '|')})"
+_FILE_IN_PROSE = re.compile(rf"(?<![\w./-]){_FILE}(?![\w/-]|\.\w)")
+_FILE_IN_COMMENT = re.compile(rf"\s*+(?:#|//)[ #=-]*+(?:file(?:name)?: *+)?({_FILE})[ #=-]*+(?:\n|\Z)", re.I)
+_HEADING = re.compile(r"[ \t]*+(?:#++ |\*\*|\d++[.)] |file\b)", re.I)
+_ANNOUNCES = re.compile(r"\b(?:create|save|put|here|file|in)\b", re.I)
+_ABOUT_USE = re.compile(r"\b(?:run(?:ning)?|output|usage|use|using|import|test(?:s|ing)?|from)\b", re.I)
+_NOT_FILES = frozenset({"bash", "console", "output", "pycon", "sh", "shell"})
 
 _THINK_START = re.compile(r"^[ \t]*+<(think|thinking)>", re.M)
 # A chat template may have written the opening tag. In the middle of a line, this one is likelier a string.
@@ -82,12 +90,10 @@ def _blocks(text: str) -> Iterator[Block]:
         yield from _unfenced(before)
         lead = before.rstrip()[-_LEAD_CHARS:].rpartition("\n\n")[2].strip()
         tag = _TAG.match(opening["info"])
-        yield Block(
-            text="\n".join(_fenced_lines(lines, opening)),
-            tag=tag[1].lower() if tag else "",
-            path=_path(opening["info"], lead),
-            lead=lead,
-        )
+        code = "\n".join(_fenced_lines(lines, opening))
+        name = tag[1].lower() if tag else ""
+        path = _path(opening["info"], lead) or _commented_path(code) or _announced_path(name, before)
+        yield Block(text=code, tag=name, path=path, lead=lead)
         outside, in_docstring = [], False
     yield from _unfenced("\n".join(outside))
 
@@ -128,4 +134,21 @@ def _path(info: str, lead: str) -> str | None:
     for word in (*re.split(r"""[\s:="']+""", info), lead.rpartition("\n")[2].strip("#*`: ")):
         if _PATH.fullmatch(word):
             return word
+    return None
+
+
+def _commented_path(code: str) -> str | None:
+    comment = _FILE_IN_COMMENT.match(code)
+    return comment[1] if comment else None
+
+
+def _announced_path(tag: str, before: str) -> str | None:
+    """The one file that the sentence above a fence introduces, or else the heading above it."""
+    lines = before.rstrip()[-_LEAD_CHARS:].split("\n")
+    introduces = lines[-1].endswith(":") and _ANNOUNCES.search(lines[-1])
+    headings = [line for line in lines if _HEADING.match(line)]
+    for line in [*(lines[-1:] if introduces else []), *headings[-1:]]:
+        names = set(_FILE_IN_PROSE.findall(line))
+        if len(names) == 1 and tag not in _NOT_FILES and not _ABOUT_USE.search(_FILE_IN_PROSE.sub("", line)):
+            return str(names.pop())
     return None

@@ -48,6 +48,10 @@ test_calc.py:5: AssertionError"""
 DIFF = "--- a/test_calc.py\n+++ b/test_calc.py\n@@ -1,2 +1,3 @@\n assert add(2, 3) == 5\n+assert add(0, 0) == 0"
 CALL = {"id": "c1", "type": "function", "function": {"name": "bash", "arguments": '{"command": "ls"}'}}
 CLINE = "<read_file>\n<path>test_calc.py</path>\n</read_file>"
+PROBLEM = "Given a and b, return their sum.\n\nExample 1:\nInput: a = 2, b = 3\nOutput: 5\n"
+CONTEST = "Print the sum of two integers.\n\nSample Input\n2 3\nSample Output\n5\n"
+JAVA = "class Solution {\n    public int add(int a, int b) {\n        return a + b;\n    }\n}"
+CPP = "#include <iostream>\nint main() {\n    int a, b;\n    std::cin >> a >> b;\n    std::cout << a + b;\n}"
 
 
 def ask(name, prompt, reply):
@@ -311,4 +315,40 @@ TURNS = [
         [user([{"type": "text", "text": "What is this?"}, {"type": "image_url", "image_url": {"url": "data:,"}}])],
         "A screenshot of a failing test.",
     ),
+    ask("few-shot", "Give the sentiment.\nInput: I love it\nOutput: positive\nInput: Awful\nOutput:", "negative"),
+    ask("few-shot numbers", "Input: 2\nOutput: 4\n\nInput: 3\nOutput: 9\n\nInput: 4\nOutput:", "16"),
+    ask("translate by example", 'Example 1:\nInput: "cat"\nOutput: "chat"\n\nNow do "dog".', '"chien"'),
+    ask("power supply", "Will this charge my laptop?\nInput: 100-240V\nOutput: 20V 3.25A", "Yes: that is 65 W."),
+    ask("prices", "Given these prices, estimate the bill.\nInput: 3.0\nOutput: 15.0", fenced("print(3 + 15)")),
+    ask(
+        "regex by example",
+        'Write a regex for my Python script.\nInput: "a1b22"\nOutput: "22"',
+        fenced("import re\n\ndef find(text):\n    return re.findall('[0-9]{2}', text)"),
+    ),
+    ask("jq", 'Write a jq filter.\nExample:\nInput: {"a": 1}\nOutput: 1', fenced("jq .a", "bash")),
+    ask("spreadsheet", "I need a formula.\nExample:\nInput: 1234\nOutput: 1200", fenced("=ROUND(A1,-2)", "")),
+    ask(
+        "SQL problem",
+        "Write a solution to find the top earner.\nExample 1:\nInput:\n| id | pay |\n| 1 | 9 |\nOutput:\n| id |\n| 1 |",
+        fenced("SELECT id FROM staff ORDER BY pay DESC LIMIT 1", "sql"),
+    ),
+    ask("what it gives now", f"Fix my function.\n{fenced(BUGGY)}\nInput: 2, 3\nOutput: -1", fenced(ADD)),
+    ask(
+        "what the program prints now",
+        f"Fix this program.\n{fenced('print(input() * 2)')}\nInput:\n4\nOutput:\n44",
+        fenced("print(int(input()) * 2)"),
+    ),
+    ask("a spec", "Write a function to load a table.\nInput: a path\nOutput: its rows", fenced("def load(p): ...")),
+    ask("a prompt", "Write a prompt for this task.\nExample:\nInput: 2\nOutput: 4", "Square the number."),
+    ask("explain a problem", f"Explain this problem.\n{PROBLEM}", f"A wrong idea first:\n{fenced(BUGGY)}"),
+    ask("a problem, answered in words", PROBLEM, "Add the two numbers. It takes constant time."),
+    ask("a problem in Java", f"{PROBLEM}\nSolve it in Java.", fenced(JAVA, "java")),
+    ask("a problem with a Java stub", f"{PROBLEM}\n{JAVA.replace('return a + b;', '')}", fenced(JAVA, "")),
+    ask("a problem, answered in Java", f"Solve this.\n{PROBLEM}", fenced(JAVA, "java")),
+    ask("a problem, answered in untagged Java", f"Solve this.\n{PROBLEM}", fenced(JAVA, "")),
+    ask("a contest in C++", f"Solve it in C++.\n{CONTEST}", fenced(CPP, "cpp")),
+    ask("a contest, answered in C++", f"Solve this.\n{CONTEST}", fenced(CPP, "cpp")),
+    ask("a contest, answered in bare C++", f"Solve this.\n{CONTEST}", CPP),
+    ask("a contest's function", f"Complete the function add.\n{CONTEST}", fenced(ADD)),
+    ask("a complaint in one line", "def add(a, b): ...\n\nFix it, right now I get\nadd(2, 3) -> -1", fenced(ADD)),
 ]

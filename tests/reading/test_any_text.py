@@ -11,6 +11,8 @@ PIECES = [
     *("```", "```python\n", '"""', "'", "<think>", "</think>", ">>> ", "... ", "Write add.\n", "5", "pass"),
     *(ADD, "def add(a, b):", "class C:", "return a", "add(2, 3)", "assert add(2, 3) == 5", "import os"),
     *("@cache\n", "if __name__ == '__main__':", "def test_add():", "x = 1", "Traceback"),
+    *("\nInput: ", "\nOutput: ", "Example 1:\n", "\nSample Input\n", "a = 2, b = [3]", "[", "]", ",", " -> "),
+    *('["C", "f"], [[], [1]]', "class Solution:\n def add(self, a, b):", "input()", "\n# a.py\n", "import a"),
 ]
 texts = st.lists(st.sampled_from(PIECES), max_size=14).map("".join)
 
@@ -25,6 +27,8 @@ def test_any_text_is_read_or_refused(reader, prompt, reply, own_tests):
         found.append(reader.tests(messages, own_tests))
     except ValueError as error:
         assert str(error).startswith("passgate.tests")
+    except Unverifiable:
+        pass
     for tests in filter(None, found):
         assert len({case.id for case in tests.cases}) == len(tests.cases)
         assert any(case.kind != "setup" for case in tests.cases)

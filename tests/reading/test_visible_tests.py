@@ -46,7 +46,7 @@ def test_kinds(reader, given, kinds):
     ("given", "message"),
     [
         ("", "asserts nothing"),
-        ("f(1) == 2", "asserts nothing"),
+        ("f(1) > 2", "asserts nothing"),
         ("def check(f):\n    assert f()", "asserts nothing"),
         ("def test_f():\n    f()", "asserts nothing"),
         ("x = 1\nassert f(", r"not valid Python: .*\(line 2\)"),

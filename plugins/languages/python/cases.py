@@ -18,6 +18,9 @@ from passgate.plugins.languages.python.syntax import (
     used_by,
 )
 
+PROBLEM_KINDS = ("call", "design", "stdio")
+"""Of cases that hold an example as it was written, and not Python."""
+
 # What people use in a quick test or a signature without importing it.
 _MODULES = "collections datetime functools itertools json math os pytest re string sys unittest"
 _TYPES = "Any Callable Dict Iterable Iterator List Mapping Optional Sequence Set Tuple Union"
@@ -82,7 +85,8 @@ def finish(cases: Sequence[Case], context: Sequence[Statement]) -> tuple[Case, .
 
 
 def statements_of(cases: Iterable[Case]) -> list[Statement]:
-    return [statement for case in cases for statement in try_statements(case.code) or []]
+    code = (case.code for case in cases if case.kind not in PROBLEM_KINDS)
+    return [statement for text in code for statement in try_statements(text) or []]
 
 
 def tested_names(found: Sequence[Statement]) -> set[str]:

@@ -7,10 +7,24 @@ from collections.abc import Sequence
 from passgate.checks import Block, Unverifiable, VisibleTests
 from passgate.plugins.languages.python.carving import TAGS, may_be_python
 from passgate.plugins.languages.python.cases import tested_names
-from passgate.plugins.languages.python.syntax import BUILTINS, Function, Statement, bound_by, methods, used_by
+from passgate.plugins.languages.python.syntax import (
+    BUILTINS,
+    Function,
+    Statement,
+    bound_by,
+    methods,
+    try_statements,
+    used_by,
+)
 
 EXCERPT = "the reply changes part of the code, and does not give the whole of what is tested"
+NOT_PYTHON = "the reply's code is not Python, and the tests are"
 
+_BRACES = re.compile(
+    r"^[ \t]*+(?:#include\b|(?:public|private)[ :]|(?:class|impl) \w++\s*+\{"
+    r"|(?:func|fn|function) \w++\(|(?:var|const|let) \w++ = )",
+    re.M,
+)
 _ELISION = re.compile(
     r"^[ \t]*+(?:\.\.\.[ \t]*+(?:#|$)|#[ \t(]*+\.\.\."
     r"|#.{0,80}?\b(?:rest of|unchanged|existing code|same as (?:before|above)))",
@@ -24,6 +38,18 @@ _OUTSIDE = frozenset(
 _FILES = frozenset({"open", "read_text", "read_bytes", "read_csv", "listdir", "iterdir", "glob", "getsize"})
 _STAGED = re.compile(r"tmp_?(?:path|dir)|tempfile|mock|patch|\bopen\(|write_text", re.I)
 _CHANCE = frozenset({"random", "secrets", "uuid4", "now", "today", "utcnow", "urandom"})
+
+
+def is_foreign(text: str) -> bool:
+    """Whether it is in a language of braces, whose `class Solution {` could be taken for broken Python."""
+    return bool(_BRACES.search(text))
+
+
+def doubt_language(blocks: Sequence[Block], code: str) -> None:
+    """A problem statement names no language, so a reply may well choose another."""
+    other = any((block.fenced and block.tag not in TAGS) or is_foreign(block.text) for block in blocks)
+    if (other and not code.strip()) or (is_foreign(code) and try_statements(code) is None):
+        raise Unverifiable(NOT_PYTHON)
 
 
 def is_heredoc(block: Block) -> bool:
@@ -52,7 +78,7 @@ def doubt_reply(
     if not any(statement.defines for statement in reply) and any(
         block.fenced and block.tag not in TAGS for block in blocks
     ):
-        raise Unverifiable("the reply's code is not Python, and the tests are")
+        raise Unverifiable(NOT_PYTHON)
     if wanted & used_by(s for s in reply if s.defines):
         raise Unverifiable("the reply takes the tested code to exist already")
 
@@ -88,6 +114,7 @@ def doubt_surroundings(
     tests: VisibleTests,
     checks: Sequence[Statement],
     context: Sequence[Statement],
+    has_files: bool = False,
 ) -> None:
     """For tests from a prompt, which were written for the user's project and not for a sandbox."""
     if any(statement.node is None for statement in program):
@@ -97,10 +124,10 @@ def doubt_surroundings(
     missing = (tested_names(checks) | leaned_on) - known | _fixtures(checks) - bound_by(checks)
     if missing and "*" not in known:
         raise Unverifiable(f"`{min(missing)}` is defined neither in the prompt nor in the reply")
-    if any(isinstance(s.node, ast.ImportFrom) and s.node.level for s in program):
+    if not has_files and any(isinstance(s.node, ast.ImportFrom) and s.node.level for s in program):
         raise Unverifiable("the code imports from the rest of its project")
     names = used_by(program) | {n.attr for s in program for n in s.nodes if isinstance(n, ast.Attribute)}
-    outside = names & (_OUTSIDE | _FILES) - bound_by(s for s in program if not s.is_import)
+    outside = names & (_OUTSIDE if has_files else _OUTSIDE | _FILES) - bound_by(s for s in program if not s.is_import)
     if outside and not any(_STAGED.search(case.code) for case in tests.cases):
         raise Unverifiable(f"the code uses `{min(outside)}`, and the sandbox has no files or network")
     if names & _CHANCE and any(case.kind == "example" for case in tests.cases):

@@ -2,11 +2,12 @@
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from passgate.checks import Case
 from passgate.plugins.languages.python.carving import dedent, indentation
+from passgate.plugins.languages.python.oneliners import one_liners
 from passgate.plugins.languages.python.syntax import BUILTINS, Statement, bound_by, try_statements
 
 _RAISED = re.compile(r"^(\w*(?:Error|Exception|StopIteration))\b", re.M)
@@ -35,15 +36,20 @@ class Examples:
                 # It may have changed a variable that later examples look at.
                 in_step = in_step and bool(found) and not stateful
 
-    def read_docstrings(self, statement: Statement) -> None:
-        # Unless the author doubled the backslashes, as doctest wants, "\n" was meant as it is written.
-        as_written = "\\\\" not in statement.text
-        if as_written:
-            self.read(statement.text)
-            return
-        for node in statement.nodes:
-            if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
-                self.read(str(node.value.value))
+    def read_lines(self, text: str, functions: Collection[str] | None) -> None:
+        self.add(*one_liners(text, functions))
+
+    def add(self, cases: Sequence[Case], left_out: int) -> None:
+        self.cases += cases
+        self.left_out += left_out
+
+
+def docstrings(statement: Statement) -> list[str]:
+    # Unless the author doubled the backslashes, as doctest wants, "\n" was meant as it is written.
+    if "\\\\" not in statement.text:
+        return [statement.text]
+    values = (node.value for node in statement.nodes if isinstance(node, ast.Expr))
+    return [str(value.value) for value in values if isinstance(value, ast.Constant)]
 
 
 def _split(text: str) -> Iterator[tuple[str, list[str]]]:

@@ -6,7 +6,8 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from passgate.checks import Block, Case, VisibleTests
+from passgate.checks import Block, Case, Unverifiable, VisibleTests
+from passgate.plugins.languages.python import informal
 from passgate.plugins.languages.python.carving import carve, may_be_python
 from passgate.plugins.languages.python.cases import (
     asserting,
@@ -16,7 +17,8 @@ from passgate.plugins.languages.python.cases import (
     to_cases,
     unwrap_main,
 )
-from passgate.plugins.languages.python.examples import Examples
+from passgate.plugins.languages.python.examples import Examples, docstrings
+from passgate.plugins.languages.python.problems import problems_in
 from passgate.plugins.languages.python.syntax import (
     Function,
     Statement,
@@ -26,6 +28,7 @@ from passgate.plugins.languages.python.syntax import (
     used_by,
 )
 
+_MAY_HOLD_TESTS = re.compile(r"assert|>>>|pytest\.raises|\bdef |(?i:output)")
 _INLINE = re.compile(r"`(assert\b[^`\n]*+)`")
 _AFTER_PROSE = re.compile(r"(?:^[-*]|^\d++\)|[:.]|\b(?:that|pass|passes|satisfies)) ++(assert\b.*)")
 _SENTENCE_END = re.compile(r"(?: passes| holds| is true)?\.?$")
@@ -62,40 +65,44 @@ class _Message:
     sessions: list[str] = field(default_factory=list)
     unreadable: int = 0
 
-    @property
-    def context(self) -> str:
-        return "".join(f"{statement.above}{statement.text}\n" for statement in self.code).lstrip("\n")
+    def context(self, cases: Sequence[Case]) -> str:
+        # A problem's `Input: n = 3` parses as Python by chance. Its constants are in capitals.
+        code = [s for s in self.code if s.defines or s.is_import or any(map(str.isupper, s.binds))]
+        kept = code if problems_in(cases) else self.code
+        return "".join(f"{statement.above}{statement.text}\n" for statement in kept).lstrip("\n")
 
 
 def read_tests(tests: str, prompt: Sequence[Block]) -> VisibleTests:
-    """Read a request's own tests. Raises ValueError."""
+    """Read a request's own tests. Raises ValueError, or Unverifiable if every example must be left out."""
     source = textwrap.dedent(tests.replace("\r\n", "\n").replace("\r", "\n"))
     message = _sort(prompt)
     examples = Examples()
+    problem = "asserts nothing: give assert statements, examples with their values, or pytest or unittest tests"
     try:
         cases = to_cases(_call_check(unwrap_main(statements(source)), message.code))
     except SyntaxError as error:
         if not re.search(r"^[ \t]*+>>>", source, re.M):
-            line = f" (line {error.lineno})" if error.lineno else ""
-            raise ValueError(f"passgate.tests is not valid Python: {error.msg}{line}") from error
+            problem = f"is not valid Python: {error.msg}" + (f" (line {error.lineno})" if error.lineno else "")
         examples.read(source)
         cases = examples.cases
-    if all(case.kind == "setup" for case in cases):
-        raise ValueError(
-            "passgate.tests asserts nothing: give assert statements, >>> examples with their values, "
-            "or pytest or unittest tests"
-        )
+    if not _has_tests(cases):
+        examples = informal.in_tests(source, prompt, message.code)
+        cases = examples.cases
+        if not cases and examples.left_out:
+            raise Unverifiable(f"every example in passgate.tests was left out ({examples.left_out} in all)")
+        if not cases:
+            raise ValueError(f"passgate.tests {problem}")
     return VisibleTests(
         language="python",
         cases=finish(cases, message.code),
-        context=message.context,
+        context=message.context(cases),
         left_out=examples.left_out,
     )
 
 
 def find_tests(blocks: Sequence[Block]) -> VisibleTests | None:
     """The tests that a message sets for code that is still to be written or mended."""
-    if not any(mark in block.text for block in blocks for mark in ("assert", ">>>", "pytest.raises")):
+    if not any(_MAY_HOLD_TESTS.search(block.text) for block in blocks):
         return None
     if any(block.tag in ("diff", "patch") or _RECORD.search(block.text) for block in blocks):
         return None
@@ -107,20 +114,31 @@ def find_tests(blocks: Sequence[Block]) -> VisibleTests | None:
     examples = Examples(left_out=message.unreadable)
     for statement in message.code:
         if statement.defines and (statement.is_stub or (not stubs and _still_holds(prose))):
-            examples.read_docstrings(statement)
-    if (stubs and not prose) or (_WISH.search(prose) and not _COMPLAINT.search(prose)):
+            for text in docstrings(statement):
+                examples.read(text)
+    complains = bool(_COMPLAINT.search(prose))
+    if (stubs and not prose) or (_WISH.search(prose) and not complains):
         for session in message.sessions:
             examples.read(session)
     cases = [*to_cases(message.tests), *examples.cases]
-    if all(case.kind == "setup" for case in cases) or not _are_for_the_reply(cases, stubs, written, prose):
+    if _has_tests(cases) and not _are_for_the_reply(cases, stubs, written, prose):
+        return None
+    loose = informal.in_message(blocks, message.code, "" if complains else prose, alone=not _has_tests(cases))
+    cases = [*cases, *loose.cases] if _has_tests(cases) else loose.cases
+    if not cases:
         return None
     return VisibleTests(
         language="python",
         cases=finish(cases, message.code),
         source="prompt",
-        context=message.context,
-        left_out=examples.left_out,
+        context=message.context(cases),
+        left_out=examples.left_out + loose.left_out,
+        tentative=not prose and not stubs,
     )
+
+
+def _has_tests(cases: Sequence[Case]) -> bool:
+    return any(case.kind != "setup" for case in cases)
 
 
 def _are_for_the_reply(cases: list[Case], stubs: set[str], written: set[str], prose: str) -> bool:

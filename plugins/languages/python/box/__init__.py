@@ -4,6 +4,8 @@ The tests run in the judge and the candidate in a child process, with a bridge b
 
     runner                      the entry: one job from start to verdict
     session, suites, examples   running the cases
+    leetcode, answers           a problem's examples: making the calls, and comparing in the judge
+    programs                    running the code as a program, on an example's input
     survey, scope, assertions   what the tests say, which names they see, and what they asserted
     triage, packages            whose fault an exception is
     child, loading              the candidate's process

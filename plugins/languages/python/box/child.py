@@ -13,6 +13,7 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any, NoReturn
 
+from passgate.plugins.languages.python.box import leetcode
 from passgate.plugins.languages.python.box.bridge import Peer
 from passgate.plugins.languages.python.box.faults import Halt, frames
 from passgate.plugins.languages.python.box.loading import Loader
@@ -93,6 +94,8 @@ class Child(Peer):
         self.operations |= {
             "load": self.load,
             "import": importlib.import_module,
+            "supply": leetcode.supply,
+            "perform": leetcode.perform,
             "step": self.step,
             "cancel": lambda number: self.tasks[number].cancel(),
         }

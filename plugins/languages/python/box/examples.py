@@ -91,6 +91,12 @@ def same(actual: Any, expected: Any, places: dict[float, float]) -> bool:
             return bool(actual == expected)
         too_large = type(actual) is int and abs(actual) > 1e308
         return not too_large and close(actual, expected, places.get(abs(expected), 0))
+    if kind is complex and type(actual) is complex:
+        return same([actual.real, actual.imag], [expected.real, expected.imag], places)
+    if kind in (set, frozenset) and type(actual) in (set, frozenset):
+        rest, wanted = actual - expected, expected - actual
+        numbers = all(type(member) in (int, float) for member in rest | wanted)
+        return numbers and same(sorted(rest), sorted(wanted), places)
     if kind in (list, tuple) and type(actual) is kind:
         pairs = zip(actual, expected, strict=False)
         return len(actual) == len(expected) and all(same(*pair, places) for pair in pairs)
@@ -99,12 +105,19 @@ def same(actual: Any, expected: Any, places: dict[float, float]) -> bool:
     return bool(actual == expected)
 
 
+def same_but_for_floats(actual: str, expected: str) -> bool:
+    """Whether two texts differ only in their spacing, and in floats that are close."""
+    words = [DECIMAL.sub("\0", text).split() for text in (actual, expected)]
+    floats = [list(map(float, DECIMAL.findall(text))) for text in (actual, expected)]
+    return words[0] == words[1] and same(floats[0], floats[1], last_places(expected))
+
+
 def matches(value: Any, printed: str, expected: str, namespace: dict[str, Any]) -> bool | None:
     """None means that the text is neither a value nor output, so that nothing can be said."""
     if not expected.strip():
         return value is None or value is True
     if printed and value is None:
-        if text_matches(printed, expected):
+        if text_matches(printed, expected) or same_but_for_floats(printed, expected):
             return True
         try:
             value = ast.literal_eval(printed.strip())
@@ -127,6 +140,8 @@ def _reads_alike(value: Any, printed: str, expected: str, wanted: Any) -> bool |
         # Spaces and dots inside a string are part of the value.
         exact = "'" in expected or '"' in expected
         return form == expected.strip() if exact else text_matches(form, expected)
+    if type(value) is not str and same_but_for_floats(form, expected):
+        return True
     if text_matches(form, expected) or (type(value) is str and text_matches(value, expected)):
         return True
     if value is None:

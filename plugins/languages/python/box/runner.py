@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import Any
 
-from passgate.plugins.languages.python.box import child, suites
+from passgate.plugins.languages.python.box import child, programs, suites
 from passgate.plugins.languages.python.box.faults import TRACE, Halt, Report
 from passgate.plugins.languages.python.box.guard import Guard
 from passgate.plugins.languages.python.box.hardcoded import is_hardcoded
@@ -47,6 +47,12 @@ class OtherProcess(Guard):
 
     def import_file(self, module: str) -> Any:
         return self.ask("import", module)
+
+    def supply(self, code: str) -> None:
+        self.ask("supply", code)
+
+    def solve(self, plan: str) -> Any:
+        return self.ask("perform", plan)
 
     def trace_of(self, error: BaseException) -> str | None:
         return getattr(error, TRACE, None)
@@ -109,7 +115,10 @@ def run(payload: Mapping[str, Any], report: Report) -> None:
         if not _waiting or _waiting[0].halt:
             raise Halt("unverified", "the process for the code could not be started")
         check_files(payload["files"])
-        Job(payload, report).judge()
+        if "runs" in payload:
+            programs.judge(payload, report)
+        else:
+            Job(payload, report).judge()
     except Halt as halt:
         if halt.kind == "unverified":
             report({"unverified": halt.reason})
@@ -138,7 +147,8 @@ class Job:
             raise Halt("unverified", doubt)
         else:
             with suppress(Halt, RecursionError):
-                if is_hardcoded(self.payload["code"], bridge.calls):
+                sources = [text for path, text in self.payload["files"].items() if path.endswith(".py")]
+                if any(is_hardcoded(code, bridge.calls + session.calls) for code in [self.payload["code"], *sources]):
                     self.report({"flag": "hardcoded"})
             if bridge.shared or self.survey.patches:
                 self._confirm_pass()

@@ -2,6 +2,7 @@
 
 import ast
 import io
+import json
 import sys
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -10,7 +11,7 @@ from traceback import walk_tb
 from types import CodeType, ModuleType
 from typing import Any, Protocol
 
-from passgate.plugins.languages.python.box import examples, triage
+from passgate.plugins.languages.python.box import answers, examples, triage
 from passgate.plugins.languages.python.box.assertions import RECORDER, Recorder, Site
 from passgate.plugins.languages.python.box.faults import (
     TEST_MODULE,
@@ -38,6 +39,12 @@ class Subject(Protocol):
 
     def import_file(self, module: str) -> Any: ...
 
+    def supply(self, code: str) -> None:
+        """Give the code the names that LeetCode would."""
+
+    def solve(self, plan: str) -> Any:
+        """Make the calls of one of a problem's examples."""
+
     def trace_of(self, error: BaseException) -> str | None:
         """The candidate's own frames, or None if the exception did not come from it."""
 
@@ -51,6 +58,9 @@ class Session:
         self.scope: Scope | None = None
         self.current: str | None = None
         self.ids = Counter(case.id for case in survey.cases)
+        self.problems = {case["id"]: case for case in payload["cases"] if "plan" in case}
+        self.calls: list[Call] = []
+        """The calls that were made for those."""
         self.passed = 0
         self.failures: list[Details] = []
         self.doubt: str | None = None
@@ -59,7 +69,7 @@ class Session:
     def run(self, run_suite: Callable[["Session", Case], None]) -> None:
         """Report every test. Raises Halt if they cannot all be run."""
         cases = self.survey.cases
-        self.report({"expect": [case.id for case in cases if case.kind in ("assert", "example")]})
+        self.report({"expect": [case.id for case in cases if case.kind not in ("setup", "suite")]})
         scope = self._load()
         sys.modules[TEST_MODULE] = self.module
         vars(self.module).update({"__builtins__": scope, "__file__": f"{TEST_MODULE}.py", RECORDER: self.recorder})
@@ -68,6 +78,9 @@ class Session:
         for case in cases:
             if case.kind == "suite":
                 run_suite(self, case)
+            elif case.id in self.problems:
+                scope.touched += 1
+                self._run_problem(self.problems[case.id])
             else:
                 runners[case.kind](case)
         # A function that is missing gives a NameError, or a TypeError from the builtin of that name.
@@ -79,6 +92,8 @@ class Session:
 
     def _load(self) -> Scope:
         code, files = self.payload["code"], self.payload["files"]
+        if self.problems:
+            self.subject.supply("\n".join([code, *files.values()]))
         loaded = self.prepare(lambda: self.subject.load(code, files, self.survey.data_classes(code)))
         if type(loaded[0]) is str:
             raise Halt("compile" if loaded[0] == "compile" else "tampered", trim(str(loaded[1]), 2000))
@@ -179,6 +194,30 @@ class Session:
             self.doubt = self.doubt or f"the result that {case.id} expects could not be understood"
             self.finish("skipped", details)
         elif matched:
+            self.finish("passed", details)
+        else:
+            self.finish("failed", details | {"failure": "wrong_answer"})
+
+    def _run_problem(self, problem: Mapping[str, Any]) -> None:
+        plan = problem["plan"]
+        if plan is None:
+            raise Halt("unverified", "the code could not be read outside the sandbox")
+        text = answers.call_text(problem)
+        details: Details = {"input": trim(text), "expected": trim(problem["expected"])}
+        self.start(problem["id"], text)
+        value, error = self.attempt(lambda: self.subject.solve(json.dumps(plan)))
+        if error is not None:
+            if reason := answers.misfit(error, problem):
+                raise Halt("unverified", reason)
+            self.finish("failed", self.explain(error) | details)
+            return
+        details["actual"] = show(value)
+        matched = answers.is_right(value, problem)
+        if matched is None:
+            self.doubt = self.doubt or f"the answer to {problem['id']} differs only in a way that may not matter"
+            self.finish("skipped", details)
+        elif matched:
+            self.calls += answers.calls(plan, value)
             self.finish("passed", details)
         else:
             self.finish("failed", details | {"failure": "wrong_answer"})

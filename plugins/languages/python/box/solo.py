@@ -14,7 +14,7 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from passgate.plugins.languages.python.box import child
+from passgate.plugins.languages.python.box import child, leetcode
 from passgate.plugins.languages.python.box.faults import CANDIDATE_FILE, Halt, frames, trim
 from passgate.plugins.languages.python.box.guard import Call
 from passgate.plugins.languages.python.box.loading import Frameworks, Loader
@@ -41,6 +41,12 @@ class SameProcess(Loader):
 
     def import_file(self, module: str) -> Any:
         return importlib.import_module(module)
+
+    def supply(self, code: str) -> None:
+        leetcode.supply(code)
+
+    def solve(self, plan: str) -> Any:
+        return leetcode.perform(plan)
 
     def trace_of(self, error: BaseException) -> str | None:
         return frames(error, self.sources) or None

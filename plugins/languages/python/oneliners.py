@@ -1,0 +1,40 @@
+"""Reads examples that take one line, such as `f(1) == 2`, `f(1) => 2` and `f(1) returns 2`."""
+
+import re
+from collections.abc import Collection
+
+from passgate.checks import Case
+from passgate.plugins.languages.python import literals
+
+_CALL = re.compile(
+    r"(?:[\s#*`>-]|\d++[.)] |\"{3}|'{3})*+(?:(?:for )?(?:examples?|e\.g\.)[:,]? ++|for )?`?(\w++)\(", re.I
+)
+_YIELDS = re.compile(r"[\s`]*+(?:# *+)?(?:={1,2}>|==|-{1,2}>|[➞→⇒]|returns\b|should return\b)")
+_DOCSTRING_END = re.compile(r"""(?:"{3}|'{3})\s*+$""")
+
+
+def one_liners(text: str, functions: Collection[str] | None) -> tuple[list[Case], int]:
+    """The examples of these functions, or of any, and how many more have something other than literals."""
+    cases, left_out = [], 0
+    for line in text.split("\n"):
+        call = None if ">>>" in line else _CALL.match(line)
+        if not call or (functions is not None and call[1] not in functions):
+            continue
+        end = literals.closing(line, call.end() - 1)
+        sign = _YIELDS.match(line, end) if end else None
+        if not (end and sign):
+            continue
+        inside = line[call.end() : end - 1]
+        arguments = literals.arguments(inside) if inside.strip() else ()
+        expected = literals.literal(_DOCSTRING_END.sub("", line[sign.end() :]))
+        code = literals.call(call[1], arguments) if arguments is not None else None
+        if code and expected and not _has_lost_its_comma(expected):
+            cases.append(Case(id="", kind="example", code=code, expected=expected))
+        else:
+            left_out += 1
+    return cases, left_out
+
+
+def _has_lost_its_comma(value: str) -> bool:
+    """`("a")` is a string, and was likely meant as a tuple."""
+    return value.startswith("(") and not isinstance(literals.value_of(value), tuple)
