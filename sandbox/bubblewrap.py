@@ -27,6 +27,8 @@ VISIBLE = (
     "/etc/alternatives",
     "/etc/ld.so.cache",
 )
+# Debian's JDK keeps part of itself here. Its `management` folder, which may hold a password, stays out.
+VISIBLE_IN_ETC = ("java-*-openjdk/*.*", "java-*-openjdk/security")
 
 
 def _command(bwrap: str, rules: int) -> list[str]:
@@ -40,6 +42,7 @@ def _command(bwrap: str, rules: int) -> list[str]:
             else ["--ro-bind-try", str(path), str(path)]
             for path in map(Path, VISIBLE)
         ),
+        *(["--ro-bind", str(path), str(path)] for pattern in VISIBLE_IN_ETC for path in Path("/etc").glob(pattern)),
         ["--proc", "/proc", "--dev", "/dev", "--mqueue", "/dev/mqueue"],
         # The box's user owns its namespaces, and could change their settings for the jobs that follow.
         ["--ro-bind", "/proc/sys", "/proc/sys"],

@@ -29,4 +29,6 @@ A process that `warm()` leaves running is a *helper*, such as a compile server. 
 and its children are not. It must make itself undumpable, be reached through descriptors that `warm()`
 opened, and keep nothing in files, which are all removed. A box is replaced if a helper dies, or if a job
 is cut short while it has one.
+
+An entry module may set `LEAST_MEMORY`, in bytes. A box with less does not start, so its jobs are `unverified`.
 """

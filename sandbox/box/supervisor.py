@@ -164,6 +164,8 @@ def _warm(proxy: Proxy, setup: dict[str, Any]) -> judge.Run:
     for name in setup["runner"]:
         importlib.import_module(name)
     entry = importlib.import_module(setup["entry"])
+    if setup["memory"] < (least := getattr(entry, "LEAST_MEMORY", 0)):
+        proxy.leave(f"this language needs sandbox.memory of at least {least // 2**20}m")
     entry.warm()
     signal.alarm(0)
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
