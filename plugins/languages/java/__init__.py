@@ -1,0 +1,29 @@
+"""The Java language."""
+
+from collections.abc import Sequence
+
+from passgate.checks import Block, Candidate, VisibleTests
+from passgate.jobs import Job
+from passgate.plugins.languages.java import assembly, finding
+from passgate.plugins.languages.java.job import ENVIRONMENT
+from passgate.plugins.languages.java.job import job as _job
+
+__all__ = ["Java"]
+
+
+class Java:
+    """Reads Java tests and replies, and describes how to run them."""
+
+    environment = ENVIRONMENT
+
+    def find_tests(self, blocks: Sequence[Block]) -> VisibleTests | None:
+        return finding.find_tests(blocks)
+
+    def read_tests(self, tests: str, prompt: Sequence[Block]) -> VisibleTests:
+        return finding.read_tests(tests, prompt)
+
+    def assemble(self, blocks: Sequence[Block], tests: VisibleTests) -> Candidate | None:
+        return assembly.assemble(blocks, tests)
+
+    def job(self, candidate: Candidate, tests: VisibleTests) -> Job:
+        return _job(candidate, tests)
