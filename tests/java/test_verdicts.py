@@ -142,7 +142,7 @@ def test_failures_are_told_apart(judge, reply, failure, said):
 
 def test_a_time_out_is_laid_to_its_test_and_the_next_job_runs():
     with judging(pool=1, timeout=3) as judge:
-        check = judge(adding("while (a > 0) {} return b;"), "assert add(0, 1) == 1;\nassert add(2, 3) == 5;")
+        check = judge(solution("Thread.sleep(a * 99_000); return b;"), "assert add(0, 1) == 1;\nassert add(2, 3) == 5;")
         assert [(result.outcome, result.failure) for result in check.results] == [
             ("passed", None),
             ("failed", "timeout"),
