@@ -46,7 +46,7 @@ _SIGNS = {
 }
 _PATTERNS = [(re.compile(sign, re.M), names.split()) for sign, names in _SIGNS.items()]
 _NOT_CODE = re.compile(
-    r"""(?P<text>("{3}|'{3}).*?(?:\2|\Z)|"(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?)"""
+    r"""(?P<text>("{3}|'{3}).*?(?:\2|\Z)|"(?:[^"\\\n]|\\.)*"?|'(?:[^'\\\n]|\\.)*'?)"""
     r"|(?:#(?!include)|(?:^|(?<=;) *+)//)[^\n]*+",
     re.S | re.M,
 )

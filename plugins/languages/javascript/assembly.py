@@ -19,7 +19,7 @@ _ELISION = re.compile(
     r"//[ \t(]*+\.\.\.|//.{0,80}?\b(?:rest of|unchanged|existing code|same as (?:before|above))", re.I
 )
 _ASSIGNED = re.compile(r"^(?:module \. )?exports \. ([\w$]++) = |^(?:globalThis \. )?([\w$]++) = (?:async )?[(f]")
-_METHOD = re.compile(r"[{};] (?:(?:static|async|get) )*+(?!(?:if|for|while|switch|catch) )([a-z]\w*+) \([^()]*+\) \{")
+_METHOD = re.compile(r"[{};] (?:(?:static|async|get) )*(?!(?:if|for|while|switch|catch) )([a-z]\w*+) \([^()]*+\) \{")
 _EXPECTATION = re.compile(r"assert[\w.]*+\((.*?\))(?:,|===?)([^;]*+)")
 _EXPORTS_WHOLE = re.compile(r"module \. exports = |export default |\w++ \. prototype \. ")
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from passgate.plugins.languages.javascript.syntax import Statement, bound_by
 
 _EXPORTS = re.compile(r"^export |(?<!\. )\b(?:module \. exports|exports \. [\w$]++)(?: \. [\w$]++)? = ")
-_ASSIGNS = re.compile(r"(?:[\w$]++(?: \. [\w$]++)*+ = |Object \. (?:assign|freeze|define\w++|setPrototypeOf) )")
+_ASSIGNS = re.compile(r"(?:[\w$]++(?: \. [\w$]++)* = |Object \. (?:assign|freeze|define\w++|setPrototypeOf) )")
 _RUNS_AS_MAIN = re.compile(r"^if \([^{]{0,200}?(?:require \. main|import \. meta|module \. parent|process \. argv)")
 _TALKS = re.compile(r"\bconsole \. |\bprocess \. (?:std|exit|argv)|\breadline\b")
 

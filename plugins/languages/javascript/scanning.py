@@ -7,12 +7,12 @@ from passgate.plugins.languages.javascript.syntax import Statement
 
 _TOKEN = re.compile(
     r"""(?P<gap>\s++|//[^\n]*+|/\*.*?(?:\*/|\Z)|\A#![^\n]*+)"""
-    r"""|(?P<text>"(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?)"""
+    r"""|(?P<text>"(?:[^"\\\n]|\\.)*"?|'(?:[^'\\\n]|\\.)*'?)"""
     r"|[\w$]++|=>|\.\.\.|\?\.|\+\+|--|[-+*%&|^<>=!?]++|.",
     re.S,
 )
-_REGEX = re.compile(r"/(?:[^/\\\[\n]|\\.|\[(?:[^\]\\\n]|\\.)*+\]?)*+/?\w*+")
-_TEMPLATE = re.compile(r"(?:[^`\\$]|\\.|\$(?!\{))*+(`|\$\{)?", re.S)
+_REGEX = re.compile(r"/(?:[^/\\\[\n]|\\.|\[(?:[^\]\\\n]|\\.)*\]?)*/?\w*+")
+_TEMPLATE = re.compile(r"(?:[^`\\$]|\\.|\$(?!\{))*(`|\$\{)?", re.S)
 _OPERATOR = re.compile(r"(?!\+\+|--)[-+*/%&|^<>=?:,.]")
 _BEFORE_VALUE = frozenset({"return", "typeof", "case", "in", "of", "new", "else", "yield", "await", "(", "[", "{", ";"})
 _NEEDS_MORE = frozenset({"else", "do", "extends", "export", "default", "const", "let", "var", "from", "new", "if)"})

@@ -1,6 +1,7 @@
 // Lets each process use the other's functions, instances and promises. An operator never crosses, so an object
 // is never shown the value that it is compared with.
 const { inspect } = require('node:util');
+const { show } = require('./show');
 const { Values } = require('./values');
 const { Wire } = require('./wire');
 
@@ -8,20 +9,20 @@ const MAX_COST = 4e7; // a few seconds' worth
 const WRITES = ['set', 'defineProperty', 'deleteProperty'];
 const FIELDS = ['value', 'get', 'set', 'writable', 'enumerable', 'configurable'];
 
-const show = (value, options) =>
-  inspect(value, { depth: 4, breakLength: Infinity, compact: true, maxStringLength: 1000, ...options });
 const flatten = (property) => FIELDS.filter((field) => field in property).flatMap((field) => [field, property[field]]);
 const unflatten = (flat) => Object.fromEntries(flat.flatMap((field, at) => (at % 2 ? [] : [[field, flat[at + 1]]])));
 
 // What may be done to a lent value. Each gives a list.
-const OPERATIONS = new Map(Object.entries({
-  apply: (target, self, ...args) => [Reflect.apply(target, self, args)],
-  construct: (target, subclass, ...args) => [Reflect.construct(target, args, subclass)],
-  defineProperty: (target, key, ...flat) => [Reflect.defineProperty(target, key, unflatten(flat))],
-  getOwnPropertyDescriptor: (target, key) => flatten(Reflect.getOwnPropertyDescriptor(target, key) ?? {}),
-  ownKeys: Reflect.ownKeys,
-  show: (target) => [show(target)],
-}));
+const OPERATIONS = new Map(
+  Object.entries({
+    apply: (target, self, ...args) => [Reflect.apply(target, self, args)],
+    construct: (target, subclass, ...args) => [Reflect.construct(target, args, subclass)],
+    defineProperty: (target, key, ...flat) => [Reflect.defineProperty(target, key, unflatten(flat))],
+    getOwnPropertyDescriptor: (target, key) => flatten(Reflect.getOwnPropertyDescriptor(target, key) ?? {}),
+    ownKeys: Reflect.ownKeys,
+    show: (target) => [show(target)],
+  }),
+);
 const FORWARDED = ['get', 'set', 'has', 'deleteProperty', 'getPrototypeOf'];
 for (const op of FORWARDED) OPERATIONS.set(op, (...args) => [Reflect[op](...args)]);
 
@@ -73,9 +74,11 @@ class Bridge {
   #operation(op, [target, key, , receiver]) {
     if (!OPERATIONS.has(op) || !this.values.isLent(target)) this.halt('tampered', 'the code forged a message');
     if (this.guarded) {
-      const isShared = (each) => this.values.isLent(each) && (typeof each === 'function' || Object.hasOwn(each, 'constructor'));
+      const isShared = (each) =>
+        this.values.isLent(each) && (typeof each === 'function' || Object.hasOwn(each, 'constructor'));
       const isRead = op === 'get' || op === 'getOwnPropertyDescriptor';
-      if (isRead && typeof key !== 'string' && typeof key !== 'symbol') this.halt('tampered', 'the code forged a message');
+      if (isRead && typeof key !== 'string' && typeof key !== 'symbol')
+        this.halt('tampered', 'the code forged a message');
       if (isRead && typeof target === 'function' && (key === 'caller' || key === 'arguments')) {
         return () => (op === 'get' ? [null] : flatten({ value: null })); // they lead up the tests' stack
       }
@@ -87,10 +90,14 @@ class Bridge {
   }
 
   lend(value, kind) {
-    if (this.guarded && (value === globalThis || value === process)) this.halt('bridge', "the code is given the tests' globals");
+    if (this.guarded && (value === globalThis || value === process))
+      this.halt('bridge', "the code is given the tests' globals");
     this.isEntangled ||= this.guarded;
     if (kind === 'promise') {
-      value.then((result) => this.ask('settle', value, true, result), (error) => this.ask('settle', value, false, error));
+      value.then(
+        (result) => this.ask('settle', value, true, result),
+        (error) => this.ask('settle', value, false, error),
+      );
     }
     return kind === 'symbol' ? value.description : null;
   }
@@ -139,4 +146,4 @@ class Bridge {
 
 const isObject = (value) => typeof value === 'object' && value !== null;
 
-module.exports = { Bridge, show };
+module.exports = { Bridge };

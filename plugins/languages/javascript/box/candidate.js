@@ -3,7 +3,13 @@ const assert = require('node:assert');
 const { Bridge } = require('./bridge');
 const { loadReply } = require('./modules');
 
-const checkers = () => [...Object.values(assert), ...Object.values(assert.strict), console.assert, JSON.stringify, Object.is];
+const checkers = () => [
+  ...Object.values(assert),
+  ...Object.values(assert.strict),
+  console.assert,
+  JSON.stringify,
+  Object.is,
+];
 
 exports.serve = function serve() {
   const exit = process.reallyExit.bind(process);

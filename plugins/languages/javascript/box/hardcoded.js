@@ -18,9 +18,12 @@ exports.isHardcoded = function isHardcoded(source, calls) {
   if (!variables.some((node) => parameters.has(node.name) && !isParameter(node))) {
     return nodes.some(({ type, parent }) => type === 'Literal' && /^(?:Return|Arrow)/.test(parent.type));
   }
-  const literals = nodes.filter(({ type, parent }) => /^(?:Literal|TemplateElement)$/.test(type) || parent?.type === 'Property');
+  const literals = nodes.filter(
+    ({ type, parent }) => /^(?:Literal|TemplateElement)$/.test(type) || parent?.type === 'Property',
+  );
   const known = new Set(literals.flatMap((node) => words(source.textOf(node))));
   const entries = nodes.filter(({ type, test, elements }) => type === 'Property' || test || elements?.length === 2);
-  const looksUp = entries.length > 0 && nodes.filter(({ type }) => /^(?:Property|SwitchCase)$/.test(type)).length <= calls.length + 2;
+  const looksUp =
+    entries.length > 0 && nodes.filter(({ type }) => /^(?:Property|SwitchCase)$/.test(type)).length <= calls.length + 2;
   return looksUp && calls.every((call) => words(call).every((word) => known.has(word)));
 };

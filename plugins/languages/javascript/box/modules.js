@@ -23,7 +23,9 @@ function run(name, body, { own, other, missing = () => {}, module = { exports: {
     const table = own(specifier);
     const main = table.default;
     if (typeof main === 'function') return main;
-    return isCalled || (main === undefined && variable in table) ? names(specifier)[variable] : main ?? names(specifier);
+    return isCalled || (main === undefined && variable in table)
+      ? names(specifier)[variable]
+      : (main ?? names(specifier));
   }
   const load = async (from) => (isOwn(from) ? names(from) : { ...other(from), default: other(from) });
   const file = path.resolve(name);

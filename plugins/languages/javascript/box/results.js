@@ -1,7 +1,7 @@
 // Keeps count of what ran, and words each result.
 const { AssertionError } = require('node:assert');
 const { writeSync } = require('node:fs');
-const { show } = require('./bridge');
+const { show } = require('./show');
 
 const { stringify } = JSON;
 const exit = process.reallyExit.bind(process);
@@ -11,15 +11,21 @@ const MAX_FRAMES = 4;
 // Errors that another attempt would not mend.
 const DOUBTS = [
   [/Cannot find (?:module|package) '([^./][^']*)'/, 'the package $1 is not in the sandbox'],
-  [/\b(document|window|localStorage|sessionStorage|navigator|DOMParser|XMLHttpRequest|HTML\w*Element) is not defined/,
-    'the code needs a browser, for $1'],
+  [
+    /\b(document|window|localStorage|sessionStorage|navigator|DOMParser|XMLHttpRequest|HTML\w*Element) is not defined/,
+    'the code needs a browser, for $1',
+  ],
   [/\b(ENOTFOUND|EAI_AGAIN|ENETUNREACH|EROFS|fetch failed)\b/, 'the sandbox has no network or files ($1)'],
-  [new RegExp(
-    '(\\.to(?:Sorted|Reversed|Spliced|WellFormed)|\\.with|\\.isWellFormed|(?:Object|Map)\\.groupBy|\\.withResolvers' +
-    '|Array\\.fromAsync|Promise\\.try|RegExp\\.escape|\\.(?:union|intersection|difference|isSubsetOf|isSupersetOf)' +
-    '|\\.partialDeepStrictEqual|mock\\.module|(?:keys|values|entries)\\(\\.\\.\\.\\)\\.\\w+|\\b(?:crypto|Iterator))' +
-    ' is not (?:a function|defined)'),
-  `$1 may need a later node than the sandbox's ${process.version}`, parseInt(process.versions.node) < 24],
+  [
+    new RegExp(
+      '(\\.to(?:Sorted|Reversed|Spliced|WellFormed)|\\.with|\\.isWellFormed|(?:Object|Map)\\.groupBy|\\.withResolvers' +
+        '|Array\\.fromAsync|Promise\\.try|RegExp\\.escape|\\.(?:union|intersection|difference|isSubsetOf|isSupersetOf)' +
+        '|\\.partialDeepStrictEqual|mock\\.module|(?:keys|values|entries)\\(\\.\\.\\.\\)\\.\\w+|\\b(?:crypto|Iterator))' +
+        ' is not (?:a function|defined)',
+    ),
+    `$1 may need a later node than the sandbox's ${process.version}`,
+    parseInt(process.versions.node) < 24,
+  ],
 ];
 // Tests from a prompt were written for the user's project.
 const PROJECT = [/(\S+ is not defined|Cannot find module '[^']*'|ENOENT[^\n]*)/, 'this needs more of the project: $1'];
@@ -47,7 +53,7 @@ exports.Results = class Results {
 
   emit(event) {
     const bytes = Buffer.from(`${stringify(event, (_, v) => (typeof v === 'string' ? v.slice(0, MAX_TEXT) : v))}\n`);
-    for (let sent = 0; sent < bytes.length; ) sent += writeSync(this.descriptor, bytes, sent);
+    for (let sent = 0; sent < bytes.length;) sent += writeSync(this.descriptor, bytes, sent);
   }
 
   end(how, reason) {
@@ -106,7 +112,11 @@ exports.Results = class Results {
   doubt(text) {
     for (const [pattern, reason, applies = true] of [...DOUBTS, [...PROJECT, this.job.fromPrompt]]) {
       const match = applies && pattern.exec(text.slice(0, MAX_TEXT));
-      if (match) this.end('unverified', reason.replace('$1', () => match[1]));
+      if (match)
+        this.end(
+          'unverified',
+          reason.replace('$1', () => match[1]),
+        );
     }
   }
 
@@ -124,7 +134,9 @@ exports.Results = class Results {
       .filter(([, file]) => this.sources.has(file))
       .slice(0, MAX_FRAMES)
       .reverse()
-      .map(([, file, line]) => `${file}:${line}: ${this.sources.get(file).split('\n')[line - 1]?.trim().slice(0, 200)}`);
+      .map(
+        ([, file, line]) => `${file}:${line}: ${this.sources.get(file).split('\n')[line - 1]?.trim().slice(0, 200)}`,
+      );
   }
 };
 

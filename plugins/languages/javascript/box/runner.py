@@ -7,7 +7,6 @@ import re
 import shutil
 import signal
 import socket
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -46,7 +45,7 @@ def warm() -> None:
 
 def _node(role: str, flags: tuple[str, ...], *sockets: socket.socket) -> int:
     """Start node with these sockets as descriptors 3 and up."""
-    command = [shutil.which("node") or "node", *FLAGS, *flags, "-e", PROGRAM, role]
+    command = [os.path.realpath(shutil.which("node") or "node"), *FLAGS, *flags, "-e", PROGRAM, role]
     variables = {**os.environ, "NODE_PATH": PACKAGES}
     descriptors = [fcntl.fcntl(each, fcntl.F_DUPFD_CLOEXEC, 16) for each in sockets]
     moves = [(os.POSIX_SPAWN_DUP2, descriptor, number) for number, descriptor in enumerate(descriptors, 3)]
@@ -84,8 +83,7 @@ class Tests:
             return True
         return False
 
-    def events(self, payload: Mapping[str, Any], seconds: float | None = None) -> Iterator[Event]:
-        self.channel.settimeout(seconds)
+    def events(self, payload: Mapping[str, Any]) -> Iterator[Event]:
         with suppress(OSError, ValueError):  # what is missing shows as a missing end
             self.channel.sendall(json.dumps({**payload, "folder": str(Path.cwd())}).encode())
             self.channel.shutdown(socket.SHUT_WR)
@@ -100,7 +98,6 @@ def _stop(pid: int) -> int:
 
 def run(payload: Mapping[str, Any], report: Report) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    began = time.monotonic()
     tests, code = _waiting[0]
     if tests.is_traceable():
         report({"unverified": "this kernel cannot hide the tests' process from the code"})
@@ -127,10 +124,16 @@ def run(payload: Mapping[str, Any], report: Report) -> None:
     elif end != "passed":
         if reason:
             report({"failure": end, "reason": reason})
-        spent = time.monotonic() - began
-        patience = min(2 * spent + 2, 0.8 * payload["timeout"] - spent)
-        if patience > 0 and {"end": "passed"} in Tests("both", PARSER).events(payload, patience):
+        if _passes_together(payload):
             report({"unverified": "the tests pass only in the code's own process, which proves nothing"})
+
+
+def _passes_together(payload: Mapping[str, Any]) -> bool:
+    """Whether it was the bridge that failed, and not the code."""
+    for event in Tests("both", PARSER).events(payload):
+        if "end" in event or event.get("result", {}).get("outcome") == "failed":
+            return event.get("end") == "passed"
+    return False
 
 
 def _judge_together(payload: Mapping[str, Any], report: Report, why: str) -> None:

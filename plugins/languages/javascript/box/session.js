@@ -1,8 +1,9 @@
 // One job: load the reply, run the tests against it, and say how it ended.
 const assert = require('node:assert');
-const { Bridge, show } = require('./bridge');
+const { Bridge } = require('./bridge');
 const { isHardcoded } = require('./hardcoded');
 const modules = require('./modules');
+const { show } = require('./show');
 const { foreignFramework, instrument } = require('./sites');
 const { Source } = require('./source');
 const { suites } = require('./suites');
@@ -34,12 +35,16 @@ class Session {
     this.tests = this.#read('tests.js', job.tests, 'unverified', (source) => (this.sites = instrument(source)));
     const foreign = foreignFramework(this.tests);
     if (foreign) results.end('unverified', foreign);
-    this.reply = [...Object.entries(job.files), ['solution.js', job.code]].map((file) => this.#read(...file, 'compile'));
+    this.reply = [...Object.entries(job.files), ['solution.js', job.code]].map((file) =>
+      this.#read(...file, 'compile'),
+    );
     this.files = this.reply.map(({ name, body }) => [name, body]);
 
     process.on('uncaughtException', (error) => results.fail(error));
     process.on('beforeExit', () => this.#onQuiet()).on('exit', (status) => this.#conclude(status));
-    this.tables = await (apart ? this.#loadApart() : modules.loadReply(this.files).catch((error) => this.#crash(error)));
+    this.tables = await (apart
+      ? this.#loadApart()
+      : modules.loadReply(this.files).catch((error) => this.#crash(error)));
     this.#offerBareNames();
     try {
       await modules.run(this.tests.name, this.tests.body, this.#surroundings());
@@ -48,6 +53,7 @@ class Session {
     }
     await this.suites.finish();
     this.#isOver = true;
+    if (!apart) this.#linger();
   }
 
   #read(name, text, blame, prepare) {
@@ -94,7 +100,7 @@ class Session {
 
   #noteCall(callee, args) {
     if (!this.#names.has(callee)) return;
-    const shown = args.map((arg) => show(arg, { maxArrayLength: 20, depth: 3, customInspect: false })).join(', ');
+    const shown = args.map((arg) => show(arg, { members: 20, locally: true })).join(', ');
     this.results.lastCall = `${this.#names.get(callee)}(${shown.slice(0, 500)})`;
     if (this.#calls.size < MAX_CALLS_KEPT) this.#calls.add(shown);
   }
@@ -119,7 +125,8 @@ class Session {
     this.names = this.#view(this.tables.at(-1));
     for (const name of new Set(this.tests.variables.map((node) => node.name))) {
       if (!(name in this.names) || this.tests.declared.has(name) || name === 'assert') continue;
-      if (BUILT_IN.has(name)) this.results.end('unverified', `the tests may mean the code's ${name}, or the built-in one`);
+      if (BUILT_IN.has(name))
+        this.results.end('unverified', `the tests may mean the code's ${name}, or the built-in one`);
       Object.defineProperty(globalThis, name, { get: () => this.names[name], set() {} });
     }
   }
@@ -183,10 +190,14 @@ class Session {
     const { bridge } = this;
     if (!bridge || this.#idleAt === bridge.wire.asked) return this.#conclude(process.exitCode, true);
     if (!this.#isWaiting && !bridge.isEntangled) return this.#conclude(process.exitCode);
-    const isDone = () => !this.#isWaiting && !bridge.unsettled.size && (this.results.failure || !this.#unrun());
-    setInterval(() => isDone() && this.#conclude(process.exitCode), LINGER_MILLISECONDS).unref();
+    this.#linger();
     bridge.ask('tellWhenIdle');
     bridge.wire.bell.ref();
+  }
+
+  #linger() {
+    const isDone = () => !this.#isWaiting && !this.bridge?.unsettled.size && (this.results.failure || !this.#unrun());
+    setInterval(() => isDone() && this.#conclude(process.exitCode), LINGER_MILLISECONDS).unref();
   }
 
   #unrun() {

@@ -25,7 +25,8 @@ function instrument(source) {
   for (const [name, from] of source.imported) if (/^(?:node:)?assert\b/.test(from)) names.add(name);
   const uses = new Map();
   for (const { name } of source.variables) uses.set(name, (uses.get(name) ?? 0) + 1);
-  const isUnused = (node) => isFunction(node) && uses.get((node.id ?? node.parent.id)?.name) === 1 && !node.parent.callee;
+  const isUnused = (node) =>
+    isFunction(node) && uses.get((node.id ?? node.parent.id)?.name) === 1 && !node.parent.callee;
   const sites = [];
 
   // One statement that fails does not stop the next.
@@ -54,7 +55,10 @@ function instrument(source) {
 }
 
 function rewrite(source, node, number) {
-  const { callee, arguments: [first] } = node;
+  const {
+    callee,
+    arguments: [first],
+  } = node;
   const name = source.textOf(callee);
   if (name === 'console.assert') source.replace(callee.start, callee.end, `__passgate.site(${number}, __passgate.ok)`);
   else source.wrap(callee, `__passgate.site(${number}, `, ')');
@@ -67,7 +71,12 @@ function rewrite(source, node, number) {
     [subject] = sides;
   }
   const isEquality = subject !== first || /^(?!.*\bnot).*equal$/i.test(name);
-  return { line: node.loc.start.line, checksTruth, input: source.textOf(isEquality && subject ? subject : node), sides: [] };
+  return {
+    line: node.loc.start.line,
+    checksTruth,
+    input: source.textOf(isEquality && subject ? subject : node),
+    sides: [],
+  };
 }
 
 module.exports = { foreignFramework, instrument };

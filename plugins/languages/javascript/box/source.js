@@ -3,7 +3,12 @@ const acorn = require('internal/deps/acorn/acorn/dist/acorn');
 
 const { stringify } = JSON;
 // Which early errors matter is left to V8.
-const Parser = acorn.Parser.extend((Base) => class extends Base { raiseRecoverable() {} });
+const Parser = acorn.Parser.extend(
+  (Base) =>
+    class extends Base {
+      raiseRecoverable() {}
+    },
+);
 const OPTIONS = { ecmaVersion: 'latest', locations: true, preserveParens: true, allowHashBang: true };
 for (const allowed of ['ImportExportEverywhere', 'AwaitOutsideFunction', 'ReturnOutsideFunction']) {
   OPTIONS[`allow${allowed}`] = true;
@@ -29,9 +34,11 @@ class Source {
 
   constructor(name, text) {
     Object.assign(this, { name, text, program: Parser.parse(text, OPTIONS) });
-    for (const pending = [this.program]; pending.length; ) {
+    for (const pending = [this.program]; pending.length;) {
       const node = pending.pop();
-      const children = Object.values(node).flat().filter((child) => child instanceof acorn.Node && child !== node.parent);
+      const children = Object.values(node)
+        .flat()
+        .filter((child) => child instanceof acorn.Node && child !== node.parent);
       for (const child of new Set(children.reverse())) pending.push(Object.assign(child, { parent: node }));
       this.nodes.push(node);
     }
@@ -68,8 +75,12 @@ class Source {
       at = end;
     }
     body = (body + this.text.slice(at)).replace(/^#!/, '//');
-    const isStrict = this.program.body.some((node) => /^(Im|Ex)port/.test(node.type) || node.directive === 'use strict');
-    const awaits = this.nodes.some((node) => (node.type === 'AwaitExpression' || node.await) && !within(node, isFunction));
+    const isStrict = this.program.body.some(
+      (node) => /^(Im|Ex)port/.test(node.type) || node.directive === 'use strict',
+    );
+    const awaits = this.nodes.some(
+      (node) => (node.type === 'AwaitExpression' || node.await) && !within(node, isFunction),
+    );
     const getters = [...this.exposed].map(([name, variable]) => `get ${stringify(name)}() { return ${variable}; }`);
     const prelude = `${isStrict ? '"use strict";' : ''} __passgate.expose({ ${getters} }); ${this.#imports}`;
     return `return ${awaits ? 'async ' : ''}function () { ${prelude}${body}\n}`;

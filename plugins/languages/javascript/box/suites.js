@@ -51,7 +51,7 @@ exports.suites = function suites(results) {
 
   async function drain(unit) {
     unit.open();
-    for (let last; last !== unit.queue; ) await (last = unit.queue);
+    for (let last; last !== unit.queue;) await (last = unit.queue);
     await guarded(unit, () => runAll(unit.after.splice(0), unit));
   }
 

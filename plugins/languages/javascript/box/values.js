@@ -66,7 +66,7 @@ exports.Values = class Values {
   }
 
   #findChanges(root, message) {
-    for (const pending = [root]; pending.length; ) {
+    for (const pending = [root]; pending.length;) {
       const entry = pending.pop();
       if (entry.seen === this.#messages) continue;
       entry.seen = this.#messages;
@@ -94,7 +94,8 @@ exports.Values = class Values {
 
   #encode(value, message) {
     if (is(value, -0)) return ['-0'];
-    if (value === null || typeof value === 'string' || typeof value === 'boolean' || Number.isFinite(value)) return value;
+    if (value === null || typeof value === 'string' || typeof value === 'boolean' || Number.isFinite(value))
+      return value;
     if (typeof value === 'bigint') return ['bigint', value.toString()];
     if (NAMES.has(value)) return ['name', NAMES.get(value)];
     if (typeof value === 'symbol' && Symbol.keyFor(value) !== undefined) return ['symbol', Symbol.keyFor(value)];

@@ -79,7 +79,9 @@ exports.Wire = class Wire {
     } catch (error) {
       if (!(error instanceof SyntaxError)) throw error;
     }
-    return typeof message?.op === 'string' ? message : this.peer.halt('tampered', "the code wrote to the runner's channel");
+    return typeof message?.op === 'string'
+      ? message
+      : this.peer.halt('tampered', "the code wrote to the runner's channel");
   }
 
   #send(message) {
@@ -88,7 +90,7 @@ exports.Wire = class Wire {
 
   #write(descriptor, text) {
     const bytes = Buffer.from(text);
-    for (let sent = 0; sent < bytes.length; ) sent += this.#io(writeSync, descriptor, bytes.subarray(sent));
+    for (let sent = 0; sent < bytes.length;) sent += this.#io(writeSync, descriptor, bytes.subarray(sent));
   }
 
   #io(transfer, descriptor, bytes) {
