@@ -8,11 +8,19 @@ from typing import Protocol
 class Reading:
     watts: float | None = None
     joules: float | None = None
-    """A counter's running total, where the device has one that works."""
+    """A counter's running total. It is used in place of `watts` once it has been seen to rise."""
+    cached: bool = False
+    """The source may be repeating an old value."""
+    rest_seconds: float = 0
+    """How long to leave the device alone while nothing is in flight, so that it can fall asleep."""
 
 
 class SensorError(Exception):
     """There is no reading now. The message says why."""
+
+
+class Asleep(SensorError):
+    """The device is powered down, and reading it would wake it."""
 
 
 class Sensor(Protocol):

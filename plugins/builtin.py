@@ -8,7 +8,7 @@ from passgate.plugins.extractors import markdown
 from passgate.plugins.languages.java import Java
 from passgate.plugins.languages.javascript import JavaScript
 from passgate.plugins.languages.python import Python
-from passgate.plugins.meters import amdgpu
+from passgate.plugins.meters import amdgpu, amdsmi, nvml, prometheus
 from passgate.plugins.providers.direct import DirectProvider
 from passgate.plugins.providers.via_litellm import LitellmProvider
 from passgate.providers import Provider
@@ -32,4 +32,4 @@ def passgate_languages() -> Mapping[str, Language]:
 
 @hookimpl
 def passgate_meters() -> Mapping[str, Callable[..., Sequence[Sensor]]]:
-    return {"amdgpu": amdgpu.find}
+    return {"amdgpu": amdgpu.find, "amdsmi": amdsmi.find, "nvml": nvml.find, "prometheus": prometheus.find}

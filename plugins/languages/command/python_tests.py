@@ -23,7 +23,7 @@ if __name__ == "__main__":
 def as_file(tests: VisibleTests, code_file: str) -> str:
     """Examples are left out: only the judge compares by value, and it has already run them."""
     source = "\n".join(case.code for case in tests.cases if case.kind in ("setup", "assert", "suite"))
-    imported = set()
+    imported: set[str] = set()
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
             imported.update(alias.name.partition(".")[0] for alias in node.names)
