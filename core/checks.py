@@ -5,9 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 Verdict = Literal["passed", "failed", "unverified"]
-Failure = Literal[
-    "no_code", "compile", "runtime", "wrong_answer", "timeout", "memory", "tampered", "upstream"
-]
+Failure = Literal["no_code", "compile", "runtime", "wrong_answer", "timeout", "memory", "tampered", "upstream"]
 
 
 @dataclass(frozen=True, kw_only=True)

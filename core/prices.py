@@ -1,34 +1,58 @@
 """Prices from the config, else from litellm's table, which is read without importing litellm."""
 
 import json
+import re
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from passgate.providers import ModelSettings, Price
 
+_TABLE_KEYS = {
+    "input": "input_cost_per_token",
+    "output": "output_cost_per_token",
+    "cached": "cache_read_input_token_cost",
+    "cache_write": "cache_creation_input_token_cost",
+    "reasoning": "output_cost_per_reasoning_token",
+}
+_LONG_PROMPT = re.compile(r"input_cost_per_token(_above_(\d+)k_tokens)")
 
-def price_of(model: ModelSettings) -> Price | None:
+
+def price_of(model: ModelSettings, prompt_tokens: int = 0, service_tier: str | None = None) -> Price | None:
     if model.price or model.meter:  # a metered model is the team's own, whatever a host charges for it
         return model.price
+    return _listed(model.model, -(-prompt_tokens // 1000), service_tier)
+
+
+@lru_cache(1024)
+def _listed(name: str, prompt_thousands: int, service_tier: str | None) -> Price | None:
     table = _table()
-    provider, _, name = model.model.partition("/")
-    if model.model in table:
-        return table[model.model][1]
-    return table[name][1] if name in table and table[name][0].startswith(provider) else None
+    provider, _, bare = name.partition("/")
+    entry = table.get(name) or table.get(bare, {})
+    if name not in table and not entry.get("litellm_provider", "").startswith(provider or "/"):
+        return None
+    # A long prompt, or a tier such as flex or priority, changes the rate of every token of the call.
+    passed = [match for key in entry if (match := _LONG_PROMPT.fullmatch(key)) and prompt_thousands > int(match[2])]
+    length = max(passed, key=lambda match: int(match[2]))[1] if passed else ""
+    endings = (f"{length}_{service_tier}", length or f"_{service_tier}", f"_{service_tier}", "")
+    rates = {
+        field: next((round(entry[key + ending] * 1e6, 9) for ending in endings if key + ending in entry), None)
+        for field, key in _TABLE_KEYS.items()
+    }
+    return Price.model_validate(rates | {"output": rates["output"] or 0})
 
 
 @cache
-def _table() -> Mapping[str, tuple[str, Price]]:
+def _table() -> Mapping[str, Mapping[str, Any]]:
     spec = find_spec("litellm")
     assert spec and spec.origin
     entries = json.loads(Path(spec.origin).with_name("model_prices_and_context_window_backup.json").read_bytes())
+    wanted = ("litellm_provider", *_TABLE_KEYS.values())
     return {
-        name: (
-            entry.get("litellm_provider", ""),
-            Price(input=entry["input_cost_per_token"] * 1e6, output=entry.get("output_cost_per_token", 0) * 1e6),
-        )
+        name: {key: value for key, value in entry.items() if key.startswith(wanted) and value is not None}
         for name, entry in entries.items()
-        if entry.get("input_cost_per_token")  # the table lists self-hosted models as free, which is not known
+        # The table lists self-hosted models as free, which is not known to be so.
+        if entry.get("input_cost_per_token") and ("output_cost_per_token" in entry or entry.get("mode") == "embedding")
     }

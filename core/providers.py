@@ -24,6 +24,11 @@ class Price(Settings):
 
     input: NonNegativeFloat
     output: NonNegativeFloat
+    cached: NonNegativeFloat | None = None
+    """Prompt tokens read from a cache. Like `cache_write`, it defaults to `input`."""
+    cache_write: NonNegativeFloat | None = None
+    reasoning: NonNegativeFloat | None = None
+    """Defaults to `output`."""
 
 
 class ModelSettings(Settings):

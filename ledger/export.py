@@ -4,11 +4,14 @@ import csv
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
-from sqlalchemy import Engine, select
+from sqlalchemy import Boolean, Engine, Float, Integer, select
 
-from passgate.ledger.tables import TABLES
+from passgate.ledger.tables import TABLES, UtcTime
+
+if TYPE_CHECKING:
+    from _typeshed import SupportsWrite
 
 BATCH = 2000
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
@@ -25,14 +28,30 @@ def to_json(value: object) -> str:
     return json.dumps(value, default=lambda odd: odd.isoformat() if isinstance(odd, datetime) else dict(odd))
 
 
-def write_jsonl(rows: Iterable[Mapping[str, Any]], out: IO[str]) -> None:
-    out.writelines(to_json(row) + "\n" for row in rows)
+def write_jsonl(rows: Iterable[Mapping[str, Any]], out: "SupportsWrite[str]") -> None:
+    for row in rows:
+        out.write(to_json(row) + "\n")
 
 
-def write_csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]], out: IO[str]) -> None:
+def write_csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]], out: "SupportsWrite[str]") -> None:
     writer = csv.writer(out)
     writer.writerow(map(_cell, columns))
     writer.writerows([_cell(row[column]) for column in columns] for row in rows)
+
+
+def write_parquet(engine: Engine, table: str, out: IO[bytes]) -> None:
+    import pyarrow as pa  # it is slow to import, and only this needs it
+    import pyarrow.parquet as pq
+
+    kinds = {Boolean: pa.bool_(), Integer: pa.int64(), Float: pa.float64(), UtcTime: pa.timestamp("us", "UTC")}
+    schema = pa.schema(
+        (column.name, next((arrow for kind, arrow in kinds.items() if isinstance(column.type, kind)), pa.string()))
+        for column in TABLES[table].columns
+    )
+    with pq.ParquetWriter(out, schema) as writer:
+        for batch in batches(engine, table):
+            rows = [{k: json.dumps(v) if isinstance(v, dict | list) else v for k, v in row.items()} for row in batch]
+            writer.write_table(pa.Table.from_pylist(rows, schema))
 
 
 def _cell(value: object) -> object:

@@ -58,6 +58,20 @@ def follow(engine: Engine, count: int) -> Iterator[Record]:
         time.sleep(POLL_SECONDS)
 
 
+def lone_attempts(engine: Engine, meter: str, count: int) -> Sequence[Record]:
+    """The latest attempts that had this meter's devices to themselves, the oldest first."""
+    recent = select(requests.c.id).order_by(requests.c.started_at.desc()).limit(20 * count)
+    wanted = ("model", "prompt_tokens", "cached_tokens", "completion_tokens", "joules")
+    query = (
+        select(*(attempts.c[name] for name in wanted))
+        .where(attempts.c.request_id.in_(recent), attempts.c.meter == meter, attempts.c.energy_method == "measured")
+        .where(attempts.c.tokens_source == "reported", attempts.c.completion_tokens >= 0, attempts.c.joules > 0)
+        .order_by(attempts.c.started_at.desc())
+    )
+    with engine.connect() as connection:
+        return connection.execute(query.limit(count)).mappings().all()[::-1]
+
+
 def story(engine: Engine, id_prefix: str) -> tuple[Record, Sequence[Record]]:
     """One request and its attempts."""
     with engine.connect() as connection:

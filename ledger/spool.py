@@ -15,6 +15,7 @@ from typing import IO, Any
 from sqlalchemy import Connection, Engine
 from sqlalchemy.dialects.sqlite import insert
 
+from passgate.ledger import settling
 from passgate.ledger.database import spool_of
 from passgate.ledger.tables import Row
 
@@ -54,7 +55,7 @@ def drain(engine: Engine) -> None:
         except FileNotFoundError:
             continue  # another process has drained it
         with file:
-            finished = _is_finished(file)
+            finished = is_abandoned(file)
             entries = _entries(file)
             while batch := list(islice(entries, BATCH)):
                 with engine.begin() as connection:
@@ -63,7 +64,7 @@ def drain(engine: Engine) -> None:
                 path.unlink(missing_ok=True)
 
 
-def _is_finished(file: IO[bytes]) -> bool:
+def is_abandoned(file: IO[bytes]) -> bool:
     try:
         fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -89,6 +90,7 @@ def store(connection: Connection, entries: Sequence[Entry]) -> None:
         if rows:
             values = [{name: _storable(name, row.get(name)) for name in names} for row in rows]
             connection.execute(insert(table).on_conflict_do_nothing(), values)
+    settling.apply(connection)
 
 
 def _storable(name: str, value: object) -> object:

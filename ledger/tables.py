@@ -55,6 +55,7 @@ class RequestRow(Row, table=True):
     joules: float | None = None
     seconds: float
     correct: bool | None = None
+    gross_joules: float | None = None
     known_usd: float | None = None
     known_joules: float | None = None
     path: str | None = None
@@ -90,7 +91,13 @@ class AttemptRow(Row, table=True):
     temperature: float | None = None
     max_tokens: int | None = None
     tokens_source: str | None = None
+    cache_write_tokens: int | None = _count()
+    reasoning_tokens: int | None = _count()
+    price: dict[str, float] | None = _json()
+    price_source: str | None = None
+    meter: str | None = None
     gross_joules: float | None = None
+    device_seconds: float | None = None
     energy_method: str | None = None
     energy_source: str | None = None
     tests_passed: int | None = None
@@ -99,6 +106,36 @@ class AttemptRow(Row, table=True):
     feedback: str | None = None
     reply: str | None = None
     code: str | None = None
+
+
+class EnergyRow(Row, table=True):
+    __tablename__ = "energy"
+
+    meter: str = Field(primary_key=True)
+    started_at: datetime = Field(primary_key=True, sa_type=UtcTime)
+    source: str | None = None
+    seconds: float
+    unread_seconds: float
+    joules: float | None = None
+    attempt_joules: float | None = None
+    idle_joules: float | None = None
+    unexplained_joules: float | None = None
+    idle_watts: float | None = None
+
+
+class SettlementRow(Row, table=True):
+    """An attempt's final energy, which waits here if it is known before that attempt's request has ended."""
+
+    __tablename__ = "settlements"
+
+    request_id: str = Field(primary_key=True)
+    number: int = Field(primary_key=True)
+    recorded_at: datetime = Field(sa_type=UtcTime)
+    joules: float | None = None
+    gross_joules: float | None = None
+    device_seconds: float | None = None
+    energy_method: str | None = None
+    usd: float | None = None
 
 
 TABLES = Row.metadata.tables

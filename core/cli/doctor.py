@@ -14,12 +14,14 @@ from passgate.checks import Candidate
 from passgate.cli import options, text
 from passgate.config import Config, ConfigError
 from passgate.config.schema import RouteSandbox
+from passgate.energy.sampling import checked
 from passgate.engine.checking import DEFAULT_LANGUAGE, Checker
 from passgate.jobs import SandboxUnavailable
 from passgate.ledger.database import LedgerError, connect, file_of
+from passgate.plugins.meters import pci
 from passgate.providers import ModelSettings, UpstreamError
 from passgate.registry import Registry
-from passgate.sensors import SensorError
+from passgate.sensors import Asleep, Sensor, SensorError
 
 log = logging.getLogger("passgate")
 
@@ -29,6 +31,7 @@ class Finding:
     status: Literal["ok", "note", "fault"]
     subject: str
     detail: str
+    watts: float | None = None
 
 
 def doctor(
@@ -123,9 +126,30 @@ async def _sandbox(config: Config, extras: RouteSandbox) -> Finding:
 def _sensors(config: Config) -> Iterator[Finding]:
     for name, meter in config.meters.items():
         try:
-            for sensor in meter.find():
-                yield Finding("ok", f"meter {name}", f"{sensor.source} draws {sensor.read().watts:.1f} W")
+            sensors = meter.find()
         except SensorError as error:
             yield Finding("fault", f"meter {name}", str(error))
+        else:
+            yield from (_sensor(f"meter {name}", sensor) for sensor in sensors)
+        if not any(model.meter == name for model in config.models.values()):
+            yield Finding("note", f"meter {name}", f"no model uses it. Add `meter: {name}` to those that run on it.")
     if not config.meters:
-        yield Finding("note", "meters", "there are none, so joules will be null")
+        yield Finding("note", "meters", "the config has none, so joules will be null")
+        yield from _cards_without_meters(config)
+
+
+def _cards_without_meters(config: Config) -> Iterator[Finding]:
+    for card in pci.all_cards(Path("/sys")):
+        if kind := {"amdgpu": "amdgpu", "nvidia": "nvml"}.get(card.driver):
+            detail = _sensor("", config.registry.meters[kind](pci=card.slot)[0]).detail
+            yield Finding("note", "sensor", f'{detail}. Its meter would be {{kind: {kind}, pci: "{card.slot}"}}')
+
+
+def _sensor(subject: str, sensor: Sensor) -> Finding:
+    try:
+        reading = checked(sensor)
+    except SensorError as error:
+        return Finding("note" if isinstance(error, Asleep) else "fault", subject, str(error))
+    draw = "reports no power" if reading.watts is None else f"draws {reading.watts:.1f} W"
+    counter = "has an energy counter" if reading.joules else "has no energy counter"
+    return Finding("ok", subject, f"{sensor.source} {draw}, and {counter}", reading.watts)

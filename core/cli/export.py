@@ -1,3 +1,4 @@
+import codecs
 import sys
 from contextlib import nullcontext
 from enum import StrEnum
@@ -17,11 +18,16 @@ from passgate.ledger.tables import TABLES
 class Table(StrEnum):
     requests = "requests"
     attempts = "attempts"
+    energy = "energy"
 
 
 class Format(StrEnum):
     csv = "csv"
     jsonl = "jsonl"
+    parquet = "parquet"
+
+
+_ENDINGS = {".jsonl": Format.jsonl, ".ndjson": Format.jsonl, ".json": Format.jsonl, ".parquet": Format.parquet}
 
 
 def export(
@@ -35,18 +41,23 @@ def export(
     database: options.Database = None,
 ) -> None:
     """Write a table of the ledger out."""
-    url = options.database_url(config, database)
+    url = options.analyst_keys(config, database).database
     engine = open_ledger(url)
     if output and output.exists() and output.samefile(file_of(url)):
         raise typer.BadParameter("that is the ledger itself", param_hint="--output")
-    ending = output.suffix.lower().removeprefix(".") if output else ""
-    form = form or (Format.jsonl if as_json or ending in ("jsonl", "json", "ndjson") else Format.csv)
-    rows = chain.from_iterable(writers.batches(engine, table))
+    form = form or (Format.jsonl if as_json else _ENDINGS.get(output.suffix.lower() if output else "", Format.csv))
+    if form == Format.parquet and not output and sys.stdout.isatty():
+        raise typer.BadParameter("Parquet is not text: name a file with --output")
     try:
-        destination = output.open("w", encoding="utf-8", newline="") if output else nullcontext(sys.stdout)
+        destination = output.open("wb") if output else nullcontext(sys.stdout.buffer)
     except OSError as error:
         raise typer.BadParameter(f"{output}: {error.strerror}", param_hint="--output") from None
-    with destination as out:
+    with destination as file:
+        if form == Format.parquet:
+            writers.write_parquet(engine, table, file)
+            return
+        out = codecs.getwriter("utf-8")(file)
+        rows = chain.from_iterable(writers.batches(engine, table))
         if form == Format.jsonl:
             writers.write_jsonl(rows, out)
         else:

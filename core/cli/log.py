@@ -18,7 +18,7 @@ def log(
     database: options.Database = None,
 ) -> None:
     """List the latest requests, or tell one request's story."""
-    engine = queries.open_ledger(options.database_url(config, database))
+    engine = queries.open_ledger(options.analyst_keys(config, database).database)
     if request_id:
         request, attempts = queries.story(engine, request_id.strip().removeprefix("chatcmpl-"))
         print(to_json({"request": request, "attempts": attempts}) if as_json else text.story(request, attempts))

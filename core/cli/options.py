@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from passgate import config
-from passgate.config.schema import DEFAULT_DATABASE
+from passgate.config.schema import AnalystKeys
 
 DEFAULT_CONFIG = Path("passgate.yaml")
 
@@ -35,7 +35,6 @@ def load_config(file: Path | None, upstream: str | None, database: str | None = 
     return replace(loaded, database=database) if database else loaded
 
 
-def database_url(file: Path | None, database: str | None) -> str:
-    if database:
-        return database
-    return config.read_database(file or DEFAULT_CONFIG) if file or DEFAULT_CONFIG.exists() else DEFAULT_DATABASE
+def analyst_keys(file: Path | None, database: str | None) -> AnalystKeys:
+    keys = config.load_for_analysis(file or DEFAULT_CONFIG) if file or DEFAULT_CONFIG.exists() else AnalystKeys()
+    return keys.model_copy(update={"database": database}) if database else keys

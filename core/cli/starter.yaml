@@ -26,6 +26,7 @@ routes:
 # meters:
 #   gpu0: {kind: amdgpu}                # `passgate doctor` lists the sensors
 # electricity: 0.15                     # dollars per kWh: what a metered model costs
+# grid_intensity: 380                   # grams of CO2e per kWh, for `passgate report cost`
 
 sandbox:
   kind: auto                            # docker where an engine answers, else bubblewrap

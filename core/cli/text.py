@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
+from rich.cells import cell_len
+
 Record = Mapping[str, Any]
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -27,7 +29,8 @@ def cost(row: Record) -> str:
     if row["prompt_tokens"] is not None and row["completion_tokens"] is not None:
         guessed = "about " if row.get("tokens_source") == "estimated" else ""
         parts.append(f"{guessed}{row['prompt_tokens']}+{row['completion_tokens']} tokens")
-    for name, form in (("usd", "${:.6f}"), ("joules", "{:,.0f} J")):
+    joules = "about {:,.0f} J" if row.get("energy_method") == "estimated" else "{:,.0f} J"
+    for name, form in (("usd", "${:.6f}"), ("joules", joules)):
         if row[name] is not None:
             parts.append(form.format(row[name]))
         elif row.get(f"known_{name}"):
@@ -80,3 +83,16 @@ def _section(title: str, text: str | None, indent: str = "   ") -> Iterator[str]
     if text:
         yield f"{indent}{title}:"
         yield textwrap.indent(text.rstrip(), f"{indent}  | ", lambda _: True)
+
+
+def figure(value: float | None, form: str) -> str:
+    return "-" if value is None else form.format(value)
+
+
+def table(rows: Sequence[Sequence[str]], labels: int) -> Iterator[str]:
+    """The first `labels` columns are set left, and the figures right. Nothing is cut to fit a narrow terminal."""
+    cells = [[one_line(cell, 60) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+        yield "  ".join(cell + gaps[at] if at < labels else gaps[at] + cell for at, cell in enumerate(row)).rstrip()

@@ -14,7 +14,7 @@ from sqlalchemy.exc import ArgumentError
 from passgate import prices
 from passgate.config.document import Document, Location
 from passgate.config.problems import options_schema, suggestion, validate
-from passgate.config.schema import DEFAULT_DATABASE, File, MeterSettings, RouteSandbox, RouteSettings
+from passgate.config.schema import DEFAULT_DATABASE, AnalystKeys, File, MeterSettings, RouteSandbox, RouteSettings
 from passgate.jobs import SandboxSettings
 from passgate.providers import ModelSettings, checked_url
 from passgate.registry import PluginError, Registry
@@ -81,10 +81,12 @@ def for_upstream(url: str) -> Config:
     return Config(registry=Registry(), upstream=parts._replace(path=parts.path or "/v1").geturl())
 
 
-def read_database(path: Path) -> str:
-    """Only the `database` key, so that an analyst needs none of the providers' keys."""
+def load_for_analysis(path: Path) -> AnalystKeys:
+    """Only these keys are read, so that an analyst needs none of the providers' secrets or plugins."""
     document = Document(path)
-    return _database(document, document.resolve(document.data.get("database") or DEFAULT_DATABASE, ["database"]))
+    wanted = {key: document.data[key] for key in AnalystKeys.model_fields if document.data.get(key) is not None}
+    keys = validate(document, (), AnalystKeys, document.resolve(wanted))
+    return keys.model_copy(update={"database": _database(document, keys.database)})
 
 
 def load(path: Path) -> Config:
@@ -133,6 +135,8 @@ def _meter(document: Document, registry: Registry, file: File, name: str) -> Met
     at, data = ("meters", name), file.meters[name]
     find = registry.meters[_choose(document, (*at, "kind"), data.get("kind"), registry.meters)]
     settings: Any = validate(document, at, options_schema(find, MeterSettings), data)
+    if settings.usd_per_hour is not None and file.electricity is None:
+        raise document.error((*at, "usd_per_hour"), "also set `electricity`, to 0 if this price includes it")
     return MeterConfig(settings=settings, find=partial(find, **_own_keys(settings, MeterSettings)))
 
 

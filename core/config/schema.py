@@ -51,13 +51,20 @@ class MeterSettings(Settings):
 
     kind: str
     idle_watts: NonNegativeFloat | None = None
+    usd_per_hour: NonNegativeFloat | None = None
 
 
-class File(Settings):
+class AnalystKeys(Settings):
+    """What the commands that read the ledger need."""
+
+    database: str = DEFAULT_DATABASE
+    grid_intensity: NonNegativeFloat | None = None
+
+
+class File(AnalystKeys):
     models: dict[str, dict[str, Any]] = Field(min_length=1)
     routes: dict[str, dict[str, Any]] = Field(default_factory=dict)
     meters: dict[str, dict[str, Any]] = Field(default_factory=dict)
     sandbox: SandboxSettings = SandboxSettings()
     plugins: list[Path] = Field(default_factory=list)
-    database: str = DEFAULT_DATABASE
     electricity: NonNegativeFloat | None = None

@@ -2,11 +2,15 @@
 
 import asyncio
 import logging
+import re
+import time
 from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
-from passgate.engine import faults, tokens
-from passgate.engine.energy import Meter
+from passgate.energy.meter import Meter
+from passgate.energy.spans import Span
+from passgate.engine import billing, faults, tokens
 from passgate.engine.faults import Fault
 from passgate.engine.records import Call, Request
 from passgate.engine.replies import Reply, StreamedReply, WholeReply
@@ -18,23 +22,22 @@ log = logging.getLogger("passgate")
 MOST_ADJUSTMENTS = 6
 MOST_ERROR_BYTES = 2**20
 SMALLEST_GUESSED_LENGTH = 1024
-JOULES_PER_KWH = 3.6e6
+
+# Servers open a stream with a role, or with comments, while they are still reading the prompt.
+_GENERATED = re.compile(rb'"(?:content|text|reasoning|reasoning_content|arguments)"\s*:\s*"[^"]')
 
 Relay = Callable[[Reply, bytes], Awaitable[None]]
 
 
 class Caller:
-    def __init__(
-        self, providers: Mapping[str, Provider], meters: Mapping[str, Meter], electricity: float | None
-    ) -> None:
+    def __init__(self, providers: Mapping[str, Provider], meters: Mapping[str, Meter]) -> None:
         self._providers = providers
         self._meters = meters
-        self._electricity = electricity
 
     async def call(self, request: Request, call: Call, relay: Relay | None) -> None:
         """Set `call.reply` or `call.fault`, and the cost. With `relay`, a stream is passed on as it comes."""
         meter = self._meters.get(call.model.meter or "")
-        span = meter.begin() if meter else None
+        span = meter.begin(request.id, call.number, call.attempt.model) if meter else None
         exchange = _Exchange(self._providers[call.model.provider_name], request, call, relay)
         seconds = min((limit for limit in (call.model.timeout, call.most_seconds) if limit), default=None)
         try:
@@ -51,18 +54,21 @@ class Caller:
         finally:
             call.usage = exchange.usage()
             if meter and span:
-                call.energy = await meter.end(span, call.usage)
-            call.usd = self._dollars(call)
+                call.energy = meter.end(_finished(span, call.usage, exchange.first_token))
+                call.energy_source = meter.source
+            call.bill = billing.bill(call.model, call.usage, exchange.service_tier, meter, call.energy)
 
-    def _dollars(self, call: Call) -> float | None:
-        usage, price, gross = call.usage, call.price, call.energy.gross_joules
-        if usage.source == "refused":
-            return 0.0
-        if price is None:
-            return None if gross is None or self._electricity is None else gross / JOULES_PER_KWH * self._electricity
-        if usage.prompt_tokens is None or usage.completion_tokens is None:
-            return None
-        return (usage.prompt_tokens * price.input + usage.completion_tokens * price.output) / 1e6
+
+def _finished(span: Span, usage: Usage, first_token: float | None) -> Span:
+    return replace(
+        span,
+        first_token=first_token,
+        end=time.monotonic(),
+        prompt_tokens=(usage.prompt_tokens or 0) - (usage.cached_tokens or 0),
+        generated_tokens=usage.completion_tokens,
+        exact_tokens=usage.source == "reported",
+        fate="refused" if usage.source == "refused" else "logged",
+    )
 
 
 class _Exchange:
@@ -75,6 +81,11 @@ class _Exchange:
         self._relay = relay
         self._received: Reply | None = None
         self.refused = False
+        self.first_token: float | None = None
+
+    @property
+    def service_tier(self) -> str | None:
+        return self._received.service_tier if self._received else None
 
     @property
     def _body(self) -> dict[str, Any]:
@@ -105,6 +116,8 @@ class _Exchange:
         reply = self._received = (StreamedReply if streamed else WholeReply)(response.headers)
         try:
             async for chunk in response.chunks:
+                if streamed and self.first_token is None and _GENERATED.search(chunk):
+                    self.first_token = time.monotonic()
                 if (ready := reply.feed(chunk)) and self._relay:
                     self._call.relayed = True
                     await self._relay(reply, ready)

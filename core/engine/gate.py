@@ -10,10 +10,11 @@ from typing import Any
 from passgate import prices
 from passgate.checks import Unverifiable
 from passgate.config import Config
+from passgate.energy.meter import Meter
+from passgate.energy.tariff import Tariff
 from passgate.engine import obstacles, rows
 from passgate.engine.calls import Caller, Relay
 from passgate.engine.checking import Checker
-from passgate.engine.energy import Meter
 from passgate.engine.loop import Loop
 from passgate.engine.planning import plan
 from passgate.engine.records import Request, Result
@@ -31,10 +32,19 @@ class Gate:
         self.config = config
         self._providers = {name: make() for name, make in registry.providers.items()}
         self._sandbox = registry.sandboxes[config.sandbox.kind](config.sandbox)
-        self._meters = {name: Meter(name, meter) for name, meter in config.meters.items()}
-        self._caller = Caller(self._providers, self._meters, config.electricity)
-        self._checkers = {extras: Checker(registry, self._sandbox, extras) for extras in config.route_sandboxes}
         self._writer = Writer(config.database)
+        self._meters = {
+            name: Meter(
+                name,
+                meter.find,
+                meter.settings.idle_watts,
+                Tariff.of(config.electricity, meter.settings.usd_per_hour),
+                self._writer,
+            )
+            for name, meter in config.meters.items()
+        }
+        self._caller = Caller(self._providers, self._meters)
+        self._checkers = {extras: Checker(registry, self._sandbox, extras) for extras in config.route_sandboxes}
         self._on_request = on_request
         self.warm = asyncio.Event()
 
@@ -47,8 +57,10 @@ class Gate:
             for provider in self._providers.values():
                 stack.push_async_callback(provider.close)
             for meter in self._meters.values():
-                await meter.start()
-                stack.callback(meter.close)
+                await asyncio.to_thread(meter.start)
+                stack.push_async_callback(asyncio.to_thread, meter.close)
+            for model in self.config.models.values():
+                prices.price_of(model)  # reads litellm's table now, if it is needed, and not during a request
             warming = asyncio.create_task(self._warm_up())
             warming.add_done_callback(lambda _: self.warm.set())
             stack.callback(warming.cancel)
@@ -63,7 +75,6 @@ class Gate:
                 log.warning("no sandbox, so replies will be unverified: %s", error)
         for model in self.config.models.values():
             await self._providers[model.provider_name].prepare()
-            await asyncio.to_thread(prices.price_of, model)
 
     async def find_tests(self, request: Request, given: str | None, language: str | None) -> None:
         """Set `request.tests`, or say why there are none. Raises ValueError if `given` is not valid."""

@@ -29,6 +29,7 @@ def plan(
     if escalated:
         ours.update(params)  # the client chose its parameters for another model
     return Call(
+        number=len(earlier) + 1,
         attempt=attempt,
         model=model,
         action=_action(request, attempt, earlier),

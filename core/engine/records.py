@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from passgate.checks import Candidate, Check, Verdict, VisibleTests
-from passgate.engine.energy import Energy
+from passgate.energy.spans import Energy
+from passgate.engine.billing import Bill
 from passgate.engine.faults import Fault
 from passgate.engine.replies import Reply
 from passgate.engine.tokens import Usage
@@ -43,6 +44,7 @@ class Request:
 class Call:
     """One attempt. It is filled in as it goes, so that a cancelled one is still accounted for."""
 
+    number: int
     attempt: Attempt
     model: ModelSettings
     action: Action
@@ -54,6 +56,7 @@ class Call:
     """The longest reply that the limits can pay for."""
     most_seconds: float | None = None
     price: Price | None = None
+    """The ordinary price, by which limits reserve."""
     started_at: float = field(default_factory=time.time)
 
     accepted: bool = False
@@ -63,7 +66,8 @@ class Call:
     fault: Fault | None = None
     usage: Usage = field(default_factory=Usage)
     energy: Energy = field(default_factory=Energy)
-    usd: float | None = None
+    energy_source: str | None = None
+    bill: Bill = field(default_factory=Bill)
     seconds: float = 0.0
     candidate: Candidate | None = None
     check: Check | None = None
@@ -74,7 +78,7 @@ class Call:
             prompt_tokens=self.usage.prompt_tokens,
             cached_tokens=self.usage.cached_tokens,
             completion_tokens=self.usage.completion_tokens,
-            usd=self.usd,
+            usd=self.bill.usd,
             joules=self.energy.joules,
             seconds=self.seconds,
         )
@@ -141,4 +145,4 @@ class Result:
     def _parts(self, figure: str) -> list[float | None]:
         """A refused call adds nothing, so it cannot make a total unknown, nor an unknown one 0."""
         costly = [call for call in self.calls if call.usage.source != "refused"]
-        return [getattr(call.cost, figure) for call in costly or self.calls]
+        return [getattr(call.energy if "joules" in figure else call.cost, figure) for call in costly or self.calls]

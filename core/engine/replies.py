@@ -30,6 +30,7 @@ class Reply:
         self.headers = headers
         self.finish_reason: str | None = None
         self.usage: Usage | None = None
+        self.service_tier: str | None = None
         self._size = 0
 
     def feed(self, data: bytes) -> bytes:
@@ -52,6 +53,7 @@ class Reply:
         if error := part.get("error"):
             raise UpstreamError(f"the server reported: {error.get('message') if isinstance(error, dict) else error}")
         self.usage = reported(part.get("usage")) or self.usage
+        self.service_tier = _text(part.get("service_tier")) or self.service_tier
         for choice in _choices(part):
             self.finish_reason = str(choice.get("finish_reason") or "") or self.finish_reason
 
@@ -108,7 +110,7 @@ class WholeReply(Reply):
         kind = "chat.completion.chunk" if any("delta" in choice for choice in choices) else "text_completion"
         stream = StreamedReply(self.headers)
         stream.tail = [{**self.body, "object": kind, "choices": choices}]
-        stream.finish_reason, stream.usage = self.finish_reason, self.usage
+        stream._note(self.body)
         return stream
 
 

@@ -54,28 +54,29 @@ def request_row(result: Result) -> dict[str, Any]:
         "attempts": len(result.calls),
         **{figure: result.total(figure) for figure in figures},
         "seconds": request.elapsed,
+        "gross_joules": result.total("gross_joules"),
         "known_usd": result.known("usd"),
         "known_joules": result.known("joules"),
         "path": request.path,
         "language": tests.language if tests else None,
         "tests_left_out": tests.left_out if tests else None,
-        "served_attempt": next((n for n, call in enumerate(result.calls, 1) if call is served), None),
+        "served_attempt": served.number if served else None,
         "stopped_because": result.stopped_because,
         "prompt": _text(request.body["messages"][-1]) if tests else None,
     }
 
 
 def attempt_rows(result: Result) -> list[dict[str, Any]]:
-    return [_attempt_row(result, number, call) for number, call in enumerate(result.calls, 1)]
+    return [_attempt_row(result, call) for call in result.calls]
 
 
-def _attempt_row(result: Result, number: int, call: Call) -> dict[str, Any]:
+def _attempt_row(result: Result, call: Call) -> dict[str, Any]:
     check, gated = call.check, result.request.tests is not None
     temperature = call.params.get("temperature")
     repairs = gated and list(call.attempt.messages) != result.request.body["messages"]
     return {
         "request_id": result.request.id,
-        "number": number,
+        "number": call.number,
         **_outline(call),
         **vars(call.cost),
         "started_at": call.started_at,
@@ -86,9 +87,15 @@ def _attempt_row(result: Result, number: int, call: Call) -> dict[str, Any]:
         "temperature": temperature if isinstance(temperature, int | float) and abs(temperature) < 1e6 else None,
         "max_tokens": min(length_limit(call.params) or 0, 2**31 - 1) or None,
         "tokens_source": call.usage.source,
+        "cache_write_tokens": call.usage.cache_write_tokens,
+        "reasoning_tokens": call.usage.reasoning_tokens,
+        "price": call.bill.price,
+        "price_source": call.bill.source,
+        "meter": call.model.meter,
         "gross_joules": call.energy.gross_joules,
+        "device_seconds": call.energy.device_seconds,
         "energy_method": call.energy.method,
-        "energy_source": call.energy.source,
+        "energy_source": call.energy_source,
         "tests_passed": check.tests_passed if check and check.results else None,
         "tests_total": len(check.results) if check and check.results else None,
         "results": [asdict(case) for case in check.results] if check and check.results else None,

@@ -15,7 +15,9 @@ LENGTH_KEYS = ("max_completion_tokens", "max_tokens")
 class Usage:
     prompt_tokens: int | None = None
     cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
     completion_tokens: int | None = None
+    reasoning_tokens: int | None = None
     source: Literal["reported", "estimated", "refused"] | None = None
 
 
@@ -27,15 +29,25 @@ def reported(usage: object) -> Usage | None:
     prompt = _count(usage, "prompt_tokens")
     if not prompt:
         return None
-    completion = _count(usage, "completion_tokens")
-    if completion is None and _count(usage, "total_tokens") == prompt:
-        completion = 0  # embeddings
+    completion, total = _count(usage, "completion_tokens"), _count(usage, "total_tokens")
+    if total is not None and total >= prompt:
+        # Embeddings have no completion, and some providers leave reasoning out of theirs, yet bill it.
+        completion = max(completion or 0, total - prompt)
     return Usage(
         prompt_tokens=prompt,
-        cached_tokens=_count(usage, "prompt_tokens_details", "cached_tokens"),
+        cached_tokens=_part(usage, prompt, "prompt_tokens_details.cached_tokens", "prompt_cache_hit_tokens"),
+        cache_write_tokens=_part(
+            usage, prompt, "prompt_tokens_details.cache_write_tokens", "cache_creation_input_tokens"
+        ),
         completion_tokens=completion,
+        reasoning_tokens=_part(usage, completion or 0, "completion_tokens_details.reasoning_tokens"),
         source="reported",
     )
+
+
+def _part(usage: object, whole: int, *paths: str) -> int | None:
+    counts = (_count(usage, *path.split(".")) for path in paths)
+    return next((min(count, whole) for count in counts if count is not None), None)
 
 
 def _count(value: object, *path: str) -> int | None:

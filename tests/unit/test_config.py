@@ -131,4 +131,4 @@ def test_an_unreasonable_file_is_refused(load, text):
 
 def test_an_analyst_needs_no_provider_keys(tmp_path):
     (file := tmp_path / "passgate.yaml").write_text(GOOD.replace("TEST_KEY", "UNSET") + "database: sqlite:///a/b.db")
-    assert config.read_database(file) == f"sqlite:///{tmp_path}/a/b.db"
+    assert config.load_for_analysis(file).database == f"sqlite:///{tmp_path}/a/b.db"

@@ -85,3 +85,17 @@ def test_a_newer_ledger_is_left_alone(url):
         connection.exec_driver_sql("UPDATE alembic_version SET version_num = 'future'")
     with pytest.raises(LedgerError, match="newer passgate"):
         connect(url, create=True)
+
+
+@pytest.mark.parametrize("settled_first", [False, True])
+def test_a_settlement_applies_whether_it_comes_before_or_after_its_request(url, settled_first):
+    request = entry("a", joules=1, usd=5)
+    request["attempts"][0] |= {"joules": 1, "usd": 5, "price_source": "config", "tokens_source": "reported"}
+    settlement = {"settlements": [{"request_id": "a", "number": 1, "joules": 7, "usd": 0.1, "energy_method": "shared"}]}
+    engine, segment = connect(url, create=True), Segment(spool_of(url))
+    for each in (settlement, request) if settled_first else (request, settlement):
+        segment.append(each)
+        drain(engine)
+    drain(engine)
+    row, (attempt,) = queries.story(engine, "a")
+    assert (row["joules"], row["usd"], attempt["joules"], attempt["energy_method"]) == (7, 5, 7, "shared")

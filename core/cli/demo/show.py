@@ -98,5 +98,5 @@ def _tell(request: text.Record, attempts: Sequence[text.Record]) -> bool:
         print(f"  {text.attempt_line(row)}")
         print(textwrap.indent(text.plain(row["code"] or "").rstrip(), "     | ", lambda _: True))
         if row["reason"]:
-            print(f"     {text.one_line(row['reason'])}")
+            print(f"     {text.one_line(row['reason'], 600)}")
     return bool(request["verdict"] == "passed")

@@ -9,6 +9,20 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "energy",
+        sa.Column("meter", sa.String(), nullable=False),
+        sa.Column("started_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("source", sa.String()),
+        sa.Column("seconds", sa.Float(), nullable=False),
+        sa.Column("unread_seconds", sa.Float(), nullable=False),
+        sa.Column("joules", sa.Float()),
+        sa.Column("attempt_joules", sa.Float()),
+        sa.Column("idle_joules", sa.Float()),
+        sa.Column("unexplained_joules", sa.Float()),
+        sa.Column("idle_watts", sa.Float()),
+        sa.PrimaryKeyConstraint("meter", "started_at"),
+    )
+    op.create_table(
         "requests",
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("started_at", sa.DateTime(timezone=True), nullable=False),
@@ -33,6 +47,7 @@ def upgrade() -> None:
         sa.Column("joules", sa.Float()),
         sa.Column("seconds", sa.Float(), nullable=False),
         sa.Column("correct", sa.Boolean()),
+        sa.Column("gross_joules", sa.Float()),
         sa.Column("known_usd", sa.Float()),
         sa.Column("known_joules", sa.Float()),
         sa.Column("path", sa.String()),
@@ -46,6 +61,18 @@ def upgrade() -> None:
     )
     op.create_index("ix_requests_recorded_at", "requests", ["recorded_at"])
     op.create_index("ix_requests_started_at", "requests", ["started_at"])
+    op.create_table(
+        "settlements",
+        sa.Column("request_id", sa.String(), nullable=False),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("recorded_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("joules", sa.Float()),
+        sa.Column("gross_joules", sa.Float()),
+        sa.Column("device_seconds", sa.Float()),
+        sa.Column("energy_method", sa.String()),
+        sa.Column("usd", sa.Float()),
+        sa.PrimaryKeyConstraint("request_id", "number"),
+    )
     op.create_table(
         "attempts",
         sa.Column("request_id", sa.String(), nullable=False),
@@ -69,7 +96,13 @@ def upgrade() -> None:
         sa.Column("temperature", sa.Float()),
         sa.Column("max_tokens", sa.Integer()),
         sa.Column("tokens_source", sa.String()),
+        sa.Column("cache_write_tokens", sa.BigInteger()),
+        sa.Column("reasoning_tokens", sa.BigInteger()),
+        sa.Column("price", sa.JSON()),
+        sa.Column("price_source", sa.String()),
+        sa.Column("meter", sa.String()),
         sa.Column("gross_joules", sa.Float()),
+        sa.Column("device_seconds", sa.Float()),
         sa.Column("energy_method", sa.String()),
         sa.Column("energy_source", sa.String()),
         sa.Column("tests_passed", sa.Integer()),

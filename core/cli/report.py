@@ -1,0 +1,104 @@
+"""`passgate report cost`."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from datetime import UTC, datetime
+from typing import Annotated
+
+import typer
+
+from passgate.analysis.cost import GROUPS, CostReport, Row, Selection, cost_report
+from passgate.cli import options, text
+from passgate.config.problems import suggestion
+from passgate.ledger.export import to_json, write_csv
+from passgate.ledger.queries import open_ledger
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Sum up the ledger.")
+
+_FORMS = {"tokens": "{:,.0f}", "usd": "{:,.6f}", "joules": "{:,.0f}", "co2e_grams": "{:,.3f}"}
+_HEADINGS = {"usd": "dollars", "co2e_grams": "g CO2e"}
+
+
+def _moment(value: str) -> datetime:
+    try:
+        moment = datetime.fromisoformat(value.strip())
+    except ValueError:
+        raise typer.BadParameter("should be a date or time such as 2026-03-31 or 2026-03-31T09:00") from None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
+
+
+@app.command()
+def cost(
+    by: Annotated[
+        list[str] | None, typer.Option(help="route (default), model, key, day, tag or tag:NAME. It may be repeated.")
+    ] = None,
+    since: Annotated[datetime | None, typer.Option(parser=_moment, metavar="DATE", help="From this time, UTC.")] = None,
+    until: Annotated[datetime | None, typer.Option(parser=_moment, metavar="DATE", help="Before this time.")] = None,
+    route: Annotated[str | None, typer.Option(help="Only this route.")] = None,
+    tested: Annotated[bool, typer.Option("--tested", help="Only requests that passed or failed.")] = False,
+    as_json: options.AsJson = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
+    config: options.ConfigFile = None,
+    database: options.Database = None,
+) -> None:
+    """Requests, pass rate, tokens, dollars and joules, in all and for each passed answer."""
+    groups = list(dict.fromkeys(name.strip() for names in by or ["route"] for name in names.split(",")))
+    for group in groups:
+        if group not in GROUPS and not group.startswith("tag:"):
+            raise typer.BadParameter(f'"{group}": {suggestion(group, GROUPS)}', param_hint="--by")
+    keys = options.analyst_keys(config, database)
+    selection = Selection(since=since, until=until, route=route, only_tested=tested)
+    report = cost_report(open_ledger(keys.database), groups, selection, keys.grid_intensity)
+    if as_json:
+        print(to_json(asdict(report)))
+    elif as_csv:
+        write_csv([*groups, *report.total], report.groups, sys.stdout)
+    elif not report.groups:
+        print("The ledger has no such requests.")
+    else:
+        print("\n".join([*_tables(report, groups), "", *_notes(report)]).rstrip())
+
+
+def _tables(report: CostReport, groups: Sequence[str]) -> Iterator[str]:
+    figures = [name for name in _FORMS if name in report.total]
+    headings = [_HEADINGS.get(name, name) for name in figures]
+    totals = [[*groups, "requests", "tested", "passed", "pass rate", *headings]]
+    each = [[*groups, "requests", *headings]]
+    for row in [
+        *report.groups,
+        *[dict.fromkeys(groups, "") | {groups[0]: "all"} | report.total] * (len(report.groups) > 1),
+    ]:
+        labels = ["(none)" if row[group] is None else row[group] for group in groups]
+        counts = [f"{row[name]:,}" for name in ("requests", "tested", "passed")]
+        totals.append([*labels, *counts, text.figure(row["pass_rate"], "{:.1%}"), *(_total(row, f) for f in figures)])
+        per_passed = (text.figure(row[f"{name}_per_passed"], _FORMS[name]) for name in figures)
+        each.append([*labels, text.figure(row["requests_per_passed"], "{:,.2f}"), *per_passed])
+    yield from text.table(totals, len(groups))
+    yield "\nFor each passed answer:"
+    yield from text.table(each, len(groups))
+
+
+def _total(row: Row, name: str) -> str:
+    floor = ">" if row[name] is None and row[f"known_{name}"] is not None else ""
+    mark = "*" if name == "usd" and row["electricity_only"] else ""
+    return mark + floor + text.figure(row[f"known_{name}"], _FORMS[name])
+
+
+def _notes(report: CostReport) -> Iterator[str]:
+    total = report.total
+    if total["electricity_only"]:
+        yield "* electricity only: the hardware of local models is not counted. Give its meter a usd_per_hour."
+    if any(total[name] is None for name in ("tokens", "usd", "joules")):
+        yield "- is not known, and > gives only the part that is."
+    if estimated := total["attempts_with_estimated_tokens"]:
+        yield f"Tokens are estimated for {estimated:,} of {total['attempts']:,} attempts."
+    if total["known_gross_joules"] is not None:
+        methods = (f"{total[f'attempts_with_{name}_joules']:,} {name}" for name in ("measured", "shared", "estimated"))
+        yield f"Joules are above idle. Attempts: {', '.join(methods)}."
+    for meter in report.meters:
+        if meter["joules"]:
+            parts = (f"{meter[f'{name}_joules'] / meter['joules']:.1%}" for name in ("attempt", "idle", "unexplained"))
+            yield "Meter {} drew {:,.0f} J: {} for attempts, {} idle, {} unexplained.".format(
+                text.one_line(meter["meter"]), meter["joules"], *parts
+            )

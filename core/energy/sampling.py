@@ -1,0 +1,150 @@
+"""Turns a meter's readings into consecutive slices of time, each with its energy."""
+
+import logging
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from passgate.sensors import Asleep, Reading, Sensor, SensorError
+
+log = logging.getLogger("passgate")
+
+BRIDGED_SECONDS = 0.5
+"""Failed readings for no longer than this are a glitch, and the last power is held across them."""
+STUCK_SECONDS = 40
+"""A counter that has not moved for this long is given up for the power reading."""
+SEARCH_SECONDS = 5
+MOST_WATTS = 10_000
+
+
+@dataclass(frozen=True, slots=True)
+class Slice:
+    start: float
+    end: float
+    joules: float | None
+    """None if a sensor was out."""
+    age: float = 0
+    """For power that may be cached: the seconds for which it has not changed."""
+
+    @property
+    def seconds(self) -> float:
+        return self.end - self.start
+
+    def overlap(self, start: float, end: float) -> float:
+        return max(min(self.end, end) - max(self.start, start), 0)
+
+
+class _Device:
+    """Gathers one sensor's energy since the last slice."""
+
+    def __init__(self, sensor: Sensor) -> None:
+        self.sensor = sensor
+        self.reading = Reading()
+        self.read_at = self.changed_at = -math.inf
+        self.joules = 0.0
+        self.counts = False
+        self.advanced = False
+
+    def add(self, reading: Reading, now: float) -> None:
+        last = self.reading
+        rise = None if reading.joules is None or last.joules is None else reading.joules - last.joules
+        if rise is None or rise < 0 or (rise == 0 and now - self.changed_at > STUCK_SECONDS):
+            was_counting, self.counts = self.counts, False
+        else:
+            was_counting, self.counts = self.counts, self.counts or rise > 0
+        if (reading.joules != last.joules) if self.counts else (reading.watts != last.watts):
+            self.changed_at, self.advanced = now, True
+        if was_counting:
+            # What passed between its last step and its reset is lost.
+            self.joules += rise if self.counts and rise is not None else math.nan
+        else:
+            # A counter's first step covers time that the power reading has already stood for.
+            self.joules += math.nan if last.watts is None else last.watts * (now - self.read_at)
+        self.reading, self.read_at = reading, now
+
+
+class Sampler:
+    def __init__(self, name: str, find: Callable[[], Sequence[Sensor]]) -> None:
+        self._name = name
+        self._find = find
+        self._devices: list[_Device] = []
+        self._sliced_to: float | None = None
+        self._searched_at = self._good_at = -math.inf
+        self._problem: str | None = None
+        self.source: str | None = None
+        self.watts: float | None = None
+        """The latest power, or None while a sensor is out."""
+
+    @property
+    def rest_seconds(self) -> float:
+        return max((device.reading.rest_seconds for device in self._devices), default=0)
+
+    def cached_for(self, now: float) -> float:
+        """For how long a source that caches has been repeating itself."""
+        return max((now - device.changed_at for device in self._devices if device.reading.cached), default=0)
+
+    def sample(self, clock: Callable[[], float], shortest: float = 0) -> Slice | None:
+        """Read every sensor. There is no slice until each counter has moved, and `shortest` seconds have passed."""
+        try:
+            readings = self._read(clock())
+        except Exception as error:  # a plugin's bug must not end the sampling either
+            return self._out(clock(), str(error) if isinstance(error, SensorError) else repr(error))
+        now = self._good_at = clock()
+        self._problem = None
+        for device, reading in zip(self._devices, readings, strict=True):
+            device.add(reading, now)
+        powers = [reading.watts for reading in readings if reading.watts is not None]
+        if len(powers) == len(readings):
+            self.watts = sum(powers)
+        joules = sum(device.joules for device in self._devices)
+        if not math.isnan(joules) and now - (self._sliced_to or 0) < shortest:
+            return None
+        if any(device.counts and not device.advanced for device in self._devices):
+            return None
+        age = 0 if all(device.counts for device in self._devices) else self.cached_for(now)
+        piece = self._cut(now, None if math.isnan(joules) else joules, age)
+        if len(powers) < len(readings):
+            self.watts = piece.joules / piece.seconds if piece and piece.joules is not None else None
+        return piece
+
+    def _read(self, now: float) -> list[Reading]:
+        if not self._devices:
+            if now - self._searched_at < SEARCH_SECONDS:
+                raise SensorError(self._problem)
+            self._searched_at = now
+            self._devices = [_Device(sensor) for sensor in self._find()]
+            self.source = ",".join(device.sensor.source for device in self._devices)
+        readings, asleep = [], []
+        for device in self._devices:
+            try:
+                readings.append(checked(device.sensor))
+            except Asleep as error:
+                readings.append(Reading(watts=0))
+                asleep.append(error)
+        if len(asleep) == len(readings):
+            raise asleep[0] if asleep else SensorError("it has no devices")
+        return readings
+
+    def _out(self, now: float, problem: str) -> Slice | None:
+        if now - self._good_at <= BRIDGED_SECONDS:
+            return None
+        if problem != self._problem:
+            log.warning("meter %s gives no reading: %s", self._name, problem)
+        self._problem, self.watts = problem, None
+        self._devices = [_Device(device.sensor) for device in self._devices]
+        return self._cut(now, None, 0)
+
+    def _cut(self, now: float, joules: float | None, age: float) -> Slice | None:
+        start, self._sliced_to = self._sliced_to, now
+        for device in self._devices:
+            device.joules, device.advanced = 0.0, False
+        return None if start is None or now <= start else Slice(start, now, joules, age)
+
+
+def checked(sensor: Sensor) -> Reading:
+    reading = sensor.read()
+    if reading.watts is None and reading.joules is None:
+        raise SensorError(f"{sensor.source} reports neither power nor energy.")
+    if not (0 <= (reading.watts or 0) <= MOST_WATTS and math.isfinite(reading.joules or 0)):
+        raise SensorError(f"{sensor.source} reports {reading.watts} W, which cannot be right.")
+    return reading

@@ -1,0 +1,41 @@
+"""Replaces an attempt's first estimate of energy by its settled share, and totals its request again."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, case, delete, func, or_, select, update
+
+from passgate.ledger.tables import TABLES
+
+# After this long, the process that held the attempt's request must have died.
+LONGEST_WAIT = timedelta(days=1)
+
+requests, attempts, settlements = (TABLES[name] for name in ("requests", "attempts", "settlements"))
+
+
+def apply(connection: Connection) -> None:
+    has_attempt = (
+        select(attempts.c.number)
+        .where(attempts.c.request_id == settlements.c.request_id, attempts.c.number == settlements.c.number)
+        .exists()
+    )
+    for row in connection.execute(select(settlements).where(has_attempt)).mappings().all():
+        figures = {name: row[name] for name in ("joules", "gross_joules", "device_seconds", "energy_method")}
+        usd = case((attempts.c.price_source.startswith("electricity"), row["usd"]), else_=attempts.c.usd)
+        own = (attempts.c.request_id == row["request_id"], attempts.c.number == row["number"])
+        connection.execute(update(attempts).where(*own).values(**figures, usd=usd))
+        connection.execute(update(requests).where(requests.c.id == row["request_id"]).values(_TOTALS))
+    abandoned = settlements.c.recorded_at < datetime.now(UTC) - LONGEST_WAIT
+    connection.execute(delete(settlements).where(or_(has_attempt, abandoned)))
+
+
+def _sum(name: str, *, whole: bool) -> ColumnElement[Any]:
+    """As the engine totals: a refused call adds nothing, and any other unknown part makes the whole unknown."""
+    column = attempts.c[name]
+    total = case((func.count(column) == func.count(), func.sum(column))) if whole else func.sum(column)
+    costly = (attempts.c.request_id == requests.c.id, attempts.c.tokens_source != "refused")
+    return select(total).where(*costly).scalar_subquery()
+
+
+_TOTALS = {name: _sum(name, whole=True) for name in ("usd", "joules", "gross_joules")}
+_TOTALS |= {f"known_{name}": _sum(name, whole=False) for name in ("usd", "joules")}
