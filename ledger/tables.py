@@ -37,9 +37,9 @@ class RequestRow(Row, table=True):
     route: str
     policy: str | None = None
     key: str | None = None
-    session: str | None = None
+    session: str | None = Field(default=None, index=True)
     tags: dict[str, str] | None = _json()
-    experiment: str | None = None
+    experiment: str | None = Field(default=None, index=True)
     arm: str | None = None
     run: int | None = None
     task_id: str | None = None
@@ -63,6 +63,8 @@ class RequestRow(Row, table=True):
     tests_left_out: int | None = None
     served_attempt: int | None = None
     stopped_because: str | None = None
+    unit: str | None = None
+    probability: float | None = None
     recorded_at: datetime = Field(sa_type=UtcTime, index=True)
     prompt: str | None = None
 
@@ -100,6 +102,7 @@ class AttemptRow(Row, table=True):
     device_seconds: float | None = None
     energy_method: str | None = None
     energy_source: str | None = None
+    borrowed_from: str | None = None
     tests_passed: int | None = None
     tests_total: int | None = None
     results: list[dict[str, Any]] | None = _json()
@@ -121,6 +124,32 @@ class EnergyRow(Row, table=True):
     idle_joules: float | None = None
     unexplained_joules: float | None = None
     idle_watts: float | None = None
+
+
+class ArmRow(Row, table=True):
+    """One arm of an offline experiment, as `passgate eval` first ran it."""
+
+    __tablename__ = "arms"
+
+    experiment: str = Field(primary_key=True)
+    arm: str = Field(primary_key=True)
+    started_at: datetime = Field(sa_type=UtcTime)
+    most_attempts: int
+    limits: dict[str, float] | None = _json()
+    settings: dict[str, Any] | None = _json()
+    source_experiment: str | None = None
+    source_arm: str | None = None
+
+
+class JournalRow(Row, table=True):
+    """A model call that `passgate eval` has paid for, kept so that it is never made twice."""
+
+    __tablename__ = "journal"
+
+    experiment: str = Field(primary_key=True)
+    key: str = Field(primary_key=True)
+    usd: float | None = None
+    call: dict[str, Any] | None = _json()
 
 
 class SettlementRow(Row, table=True):

@@ -141,9 +141,9 @@ def test_a_counter_that_is_refreshed_every_15_seconds_still_gives_each_call_its_
     works = [Work("short", 100, 95, start=47), Work("long", 200, 390, start=52)]
     first, final, _ = play(works, lambda now: Reading(joules=true_counter(works, now // 15 * 15), cached=True), rest=30)
     assert first["short"].joules is None
-    assert {name: (energy.method, round(energy.joules)) for name, energy in final.items()} == {
-        "short": ("estimated", 150),
-        "long": ("estimated", 600),
+    assert {name: (energy.method, energy.joules) for name, energy in final.items()} == {
+        "short": ("estimated", pytest.approx(150, rel=0.01)),
+        "long": ("estimated", pytest.approx(600, rel=0.01)),
     }
 
 

@@ -9,6 +9,18 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "arms",
+        sa.Column("experiment", sa.String(), nullable=False),
+        sa.Column("arm", sa.String(), nullable=False),
+        sa.Column("started_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("most_attempts", sa.Integer(), nullable=False),
+        sa.Column("limits", sa.JSON()),
+        sa.Column("settings", sa.JSON()),
+        sa.Column("source_experiment", sa.String()),
+        sa.Column("source_arm", sa.String()),
+        sa.PrimaryKeyConstraint("experiment", "arm"),
+    )
+    op.create_table(
         "energy",
         sa.Column("meter", sa.String(), nullable=False),
         sa.Column("started_at", sa.DateTime(timezone=True), nullable=False),
@@ -21,6 +33,14 @@ def upgrade() -> None:
         sa.Column("unexplained_joules", sa.Float()),
         sa.Column("idle_watts", sa.Float()),
         sa.PrimaryKeyConstraint("meter", "started_at"),
+    )
+    op.create_table(
+        "journal",
+        sa.Column("experiment", sa.String(), nullable=False),
+        sa.Column("key", sa.String(), nullable=False),
+        sa.Column("usd", sa.Float()),
+        sa.Column("call", sa.JSON()),
+        sa.PrimaryKeyConstraint("experiment", "key"),
     )
     op.create_table(
         "requests",
@@ -55,11 +75,15 @@ def upgrade() -> None:
         sa.Column("tests_left_out", sa.Integer()),
         sa.Column("served_attempt", sa.Integer()),
         sa.Column("stopped_because", sa.String()),
+        sa.Column("unit", sa.String()),
+        sa.Column("probability", sa.Float()),
         sa.Column("recorded_at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("prompt", sa.String()),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_index("ix_requests_experiment", "requests", ["experiment"])
     op.create_index("ix_requests_recorded_at", "requests", ["recorded_at"])
+    op.create_index("ix_requests_session", "requests", ["session"])
     op.create_index("ix_requests_started_at", "requests", ["started_at"])
     op.create_table(
         "settlements",
@@ -105,6 +129,7 @@ def upgrade() -> None:
         sa.Column("device_seconds", sa.Float()),
         sa.Column("energy_method", sa.String()),
         sa.Column("energy_source", sa.String()),
+        sa.Column("borrowed_from", sa.String()),
         sa.Column("tests_passed", sa.Integer()),
         sa.Column("tests_total", sa.Integer()),
         sa.Column("results", sa.JSON()),
