@@ -64,6 +64,8 @@ def _query(by: Sequence[str], selection: Selection) -> Select[Any]:
     costly = and_(attempts.c.number.is_not(None), attempts.c.tokens_source.is_distinct_from("refused"))
     values: dict[str, Any] = {name: attempts.c[name] for name in FIGURES if name != "tokens"}
     values["tokens"] = attempts.c.prompt_tokens + attempts.c.completion_tokens
+    paid = attempts.c.borrowed_from.is_(None)  # a first attempt that arms share is paid for once
+    costly, values = and_(costly, paid), {name: case((paid, value)) for name, value in values.items()}
     columns = {
         "requests": func.count(distinct(requests.c.id)),
         "tested": func.count(distinct(case((tested, requests.c.id)))),

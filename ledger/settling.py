@@ -7,8 +7,9 @@ from sqlalchemy import ColumnElement, Connection, case, delete, func, or_, selec
 
 from passgate.ledger.tables import TABLES
 
-# After this long, the process that held the attempt's request must have died.
-LONGEST_WAIT = timedelta(days=1)
+# After this long, the attempt's request will not come, not even from an experiment that is resumed.
+LONGEST_WAIT = timedelta(days=30)
+_SETTLED = ("joules", "gross_joules", "device_seconds", "energy_method")
 
 requests, attempts, settlements = (TABLES[name] for name in ("requests", "attempts", "settlements"))
 
@@ -20,13 +21,26 @@ def apply(connection: Connection) -> None:
         .exists()
     )
     for row in connection.execute(select(settlements).where(has_attempt)).mappings().all():
-        figures = {name: row[name] for name in ("joules", "gross_joules", "device_seconds", "energy_method")}
+        figures = {name: row[name] for name in _SETTLED}
         usd = case((attempts.c.price_source.startswith("electricity"), row["usd"]), else_=attempts.c.usd)
         own = (attempts.c.request_id == row["request_id"], attempts.c.number == row["number"])
         connection.execute(update(attempts).where(*own).values(**figures, usd=usd))
         connection.execute(update(requests).where(requests.c.id == row["request_id"]).values(_TOTALS))
     abandoned = settlements.c.recorded_at < datetime.now(UTC) - LONGEST_WAIT
     connection.execute(delete(settlements).where(or_(has_attempt, abandoned)))
+
+
+def refresh_copies(connection: Connection, experiment: str) -> None:
+    """An attempt that was borrowed before it was settled holds the first estimate."""
+    original = attempts.alias()
+    own = select(requests.c.id).where(requests.c.experiment == experiment)
+    lender = (original.c.request_id == attempts.c.borrowed_from, original.c.number == attempts.c.number)
+    figures = {name: select(original.c[name]).where(*lender).scalar_subquery() for name in (*_SETTLED, "usd")}
+    copies = (attempts.c.request_id.in_(own), attempts.c.meter.is_not(None), select(original).where(*lender).exists())
+    connection.execute(update(attempts).where(*copies).values(figures))
+    connection.execute(
+        update(requests).where(requests.c.id.in_(select(attempts.c.request_id).where(*copies))).values(_TOTALS)
+    )
 
 
 def _sum(name: str, *, whole: bool) -> ColumnElement[Any]:

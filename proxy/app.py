@@ -10,7 +10,7 @@ from starlette.requests import ClientDisconnect
 
 from passgate.engine.gate import Gate
 from passgate.plugins.providers.direct import DirectProvider
-from passgate.proxy import body, completions
+from passgate.proxy import body, completions, outcomes
 from passgate.proxy.errors import ApiError
 from passgate.proxy.forwarding import Forwarded
 
@@ -33,6 +33,10 @@ def create_app(gate: Gate) -> FastAPI:
 
     for path in ("chat/completions", "completions", "embeddings"):
         app.add_route(f"/v1/{path}", _endpoint(gate, path), ["POST"])
+
+    @app.post("/v1/outcomes")
+    async def outcome(request: Request) -> dict[str, int]:
+        return await outcomes.handle(gate, request)
 
     @app.get("/health")
     async def health() -> dict[str, str]:
@@ -58,7 +62,7 @@ def _endpoint(gate: Gate, path: str) -> Callable[[Request], Awaitable[Response]]
 
 def _add_model_routes(app: FastAPI, gate: Gate) -> None:
     def listing() -> dict[str, dict[str, Any]]:
-        names = [*gate.config.routes, *gate.config.models]
+        names = gate.config.names
         return {name: {"id": name, "object": "model", "created": 0, "owned_by": "passgate"} for name in names}
 
     @app.get("/v1/models")

@@ -2,7 +2,7 @@
 
 import json
 import math
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any, NoReturn, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 from starlette.requests import Request
@@ -14,6 +14,7 @@ MOST_DEPTH = 100
 _UNION_LABELS = ("str", "constrained-str", "[key]")  # what pydantic adds to an error's location
 
 Label = Annotated[str, StringConstraints(max_length=256)]
+Schema = TypeVar("Schema", bound=BaseModel)
 
 
 class _Strict(BaseModel):
@@ -27,6 +28,7 @@ class Extension(_Strict):
 
     tests: str | list[str] | None = None
     language: Label | None = None
+    session: Label | None = None
     task_id: Label | int | None = None
     tags: dict[Label, Label | int | float | bool] | None = Field(default=None, max_length=64)
 
@@ -70,7 +72,7 @@ async def read_bytes(request: Request) -> bytes:
     return bytes(body)
 
 
-def parse(raw: bytes, schema: type[Envelope]) -> tuple[dict[str, Any], Envelope]:
+def parse(raw: bytes, schema: type[Schema]) -> tuple[dict[str, Any], Schema]:
     too_deep = ApiError(400, f"The body is nested more than {MOST_DEPTH} deep.", "request_too_deep")
     try:
         body = json.loads(raw, parse_constant=_refuse_number, parse_float=_finite)

@@ -15,6 +15,7 @@ from passgate.engine.gate import Gate
 from passgate.engine.records import Request, Result
 from passgate.engine.replies import Reply, StreamedReply, WholeReply, encode_event
 from passgate.engine.rows import summary
+from passgate.engine.splitting import assign
 from passgate.proxy import body, headers
 from passgate.proxy.errors import ApiError
 from passgate.proxy.watched import WatchedResponse, body_message, start_message
@@ -27,9 +28,9 @@ REFUSAL_SECONDS = 4.0
 async def handle(gate: Gate, http: HttpRequest, path: str) -> Response:
     chat, config = path == "chat/completions", gate.config
     fields, envelope = body.parse(await body.read_bytes(http), body.ChatEnvelope if chat else body.Envelope)
-    routed = chat and config.route(envelope.model) is not None
+    routed = chat and (envelope.model in config.splits or config.route(envelope.model) is not None)
     if not routed and config.model(config.first_model(envelope.model)) is None:
-        hint = suggestion(envelope.model, [*config.routes, *config.models])
+        hint = suggestion(envelope.model, config.names)
         raise ApiError(404, f'There is no model "{envelope.model}"; {hint}', "model_not_found", "model")
     extension = envelope.passgate or body.Extension()
     request = Request(
@@ -37,9 +38,12 @@ async def handle(gate: Gate, http: HttpRequest, path: str) -> Response:
         body={key: value for key, value in fields.items() if key not in ("model", "passgate")},
         path=path,
         headers=headers.going_up(http.headers, with_credentials=config.upstream is not None),
+        session=extension.session or headers.session(http.headers),
         task_id=None if extension.task_id is None else str(extension.task_id),
         tags={key: tag if isinstance(tag, str) else json.dumps(tag) for key, tag in (extension.tags or {}).items()},
     )
+    if routed and request.name in config.splits:
+        request.assignment = assign(config.splits[request.name], request)
     if routed:
         tests = "\n".join(extension.tests) if isinstance(extension.tests, list) else extension.tests
         try:
@@ -84,7 +88,7 @@ class _Whole(WatchedResponse):
             fault = result.calls[-1].fault if result.calls else None
             waits = {name: value for name, value in (fault.headers if fault else {}).items() if "retry-after" in name}
             return ApiError(502, f"No attempt brought a reply: {result.reason}", "no_reply", headers=waits)
-        route = self.gate.config.route(result.request.name)
+        route = self.gate.config.route(result.request.route)
         if result.verdict == "failed" and route and route.settings.on_failure == "error":
             return ApiError(422, f"No attempt passed the tests: {result.reason}", "tests_failed")
         return None

@@ -23,6 +23,12 @@ _OF_THIS_HOP = frozenset(
 )
 # Any other header might be a credential, and a configured model never gets the client's.
 _HARMLESS = frozenset({"user-agent", "x-request-id", "traceparent", "tracestate"})
+# As agents name their sessions.
+_SESSION = ("x-session-id", "session-id", "x-claude-code-session-id", "x-litellm-session-id", "agent-session-id")
+
+
+def session(headers: Mapping[str, str]) -> str | None:
+    return next((headers[name][:256] for name in _SESSION if headers.get(name)), None)
 
 
 def going_up(headers: Mapping[str, str], *, with_credentials: bool) -> dict[str, str]:

@@ -35,7 +35,8 @@ def serve(
     if loaded.upstream:
         _say(f"gating every model of {loaded.upstream}")
     else:
-        _say(text.plain(f"routes: {', '.join(loaded.routes) or 'none'}; passed through: {', '.join(loaded.models)}"))
+        routes = ", ".join([*loaded.splits, *loaded.routes]) or "none"
+        _say(text.plain(f"routes: {routes}; passed through: {', '.join(loaded.models)}"))
     server.server_for(gate).run([listener])
 
 

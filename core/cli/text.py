@@ -43,6 +43,7 @@ def request_line(row: Record) -> str:
     when = started.astimezone() if isinstance(started, datetime) else datetime.fromtimestamp(started)
     verdict = row["verdict"] or "-"
     served = row["route"] if row["model"] in (None, row["route"]) else f"{row['route']} -> {row['model']}"
+    served += f" [{row['arm']}]" if row.get("arm") not in (None, row["route"]) else ""
     attempts = f"{row['attempts']} attempt{'' if row['attempts'] == 1 else 's'}"
     reason = f"  ({one_line(row['reason'])})" if row["reason"] else ""
     return f"{when:%m-%d %H:%M:%S}  {row['id'][:8]}  {verdict:<10}  {one_line(served)}, {attempts}, {cost(row)}{reason}"
@@ -51,6 +52,7 @@ def request_line(row: Record) -> str:
 def attempt_line(row: Record) -> str:
     outcome = ", ".join(filter(None, (row["verdict"], row["failure"], *(row["flags"] or ())))) or "no verdict"
     cut = ", cut off by the length limit" if row["finish_reason"] == "length" else ""
+    cut += {True: ", correct", False: ", not correct", None: ""}[row["correct"]]
     return f"{row['number']}. {row['action']} on {one_line(row['model'])}: {outcome}{cut} ({cost(row)})"
 
 
@@ -60,7 +62,18 @@ def story(request: Record, attempts: Sequence[Record]) -> str:
 
 def _story_lines(request: Record, attempts: Sequence[Record]) -> Iterator[str]:
     yield request_line(request)
-    for name in ("id", "policy", "task_id", "tags", "test_source", "tests_left_out", "stopped_because"):
+    for name in (
+        "id",
+        "policy",
+        "session",
+        "experiment",
+        "run",
+        "task_id",
+        "tags",
+        "test_source",
+        "tests_left_out",
+        "stopped_because",
+    ):
         if request[name]:
             yield f"  {name.replace('_', ' ')}: {one_line(str(request[name]), 300)}"
     yield from _section("prompt", request["prompt"], "  ")

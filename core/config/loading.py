@@ -14,7 +14,15 @@ from sqlalchemy.exc import ArgumentError
 from passgate import prices
 from passgate.config.document import Document, Location
 from passgate.config.problems import options_schema, suggestion, validate
-from passgate.config.schema import DEFAULT_DATABASE, AnalystKeys, File, MeterSettings, RouteSandbox, RouteSettings
+from passgate.config.schema import (
+    DEFAULT_DATABASE,
+    AnalystKeys,
+    File,
+    MeterSettings,
+    RouteSandbox,
+    RouteSettings,
+    Split,
+)
 from passgate.jobs import SandboxSettings
 from passgate.providers import ModelSettings, checked_url
 from passgate.registry import PluginError, Registry
@@ -45,6 +53,7 @@ class Config:
     registry: Registry
     models: Mapping[str, ModelSettings] = field(default_factory=dict)
     routes: Mapping[str, Route] = field(default_factory=dict)
+    splits: Mapping[str, Split] = field(default_factory=dict)
     meters: Mapping[str, MeterConfig] = field(default_factory=dict)
     sandbox: SandboxSettings = field(default_factory=SandboxSettings)
     database: str = DEFAULT_DATABASE
@@ -65,6 +74,15 @@ class Config:
             retry_seconds=UPSTREAM_RETRY_SECONDS,
         )
 
+    def single(self, model: str) -> Route:
+        start = partial(self.registry.policies["single"], model=model)
+        return Route(settings=RouteSettings(policy="single"), start=start, models=[model])
+
+    @property
+    def names(self) -> Sequence[str]:
+        """All that a client may ask for."""
+        return list(dict.fromkeys([*self.splits, *self.routes, *self.models]))
+
     @property
     def route_sandboxes(self) -> Sequence[RouteSandbox]:
         used = [RouteSandbox()] if self.upstream else [route.settings.sandbox for route in self.routes.values()]
@@ -72,7 +90,7 @@ class Config:
 
     def first_model(self, name: str) -> str:
         """The model that serves this name where nothing is gated, such as for autocomplete."""
-        route = self.routes.get(name)
+        route = self.routes.get(next(iter(self.splits[name].split)) if name in self.splits else name)
         return route.models[0] if route and route.models and name not in self.models else name
 
 
@@ -102,10 +120,12 @@ def load(path: Path) -> Config:
             raise document.error(("plugins", index), str(error)) from error
     _choose(document, ("sandbox", "kind"), file.sandbox.kind, registry.sandboxes)
     models = {name: _model(document, registry, file, name) for name in file.models}
+    plain = [name for name, keys in file.routes.items() if "split" not in keys]
     return Config(
         registry=registry,
         models=models,
-        routes={name: _route(document, registry, file, models, name) for name in file.routes},
+        routes={name: _route(document, registry, file, models, name) for name in plain},
+        splits={name: _split(document, file, name, plain) for name in file.routes if name not in plain},
         meters={name: _meter(document, registry, file, name) for name in file.meters},
         sandbox=file.sandbox,
         database=_database(document, file.database),
@@ -158,6 +178,13 @@ def _route(document: Document, registry: Registry, file: File, models: Mapping[s
         if limits.joules and bound and not any(models[m].meter for m in bound):
             raise document.error((*place, "joules"), "no model under this limit has a meter")
     return Route(settings=settings, start=partial(policy, **_own_keys(settings, RouteSettings)), models=used)
+
+
+def _split(document: Document, file: File, name: str, routes: Sequence[str]) -> Split:
+    split = validate(document, ("routes", name), Split, file.routes[name])
+    for arm in split.split:
+        _choose(document, ("routes", name, "split", arm), arm, routes)
+    return split
 
 
 def _limits_in(value: object, at: Location, models: Sequence[str]) -> Iterator[tuple[Location, Limits, Sequence[str]]]:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, NonNegativeFloat
+from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat
 
 from passgate.jobs import SandboxSettings
 from passgate.tasks import Limits, Settings
@@ -44,6 +44,14 @@ class RouteSettings(Settings):
     on_failure: Literal["serve", "error"] = "serve"
     sandbox: RouteSandbox = RouteSandbox()
     workspace: Workspace | None = None
+
+
+class Split(Settings):
+    """A route that assigns its traffic to other routes, at random."""
+
+    split: dict[str, PositiveFloat] = Field(min_length=2)
+    sticky: Literal["session", "task"] = "session"
+    experiment: str | None = None
 
 
 class MeterSettings(Settings):

@@ -27,6 +27,7 @@ SMALLEST_GUESSED_LENGTH = 1024
 _GENERATED = re.compile(rb'"(?:content|text|reasoning|reasoning_content|arguments)"\s*:\s*"[^"]')
 
 Relay = Callable[[Reply, bytes], Awaitable[None]]
+Calling = Callable[[Request, Call, Relay | None], Awaitable[None]]
 
 
 class Caller:

@@ -66,8 +66,7 @@ class Checker:
             raise Unverifiable("the reply calls a tool")
         if content.refuses:
             raise Unverifiable("the model declined to answer")
-        reader = self._command_reader if request.tests.language == command.NAME else self._reader
-        call.candidate = await asyncio.to_thread(reader.candidate, content.text, request.tests)
+        call.candidate = await self.candidate(content.text, request.tests)
         if call.candidate is None:
             if request.body.get("tools") or request.body.get("functions"):
                 raise Unverifiable("the reply holds no code, and the agent writes code through tools")
@@ -76,6 +75,10 @@ class Checker:
             if other.candidate == call.candidate and other.check:
                 return replace(other.check, flags=(*other.check.flags, "repeat"))
         return await self.judge(call.candidate, request.tests)
+
+    async def candidate(self, text: str, tests: VisibleTests) -> Candidate | None:
+        reader = self._command_reader if tests.language == command.NAME else self._reader
+        return await asyncio.to_thread(reader.candidate, text, tests)
 
     async def judge(self, candidate: Candidate, tests: VisibleTests) -> Check:
         if self._command and tests.language == command.NAME:

@@ -9,11 +9,11 @@ from typing import Any
 
 from passgate import prices
 from passgate.checks import Unverifiable
-from passgate.config import Config
+from passgate.config import Config, Route
 from passgate.energy.meter import Meter
 from passgate.energy.tariff import Tariff
 from passgate.engine import obstacles, rows
-from passgate.engine.calls import Caller, Relay
+from passgate.engine.calls import Caller, Calling, Relay
 from passgate.engine.checking import Checker
 from passgate.engine.loop import Loop
 from passgate.engine.planning import plan
@@ -32,18 +32,18 @@ class Gate:
         self.config = config
         self._providers = {name: make() for name, make in registry.providers.items()}
         self._sandbox = registry.sandboxes[config.sandbox.kind](config.sandbox)
-        self._writer = Writer(config.database)
+        self.writer = Writer(config.database)
         self._meters = {
             name: Meter(
                 name,
                 meter.find,
                 meter.settings.idle_watts,
                 Tariff.of(config.electricity, meter.settings.usd_per_hour),
-                self._writer,
+                self.writer,
             )
             for name, meter in config.meters.items()
         }
-        self._caller = Caller(self._providers, self._meters)
+        self.caller = Caller(self._providers, self._meters)
         self._checkers = {extras: Checker(registry, self._sandbox, extras) for extras in config.route_sandboxes}
         self._on_request = on_request
         self.warm = asyncio.Event()
@@ -51,8 +51,8 @@ class Gate:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
-            self._writer.start()
-            stack.push_async_callback(asyncio.to_thread, self._writer.close)
+            self.writer.start()
+            stack.push_async_callback(asyncio.to_thread, self.writer.close)
             stack.push_async_callback(self._sandbox.close)
             for provider in self._providers.values():
                 stack.push_async_callback(provider.close)
@@ -68,7 +68,7 @@ class Gate:
 
     async def _warm_up(self) -> None:
         """Requests are served meanwhile; one that needs something slow waits for it."""
-        for checker in self._checkers.values():
+        for checker in list(self._checkers.values()):
             try:
                 log.info("sandbox: %s", await checker.prepare(log.info))
             except SandboxUnavailable as error:
@@ -76,11 +76,17 @@ class Gate:
         for model in self.config.models.values():
             await self._providers[model.provider_name].prepare()
 
+    def checker(self, route: Route) -> Checker:
+        extras = route.settings.sandbox
+        if extras not in self._checkers:
+            self._checkers[extras] = Checker(self.config.registry, self._sandbox, extras)
+        return self._checkers[extras]
+
     async def find_tests(self, request: Request, given: str | None, language: str | None) -> None:
         """Set `request.tests`, or say why there are none. Raises ValueError if `given` is not valid."""
-        body, route = request.body, self.config.route(request.name)
+        body, route = request.body, self.config.route(request.route)
         assert route
-        checker = self._checkers[route.settings.sandbox]
+        checker = self.checker(route)
         try:
             if body.get("n") not in (None, 1):
                 raise Unverifiable("the request asks for several choices")
@@ -100,28 +106,26 @@ class Gate:
     async def answer(self, result: Result, relay: Relay | None = None) -> None:
         """Fill in the result. It is in the ledger when this returns, or is cancelled."""
         request = result.request
-        route = self.config.route(request.name) if request.path == "chat/completions" else None
+        route = self.config.route(request.route) if request.path == "chat/completions" else None
         try:
             if route is None:
                 await self._pass_through(result, relay)
             else:
-                result.policy = route.settings.policy
-                await Loop(
-                    config=self.config,
-                    route=route,
-                    caller=self._caller,
-                    checker=self._checkers[route.settings.sandbox],
-                    result=result,
-                    relay=None if request.tests else relay,
-                ).run()
+                await self.run(route, result, self.caller.call, None if request.tests else relay)
         except asyncio.CancelledError:
             result.cancelled = True
             raise
         finally:
             row = rows.request_row(result)
-            self._writer.write({"requests": [row], "attempts": rows.attempt_rows(result)})
+            self.writer.write({"requests": [row], "attempts": rows.attempt_rows(result)})
             if self._on_request:
                 self._on_request(row)
+
+    async def run(self, route: Route, result: Result, caller: Calling, relay: Relay | None = None) -> None:
+        """The one loop, for the proxy and for `passgate eval`. It writes nothing to the ledger."""
+        result.policy = route.settings.policy
+        checker = self.checker(route)
+        await Loop(config=self.config, route=route, caller=caller, checker=checker, result=result, relay=relay).run()
 
     async def _pass_through(self, result: Result, relay: Relay | None) -> None:
         request = result.request
@@ -136,7 +140,7 @@ class Gate:
         result.calls.append(call)
         began = time.monotonic()
         try:
-            await self._caller.call(request, call, relay)
+            await self.caller.call(request, call, relay)
         finally:
             call.seconds = time.monotonic() - began
         if call.fault and call.fault.status:

@@ -17,10 +17,10 @@ class Skipped(Exception):
 
 
 def remaining(limits: Limits, calls: Sequence[Call], elapsed: float) -> Limits:
-    return limits.less([Cost(seconds=elapsed), *(replace(_charge(call), seconds=0) for call in calls)])
+    return limits.less([Cost(seconds=elapsed), *(replace(charge(call), seconds=0) for call in calls)])
 
 
-def _charge(call: Call) -> Cost:
+def charge(call: Call) -> Cost:
     """A call whose length is unknown may be billed in full, so it keeps what it reserved."""
     cost = call.cost
     if cost.completion_tokens is not None:
@@ -41,7 +41,7 @@ def reserve(call: Call, left: Limits, earlier: Sequence[Call]) -> None:
         call.most_seconds = min(left.seconds, call.most_seconds or left.seconds)
     if not (left.tokens or (left.usd and call.price)):
         return
-    prompt = _prompt_bound(call, earlier)
+    prompt = prompt_bound(call, earlier)
     affordable = {"tokens": left.tokens - prompt} if left.tokens else {}
     if left.usd and call.price:
         spare = left.usd * 1e6 - prompt * call.price.input
@@ -65,7 +65,7 @@ def _clamp(call: Call, most: int, prompt: int) -> None:
     call.params |= dict.fromkeys(keys, min(most, asked or most))
 
 
-def _prompt_bound(call: Call, earlier: Sequence[Call]) -> int:
+def prompt_bound(call: Call, earlier: Sequence[Call]) -> int:
     """An estimate with a margin, raised to fit what this model has counted so far."""
     estimate = prompt_estimate(call)
     bound = int(estimate * PROMPT_MARGIN) + TEMPLATE_TOKENS

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from passgate.checks import Check
 from passgate.config import Config, Route
 from passgate.engine import limits, obstacles
-from passgate.engine.calls import Caller, Relay
+from passgate.engine.calls import Calling, Relay
 from passgate.engine.checking import Checker
 from passgate.engine.faults import Fault
 from passgate.engine.limits import Skipped
@@ -25,7 +25,7 @@ MOST_ATTEMPTS = 500
 class Loop:
     config: Config
     route: Route
-    caller: Caller
+    caller: Calling
     checker: Checker
     result: Result
     relay: Relay | None = None
@@ -72,13 +72,13 @@ class Loop:
         self.result.calls.append(call)
         self.result.stopped_because = None
         try:
-            await self.caller.call(request, call, self.relay)
+            await self.caller(request, call, self.relay)
             if call.fault:
                 call.check = self._blame(call, call.fault)
             else:
                 call.check = await self.checker.check(request, call, earlier, self._left().seconds)
         finally:
-            call.seconds = time.monotonic() - began
+            call.seconds += time.monotonic() - began
 
         if call.check is None or call.check.verdict != "failed" or call.relayed:
             return None

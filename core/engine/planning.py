@@ -20,7 +20,7 @@ def plan(
     escalated: bool = False,
 ) -> Call:
     params = _merged(request, model, attempt)
-    ours = set(attempt.params) if earlier else set()
+    ours = {*request.optional_params, *(attempt.params if earlier else ())}
     if params.get("stream"):
         options = params.get("stream_options") or {}
         if not options.get("include_usage"):

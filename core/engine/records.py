@@ -18,6 +18,17 @@ from passgate.tasks import Action, Attempt, Cost
 _BEST_FIRST = ("wrong_answer", "timeout", "memory", "runtime", "compile", "no_code", "tampered")
 
 
+@dataclass(frozen=True, kw_only=True)
+class Assignment:
+    """A request's place in an experiment: a run offline, and a unit and its chance when live."""
+
+    experiment: str
+    arm: str
+    run: int | None = None
+    unit: str | None = None
+    probability: float | None = None
+
+
 @dataclass(kw_only=True)
 class Request:
     name: str
@@ -31,9 +42,17 @@ class Request:
     untested_because: str = "no visible tests"
     task_id: str | None = None
     tags: Mapping[str, str] = field(default_factory=dict)
+    session: str | None = None
+    assignment: Assignment | None = None
+    optional_params: frozenset[str] = frozenset()
+    """Those that any model may reject without failing the request."""
     id: str = field(default_factory=lambda: secrets.token_hex(10))
     started_at: float = field(default_factory=time.time)
     clock: float = field(default_factory=time.monotonic)
+
+    @property
+    def route(self) -> str:
+        return self.assignment.arm if self.assignment else self.name
 
     @property
     def elapsed(self) -> float:
@@ -71,6 +90,8 @@ class Call:
     seconds: float = 0.0
     candidate: Candidate | None = None
     check: Check | None = None
+    borrowed_from: str | None = None
+    """The request that paid for it, where arms share their first attempt."""
 
     @property
     def cost(self) -> Cost:

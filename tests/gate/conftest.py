@@ -44,6 +44,8 @@ def _config(url, closed_url):
             "single": {"policy": "single", "model": "small"},
             "blind": {"policy": "resample", "model": "small", "attempts": 3},
             "feedback": {"policy": "repair", "model": "small", "attempts": 3},
+            "trial": {"split": {"single": 3, "feedback": 1}, "experiment": "first-trial"},
+            "by-task": {"split": {"single": 1, "feedback": 1}, "sticky": "task"},
             "strict": {"policy": "single", "model": "small", "on_failure": "error"},
             "ladder": ladder({"model": "small", "attempts": 2}, large),
             "mixed": ladder({"model": "unpriced"}, large),

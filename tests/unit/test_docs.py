@@ -11,7 +11,7 @@ import passgate
 from passgate import config, hooks
 from passgate.cli import app
 from passgate.config.problems import options_schema
-from passgate.config.schema import File, MeterSettings, RouteSandbox, RouteSettings
+from passgate.config.schema import File, MeterSettings, RouteSandbox, RouteSettings, Split
 from passgate.jobs import SandboxSettings
 from passgate.ledger.tables import TABLES
 from passgate.policies.ladder import Step
@@ -35,7 +35,7 @@ def test_the_names_that_plugins_import_stay():
 
 def test_every_key_hook_and_command_is_documented():
     registry = Registry()
-    schemas = [File, ModelSettings, Price, Limits, SandboxSettings, RouteSandbox, Step]
+    schemas = [File, ModelSettings, Price, Limits, SandboxSettings, RouteSandbox, Split, Step]
     schemas += [options_schema(policy, RouteSettings, skip=1) for policy in registry.policies.values()]
     schemas += [options_schema(find, MeterSettings) for find in registry.meters.values()]
     names = [key for schema in schemas for key in schema.model_fields]
