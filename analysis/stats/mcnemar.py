@@ -2,7 +2,7 @@
 
 from math import copysign, inf, sqrt
 
-from scipy import optimize, special, stats
+from scipy import optimize, special, stats  # type: ignore[import-untyped, unused-ignore]
 
 from passgate.analysis.stats import ALPHA
 

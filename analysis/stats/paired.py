@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from math import sqrt
 
 import numpy as np
+from scipy import special  # type: ignore[import-untyped, unused-ignore]
 
-from passgate.analysis.stats import mcnemar, resampling
+from passgate.analysis.stats import ALPHA, mcnemar, resampling
 from passgate.analysis.stats.resampling import Floats
 
 _FEW_TASKS = 10
@@ -68,6 +70,11 @@ def cost_interval(a: Floats, b: Floats, seed: int = 0) -> tuple[float, float] | 
     each = a - b
     if len(each) < 2:
         return None
+    differing, estimate = int(np.count_nonzero(each)), float(each.mean())
     # A few differences say little of how large the next may be, but the costliest task does.
-    reach = np.abs(each).max() if np.count_nonzero(each) >= _FEW_TASKS else max(a.max(), b.max())
-    return resampling.interval(resampling.bootstrap_means(each, float(reach), seed), float(each.mean()))
+    reach = np.abs(each).max() if differing >= _FEW_TASKS else max(a.max(), b.max())
+    low, high = resampling.interval(resampling.bootstrap_means(each, float(reach), seed), estimate)
+    # Costs have long tails, whose spread a small sample understates: widen as Student's interval does.
+    size = min(len(each), max(differing, _FEW_TASKS))
+    stretch = float(special.stdtrit(size - 1, ALPHA / 2) / special.ndtri(ALPHA / 2)) * sqrt((size + 1) / (size - 1))
+    return estimate + stretch * (low - estimate), estimate + stretch * (high - estimate)
