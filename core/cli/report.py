@@ -1,23 +1,87 @@
-"""`passgate report cost`."""
+"""`passgate report`, and `passgate report cost`."""
 
 import sys
+import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from passgate.analysis import reporting
 from passgate.analysis.cost import GROUPS, CostReport, Row, Selection, cost_report
+from passgate.analysis.reporting import sections
+from passgate.analysis.reporting.columns import COLUMNS
 from passgate.cli import options, text
 from passgate.config.problems import suggestion
 from passgate.ledger.export import to_json, write_csv
 from passgate.ledger.queries import open_ledger
 
-app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Sum up the ledger.")
+app = typer.Typer(rich_markup_mode=None, subcommand_metavar="[cost]")
 
+_PROSE_WIDTH = 100
 _FORMS = {"tokens": "{:,.0f}", "usd": "{:,.6f}", "joules": "{:,.0f}", "co2e_grams": "{:,.3f}"}
 _HEADINGS = {"usd": "dollars", "co2e_grams": "g CO2e"}
+
+
+@app.callback(invoke_without_command=True)
+def policies(
+    context: typer.Context,
+    experiment: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the latest.")] = None,
+    live: Annotated[bool, typer.Option("--live", help="The proxy's own traffic, with routes as arms.")] = False,
+    as_json: options.AsJson = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print one table as CSV.")] = False,
+    table: Annotated[str | None, typer.Option(metavar="NAME", help=f"With --csv: {', '.join(COLUMNS)}.")] = None,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write one page, with plots.")] = None,
+    config: options.ConfigFile = None,
+    database: options.Database = None,
+) -> None:
+    """Success by attempt, failures, anchoring, false passes and cost, of an experiment or of live traffic."""
+    if context.invoked_subcommand:
+        if any(context.params.values()):
+            raise typer.BadParameter(f'put the options after "{context.invoked_subcommand}"')
+        return
+    if live and experiment is not None:
+        raise typer.BadParameter("give --experiment or --live, not both")
+    if as_json and as_csv:
+        raise typer.BadParameter("give --json or --csv, not both")
+    if table is not None and not (as_csv and table in COLUMNS):
+        problem = f'"{table}": {suggestion(table, COLUMNS)}' if as_csv else "it goes with --csv"
+        raise typer.BadParameter(problem, param_hint="--table")
+    report = reporting.report(experiment, database=options.analyst_keys(config, database).database, live=live)
+    if html:
+        _write_page(report, html)
+    if as_json:
+        print(to_json(report))
+    elif as_csv:
+        table = table or ("bakeoff" if report["kind"] == "bakeoff" else "arms")
+        write_csv(COLUMNS[table], report[table], sys.stdout)
+    else:
+        print(text.plain(f"Wrote {html}") if html else "\n".join(_lines(report)))
+
+
+def _write_page(report: sections.Report, file: Path) -> None:
+    from passgate.analysis.reporting.page import page  # only this needs jinja2
+
+    try:
+        file.write_text(page(report), encoding="utf-8")
+    except OSError as error:
+        raise typer.BadParameter(f"cannot write {file}: {error.strerror}", param_hint="--html") from None
+
+
+def _lines(report: sections.Report) -> Iterator[str]:
+    if not report["arms"]:
+        yield "The ledger has no experiments and no gated requests yet."
+        return
+    yield text.one_line(sections.title(report))
+    for note in report["notes"]:
+        yield textwrap.fill(text.plain(note), _PROSE_WIDTH, initial_indent="- ", subsequent_indent="  ")
+    for section in sections.sections(report):
+        yield f"\n== {section.title}"
+        yield textwrap.fill(text.plain(section.about), _PROSE_WIDTH) + "\n"
+        yield from text.table(section.rows, section.labels)
 
 
 def _moment(value: str) -> datetime:

@@ -1,0 +1,33 @@
+"""Figures as people read them. One that is unknown is a dash."""
+
+from math import floor, log10
+
+from passgate.analysis.reporting.columns import Row
+
+COST_NAMES = {"tokens": "tokens", "usd": "dollars", "joules": "joules"}
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
+
+
+def with_interval(row: Row, name: str) -> str:
+    if row[name] is None:
+        return "-"
+    return f"{row[name]:.1%} ({100 * row[f'{name}_low']:.1f} to {100 * row[f'{name}_high']:.1f})"
+
+
+def points(row: Row, name: str) -> str:
+    return "{:+z.1f} ({:+z.1f} to {:+z.1f})".format(*(100 * row[name + end] for end in ("", "_low", "_high")))
+
+
+def amount(value: float | None) -> str:
+    """At least three significant digits, and no exponent."""
+    if not value:
+        return "-" if value is None else "0"
+    return f"{value:,.{max(2 - floor(log10(abs(value))), 0)}f}"
+
+
+def amount_or_floor(row: Row, name: str) -> str:
+    known = row[f"known_{name}"]
+    return f">{amount(known)}" if row[name] is None and known is not None else amount(row[name])
