@@ -40,6 +40,8 @@ def connect(url: str, *, create: bool) -> Engine:
     event.listen(engine, "connect", _tune)
     try:
         spool_of(url).mkdir(parents=True, exist_ok=True, mode=0o700)
+        if not file.exists():
+            file.touch(mode=0o600)  # it holds prompts
         with (spool_of(url) / "migration.lock").open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # two processes may start at once
             _migrate(engine)

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections import deque
 
 from sqlalchemy.exc import SQLAlchemyError
 
@@ -12,6 +13,7 @@ log = logging.getLogger("passgate")
 
 GATHER_SECONDS = 0.05
 RETRY_SECONDS = 2.0
+MOST_UNWRITTEN = 10_000
 
 
 class Writer:
@@ -19,6 +21,7 @@ class Writer:
         self.engine = connect(url, create=True)
         self._folder = spool_of(url)
         self._segment: Segment | None = None
+        self._unwritten: deque[Entry] = deque(maxlen=MOST_UNWRITTEN)
         self._lock = threading.Lock()
         self._written = threading.Event()
         self._closing = threading.Event()
@@ -29,15 +32,21 @@ class Writer:
         self._thread.start()
 
     def write(self, entry: Entry) -> None:
-        """A full disk is logged, and does not cost the client its reply."""
+        """A full disk does not cost the client its reply: the entry waits in memory."""
         with self._lock:
-            try:
-                self._segment = self._segment or Segment(self._folder)
-                self._segment.append(entry)
-            except OSError as error:
-                self._segment = None  # it may end in half a line
-                log.error("a request could not be written to the ledger: %s", error)
+            self._unwritten.append(entry)
+            self._spool()
         self._written.set()
+
+    def _spool(self) -> None:
+        try:
+            while self._unwritten:
+                self._segment = self._segment or Segment(self._folder)
+                self._segment.append(self._unwritten[0])
+                self._unwritten.popleft()
+        except OSError as error:
+            self._segment = None  # it may end in half a line
+            log.error("%d entries of the ledger wait in memory: %s", len(self._unwritten), error)
 
     def close(self) -> None:
         self._closing.set()
@@ -57,6 +66,7 @@ class Writer:
 
     def _drain(self) -> bool:
         with self._lock:
+            self._spool()
             segment, self._segment = self._segment, None
         try:
             if segment:
@@ -65,4 +75,4 @@ class Writer:
         except (OSError, SQLAlchemyError) as error:
             log.warning("rows wait in %s: %s", self._folder, getattr(error, "orig", error))
             return False
-        return True
+        return not self._unwritten

@@ -32,7 +32,8 @@ def create_app(gate: Gate) -> FastAPI:
         app.add_exception_handler(kind, _as_openai_error)
 
     for path in ("chat/completions", "completions", "embeddings"):
-        app.add_route(f"/v1/{path}", _endpoint(gate, path), ["POST"])
+        for prefix in ("/v1", ""):  # a base URL that lacks /v1 must not slip past the gate
+            app.add_route(f"{prefix}/{path}", _endpoint(gate, path), ["POST"])
 
     @app.post("/v1/outcomes")
     async def outcome(request: Request) -> dict[str, int]:

@@ -45,12 +45,12 @@ class _Message(_Strict):
 class Envelope(_Strict):
     """The fields that the gate itself reads. The upstream judges the rest."""
 
-    model: Annotated[Label, StringConstraints(min_length=1)]
+    model: Label = ""
     stream: bool | None = None
     stream_options: _StreamOptions | None = None
     n: int | None = None
-    max_tokens: int | None = None
-    max_completion_tokens: int | None = None
+    max_tokens: float | None = None
+    max_completion_tokens: float | None = None
     temperature: float | None = None
     seed: int | None = None
     passgate: Extension | None = None

@@ -28,6 +28,8 @@ REFUSAL_SECONDS = 4.0
 async def handle(gate: Gate, http: HttpRequest, path: str) -> Response:
     chat, config = path == "chat/completions", gate.config
     fields, envelope = body.parse(await body.read_bytes(http), body.ChatEnvelope if chat else body.Envelope)
+    if not (envelope.model or config.upstream):  # a server with one model may need no name
+        raise ApiError(400, "model: Field required.", "invalid_type", "model")
     routed = chat and (envelope.model in config.splits or config.route(envelope.model) is not None)
     if not routed and config.model(config.first_model(envelope.model)) is None:
         hint = suggestion(envelope.model, config.names)
@@ -38,6 +40,7 @@ async def handle(gate: Gate, http: HttpRequest, path: str) -> Response:
         body={key: value for key, value in fields.items() if key not in ("model", "passgate")},
         path=path,
         headers=headers.going_up(http.headers, with_credentials=config.upstream is not None),
+        query=http.url.query if config.upstream else "",
         session=extension.session or headers.session(http.headers),
         task_id=None if extension.task_id is None else str(extension.task_id),
         tags={key: tag if isinstance(tag, str) else json.dumps(tag) for key, tag in (extension.tags or {}).items()},
@@ -87,6 +90,8 @@ class _Whole(WatchedResponse):
         if result.served is None:
             fault = result.calls[-1].fault if result.calls else None
             waits = {name: value for name, value in (fault.headers if fault else {}).items() if "retry-after" in name}
+            if len(result.calls) > 1:  # or the official SDKs would multiply our retries by theirs
+                waits["x-should-retry"] = "false"
             return ApiError(502, f"No attempt brought a reply: {result.reason}", "no_reply", headers=waits)
         route = self.gate.config.route(result.request.route)
         if result.verdict == "failed" and route and route.settings.on_failure == "error":
@@ -150,13 +155,16 @@ class _Streamed(_Whole):
         """Empty deltas, because some agents do not count an SSE comment as a sign of life."""
         while True:
             await asyncio.sleep(KEEPALIVE_SECONDS)
-            if self.result.request.elapsed >= REFUSAL_SECONDS or any(call.accepted for call in self.result.calls):
+            accepted = [call.accepted for call in self.result.calls if call.accepted is not None]
+            if accepted or self.result.request.elapsed >= REFUSAL_SECONDS:
                 self._kept_alive = True
-                await self._begin({})
+                await self._begin(accepted[-1] if accepted else {})
                 await self._send(body_message(encode_event(self._empty_chunk())))
 
     def _error_event(self) -> dict[str, Any] | None:
-        if fault := self.result.client_fault:
+        last = self.result.calls[-1] if self.result.calls else None
+        broke_off = last.fault if last and last.relayed and last.fault and last.fault.detail else None
+        if fault := self.result.client_fault or broke_off:
             return {"error": dict(fault.detail) or {"message": fault.message}, **self.extension()}
         return error.body | self.extension() if (error := self.error()) else None
 

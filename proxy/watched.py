@@ -3,7 +3,10 @@
 import asyncio
 
 from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
+
+from passgate.engine.records import CLIENT_LEFT
+from passgate.proxy.errors import ApiError
 
 
 class WatchedResponse(Response):
@@ -11,22 +14,27 @@ class WatchedResponse(Response):
         raise NotImplementedError
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        work = asyncio.create_task(self.respond(scope, receive, send))
-        left = False
+        begun = left = False
+
+        async def noting(message: Message) -> None:
+            nonlocal begun
+            begun = True
+            await send(message)
 
         async def watch() -> None:
             nonlocal left
             while (await receive())["type"] != "http.disconnect":
                 pass
             left = True
-            work.cancel()
+            work.cancel(CLIENT_LEFT)
 
+        work = asyncio.create_task(self.respond(scope, receive, noting))
         watcher = asyncio.create_task(watch())
         try:
             await work
-        except asyncio.CancelledError:
-            if not left:
-                raise
+        except asyncio.CancelledError:  # if the client is still there, the server has run out of time to drain
+            if not (left or begun):
+                await ApiError(503, "passgate is shutting down.", "shutting_down").response()(scope, receive, send)
         finally:
             watcher.cancel()
 

@@ -1,3 +1,4 @@
+import socket
 from pathlib import Path
 
 import pytest
@@ -21,3 +22,10 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("reads public data from ../shared/data, which is absent")
     return folder
+
+
+@pytest.fixture(scope="session")
+def closed_url():
+    with socket.socket() as closed:  # bound, so that nobody else takes it, and not listening
+        closed.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{closed.getsockname()[1]}/v1"

@@ -97,7 +97,7 @@ def _replay(kept: Mapping[str, Any], request: Request, call: Call) -> None:
     if kept["body"] is None:
         call.fault = Fault(**kept["fault"])
     else:
-        call.reply, call.accepted = WholeReply({}), True
+        call.reply, call.accepted = WholeReply({}), {}
         call.reply.feed(json.dumps(kept["body"]).encode())
         call.reply.close()
     call.started_at, call.params, call.energy_source = kept["started_at"], dict(kept["params"]), kept["energy_source"]

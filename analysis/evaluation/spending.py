@@ -25,7 +25,7 @@ class Purse:
         most = 0.0
         if call.price and self._cap is not None:
             length = tokens.length_limit(call.params) or 0
-            most = (limits.prompt_bound(call, ()) * call.price.input + length * call.price.output) / 1e6
+            most = limits.most_usd(call, limits.prompt_bound(call, ()), length)
         while self._cap is not None and self.spent + sum(self._reserved) + most >= self._cap:
             if not self._reserved:
                 raise CapReached

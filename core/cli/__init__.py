@@ -52,3 +52,6 @@ def main() -> None:
     except (ConfigError, LedgerError, PluginError) as error:
         print(plain(str(error)), file=sys.stderr)
         sys.exit(2)
+    except OSError as error:  # such as a full disk under an export
+        print(plain(str(error)), file=sys.stderr)
+        sys.exit(1)

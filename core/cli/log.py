@@ -20,7 +20,7 @@ def log(
     """List the latest requests, or tell one request's story."""
     engine = queries.open_ledger(options.analyst_keys(config, database).database)
     if request_id:
-        request, attempts = queries.story(engine, request_id.strip().removeprefix("chatcmpl-"))
+        request, attempts = queries.story(engine, text.plain(request_id).strip().removeprefix("chatcmpl-"))
         print(to_json({"request": request, "attempts": attempts}) if as_json else text.story(request, attempts))
         return
     rows = queries.follow(engine, last) if follow else queries.latest(engine, last)

@@ -1,11 +1,13 @@
-import contextlib
 import logging
 import os
+import signal
+import sys
 from typing import Annotated
 
 import typer
 
 from passgate.cli import options, text
+from passgate.cli.output import Unblocking
 
 log = logging.getLogger("passgate")
 
@@ -30,16 +32,24 @@ def serve(
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address"
         log.error("Cannot listen on %s port %s: %s. Choose another with --host or --port.", host, port, cause)
         raise typer.Exit(2) from None
-    gate = Gate(loaded, on_request=lambda row: _say(text.request_line(row)))
-    _say(f"passgate is listening: set your agent's base URL to {server.base_url(listener)}")
+    out, errors = Unblocking(1), Unblocking(2)
+
+    def say(line: str) -> None:
+        out.write(text.plain(line) + "\n")
+
+    gate = Gate(loaded, on_request=lambda row: say(text.request_line(row)))
+    say(f"passgate is listening: set your agent's base URL to {server.base_url(listener)}")
     if loaded.upstream:
-        _say(f"gating every model of {loaded.upstream}")
+        say(f"gating every model of {loaded.upstream}")
     else:
         routes = ", ".join([*loaded.splits, *loaded.routes]) or "none"
-        _say(text.plain(f"routes: {routes}; passed through: {', '.join(loaded.models)}"))
-    server.server_for(gate).run([listener])
-
-
-def _say(line: str) -> None:
-    with contextlib.suppress(OSError, UnicodeError):  # a closed terminal must not fail a request
-        print(line, flush=True)
+        say(f"routes: {routes}; passed through: {', '.join(loaded.models)}")
+    uvicorn = server.server_for(gate)
+    for handler in (*log.handlers, *logging.getLogger("uvicorn").handlers):
+        if isinstance(handler, logging.StreamHandler):
+            handler.setStream(errors)
+    # uvicorn drains on these, and then raises the signal again; exiting by an exception lets the last lines out.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
+        signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
+    uvicorn.run([listener])

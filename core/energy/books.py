@@ -6,7 +6,7 @@ gets an estimate at its own end, and is settled when all those calls have ended 
 
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from passgate.energy.dividing import SHARP_SECONDS, Claim, divide
@@ -42,6 +42,7 @@ class Books:
         self.costs = TokenCosts()
         self.totals = Totals()
         self.accounts: dict[tuple[str, int], Account] = {}
+        self._recent: dict[tuple[str, int], Account] = {}  # those that the next slice may touch
         self._slices: deque[Slice] = deque()
         self._latest: Slice | None = None
         self._busy_until = -math.inf
@@ -50,14 +51,16 @@ class Books:
         self.totals_from = -math.inf
 
     def open(self, span: Span, watts: float | None = None) -> None:
-        self.accounts[span.key] = Account(span, watts or 0)
+        self.accounts[span.key] = self._recent[span.key] = Account(span, watts or 0)
 
     def add(self, piece: Slice) -> None:
         self._slices.append(piece)
         self._latest = piece
         claims = []
-        for account in self.accounts.values():
+        for account in list(self._recent.values()):
             span = account.span
+            if span.until <= piece.end:
+                del self._recent[span.key]
             self._busy_until = max(self._busy_until, min(span.until, piece.end))
             if span.fate != "refused" and (seconds := piece.overlap(span.start, span.until)):
                 claims.append(Claim(span, account.running, seconds))
@@ -73,44 +76,59 @@ class Books:
         share, unseen = replace(account.running), span.end - max(latest.end, span.start)
         if max(unseen, latest.age, latest.seconds) > STALE_SECONDS:
             return self._from_tokens(span)
-        sharers = 1 + sum(other.span.end is None for other in self.accounts.values())
+        sharers = self._sharers()
         share.device_seconds += max(unseen, 0) / sharers
         # A lagging sensor has yet to show as much as it missed while the power rose.
         late = self.lag.seconds * max(watts - account.watts_before, 0)
         share.gross_joules += (watts * max(unseen, 0) + late) / sharers
         share.idle_joules = None if self.idle.watts is None else self.idle.watts * share.device_seconds
-        return share.energy("estimated")
+        return self._doubting_idle(share.energy("estimated"))
+
+    def _sharers(self) -> int:
+        return 1 + sum(account.span.end is None for account in self._recent.values())
+
+    def _doubting_idle(self, energy: Energy) -> Energy:
+        """A call that shows nothing above a learned idle level means that the level was learned under load."""
+        unseen = energy.joules is not None and energy.joules <= 0.03 * (energy.gross_joules or 0)
+        return replace(energy, joules=None) if unseen and not self.idle.is_set else energy
 
     def _from_tokens(self, span: Span) -> Energy:
         cost = self.costs.fitted.get(span.model)
         if cost is None or span.generated_tokens is None or span.end is None or self.idle.watts is None:
             return Energy()
         joules = cost.prompt * span.prompt_tokens + cost.generated * span.generated_tokens
-        seconds = (span.end - span.start) / (1 + sum(other.span.end is None for other in self.accounts.values()))
+        seconds = (span.end - span.start) / self._sharers()
         idle = self.idle.watts * seconds
         return Share(gross_joules=joules + idle, idle_joules=idle, device_seconds=seconds).energy("estimated")
 
     def settle(self, until: float, most_slices: float = math.inf) -> Iterator[tuple[Span, Energy]]:
         """Share the slices before `until` that no open call touches, and yield the calls that are then whole."""
-        until = min([until, *(account.span.start for account in self.accounts.values() if account.span.end is None)])
-        while self._slices and self._slices[0].end <= until and most_slices > 0:
-            self._settle(piece := self._slices.popleft())
-            self.settled_to, most_slices = piece.end, most_slices - 1
-        for key, account in list(self.accounts.items()):
+        until = min([until, *(account.span.start for account in self._recent.values() if account.span.end is None)])
+        pieces: list[Slice] = []
+        while self._slices and self._slices[0].end <= until and len(pieces) < most_slices:
+            pieces.append(self._slices.popleft())
+        if not pieces:
+            return
+        self.settled_to = pieces[-1].end
+        begun = [account for account in self.accounts.values() if account.span.start < self.settled_to]
+        for piece in pieces:
+            self._settle(piece, begun)
+        for account in begun:
             span = account.span
-            if span.end is not None and span.end + TAIL_SECONDS <= self.settled_to:
-                del self.accounts[key]
+            if span.until + TAIL_SECONDS <= self.settled_to:
+                del self.accounts[span.key]
+                self._recent.pop(span.key, None)
                 energy = self._close(account) if span.fate == "logged" else None
                 if energy is None or energy.gross_joules != account.final.gross_joules:
                     self.totals.attempt_joules -= account.final.gross_joules  # no row will hold them
                 if energy:
                     yield span, energy
 
-    def _settle(self, piece: Slice) -> None:
+    def _settle(self, piece: Slice, accounts: Sequence[Account]) -> None:
         lag = self.lag.seconds
         near = [
             Claim(span, account.final, self._work(span, piece.start - lag, piece.end - lag), lag)
-            for account in self.accounts.values()
+            for account in accounts
             if (span := account.span).fate != "refused"
             and span.start < piece.end
             and piece.start < span.until + TAIL_SECONDS
@@ -156,6 +174,7 @@ class Books:
             missed = energy.joules is not None and energy.joules < 0.05 * (share.idle_joules or 0)
             return self._from_tokens(span) if missed else energy  # no reading was fresh enough to see it
         energy = share.energy("shared" if share.shared_seconds > min(EDGE_SECONDS, seconds / 4) else "measured")
+        energy = self._doubting_idle(energy)
         if energy.method == "measured" and energy.joules:
             if span.exact_tokens and span.generated_tokens is not None:
                 self.costs.observe(span.model, span.prompt_tokens, span.generated_tokens, energy.joules)

@@ -36,8 +36,9 @@ def divide(piece: Slice, claims: Sequence[Claim], idle_watts: float | None) -> t
             claim.share.has_gap |= piece.overlap(*claim.window) > 0
         return 0, in_use
 
-    # The idle draw of the time when none of them ran is nobody's. All the rest is theirs, however long the slice.
-    if idle_watts is None:
+    # The idle draw of the time when none of them ran is nobody's, and the rest is theirs.
+    # But one power reading that was held across a long slice says nothing of when the work was done.
+    if idle_watts is None or (piece.seconds > SHARP_SECONDS and not piece.counted):
         pot = piece.joules * in_use / piece.seconds
     else:
         pot = max(piece.joules - idle_watts * (piece.seconds - in_use), 0)

@@ -15,12 +15,12 @@ class IdlePower:
 
     def __init__(self, setting: float | None) -> None:
         self.watts = setting
-        self._is_set = setting is not None
+        self.is_set = setting is not None
         self._quiet: deque[float] = deque(maxlen=2400)
         self._seen = 0
 
     def observe(self, watts: float) -> None:
-        if self._is_set:
+        if self.is_set:
             return
         self._quiet.append(watts)
         self._seen += 1

@@ -28,7 +28,7 @@ GATHER_SECONDS, EDGE_SECONDS, FEW_CALLS = 0.2, 0.3, 3
 PEER_SECONDS = 0.5
 """How late news of another process's call may come."""
 PERIOD_SECONDS = 60
-SLICES_AT_ONCE = 200
+SLICES_AT_ONCE = 40
 """Settling holds a lock that the event loop also takes."""
 HUNG_SECONDS = 60
 

@@ -13,6 +13,8 @@ BRIDGED_SECONDS = 0.5
 """Failed readings for no longer than this are a glitch, and the last power is held across them."""
 STUCK_SECONDS = 40
 """A counter that has not moved for this long is given up for the power reading."""
+HELD_SECONDS = 1.5
+"""Across a longer pause, a call may have just ended or begun, so the lower of the two readings stands for it."""
 SEARCH_SECONDS = 5
 MOST_WATTS = 10_000
 
@@ -25,6 +27,8 @@ class Slice:
     """None if a sensor was out."""
     age: float = 0
     """For power that may be cached: the seconds for which it has not changed."""
+    counted: bool = False
+    """It comes from counters, so its total is right however long it is."""
 
     @property
     def seconds(self) -> float:
@@ -59,7 +63,10 @@ class _Device:
             self.joules += rise if self.counts and rise is not None else math.nan
         else:
             # A counter's first step covers time that the power reading has already stood for.
-            self.joules += math.nan if last.watts is None else last.watts * (now - self.read_at)
+            watts, seconds = math.nan if last.watts is None else last.watts, now - self.read_at
+            if seconds > HELD_SECONDS and reading.watts is not None:
+                watts = min(watts, reading.watts)
+            self.joules += watts * seconds
         self.reading, self.read_at = reading, now
 
 
@@ -138,7 +145,11 @@ class Sampler:
         start, self._sliced_to = self._sliced_to, now
         for device in self._devices:
             device.joules, device.advanced = 0.0, False
-        return None if start is None or now <= start else Slice(start, now, joules, age)
+        return (
+            None
+            if start is None or now <= start
+            else Slice(start, now, joules, age, all(d.counts for d in self._devices))
+        )
 
 
 def checked(sensor: Sensor) -> Reading:

@@ -1,10 +1,11 @@
 """Makes one model call, and measures it however it ends."""
 
 import asyncio
+import contextlib
 import logging
 import re
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,15 +14,17 @@ from passgate.energy.spans import Span
 from passgate.engine import billing, faults, tokens
 from passgate.engine.faults import Fault
 from passgate.engine.records import Call, Request
-from passgate.engine.replies import Reply, StreamedReply, WholeReply
+from passgate.engine.replies import Reply, ReportedError, StreamedReply, WholeReply
 from passgate.engine.tokens import LENGTH_KEYS, Usage
-from passgate.providers import Provider, Unreachable, UpstreamError, UpstreamResponse
+from passgate.providers import ModelSettings, Provider, Unreachable, UpstreamError, UpstreamResponse
 
 log = logging.getLogger("passgate")
 
 MOST_ADJUSTMENTS = 6
 MOST_ERROR_BYTES = 2**20
 SMALLEST_GUESSED_LENGTH = 1024
+SHORTEST_KEY = 8
+CLOSING_SECONDS = 0.05
 
 # Servers open a stream with a role, or with comments, while they are still reading the prompt.
 _GENERATED = re.compile(rb'"(?:content|text|reasoning|reasoning_content|arguments)"\s*:\s*"[^"]')
@@ -46,18 +49,33 @@ class Caller:
                 await exchange.run()
         except TimeoutError:
             call.fault = Fault(kind="transient", message=f"timed out after {seconds or 0:.3g} s")
+        except ReportedError as error:
+            exchange.refused = not exchange.has_generated
+            call.fault = faults.reported(error.error)
         except UpstreamError as error:
             exchange.refused = isinstance(error, Unreachable)
-            call.fault = Fault(kind="transient", message=exchange.scrub(str(error).encode()).decode()[:500])
+            call.fault = Fault(kind="transient", message=str(error)[:500])
         except Exception as error:
             log.exception("the provider of %s failed", call.attempt.model)
             call.fault = Fault(kind="transient", message=f"the provider failed ({type(error).__name__})")
         finally:
+            call.fault = call.fault and _without_keys(call.fault, call.model, request.headers)
             call.usage = exchange.usage()
             if meter and span:
                 call.energy = meter.end(_finished(span, call.usage, exchange.first_token))
                 call.energy_source = meter.source
             call.bill = billing.bill(call.model, call.usage, exchange.service_tier, meter, call.energy)
+
+
+def _without_keys(fault: Fault, model: ModelSettings, headers: Mapping[str, str]) -> Fault:
+    """Some servers quote the key that they refuse. The client may see its own, but the ledger may not."""
+    message, body = fault.message, fault.body
+    if model.api_key and len(key := model.api_key.get_secret_value().strip()) >= SHORTEST_KEY:
+        message, body = message.replace(key, "[api_key]"), body.replace(key.encode(), b"[api_key]")
+    for name in ("authorization", "api-key", "x-api-key"):
+        if len(key := headers.get(name, "").rpartition(" ")[2]) >= SHORTEST_KEY:
+            message = message.replace(key, "[api_key]")
+    return replace(fault, message=message, body=body)
 
 
 def _finished(span: Span, usage: Usage, first_token: float | None) -> Span:
@@ -81,6 +99,7 @@ class _Exchange:
         self._call = call
         self._relay = relay
         self._received: Reply | None = None
+        self._is_read = False
         self.refused = False
         self.first_token: float | None = None
 
@@ -92,7 +111,7 @@ class _Exchange:
     def _body(self) -> dict[str, Any]:
         call = self._call
         messages = {"messages": call.attempt.messages} if self._request.path == "chat/completions" else {}
-        return {"model": call.model.model, **messages, **call.params}
+        return {**({"model": call.model.model} if call.model.model else {}), **messages, **call.params}
 
     async def run(self) -> None:
         call, request = self._call, self._request
@@ -103,11 +122,11 @@ class _Exchange:
             call.fault, self.refused = None, False
             async with self._provider.post(model, request.path, self._body, request.headers) as response:
                 if 200 <= response.status < 300:
-                    call.accepted = True
+                    call.accepted = response.headers
                     call.reply = await self._receive(response)
                     return
                 self.refused = True
-                call.fault = faults.refusal(response.status, response.headers, self.scrub(await _read(response)))
+                call.fault = faults.refusal(response.status, response.headers, await _read(response))
             if not self._adjust(call.fault):
                 return
 
@@ -116,17 +135,34 @@ class _Exchange:
         streamed = wants_stream and "application/json" not in response.headers.get("content-type", "")
         reply = self._received = (StreamedReply if streamed else WholeReply)(response.headers)
         try:
-            async for chunk in response.chunks:
-                if streamed and self.first_token is None and _GENERATED.search(chunk):
-                    self.first_token = time.monotonic()
-                if (ready := reply.feed(chunk)) and self._relay:
-                    self._call.relayed = True
-                    await self._relay(reply, ready)
-        except UpstreamError:
-            if not (isinstance(reply, StreamedReply) and reply.done):
+            await self._feed(reply, response.chunks)
+            reply.close()
+        except UpstreamError as error:
+            if isinstance(reply, StreamedReply):  # a whole answer is good, however the connection ended
+                finished = bool(reply.done or reply.finish_reason) and bool(reply.head or reply.tail)
+                usable = finished and not isinstance(error, ReportedError)
+            else:  # whatever it is, the client would have got it with no proxy
+                usable = self._call.passes_through and self._is_read and not wants_stream
+            if not usable:
                 raise
-        reply.close()
         return reply.as_stream() if wants_stream and isinstance(reply, WholeReply) else reply
+
+    async def _feed(self, reply: Reply, chunks: AsyncIterator[bytes]) -> None:
+        async for chunk in chunks:
+            ready = reply.feed(chunk)
+            if not isinstance(reply, StreamedReply):
+                continue
+            if self.first_token is None and _GENERATED.search(chunk):
+                self.first_token = time.monotonic()
+            if ready and self._relay:
+                self._call.relayed = self._call.relayed or b"data:" in ready  # a comment commits to nothing
+                await self._relay(reply, ready)
+            if reply.done:  # reading to the end keeps the connection for the next call, but is not worth a wait
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(CLOSING_SECONDS):
+                        await anext(chunks, None)
+                break
+        self._is_read = True
 
     def _adjust(self, fault: Fault) -> bool:
         call, params = self._call, self._call.params
@@ -145,10 +181,9 @@ class _Exchange:
             return False
         return True
 
-    def scrub(self, text: bytes) -> bytes:
-        """Some servers quote the key that they refuse."""
-        key = self._call.model.api_key.get_secret_value().strip() if self._call.model.api_key else ""
-        return text.replace(key.encode(), b"[api_key]") if len(key) >= 8 else text
+    @property
+    def has_generated(self) -> bool:
+        return bool(self._received and self._received.content.generated)
 
     def usage(self) -> Usage:
         reply = self._received

@@ -64,6 +64,8 @@ class Checker:
         content = call.reply.content
         if content.calls_tools:
             raise Unverifiable("the reply calls a tool")
+        if content.choices > 1:
+            raise Unverifiable("the reply has several choices")
         if content.refuses:
             raise Unverifiable("the model declined to answer")
         call.candidate = await self.candidate(content.text, request.tests)

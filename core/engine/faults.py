@@ -59,7 +59,9 @@ def refusal(status: int, headers: Mapping[str, str], body: bytes) -> Fault:
     error = _error(body)
     text = " ".join(str(error.get("message") or body[:300].decode(errors="replace")).split())[:500]
     kind: Literal["transient", "overflow", "bad_request", "denied"] = "denied"
-    if status in (408, 409, 425, 429):
+    if "insufficient_quota" in (error.get("code"), error.get("type")):  # a 429 that no wait will mend
+        kind = "denied"
+    elif status in (408, 409, 425, 429):
         kind = "transient"
     elif status == 413 or _OVERFLOW.search(f"{error.get('code')} {error.get('type')} {text}"):
         kind = "overflow"
@@ -68,6 +70,14 @@ def refusal(status: int, headers: Mapping[str, str], body: bytes) -> Fault:
     elif status in (400, 422):
         kind = "bad_request"
     return Fault(kind=kind, message=f"status {status}: {text}", status=status, headers=headers, body=body)
+
+
+def reported(error: Mapping[str, object]) -> Fault:
+    """An error inside a reply with status 200, as if it had come with the status that fits it."""
+    code = error.get("code")
+    status = 400 if error.get("type") == "invalid_request_error" or _OVERFLOW.search(str(code)) else 502
+    status = code if isinstance(code, int) and 400 <= code < 600 else status
+    return refusal(status, {"content-type": "application/json"}, json.dumps({"error": error}).encode())
 
 
 def overflow(model: str, prompt_tokens: int, context: int) -> Fault:

@@ -17,7 +17,7 @@ from passgate.engine.calls import Caller, Calling, Relay
 from passgate.engine.checking import Checker
 from passgate.engine.loop import Loop
 from passgate.engine.planning import plan
-from passgate.engine.records import Request, Result
+from passgate.engine.records import CLIENT_LEFT, Request, Result
 from passgate.jobs import SandboxUnavailable
 from passgate.ledger.writer import Writer
 from passgate.tasks import Attempt
@@ -112,8 +112,8 @@ class Gate:
                 await self._pass_through(result, relay)
             else:
                 await self.run(route, result, self.caller.call, None if request.tests else relay)
-        except asyncio.CancelledError:
-            result.cancelled = True
+        except asyncio.CancelledError as error:
+            result.cancelled_because = CLIENT_LEFT if CLIENT_LEFT in error.args else "the proxy shut down"
             raise
         finally:
             row = rows.request_row(result)
@@ -134,6 +134,7 @@ class Gate:
         assert model
         messages = request.body["messages"] if request.path == "chat/completions" else ()
         call = plan(request, Attempt(name, messages), model)
+        call.passes_through = True
         result.client_fault = obstacles.overflow(call) if request.path != "embeddings" else None
         if result.client_fault:
             return

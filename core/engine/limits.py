@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from passgate import prices
 from passgate.engine import tokens
 from passgate.engine.records import Call
 from passgate.tasks import Cost, Limits
@@ -26,10 +27,17 @@ def charge(call: Call) -> Cost:
     if cost.completion_tokens is not None:
         return cost
     reserved = tokens.length_limit(call.params) or 0
-    usd = (
-        ((cost.prompt_tokens or 0) * call.price.input + reserved * call.price.output) / 1e6 if call.price else cost.usd
-    )
+    usd = most_usd(call, cost.prompt_tokens or 0, reserved) if call.price else cost.usd
     return replace(cost, completion_tokens=reserved, usd=usd)
+
+
+def most_usd(call: Call, prompt_tokens: int, reply_tokens: int) -> float:
+    """At the dearest rates that could apply."""
+    price = prices.price_of(call.model, prompt_tokens, str(call.params.get("service_tier")))
+    if price is None:
+        return 0
+    rates = max(price.input, price.cache_write or 0), max(price.output, price.reasoning or 0)
+    return (prompt_tokens * rates[0] + reply_tokens * rates[1]) / 1e6
 
 
 def reserve(call: Call, left: Limits, earlier: Sequence[Call]) -> None:
@@ -44,9 +52,9 @@ def reserve(call: Call, left: Limits, earlier: Sequence[Call]) -> None:
     prompt = prompt_bound(call, earlier)
     affordable = {"tokens": left.tokens - prompt} if left.tokens else {}
     if left.usd and call.price:
-        spare = left.usd * 1e6 - prompt * call.price.input
-        if call.price.output or spare < 0:
-            affordable["usd"] = int(spare / (call.price.output or 1e-9))
+        spare = left.usd - most_usd(call, prompt, 0)
+        if (each := most_usd(call, prompt, 1) - most_usd(call, prompt, 0)) or spare < 0:
+            affordable["usd"] = int(round(spare / (each or 1e-15), 6))
     replies = call.params["n"] if isinstance(call.params.get("n"), int) and call.params["n"] > 0 else 1
     for name, amount in affordable.items():
         if amount // replies < min(SHORTEST_USEFUL_REPLY, tokens.length_limit(call.params) or SHORTEST_USEFUL_REPLY):

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from yarl import URL
+
 from passgate import prices
 from passgate.engine.records import Call, Request
 from passgate.providers import ModelSettings
@@ -19,6 +21,8 @@ def plan(
     earlier: Sequence[Call] = (),
     escalated: bool = False,
 ) -> Call:
+    if request.query:
+        model = model.model_copy(update={"base_url": str(URL(model.base_url or "").update_query(request.query))})
     params = _merged(request, model, attempt)
     ours = {*request.optional_params, *(attempt.params if earlier else ())}
     if params.get("stream"):

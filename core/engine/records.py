@@ -15,6 +15,7 @@ from passgate.engine.tokens import Usage
 from passgate.providers import ModelSettings, Price
 from passgate.tasks import Action, Attempt, Cost
 
+CLIENT_LEFT = "the client left"
 _BEST_FIRST = ("wrong_answer", "timeout", "memory", "runtime", "compile", "no_code", "tampered")
 
 
@@ -38,6 +39,8 @@ class Request:
     path: str = "chat/completions"
     headers: Mapping[str, str] = field(default_factory=dict)
     """Those that go upstream."""
+    query: str = ""
+    """A query string that goes upstream."""
     tests: VisibleTests | None = None
     untested_because: str = "no visible tests"
     task_id: str | None = None
@@ -74,11 +77,12 @@ class Call:
     most_tokens: int | None = None
     """The longest reply that the limits can pay for."""
     most_seconds: float | None = None
+    passes_through: bool = False
     price: Price | None = None
-    """The ordinary price, by which limits reserve."""
     started_at: float = field(default_factory=time.time)
 
-    accepted: bool = False
+    accepted: Mapping[str, str] | None = None
+    """The upstream's headers, once it has taken the call on."""
     relayed: bool = False
     """Part of the reply has gone to the client, so no other attempt can be served."""
     reply: Reply | None = None
@@ -115,7 +119,7 @@ class Result:
     """An error that is the client's own, to be returned unchanged."""
     stopped_because: str | None = None
     """Why the policy's last wish was not carried out."""
-    cancelled: bool = False
+    cancelled_because: str | None = None
 
     @property
     def served(self) -> Call | None:
@@ -139,7 +143,7 @@ class Result:
 
     @property
     def verdict(self) -> Verdict | None:
-        if self.policy is None or self.cancelled or self.client_fault:
+        if self.policy is None or self.cancelled_because or self.client_fault:
             return None
         if (served := self.served) and served.check:
             return served.check.verdict
@@ -147,8 +151,8 @@ class Result:
 
     @property
     def reason(self) -> str | None:
-        if self.cancelled:
-            return "cancelled: the client left"
+        if self.cancelled_because:
+            return f"cancelled: {self.cancelled_because}"
         if served := self.served:
             return served.check.reason if served.check else None
         fault = self.client_fault or (self.calls[-1].fault if self.calls else None)

@@ -16,6 +16,13 @@ MOST_REPLY_BYTES = 256 * 2**20
 _CLOSING = re.compile(rb'"(?:finish_reason"\s*:\s*"[^"]|usage"\s*:\s*\{|error"\s*:\s*[{"])|\[DONE\]\s*\n')
 
 
+class ReportedError(UpstreamError):
+    """An error that came inside a reply with status 200."""
+
+    def __init__(self, error: object) -> None:
+        self.error = error if isinstance(error, dict) else {"message": str(error)}
+
+
 @dataclass(frozen=True, kw_only=True)
 class Content:
     text: str
@@ -23,6 +30,7 @@ class Content:
     """All that the model wrote, with its reasoning and its tool calls."""
     calls_tools: bool
     refuses: bool
+    choices: int
 
 
 class Reply:
@@ -51,7 +59,7 @@ class Reply:
 
     def _note(self, part: Mapping[str, Any]) -> None:
         if error := part.get("error"):
-            raise UpstreamError(f"the server reported: {error.get('message') if isinstance(error, dict) else error}")
+            raise ReportedError(error)
         self.usage = reported(part.get("usage")) or self.usage
         self.service_tier = _text(part.get("service_tier")) or self.service_tier
         for choice in _choices(part):
@@ -61,8 +69,10 @@ class Reply:
     def content(self) -> Content:
         text, other = [], []
         calls_tools, refuses = False, self.finish_reason == "content_filter"
+        indexes = set()
         for part in self._parts():
-            for choice in _choices(part):
+            for place, choice in enumerate(_choices(part)):
+                indexes.add(str(choice.get("index", place)))
                 message = choice.get("delta") or choice.get("message")
                 if not isinstance(message, dict):
                     message = {"content": choice.get("text")}
@@ -73,7 +83,13 @@ class Reply:
                     calls_tools = True
                     other.extend(_arguments(calls))
                 refuses = refuses or bool(message.get("refusal"))
-        return Content(text="".join(text), generated="".join(text + other), calls_tools=calls_tools, refuses=refuses)
+        return Content(
+            text="".join(text),
+            generated="".join(text + other),
+            calls_tools=calls_tools,
+            refuses=refuses,
+            choices=len(indexes),
+        )
 
 
 class WholeReply(Reply):
@@ -148,9 +164,9 @@ class StreamedReply(Reply):
             self.done = True
         elif (part := _object(data)) is not None:
             self._note(part)
-            if not _CLOSING.search(data) and _choices(part):
-                return self._release() + event + b"\n\n"
-            # Another choice may go on, or a server may put usage on every event.
+            if _choices(part) and not any(choice.get("finish_reason") for choice in _choices(part)):
+                return self._release() + event + b"\n\n"  # some servers put usage on every event
+            # Another choice may go on.
             released = self._release() if _choices(part) else b""
             self.tail.append(part)
             return released

@@ -84,7 +84,7 @@ def _attempt_row(result: Result, call: Call) -> dict[str, Any]:
         "started_at": call.started_at,
         "reason": check.reason if check else call.fault and call.fault.message,
         "flags": list(dict.fromkeys(check.flags)) if check and check.flags else None,
-        "status": call.fault.status if call.fault else 200 if call.accepted else None,
+        "status": call.fault.status if call.fault else None if call.accepted is None else 200,
         "finish_reason": call.reply.finish_reason if call.reply else None,
         "temperature": temperature if isinstance(temperature, int | float) and abs(temperature) < 1e6 else None,
         "max_tokens": min(length_limit(call.params) or 0, 2**31 - 1) or None,

@@ -1,13 +1,15 @@
 """Token counts: as a server reported them, or estimated where it has not."""
 
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 BYTES_PER_TOKEN = 4
 TOKENS_PER_MESSAGE = 4
 TOKENS_PER_ATTACHMENT = 800
+_RUN = re.compile(r"([ \t=#*_-])\1{2,}+")  # an indent or a ruled line is about one token
 LENGTH_KEYS = ("max_completion_tokens", "max_tokens")
 
 
@@ -62,7 +64,8 @@ def estimate_text(text: str) -> int:
 
 def estimate_prompt(body: Mapping[str, Any]) -> int:
     total = sum(_estimate_value(body[key]) for key in ("prompt", "input", "suffix", "tools") if body.get(key))
-    for message in body.get("messages", ()):
+    messages = body.get("messages")
+    for message in filter(lambda each: isinstance(each, Mapping), messages if isinstance(messages, Sequence) else ()):
         total += TOKENS_PER_MESSAGE + _estimate_value(message.get("tool_calls") or "")
         content = message.get("content") or ""
         for part in content if isinstance(content, list) else [content]:
@@ -72,10 +75,11 @@ def estimate_prompt(body: Mapping[str, Any]) -> int:
 
 
 def _estimate_value(value: object) -> int:
-    return estimate_text(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return estimate_text(_RUN.sub(r"\1\1", text))
 
 
 def length_limit(params: Mapping[str, Any]) -> int | None:
     """The most tokens that these parameters let a reply have."""
     limits = (params.get(key) for key in LENGTH_KEYS)
-    return min((limit for limit in limits if isinstance(limit, int) and limit > 0), default=None)
+    return min((int(limit) for limit in limits if isinstance(limit, int | float) and limit >= 1), default=None)

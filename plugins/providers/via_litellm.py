@@ -4,7 +4,7 @@ import asyncio
 import importlib
 import json
 import os
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager
 from functools import cache
 from typing import Any
@@ -31,6 +31,7 @@ _CLIENT_FIELDS = frozenset(
 @cache
 def _import_litellm() -> Any:
     os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")  # else it downloads its price table
+    os.environ.setdefault("LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS", "True")  # and a list, in the middle of a call
     os.environ.setdefault("LITELLM_MODE", "PRODUCTION")  # else it loads a .env file
     litellm: Any = importlib.import_module("litellm")
     litellm.suppress_debug_info = True
@@ -71,10 +72,12 @@ class LitellmProvider:
         yield response
 
     def _refusal(self, error: Exception) -> UpstreamResponse:
-        if isinstance(error, self._litellm.Timeout):
-            raise UpstreamError("timed out") from error
-        if isinstance(error, self._litellm.APIConnectionError):
+        # litellm gives a status even to a call that never got one, so the exception's causes have to tell.
+        causes = {kind.__name__ for cause in _causes(error) for kind in type(cause).__mro__}
+        if causes & {"ConnectError", "ConnectTimeout", "ClientConnectorError"}:
             raise Unreachable(_message(error)) from error
+        if causes & {"TransportError", "ClientConnectionError", "ClientPayloadError", "APIConnectionError"}:
+            raise UpstreamError(_message(error)) from error
         overflow = isinstance(error, self._litellm.ContextWindowExceededError)
         unsupported = isinstance(error, self._litellm.UnsupportedParamsError)
         status = 400 if unsupported else getattr(error, "status_code", 500)
@@ -111,6 +114,14 @@ def _access(model: ModelSettings) -> dict[str, str]:
         "api_base": model.base_url,
     }
     return {name: value for name, value in access.items() if isinstance(value, str) and value}
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    for _ in range(20):  # a chain may loop
+        if error is None:
+            return
+        yield error
+        error = error.__cause__ or error.__context__
 
 
 def _message(error: Exception) -> str:

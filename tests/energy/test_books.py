@@ -184,6 +184,23 @@ def test_several_devices_add_up_and_one_of_them_may_sleep():
     )
 
 
+def test_a_reading_that_was_held_across_a_long_rest_is_not_charged_to_the_next_call():
+    sensor, books = Scripted(lambda now: Reading(watts=76 if now < 1 else 166 if 9 < now <= 12 else 16)), Books(16)
+    sampler = Sampler("gpu", lambda: [sensor])
+    books.open(Span(request_id="r", number=1, model="m", start=9, end=12, generated_tokens=9))
+    for sensor.now in [0, *(9.001 + n * TICK for n in range(120))]:
+        if piece := sampler.sample(lambda: sensor.now):
+            books.add(piece)
+    ((_, energy),) = books.settle(20)
+    assert energy.joules == pytest.approx(450, rel=0.03)
+
+
+def test_idle_power_that_was_learned_under_load_gives_null_and_not_zero():
+    first, final, _ = play(three_seconds(), lambda now: Reading(watts=166))
+    assert (first["lone"].joules, final["lone"].joules) == (None, None)
+    assert final["lone"].gross_joules == pytest.approx(498, rel=0.01)
+
+
 SPANS = st.tuples(
     st.floats(0, 8),
     st.floats(0, 5),

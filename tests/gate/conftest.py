@@ -1,7 +1,5 @@
 """One real proxy and Docker sandbox, in front of a scripted model."""
 
-import socket
-
 import pytest
 
 from tests.support.proxy import Proxy
@@ -16,13 +14,10 @@ def upstream():
 
 
 @pytest.fixture(scope="package")
-def proxy(upstream, tmp_path_factory):
+def proxy(upstream, closed_url, tmp_path_factory):
     require_engine()
-    with socket.socket() as closed:  # bound, so that nobody else takes it, and not listening
-        closed.bind(("127.0.0.1", 0))
-        config = _config(upstream.url, f"http://127.0.0.1:{closed.getsockname()[1]}/v1")
-        with Proxy(tmp_path_factory.mktemp("gate"), config) as running:
-            yield running
+    with Proxy(tmp_path_factory.mktemp("gate"), _config(upstream.url, closed_url)) as running:
+        yield running
 
 
 def _config(url, closed_url):
@@ -38,6 +33,8 @@ def _config(url, closed_url):
             "tiny": {"base_url": url, "context": 10},
             "hasty": {"base_url": url, "timeout": 0.3},
             "tuned": {"base_url": url, "params": {"temperature": 0, "max_tokens": 77}},
+            "twice": {"base_url": url, "params": {"n": 2}},
+            "thinker": {"base_url": url, "price": {"input": 0, "output": 1, "reasoning": 10}},
             "down": {"base_url": closed_url},
         },
         "routes": {
@@ -55,6 +52,8 @@ def _config(url, closed_url):
             "from-down": ladder({"model": "down"}, large),
             "retuned": ladder({"model": "tuned", "attempts": 2, "params": {"top_p": 0.5}}),
             "roomier": ladder({"model": "small", "attempts": 3}, {"model": "small", "params": {"max_tokens": 900}}),
+            "from-twice": ladder({"model": "twice"}),
+            "thinking-usd": ladder({"model": "thinker"}, limits={"usd": 0.001}),
             "seconds": ladder({"model": "small", "attempts": 9}, limits={"seconds": 1.5}),
             "tokens": ladder({"model": "small", "attempts": 9}, limits={"tokens": 400}),
             "many-tokens": ladder({"model": "small"}, limits={"tokens": 50_000}),

@@ -50,3 +50,9 @@ def test_a_step_has_a_budget_of_its_own(proxy, upstream):
     upstream.script(WRONG, WRONG, RIGHT)
     assert [model for model, _, _ in steps(proxy.ask("step-tokens")[1])] == ["small", "small", "large"]
     assert "max_tokens" not in upstream.bodies[2]
+
+
+def test_dollars_are_reserved_at_the_dearest_rate(proxy, upstream):
+    upstream.script(RIGHT)
+    proxy.ask("thinking-usd")
+    assert upstream.bodies[0]["max_tokens"] == 100

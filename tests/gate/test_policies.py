@@ -4,7 +4,7 @@ import pytest
 
 from tests.reading.everyday import TURNS
 from tests.support.proxy import ALSO_WRONG, ASK, BROKEN, CHAT, ENDLESS, RIGHT, WRONG, steps
-from tests.support.upstream import Say
+from tests.support.upstream import Raw, Say
 
 both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 
@@ -132,3 +132,9 @@ def test_everyday_turns_cause_no_retry(proxy, upstream):
         upstream.script(reply, reply, reply)
         text, told = proxy.ask("ladder", messages)
         assert (name, text, len(told["attempts"])) == (name, reply, 1)
+
+
+def test_several_choices_are_never_judged_as_one(proxy, upstream):
+    choices = [{"index": index, "message": {"content": text + "\n"}} for index, text in enumerate((WRONG, RIGHT))]
+    upstream.script(Raw({"choices": choices}))
+    assert proxy.ask("from-twice")[1]["verdict"] == "unverified"

@@ -1,5 +1,9 @@
+import asyncio
+import json
+
 import openai
 import pytest
+from aiohttp import web
 
 from tests.support.proxy import CHAT, RIGHT, WRONG, events, steps
 from tests.support.upstream import Raw, Say, refuse
@@ -151,3 +155,65 @@ def test_a_server_that_ignores_stream_is_still_streamed(proxy, upstream):
     upstream.script(Raw({"id": "x", "choices": [{"index": 0, "message": {"content": RIGHT}, "finish_reason": "stop"}]}))
     text, told = proxy.ask("single", stream=True)
     assert (text, told["verdict"]) == (RIGHT, "passed")
+
+
+def _streaming(*parts, then=None):
+    """Each part goes out by itself. `then` ends the connection in some way other than the proper one."""
+
+    async def answer(request, body):
+        response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+        await response.prepare(request)
+        for part in parts:
+            await response.write(
+                f"{part}\n\n".encode() if isinstance(part, str) else f"data: {json.dumps(part)}\n\n".encode()
+            )
+            await asyncio.sleep(0.05)
+        if then == "drop":
+            request.transport.close()
+        await asyncio.sleep(600 if then else 0)
+        return response
+
+    return answer
+
+
+ANSWER = {"choices": [{"index": 0, "delta": {"content": RIGHT}, "finish_reason": "stop"}]}
+TOO_LONG = {"error": {"message": "too many", "type": "invalid_request_error", "code": "context_length_exceeded"}}
+
+
+@pytest.mark.parametrize("answer", [_streaming(ANSWER, then="drop"), _streaming(ANSWER, "data: [DONE]", then="hang")])
+def test_a_finished_stream_is_served_however_its_connection_ends(proxy, upstream, answer):
+    upstream.script(answer)
+    assert steps(proxy.ask("blind", stream=True)[1]) == [("small", "first", "passed")]
+
+
+def test_a_comment_does_not_commit_a_live_stream(proxy, upstream):
+    upstream.script(_streaming(": PROCESSING", {"error": {"message": "overloaded", "code": 503}}), "A monoid.")
+    assert proxy.ask("blind", CHAT, stream=True)[0] == "A monoid."
+
+
+@pytest.mark.parametrize("name", ["small", "blind"])
+def test_an_error_inside_a_stream_keeps_its_identity(proxy, upstream, name):
+    upstream.script(_streaming(TOO_LONG))
+    response = proxy.post(name, stream=True)
+    assert (response.status_code, response.json(), len(upstream.received)) == (400, TOO_LONG, 1)
+    upstream.script(_streaming({"choices": [{"delta": {"content": "A"}}]}, {"error": {"message": "m", "code": "own"}}))
+    assert events(proxy.post(name, CHAT, stream=True))[-1]["error"] == {"message": "m", "code": "own"}
+
+
+@pytest.mark.parametrize("body", [b'{"choices": []}', b'{"error": "odd"}', b"<html>"])
+def test_an_odd_reply_passes_through_as_it_is(proxy, upstream, body):
+    upstream.script(Raw(body))
+    response = proxy.post("small")
+    assert (response.status_code, response.content) == (200, body)
+
+
+def test_a_spent_quota_is_not_waited_for(proxy, upstream):
+    upstream.script(refuse(429, code="insufficient_quota"), RIGHT)
+    assert [model for model, _, _ in steps(proxy.ask("ladder")[1])] == ["small", "large"]
+
+
+def test_the_sdk_does_not_multiply_the_gates_retries(proxy, upstream):
+    upstream.script(*[refuse(500)] * 9)
+    with pytest.raises(openai.InternalServerError):
+        proxy.client.with_options(max_retries=2).chat.completions.create(model="blind", messages=CHAT)
+    assert len(upstream.received) == 3

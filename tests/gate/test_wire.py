@@ -170,5 +170,5 @@ def test_bad_requests_get_a_4xx_in_openais_shape(proxy, upstream, body, status, 
 
 
 def test_a_base_url_without_v1_is_told_so(proxy):
-    response = proxy.http.post(proxy.url.replace("/v1", "/chat/completions"), json={})
+    response = proxy.http.get(proxy.url.replace("/v1", "/models"))
     assert (response.status_code, "should end in /v1" in response.json()["error"]["message"]) == (404, True)

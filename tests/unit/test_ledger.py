@@ -99,3 +99,16 @@ def test_a_settlement_applies_whether_it_comes_before_or_after_its_request(url, 
     drain(engine)
     row, (attempt,) = queries.story(engine, "a")
     assert (row["joules"], row["usd"], attempt["joules"], attempt["energy_method"]) == (7, 5, 7, "shared")
+
+
+def test_rows_wait_in_memory_while_the_disk_is_full(url, monkeypatch):
+    def full(*_):
+        raise OSError("No space left on device")
+
+    writer = Writer(url)
+    writer.start()
+    with monkeypatch.context() as patch:
+        patch.setattr(Segment, "append", full)
+        writer.write(entry("a"))
+    writer.close()
+    assert ids(url) == ["a"]

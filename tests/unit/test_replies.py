@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from passgate.engine import faults
 from passgate.engine.replies import StreamedReply
+from passgate.engine.tokens import estimate_prompt
 
 TRICKY = st.sampled_from(["[DONE]", "[DONE]\n", '"finish_reason": "stop"', '"error": {', "\n\n", "data: ", "é😀", "\r"])
 
@@ -64,3 +65,15 @@ def test_retry_after_may_be_a_date():
 )
 def test_refusals_are_told_apart(status, message, kind):
     assert faults.refusal(status, {}, json.dumps({"error": {"message": message}}).encode()).kind == kind
+
+
+def test_an_event_with_usage_does_not_wait_for_the_next():
+    event = b'data: {"choices": [{"delta": {"content": "a"}}], "usage": {"prompt_tokens": 3}}\n\n'
+    assert StreamedReply({}).feed(event) == event
+
+
+def test_indents_do_not_swell_the_estimate_of_a_prompt():
+    flat, deep = (
+        estimate_prompt({"prompt": f"{indent}x = 1\n" * 100, "messages": None}) for indent in ("  ", " " * 24)
+    )
+    assert flat == deep

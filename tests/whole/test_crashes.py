@@ -1,11 +1,15 @@
 import asyncio
+import json
+import signal
 import sqlite3
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import httpx
 import pytest
 
-from tests.support.proxy import ASK, CHAT, RIGHT, Proxy, until
+from tests.support.proxy import ASK, CHAT, COMMAND, RIGHT, Proxy, until
 from tests.support.upstream import Say, Upstream
 
 
@@ -47,3 +51,28 @@ async def test_an_engine_that_dies_mid_request_gives_unverified_and_the_next_req
             assert (await asyncio.to_thread(proxy.ask, "r"))[1]["verdict"] == "passed"
             proxy.process.terminate()
             await asyncio.to_thread(proxy.process.wait)
+
+
+def hears_hang_ups():
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests themselves may run under nohup
+
+
+def test_output_that_nobody_reads_holds_up_no_request_and_a_hang_up_drains(tmp_path):
+    with Upstream(lambda body: Say("hello", delay=body.get("delay", 0))) as upstream:
+        command = [*COMMAND, "serve", "--port", "0", "--config", tmp_path / "c.yaml"]
+        (tmp_path / "c.yaml").write_text(json.dumps({"models": {"m": {"base_url": upstream.url}}}))
+        with (
+            subprocess.Popen(command, stdout=subprocess.PIPE, pipesize=4096, preexec_fn=hears_hang_ups) as proxy,
+            ThreadPoolExecutor() as pool,
+        ):
+            try:
+                with httpx.Client(base_url=proxy.stdout.readline().split()[-1].decode(), timeout=30) as client:
+                    body = {"model": "m", "messages": CHAT}
+                    assert {client.post("/chat/completions", json=body).status_code for _ in range(150)} == {200}
+                    slow = pool.submit(client.post, "/chat/completions", json=body | {"delay": 1})
+                    until(lambda: len(upstream.received) == 151)
+                    proxy.send_signal(signal.SIGHUP)
+                    assert (slow.result().status_code, proxy.wait(30)) == (200, 0)
+            finally:
+                proxy.kill()
+    assert (tmp_path / "passgate.db").stat().st_mode & 0o077 == 0

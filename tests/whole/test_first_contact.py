@@ -1,9 +1,10 @@
 import json
 import socket
 
+import openai
 import pytest
 
-from tests.support.proxy import ALSO_WRONG, RIGHT, SANDBOX, WRONG, Proxy, run, steps
+from tests.support.proxy import ALSO_WRONG, ASK, RIGHT, SANDBOX, WRONG, Proxy, run, steps
 from tests.support.upstream import Raw, refuse
 
 
@@ -18,8 +19,16 @@ def test_upstream_gates_every_model_with_no_config(upstream, tmp_path):
         assert {got.headers["authorization"] for got in upstream.received} == {"Bearer the-clients-key"}
         assert told["usd"] is None
 
-        upstream.script(refuse(401, "bad key"), RIGHT)
-        assert proxy.post("small").status_code == 401
+        upstream.script(refuse(401, "bad key: the-clients-key"), RIGHT)
+        with pytest.raises(openai.AuthenticationError, match="bad key: the-clients-key"):
+            proxy.ask("small")
+        assert proxy.rows(1)[0]["reason"] == "status 401: bad key: [api_key]"
+
+        upstream.script(Raw({"choices": [{"message": {"content": RIGHT}}]}))
+        lax = {"messages": ASK, "max_tokens": 100.0}
+        response = proxy.http.post(proxy.url.replace("/v1", "/chat/completions?api-version=1"), json=lax)
+        assert response.headers["x-passgate-verdict"] == "passed"
+        assert (upstream.received[0].path, upstream.bodies) == ("/v1/chat/completions?api-version=1", [lax])
 
         upstream.script(Raw({"ok": 1}, 201), Raw({"ok": 2}))
         assert proxy.http.post("/files/a%2Fb?x=1", json={"a": 1}).status_code == 201

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.proxy import RIGHT, WRONG, Proxy, steps
 from tests.support.sandboxes import require_engine
-from tests.support.upstream import Raw, Upstream
+from tests.support.upstream import Raw, Say, Upstream
 
 
 def claude(text, stream, whole=True):
@@ -38,10 +38,10 @@ def upstream():
 
 
 @pytest.fixture(scope="module")
-def proxy(upstream, tmp_path_factory):
+def proxy(upstream, closed_url, tmp_path_factory):
     model = {"model": "anthropic/claude-sonnet-4-5", "provider": "litellm", "base_url": upstream.origin, "api_key": "k"}
     config = {
-        "models": {"local": {"base_url": upstream.url}, "claude": model},
+        "models": {"local": {"base_url": upstream.url}, "claude": model, "down": model | {"base_url": closed_url}},
         "routes": {
             "blind": {"policy": "resample", "model": "claude"},
             "ladder": {"policy": "ladder", "steps": [{"model": "local"}, {"model": "claude"}]},
@@ -85,3 +85,9 @@ def test_a_client_cannot_set_litellms_own_options(proxy, upstream):
     response = proxy.post("claude", mock_response="made up", api_key="another", api_base=f"{upstream.origin}/other")
     assert response.json()["choices"][0]["message"]["content"] == "real"
     assert (upstream.received[0].path, upstream.received[0].headers["x-api-key"]) == ("/v1/messages", "k")
+
+
+def test_a_call_that_drops_has_an_unknown_cost_and_one_that_never_connects_has_none(proxy, upstream):
+    upstream.script(Say("lost", breaks=True))
+    rows = [proxy.story(proxy.post(name).headers["x-passgate-id"])[1][0] for name in ("claude", "down")]
+    assert [(row["tokens_source"], row["usd"]) for row in rows] == [("estimated", None), ("refused", 0)]
