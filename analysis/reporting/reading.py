@@ -65,9 +65,9 @@ class Attempt(NamedTuple):
 def choose(connection: Connection, experiment: str | None, live: bool) -> Scope:
     if live:
         return Scope("live")
-    began = select(requests.c.experiment, func.count(requests.c.run)).where(requests.c.experiment.is_not(None))
-    began = began.group_by(requests.c.experiment).order_by(func.min(requests.c.started_at), requests.c.experiment)
-    runs = {name: count for name, count in connection.execute(began)}  # noqa: C416
+    found = select(requests.c.experiment, func.count(requests.c.run)).where(requests.c.experiment.is_not(None))
+    found = found.group_by(requests.c.experiment).order_by(func.max(requests.c.started_at), requests.c.experiment)
+    runs = {name: count for name, count in connection.execute(found)}  # noqa: C416
     if experiment is None and not runs:
         return Scope("live")
     if experiment is None:

@@ -40,12 +40,12 @@ def sections(report: Report) -> list[Section]:
 def _arms(report: Report) -> Section:
     hidden = report["basis"] == "hidden"
     longest = Counter(row["arm"] for row in report["curves"])
-    rows = [["arm", "tasks", "runs" if hidden else "left out", "pass@1", "solved", "stops paying after"]]
+    rows = [["arm", "solved", "pass@1", "stops paying after", "tasks", "runs" if hidden else "left out"]]
     for row in report["arms"]:
         runs = f"{row['requests'] / row['tasks']:,.3g}" if row["tasks"] else "-"
         stop = row["stops_paying_after"] or ("still paying" if longest[row["arm"]] > 1 else "-")
         counts = f"{row['tasks']:,}", runs if hidden else f"{row['left_out']:,}"
-        rows.append([row["arm"], *counts, with_interval(row, "pass_at_1"), with_interval(row, "solved"), str(stop)])
+        rows.append([row["arm"], with_interval(row, "solved"), with_interval(row, "pass_at_1"), str(stop), *counts])
     about = (
         f"Solved means that the served answer passed the {report['basis']} tests, and pass@1 that the first attempt "
         f"did. In brackets are 95% intervals, clustered by {'task' if hidden else 'session'}. More attempts stop "
@@ -147,12 +147,12 @@ def _costs(report: Report) -> Section:
 
 
 def _standings(report: Report) -> Section:
-    rows = [["arm", "tasks", "attempts", "solved", "ever solved", "errors", "time-outs", "median s", "p95 s"]]
+    rows = [["arm", "solved", "tasks", "attempts", "ever solved", "errors", "time-outs", "median s", "p95 s"]]
     for row in report["bakeoff"]:
         counts = (f"{row[name]:,}" for name in ("solved_once", "errors", "timeouts"))
         seconds = (amount(row[name]) for name in ("median_seconds", "p95_seconds"))
         sizes = f"{row['tasks']:,}", f"{row['attempts']:,}"
-        rows.append([row["arm"], *sizes, with_interval(row, "solved"), *counts, *seconds])
+        rows.append([row["arm"], with_interval(row, "solved"), *sizes, *counts, *seconds])
     about = (
         f"These are the tasks that {report['source']['arm']} left failing in {report['source']['experiment']}. Solved "
         "is the chance that one attempt passes the hidden tests, with a 95% interval clustered by task. Errors and "
@@ -172,7 +172,7 @@ def _against_the_best(report: Report) -> Section:
 
 
 def _fallback_price(report: Report) -> Section:
-    rows = [["arm", "the fallback", "with the route before it"]]
+    rows = [["arm", "the fallback", "with the route"]]
     for row in report["bakeoff"]:
         rows.append([row["arm"], amount_or_floor(row, "usd_per_1000_tasks"), amount(row["total_usd_per_1000_tasks"])])
     rate = report["source"]["escalation_rate"]

@@ -70,7 +70,7 @@ def test_the_function_reads_the_configs_database(filled):
 
 def test_the_terminal(filled):
     printed = ask()
-    assert re.search(r"^plain +2 +1 +0.0% \(0.0 to 65.8\) +50.0% \(9.5 to 90.5\) +still paying$", printed, re.MULTILINE)
+    assert re.search(r"^plain +50.0% \(9.5 to 90.5\) +0.0% \(0.0 to 65.8\) +still paying +2 +1$", printed, re.MULTILINE)
     assert re.search(r"^dollars +plain +0.0150 +0.0300 +0.0100 +yes$", printed, re.MULTILINE)
     live, bakeoff = ask("--live"), ask("--experiment", "fallback")
     assert "only visible verdicts" in live and "hidden" not in live
