@@ -3,7 +3,7 @@
 usage: python -m benchmarks.report_scale [ATTEMPTS]
 
 The ledgers are made up. Their programs are functions of Python's standard library, and a retry is the same one, the
-same with one more line, or another. A million attempts need about 3 GB in the temporary folder.
+same with one more line, or another. A million attempts need a few GB in the temporary folder.
 """
 
 import ast
