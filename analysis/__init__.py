@@ -1,1 +1,20 @@
-"""What analysts ask of the ledger."""
+"""What analysts ask of the ledger. `evaluate`, `compare` and `report` return what their commands print as JSON."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from passgate.analysis.comparing import compare
+    from passgate.analysis.evaluation.designing import evaluate
+    from passgate.analysis.reporting import report
+
+__all__ = ["compare", "evaluate", "report"]
+
+_MODULES = {"compare": "comparing", "evaluate": "evaluation.designing", "report": "reporting"}
+
+
+def __getattr__(name: str) -> object:
+    """Every command imports this package, and few need scipy or the engine."""
+    if name not in _MODULES:
+        raise AttributeError(name)
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -10,7 +10,7 @@ from passgate.analysis.comparing.from_csv import read_csv
 from passgate.analysis.comparing.live import compare_live
 from passgate.analysis.comparing.offline import compare_offline
 from passgate.analysis.comparing.outcomes import CompareError, Row
-from passgate.config.schema import DEFAULT_DATABASE
+from passgate.config import load_for_analysis
 from passgate.ledger.queries import open_ledger
 
 __all__ = ["CompareError", "compare"]
@@ -43,7 +43,7 @@ def compare(
     elif where:
         raise CompareError("--where chooses rows of a CSV; in the ledger, give --experiment")
     else:
-        result = _compare_in_ledger(database or DEFAULT_DATABASE, experiment, arms, margin, seed)
+        result = _compare_in_ledger(database or load_for_analysis().database, experiment, arms, margin, seed)
     first: Row = result["comparisons"][0]
     return first | result
 

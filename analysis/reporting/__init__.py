@@ -1,10 +1,8 @@
 """`passgate report`: what an experiment, or live traffic, says of its policies. Start reading at `building.py`."""
 
-from pathlib import Path
 from typing import Any
 
-from passgate import config
-from passgate.config.schema import AnalystKeys
+from passgate.config import load_for_analysis
 from passgate.ledger.queries import open_ledger
 
 __all__ = ["report"]
@@ -21,10 +19,7 @@ def report(experiment: str | None = None, *, database: str | None = None, live: 
 
     if live and experiment is not None:
         raise ValueError("give an experiment or live=True, not both")
-    if database is None:
-        file = Path("passgate.yaml")
-        database = (config.load_for_analysis(file) if file.exists() else AnalystKeys()).database
-    engine = open_ledger(database)
+    engine = open_ledger(database or load_for_analysis().database)
     try:
         with engine.connect() as connection:
             return build(connection, experiment, live)

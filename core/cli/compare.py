@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from passgate.cli import options, text
+from passgate.config import load_for_analysis
 from passgate.ledger.export import to_json
 
 Row = dict[str, Any]
@@ -40,7 +41,7 @@ def compare(
     filters = {column: value for column, equals, value in (each.partition("=") for each in where or ()) if equals}
     if len(filters) < len(where or ()):
         raise typer.BadParameter("should be COLUMN=VALUE, once for each column", param_hint="--where")
-    ledger = database if csv else options.analyst_keys(config, database).database
+    ledger = database if csv else load_for_analysis(config, database).database
     try:
         result = comparing.compare(
             *arms or (), csv=csv, database=ledger, experiment=experiment, where=filters, margin=margin, seed=seed

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from passgate.cli import options, text
+from passgate.config.loading import DEFAULT_FILE
 from passgate.ledger.export import to_json
 
 _COUNTS = ("requests", "attempts", "passed", "failed", "unverified", "no_reply", "correct")
@@ -47,7 +48,7 @@ def evaluate(
         summary = designing.evaluate(
             tasks,
             *route or (),
-            config=config or options.DEFAULT_CONFIG,
+            config=config or DEFAULT_FILE,
             database=database,
             experiment=experiment,
             runs=runs,

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from passgate.cli import options
+from passgate.config import load_for_analysis
 from passgate.ledger import export as writers
 from passgate.ledger.database import file_of
 from passgate.ledger.queries import open_ledger
@@ -41,7 +42,7 @@ def export(
     database: options.Database = None,
 ) -> None:
     """Write a table of the ledger out."""
-    url = options.analyst_keys(config, database).database
+    url = load_for_analysis(config, database).database
     engine = open_ledger(url)
     if output and output.exists() and output.samefile(file_of(url)):
         raise typer.BadParameter("that is the ledger itself", param_hint="--output")

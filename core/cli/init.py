@@ -4,12 +4,12 @@ from typing import Annotated
 
 import typer
 
-from passgate.cli.options import DEFAULT_CONFIG
 from passgate.config import ConfigError
+from passgate.config.loading import DEFAULT_FILE
 
 
 def init(
-    config: Annotated[Path, typer.Option("--config", "-c", metavar="FILE", help="Where to write it.")] = DEFAULT_CONFIG,
+    config: Annotated[Path, typer.Option("--config", "-c", metavar="FILE", help="Where to write it.")] = DEFAULT_FILE,
 ) -> None:
     """Write a commented config to start from."""
     try:
@@ -19,5 +19,5 @@ def init(
         raise ConfigError(f"{config} exists, and was left as it is. Name another file with --config.") from None
     except OSError as error:
         raise ConfigError(f"{config}: {error.strerror}") from None
-    flag = "" if config == DEFAULT_CONFIG else f" --config {config}"
+    flag = "" if config == DEFAULT_FILE else f" --config {config}"
     print(f"Wrote {config}. Set base_url and model in it, then run `passgate doctor{flag}` and `passgate serve{flag}`.")

@@ -3,6 +3,7 @@ from typing import Annotated
 import typer
 
 from passgate.cli import options, text
+from passgate.config import load_for_analysis
 from passgate.ledger import queries
 from passgate.ledger.export import to_json
 
@@ -18,7 +19,7 @@ def log(
     database: options.Database = None,
 ) -> None:
     """List the latest requests, or tell one request's story."""
-    engine = queries.open_ledger(options.analyst_keys(config, database).database)
+    engine = queries.open_ledger(load_for_analysis(config, database).database)
     if request_id:
         request, attempts = queries.story(engine, text.plain(request_id).strip().removeprefix("chatcmpl-"))
         print(to_json({"request": request, "attempts": attempts}) if as_json else text.story(request, attempts))

@@ -7,9 +7,7 @@ from typing import Annotated
 import typer
 
 from passgate import config
-from passgate.config.schema import AnalystKeys
-
-DEFAULT_CONFIG = Path("passgate.yaml")
+from passgate.config.loading import DEFAULT_FILE
 
 ConfigFile = Annotated[
     Path | None, typer.Option("--config", "-c", metavar="FILE", help="The config. Default: passgate.yaml.")
@@ -29,12 +27,7 @@ def load_config(file: Path | None, upstream: str | None, database: str | None = 
         loaded = config.for_upstream(upstream) if upstream is not None else None
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--upstream") from None
-    if not (loaded or file or DEFAULT_CONFIG.exists()):
-        raise config.ConfigError(f"There is no {DEFAULT_CONFIG} here. Run `passgate init`, or give --upstream URL.")
-    loaded = loaded or config.load(file or DEFAULT_CONFIG)
+    if not (loaded or file or DEFAULT_FILE.exists()):
+        raise config.ConfigError(f"There is no {DEFAULT_FILE} here. Run `passgate init`, or give --upstream URL.")
+    loaded = loaded or config.load(file or DEFAULT_FILE)
     return replace(loaded, database=database) if database else loaded
-
-
-def analyst_keys(file: Path | None, database: str | None) -> AnalystKeys:
-    keys = config.load_for_analysis(file or DEFAULT_CONFIG) if file or DEFAULT_CONFIG.exists() else AnalystKeys()
-    return keys.model_copy(update={"database": database}) if database else keys

@@ -15,6 +15,7 @@ from passgate.analysis.cost import GROUPS, CostReport, Row, Selection, cost_repo
 from passgate.analysis.reporting import sections
 from passgate.analysis.reporting.columns import COLUMNS
 from passgate.cli import options, text
+from passgate.config import load_for_analysis
 from passgate.config.problems import suggestion
 from passgate.ledger.export import to_json, write_csv
 from passgate.ledger.queries import open_ledger
@@ -50,7 +51,7 @@ def policies(
     if table is not None and not (as_csv and table in COLUMNS):
         problem = f'"{table}": {suggestion(table, COLUMNS)}' if as_csv else "it goes with --csv"
         raise typer.BadParameter(problem, param_hint="--table")
-    report = reporting.report(experiment, database=options.analyst_keys(config, database).database, live=live)
+    report = reporting.report(experiment, database=load_for_analysis(config, database).database, live=live)
     if html:
         _write_page(report, html)
     if as_json:
@@ -111,7 +112,7 @@ def cost(
     for group in groups:
         if group not in GROUPS and not group.startswith("tag:"):
             raise typer.BadParameter(f'"{group}": {suggestion(group, GROUPS)}', param_hint="--by")
-    keys = options.analyst_keys(config, database)
+    keys = load_for_analysis(config, database)
     selection = Selection(since=since, until=until, route=route, only_tested=tested)
     report = cost_report(open_ledger(keys.database), groups, selection, keys.grid_intensity)
     if as_json:

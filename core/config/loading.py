@@ -29,6 +29,7 @@ from passgate.registry import PluginError, Registry
 from passgate.sensors import Sensor
 from passgate.tasks import Attempts, Limits, Task
 
+DEFAULT_FILE = Path("passgate.yaml")
 UPSTREAM_ATTEMPTS = 3
 UPSTREAM_RETRY_SECONDS = 90
 
@@ -99,12 +100,15 @@ def for_upstream(url: str) -> Config:
     return Config(registry=Registry(), upstream=parts._replace(path=parts.path or "/v1").geturl())
 
 
-def load_for_analysis(path: Path) -> AnalystKeys:
+def load_for_analysis(path: Path | None = None, database: str | None = None) -> AnalystKeys:
     """Only these keys are read, so that an analyst needs none of the providers' secrets or plugins."""
-    document = Document(path)
-    wanted = {key: document.data[key] for key in AnalystKeys.model_fields if document.data.get(key) is not None}
-    keys = validate(document, (), AnalystKeys, document.resolve(wanted))
-    return keys.model_copy(update={"database": _database(document, keys.database)})
+    keys = AnalystKeys()
+    if path or DEFAULT_FILE.exists():
+        document = Document(path or DEFAULT_FILE)
+        wanted = {key: document.data[key] for key in AnalystKeys.model_fields if document.data.get(key) is not None}
+        keys = validate(document, (), AnalystKeys, document.resolve(wanted))
+        database = database or _database(document, keys.database)
+    return keys.model_copy(update={"database": database or keys.database})
 
 
 def load(path: Path) -> Config:

@@ -238,3 +238,16 @@ def test_the_docs_studies_run_as_written(lab, number, attempts):
     env = urls | {"MODEL": "m", "FALLBACK_A": "big", "FALLBACK_B": "m"}
     done = run(*shlex.split(STUDIES[number].replace("TASKS", "tasks.jsonl")), "--json", cwd=lab.folder, env=env)
     assert sum(arm["attempts"] for each in json.loads(done.stdout)["experiments"] for arm in each["arms"]) == attempts
+
+
+def test_the_docs_python_gives_what_the_commands_print(lab, monkeypatch):
+    lab.config["routes"] = {"blind": lab.config["routes"]["resample"], "feedback": lab.config["routes"]["repair"]}
+    lab.config["database"] = "sqlite:///elsewhere.db"
+    lab.write(*map(task, ("easy", "lucky", "mendable", "mendable2", "hard")))
+    monkeypatch.chdir(lab.folder)
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs" / "experiments.md").read_text(), re.DOTALL)[1], names := {})
+    comparison = names["comparison"]
+    assert [comparison[key] for key in ("tasks", "a_only", "b_only")] == [5, 0, 2]
+    assert comparison["difference"] == pytest.approx(-0.4)
+    assert comparison == json.loads(run("compare", "blind", "feedback", "--json", cwd=lab.folder).stdout)
+    assert names["findings"] == json.loads(run("report", "--json", cwd=lab.folder).stdout)
