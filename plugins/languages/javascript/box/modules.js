@@ -61,7 +61,8 @@ async function loadReply(files) {
   }
 
   for (const file of files) await load(file).ran;
-  const implicit = Object.fromEntries(Object.entries(globalThis).filter(([name]) => !before.has(name)));
+  const added = Object.keys(globalThis).filter((name) => !before.has(name)); // reading the others would load them
+  const implicit = Object.fromEntries(added.map((name) => [name, globalThis[name]]));
   const inOrder = files.map(load);
   return [...inOrder.map((module) => tableOf([module])), tableOf([{ exposed: implicit }, ...inOrder])];
 }
