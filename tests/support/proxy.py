@@ -14,7 +14,7 @@ import openai
 from passgate.ledger import queries
 
 COMMAND = [sys.executable, "-m", "passgate"]
-SANDBOX = {"kind": "docker", "timeout": 3}
+SANDBOX = {"kind": "docker", "timeout": 3, "pool": 2}
 
 ASK = [{"role": "user", "content": "Write a Python function add(a, b).\n\nassert add(2, 3) == 5"}]
 CHAT = [{"role": "user", "content": "What is a monad?"}]
