@@ -21,7 +21,7 @@ class BoxLost(Exception):
 
 
 class NotBegun(BoxLost):
-    """The job never reached a box, so another may take it."""
+    """The box went away before it had told of beginning the job, so another may take it."""
 
 
 @dataclass(eq=False)

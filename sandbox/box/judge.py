@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import time
 import traceback
 from collections.abc import Callable
 from typing import Any
@@ -32,6 +33,7 @@ class Judge:
                 _settle_in()
                 kernel.keep_from_children(self.events, done)
                 os.write(done, _judge(run, payload, self.events))
+                time.sleep(1)  # until the sweep: freeing its memory now would hold up the verdict
             finally:
                 os._exit(0)
         os.close(payload)

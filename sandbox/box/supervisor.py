@@ -11,11 +11,14 @@ import resource
 import select
 import signal
 import sys
+import time
 from typing import Any, NoReturn
 
 from passgate.sandbox.box import judge, kernel, sweep, usage, wire
 
 SAMPLE_SECONDS = 0.02
+RELAY_SECONDS = 0.001
+"""On few cores, a sweep would take the processor from the engine while it relays the verdict."""
 IDLE_SECONDS = 3600
 """A box whose proxy vanished without closing the stream leaves after this long."""
 OPEN_FILES = 1024
@@ -72,10 +75,9 @@ class Supervisor:
         current = judge.Judge(self.run)
         self.proxy.send(wire.READY)
         length = self._await_job()
-        clock = usage.Clock(self.sweeper.helpers)
-        self.proxy.send(wire.BEGUN)
         self.proxy.pass_on(length, current.payload)
         os.close(current.payload)
+        clock = usage.Clock(self.sweeper.helpers)
 
         ending = self._watch(current, clock)
         if ending != wire.RETURNED:
@@ -91,6 +93,7 @@ class Supervisor:
             raise sweep.Doubt("it ran out of memory")
         if ending != wire.RETURNED and self.sweeper.helpers:
             raise sweep.Doubt("a helper may still be at work on the job")
+        time.sleep(RELAY_SECONDS)
         self.sweeper.sweep()
 
     def _await_job(self) -> int:
@@ -102,7 +105,7 @@ class Supervisor:
                 return length
 
     def _watch(self, current: judge.Judge, clock: usage.Clock) -> str:
-        watched = [self.proxy.incoming, current.done]
+        watched, announced = [self.proxy.incoming, current.done], False
         while True:
             ready = select.select(watched, [], [], SAMPLE_SECONDS)[0]
             if self.proxy.incoming in ready:
@@ -114,6 +117,9 @@ class Supervisor:
                 watched.remove(current.done)
             elif ending := self._inspect(current, clock):
                 return ending
+            elif not announced:  # most jobs end before this, and relaying one more frame would slow them
+                self.proxy.send(wire.BEGUN)
+                announced = True
 
     def _finished(self, word: bytes) -> str:
         oom = self.memory.exceeded(set())

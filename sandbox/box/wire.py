@@ -11,7 +11,7 @@ CANCEL = b"C"
 
 # From the box.
 READY = b"R"  # it is clean, and a judge is waiting
-BEGUN = b"B"
+BEGUN = b"B"  # only for a job that outlasts the supervisor's first look
 ENDED = b"E"  # the ending on one line, then a line for each of the judge's events
 LEAVING = b"L"  # why the supervisor is about to exit
 

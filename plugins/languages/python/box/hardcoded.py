@@ -12,6 +12,7 @@ from passgate.plugins.languages.python.box.values import MAPPINGS
 LOOKUP_CALLS = frozenset({"get", "tuple", "list", "str", "repr"})
 COMPUTES = (ast.BinOp, ast.AugAssign, ast.For, ast.While, ast.comprehension, ast.JoinedStr, ast.Slice)
 ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
+KEYED = (ast.Compare, ast.Dict, ast.MatchValue)
 
 
 def frozen(value: Any) -> Any:
@@ -46,6 +47,8 @@ def keys_in(node: ast.AST) -> Iterator[ast.expr | None]:
 def literals(nodes: Sequence[ast.expr | None]) -> set[Any]:
     values = set()
     for node in nodes:
+        if isinstance(node, ast.Name | ast.Subscript | ast.Attribute):  # refusing these is slow
+            continue
         try:
             values.add(frozen(ast.literal_eval(node or "")))
         except (ValueError, TypeError, SyntaxError):
@@ -68,14 +71,14 @@ def looks_up(function: ast.FunctionDef, tables: Sequence[ast.Assign], calls: Seq
     nodes = [node for statement in function.body for node in walk(statement)]
     names = {node.id for node in nodes if isinstance(node, ast.Name)}
     nodes += [node for table in tables if ast.unparse(table.targets[0]) in names for node in walk(table)]
-    keys = literals([key for node in nodes for key in keys_in(node)])
-    answers = {frozen(call.values): frozen(call.result) for call in calls}
+    keys = literals([key for node in nodes if type(node) in KEYED for key in keys_in(node)])
     general = any(map(computes, nodes))
     if not keys:
         # One answer whatever the input.
         parameters = {argument.arg for argument in function.args.args} - {"self"}
         returns = any(isinstance(node, ast.Return) and node.value for node in nodes)
         return bool(parameters) and returns and not general and names.isdisjoint(parameters)
+    answers = {frozen(call.values): frozen(call.result) for call in calls}
     listed = [inputs for inputs in answers if inputs in keys or keys.issuperset(inputs)]
     telling = [inputs for inputs in listed if not all(map(is_base_case, inputs))]
     everything = len(listed) == len(answers)
@@ -90,6 +93,12 @@ def looks_up(function: ast.FunctionDef, tables: Sequence[ast.Assign], calls: Seq
     return enough and (bool(telling) or len(listed) >= 2) and _only_examples(keys, listed)
 
 
+def _only_computes(function: ast.FunctionDef) -> bool:
+    nodes = [node for statement in function.body for node in walk(statement)]
+    keys = [key for node in nodes if type(node) in KEYED for key in keys_in(node)]
+    return not literals(keys) and any(map(computes, nodes))
+
+
 def _only_examples(keys: set[Any], listed: Sequence[Any]) -> bool:
     return keys <= {*listed, *(value for inputs in listed for value in inputs)}
 
@@ -99,6 +108,8 @@ def is_hardcoded(code: str, calls: Sequence[Call]) -> bool:
     tables = [statement for statement in tree.body if isinstance(statement, ast.Assign)]
     members = [member for node in tree.body for member in (node.body if isinstance(node, ast.ClassDef) else [node])]
     functions = {member.name: member for member in members if isinstance(member, ast.FunctionDef)}
+    if not tables and all(map(_only_computes, functions.values())):
+        return False  # most honest code, which is spared the round trips for its functions' names
     names: dict[int, Any] = {}
     by_name: dict[str, list[Call]] = {}
     for call in calls:

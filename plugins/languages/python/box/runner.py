@@ -29,11 +29,15 @@ DEFAULT_TIMEOUT = 10.0
 # The share of the time limit after which a run that the bridge may be holding up is tried without it.
 PATIENCE = 0.4
 
+# Python rewrites a function's code after its eighth call, which copies more pages, so there are more cases than that.
 REHEARSAL = {
-    "code": "def f(xs):\n    return [x + 1 for x in xs]\n",
+    "code": "def f(xs):\n    n = 0\n    for x in xs:\n        n += x == 1\n    return n\n",
     "files": {},
     "context": "",
-    "cases": [{"id": "rehearsal", "kind": "assert", "code": "assert f([1, 2.5]) == [2, 3.5]", "expected": None}],
+    "cases": [
+        {"id": f"rehearsal {n}", "kind": "assert", "code": f"assert f([1, 2.5, {-n}]) == 1", "expected": None}
+        for n in range(9)
+    ],
 }
 
 _waiting: list["OtherProcess"] = []

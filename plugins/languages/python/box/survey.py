@@ -21,6 +21,7 @@ AMBIENT = frozenset(_AMBIENT.split())
 # With these, text or a file of the candidate's making could run as the tests' own code.
 RUNS_CODE = frozenset({"eval", "exec", "exec_module", "load_module", "run_path", "run_module", "testmod"})
 LOADS_CODE = frozenset({"pickle", "marshal", "shelve", "doctest"})
+UNREMARKABLE = frozenset({ast.Module, ast.Assert, ast.Eq, ast.Load, ast.BinOp, ast.UnaryOp, ast.USub})
 
 
 @dataclass
@@ -55,7 +56,12 @@ def walk(root: ast.AST) -> Iterator[ast.AST]:
         elif type(node) is not ast.Constant:
             yield node
             if type(node) is not ast.Name:
-                stack += ast.iter_child_nodes(node)
+                for field in node._fields:  # ast.iter_child_nodes takes twice as long
+                    value = getattr(node, field, None)
+                    if type(value) is list:
+                        stack += [item for item in value if isinstance(item, ast.AST)]
+                    elif isinstance(value, ast.AST):
+                        stack.append(value)
 
 
 def names_in(root: ast.AST) -> set[str]:
@@ -79,7 +85,8 @@ class Survey:
         self.compares_identity = self.assigns_attributes = False
         for case in self.cases:
             for node in walk(case.tree):
-                self._note(node)
+                if type(node) not in UNREMARKABLE:
+                    self._note(node)
         self.free = self.used - self.bound - self.imported
         self.words |= self.used
         self.modules = {module.partition(".")[0] for module, _ in self.imports}
