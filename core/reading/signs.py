@@ -51,6 +51,8 @@ _NOT_CODE = re.compile(
     re.S | re.M,
 )
 _ENOUGH_CHARS = 20_000
+# As in `f(1) => 2`, which is no arrow function.
+_ARROW_EXAMPLE = re.compile(r"\s*+(?!async\b)\w++\((?:[^()]|\([^()]*+\))*\) *=> ")
 
 
 def canonical(name: str) -> str:
@@ -64,6 +66,6 @@ def is_language(name: str) -> bool:
 def languages_shown_by(code: str) -> list[str]:
     """Those that share the most signs with the code, the likeliest first. Empty if it has none."""
     bare = _NOT_CODE.sub(lambda match: '""' if match["text"] else "", code[:_ENOUGH_CHARS])
-    lines = "\n".join(line.strip() for line in bare.splitlines())
+    lines = "\n".join(line.strip() for line in bare.splitlines() if not _ARROW_EXAMPLE.match(line))
     votes = Counter(name for pattern, names in _PATTERNS if pattern.search(lines) for name in names)
     return [name for name, count in votes.items() if count == max(votes.values())]

@@ -127,3 +127,7 @@ def test_a_reply_in_another_likely_language_is_not_retried(prompt, tests):
 def test_tests_in_a_message_are_chosen_in_the_same_way(message, language):
     tests = READER.tests([user(message)])
     assert (tests and tests.language) == language
+
+
+def test_an_arrow_after_a_call_is_an_example_and_not_javascript():
+    assert READER.tests([user("Write add.")], "add(2, 3) => 5").language == "python"
