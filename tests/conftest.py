@@ -9,6 +9,13 @@ pytest_plugins = ["tests.support.relay"]
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
 
+SLOWEST = ("test_installs.py", "test_eval.py", "test_through_the_proxy.py", "test_route_sandbox.py")
+
+
+def pytest_collection_modifyitems(items):
+    """Run in parallel, the longest files must not start last."""
+    items.sort(key=lambda item: SLOWEST.index(item.path.name) if item.path.name in SLOWEST else len(SLOWEST))
+
 
 @pytest.fixture(scope="session")
 def anyio_backend():
