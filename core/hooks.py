@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import pluggy
 
+from passgate.agents import Agent
 from passgate.jobs import Extractor, Language, Sandbox, SandboxSettings
 from passgate.providers import Provider
 from passgate.sensors import Sensor
@@ -40,6 +41,12 @@ def passgate_languages() -> Mapping[str, Language]:
 @hookspec
 def passgate_meters() -> Mapping[str, Callable[..., Sequence[Sensor]]]:
     """Ways to find devices, by a meter's `kind`. Parameters are the meter's keys. They raise SensorError."""
+    raise NotImplementedError
+
+
+@hookspec
+def passgate_agents() -> Mapping[str, Agent]:
+    """Coding agents, by the name that the ledger shows. Plugins' are asked first whether a request is theirs."""
     raise NotImplementedError
 
 

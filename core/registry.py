@@ -9,8 +9,9 @@ from typing import Any
 import pluggy
 
 from passgate import hooks, policies
+from passgate.agents import Agent
 from passgate.jobs import Extractor, Language, Sandbox, SandboxSettings
-from passgate.plugins import builtin
+from passgate.plugins import agents, builtin
 from passgate.providers import Provider
 from passgate.sandbox import backends
 from passgate.sensors import Sensor
@@ -35,7 +36,7 @@ class Registry:
     def __init__(self) -> None:
         self._manager = pluggy.PluginManager("passgate")
         self._manager.add_hookspecs(hooks)
-        for plugin in (policies, builtin, _BuiltinSandboxes()):
+        for plugin in (policies, builtin, agents, _BuiltinSandboxes()):
             self._manager.register(plugin)
         try:
             self._manager.load_setuptools_entrypoints("passgate")
@@ -84,6 +85,10 @@ class Registry:
     @property
     def meters(self) -> Mapping[str, Callable[..., Sequence[Sensor]]]:
         return self._merged("passgate_meters")
+
+    @property
+    def agents(self) -> Mapping[str, Agent]:
+        return self._merged("passgate_agents")
 
     @property
     def sandboxes(self) -> Mapping[str, Callable[[SandboxSettings], Sandbox]]:

@@ -13,17 +13,19 @@ from passgate.plugins.providers.direct import DirectProvider
 from passgate.proxy import body, completions, outcomes
 from passgate.proxy.errors import ApiError
 from passgate.proxy.forwarding import Forwarded
+from passgate.proxy.joining import Underway
 
 _METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 
 
 def create_app(gate: Gate) -> FastAPI:
-    forwarder = DirectProvider()
+    forwarder, underway = DirectProvider(), Underway()
 
     @asynccontextmanager
     async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
         async with gate.running():
             yield
+            await underway.close()
         await forwarder.close()
 
     # The documentation pages would load scripts from another host, and shadow an upstream's paths.
@@ -33,7 +35,7 @@ def create_app(gate: Gate) -> FastAPI:
 
     for path in ("chat/completions", "completions", "embeddings"):
         for prefix in ("/v1", ""):  # a base URL that lacks /v1 must not slip past the gate
-            app.add_route(f"{prefix}/{path}", _endpoint(gate, path), ["POST"])
+            app.add_route(f"{prefix}/{path}", _endpoint(gate, underway, path), ["POST"])
 
     @app.post("/v1/outcomes")
     async def outcome(request: Request) -> dict[str, int]:
@@ -54,9 +56,9 @@ def create_app(gate: Gate) -> FastAPI:
     return app
 
 
-def _endpoint(gate: Gate, path: str) -> Callable[[Request], Awaitable[Response]]:
+def _endpoint(gate: Gate, underway: Underway, path: str) -> Callable[[Request], Awaitable[Response]]:
     async def endpoint(request: Request) -> Response:
-        return await completions.handle(gate, request, path)
+        return await completions.handle(gate, underway, request, path)
 
     return endpoint
 

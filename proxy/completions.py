@@ -18,6 +18,7 @@ from passgate.engine.rows import summary
 from passgate.engine.splitting import assign
 from passgate.proxy import body, headers
 from passgate.proxy.errors import ApiError
+from passgate.proxy.joining import Underway
 from passgate.proxy.watched import WatchedResponse, body_message, start_message
 
 KEEPALIVE_SECONDS = 1.0
@@ -25,9 +26,10 @@ KEEPALIVE_SECONDS = 1.0
 REFUSAL_SECONDS = 4.0
 
 
-async def handle(gate: Gate, http: HttpRequest, path: str) -> Response:
+async def handle(gate: Gate, underway: Underway, http: HttpRequest, path: str) -> Response:
     chat, config = path == "chat/completions", gate.config
-    fields, envelope = body.parse(await body.read_bytes(http), body.ChatEnvelope if chat else body.Envelope)
+    raw = await body.read_bytes(http)
+    fields, envelope = body.parse(raw, body.ChatEnvelope if chat else body.Envelope)
     if not (envelope.model or config.upstream):  # a server with one model may need no name
         raise ApiError(400, "model: Field required.", "invalid_type", "model")
     routed = chat and (envelope.model in config.splits or config.route(envelope.model) is not None)
@@ -39,6 +41,7 @@ async def handle(gate: Gate, http: HttpRequest, path: str) -> Response:
         name=envelope.model,
         body={key: value for key, value in fields.items() if key not in ("model", "passgate")},
         path=path,
+        client_headers=http.headers,
         headers=headers.going_up(http.headers, with_credentials=config.upstream is not None),
         query=http.url.query if config.upstream else "",
         session=extension.session or headers.session(http.headers),
@@ -53,7 +56,8 @@ async def handle(gate: Gate, http: HttpRequest, path: str) -> Response:
             await gate.find_tests(request, tests if tests and tests.strip() else None, extension.language)
         except ValueError as error:
             raise ApiError(400, str(error), "invalid_tests", "passgate.tests") from None
-    return (_Streamed if envelope.stream and path != "embeddings" else _Whole)(gate, Result(request=request))
+    response = (_Streamed if envelope.stream and path != "embeddings" else _Whole)(gate, Result(request=request))
+    return underway.joinable(response, path, raw, http.headers, request.session)
 
 
 class _Whole(WatchedResponse):
@@ -67,27 +71,27 @@ class _Whole(WatchedResponse):
         await self.whole_response()(scope, receive, send)
 
     def whole_response(self) -> Response:
-        result, served = self.result, self.result.served
+        result, reply = self.result, self.result.reply
         if fault := result.client_fault:
             response = Response(fault.body, fault.status or 400, headers.coming_back(fault.headers))
         elif error := self.error():
             response = error.response(**self.extension())
         else:
-            assert served and isinstance(served.reply, WholeReply)
+            assert isinstance(reply, WholeReply)
             extension = self.extension()
-            content = json.dumps(served.reply.body | extension).encode() if extension else bytes(served.reply.raw)
-            response = Response(content, 200, headers.coming_back(served.reply.headers), "application/json")
+            content = json.dumps(reply.body | extension).encode() if extension else bytes(reply.raw)
+            response = Response(content, 200, headers.coming_back(reply.headers), "application/json")
         response.headers["x-passgate-id"] = result.request.id
         if result.verdict:
             response.headers["x-passgate-verdict"] = result.verdict
         return response
 
     def extension(self) -> dict[str, Any]:
-        return {"passgate": summary(self.result)} if self.result.policy else {}
+        return {"passgate": summary(self.result)} if self.result.is_summarised else {}
 
     def error(self) -> ApiError | None:
         result = self.result
-        if result.served is None:
+        if result.reply is None:
             fault = result.calls[-1].fault if result.calls else None
             waits = {name: value for name, value in (fault.headers if fault else {}).items() if "retry-after" in name}
             if len(result.calls) > 1:  # or the official SDKs would multiply our retries by theirs
@@ -107,21 +111,21 @@ class _Streamed(_Whole):
 
     async def respond(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._send = send
-        keepalive = asyncio.create_task(self._keep_alive()) if self.result.request.tests else None
+        keepalive = asyncio.create_task(self._keep_alive()) if self.result.request.held else None
         try:
             await self.gate.answer(self.result, self._relay)
         finally:
             if keepalive:
                 keepalive.cancel()
-        served, error = self.result.served, self._error_event()
+        reply, served, error = self.result.reply, self.result.served, self._error_event()
         if error and not self._begun:
             await self.whole_response()(scope, receive, send)
         elif error:
             await send(body_message(encode_event(error), last=True))
         else:
-            assert served and isinstance(served.reply, StreamedReply)
-            await self._begin(served.reply.headers)
-            await send(body_message(self._rest(served.reply, served.relayed), last=True))
+            assert isinstance(reply, StreamedReply)
+            await self._begin(reply.headers)
+            await send(body_message(self._rest(reply, bool(served and served.relayed)), last=True))
 
     async def _begin(self, upstream: Mapping[str, str]) -> None:
         if not self._begun:

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat
 
 from passgate.jobs import SandboxSettings
 from passgate.tasks import Limits, Settings
+from passgate.workspace.settings import WorkspaceSettings
 
 DEFAULT_DATABASE = "sqlite:///passgate.db"
 
@@ -18,11 +19,6 @@ def _stays_inside(name: str) -> str:
 
 
 FileName = Annotated[str, AfterValidator(_stays_inside)]
-
-
-class Workspace(Settings):
-    root: Path
-    test: str | None = None
 
 
 class RouteSandbox(Settings):
@@ -43,7 +39,8 @@ class RouteSettings(Settings):
     limits: Limits = Limits()
     on_failure: Literal["serve", "error"] = "serve"
     sandbox: RouteSandbox = RouteSandbox()
-    workspace: Workspace | None = None
+    workspace: WorkspaceSettings | None = None
+    mode: Literal["enforce", "observe"] = "enforce"
 
 
 class Split(Settings):

@@ -93,6 +93,7 @@ class Gate:
             if isinstance(form := body.get("response_format"), dict) and form.get("type") != "text":
                 raise Unverifiable("the request asks for JSON")
             request.tests = await asyncio.to_thread(checker.find_tests, body["messages"], given, language)
+            request.held = request.tests is not None
             if request.tests is None and route.settings.workspace:
                 raise Unverifiable("this version does not test workspaces")
         except Unverifiable as error:
@@ -111,7 +112,7 @@ class Gate:
             if route is None:
                 await self._pass_through(result, relay)
             else:
-                await self.run(route, result, self.caller.call, None if request.tests else relay)
+                await self.run(route, result, self.caller.call, None if request.held else relay)
         except asyncio.CancelledError as error:
             result.cancelled_because = CLIENT_LEFT if CLIENT_LEFT in error.args else "the proxy shut down"
             raise

@@ -14,6 +14,7 @@ from passgate.engine.replies import Reply
 from passgate.engine.tokens import Usage
 from passgate.providers import ModelSettings, Price
 from passgate.tasks import Action, Attempt, Cost
+from passgate.wire import Origin
 
 CLIENT_LEFT = "the client left"
 _BEST_FIRST = ("wrong_answer", "timeout", "memory", "runtime", "compile", "no_code", "tampered")
@@ -35,14 +36,18 @@ class Request:
     name: str
     """The route or model that the client asked for."""
     body: Mapping[str, Any]
-    """What the client sent, less `model` and `passgate`."""
+    """What the client sent, less `model` and `passgate`. Other APIs' conversations are in Chat's form."""
     path: str = "chat/completions"
+    origin: Origin | None = None
+    client_headers: Mapping[str, str] = field(default_factory=dict)
     headers: Mapping[str, str] = field(default_factory=dict)
     """Those that go upstream."""
     query: str = ""
     """A query string that goes upstream."""
     tests: VisibleTests | None = None
     untested_because: str = "no visible tests"
+    held: bool = False
+    """The reply may have to be taken back, so none of it goes out until it is judged."""
     task_id: str | None = None
     tags: Mapping[str, str] = field(default_factory=dict)
     session: str | None = None
@@ -120,6 +125,17 @@ class Result:
     stopped_because: str | None = None
     """Why the policy's last wish was not carried out."""
     cancelled_because: str | None = None
+    own_reply: Reply | None = None
+    """What the client gets in place of any attempt's reply, such as a call that runs the tests."""
+
+    @property
+    def reply(self) -> Reply | None:
+        return self.own_reply or (self.served.reply if self.served else None)
+
+    @property
+    def is_summarised(self) -> bool:
+        """Whether the reply carries the `passgate` object."""
+        return self.policy is not None
 
     @property
     def served(self) -> Call | None:

@@ -2,6 +2,8 @@
 
 import json
 import re
+import secrets
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -39,6 +41,8 @@ class Reply:
         self.finish_reason: str | None = None
         self.usage: Usage | None = None
         self.service_tier: str | None = None
+        self.upstream_summary: Mapping[str, Any] = {}
+        """The `passgate` object, where the upstream is another passgate."""
         self._size = 0
 
     def feed(self, data: bytes) -> bytes:
@@ -62,6 +66,8 @@ class Reply:
             raise ReportedError(error)
         self.usage = reported(part.get("usage")) or self.usage
         self.service_tier = _text(part.get("service_tier")) or self.service_tier
+        if isinstance(summary := part.get("passgate"), dict):
+            self.upstream_summary = summary
         for choice in _choices(part):
             self.finish_reason = str(choice.get("finish_reason") or "") or self.finish_reason
 
@@ -90,6 +96,42 @@ class Reply:
             refuses=refuses,
             choices=len(indexes),
         )
+
+    @cached_property
+    def message(self) -> dict[str, Any]:
+        """The reply as an assistant's message of Chat Completions, in plain JSON."""
+        calls: list[dict[str, Any]] = []
+        by_index: dict[object, dict[str, Any]] = {}
+        for part in self._parts():
+            for choice in _choices(part)[:1]:
+                for piece in (choice.get("delta") or choice.get("message") or {}).get("tool_calls") or ():
+                    call = by_index.get(piece.get("index"))
+                    if call is None or (piece.get("id") and call["id"] not in ("", piece["id"])):
+                        call = {"id": "", "type": "function", "function": {"name": "", "arguments": ""}}
+                        calls.append(by_index.setdefault(id(call), call))
+                        by_index[piece.get("index")] = call
+                    call["id"] = piece.get("id") or call["id"]
+                    for key in ("name", "arguments"):
+                        call["function"][key] += _text((piece.get("function") or {}).get(key))
+        return {"role": "assistant", "content": self.content.text or None, **({"tool_calls": calls} if calls else {})}
+
+
+def made(message: Mapping[str, Any], usage: Usage, model: str, *, stream: bool) -> Reply:
+    """A reply that comes from no call: the gate's own tool call, or a `Reply.message` that it held back."""
+    prompt, completion = usage.prompt_tokens or 0, usage.completion_tokens or 0
+    choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if message.get("tool_calls") else "stop"}
+    body = {
+        "id": f"chatcmpl-{secrets.token_hex(10)}",
+        "object": "chat.completion",
+        "created": int(time.time()),
+        "model": model,
+        "choices": [choice],
+        "usage": {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion},
+    }
+    reply = WholeReply({})
+    reply.feed(json.dumps(body).encode())
+    reply.close()
+    return reply.as_stream() if stream else reply
 
 
 class WholeReply(Reply):

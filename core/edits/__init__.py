@@ -1,0 +1,1 @@
+"""Edits that a model wrote in the text of its reply."""

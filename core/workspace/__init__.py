@@ -1,0 +1,1 @@
+"""Repositories: snapshots of them, and the verdict of their own tests."""

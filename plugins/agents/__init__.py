@@ -1,0 +1,11 @@
+"""The agents that passgate knows."""
+
+from collections.abc import Mapping
+
+from passgate.agents import Agent
+from passgate.hooks import hookimpl
+
+
+@hookimpl
+def passgate_agents() -> Mapping[str, Agent]:
+    return {}
