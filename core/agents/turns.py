@@ -1,9 +1,11 @@
 """What an agent plugin is shown, and what it answers with. Every API comes in the form of Chat Completions."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
+from passgate.edits import DoesNotApply as DoesNotApply
+from passgate.edits import Files as Files
 from passgate.tasks import Message
 
 Ending = Literal["working", "question", "done"]
@@ -27,20 +29,6 @@ class Prompt:
     index: int
     text: str
     """The user's own words, without what the agent wrapped them in."""
-
-
-class Files(Protocol):
-    """A workspace at one moment. Paths are relative to its root, with `/`."""
-
-    @property
-    def paths(self) -> Collection[str]: ...
-
-    def read(self, path: str) -> bytes | None:
-        """None if there is no such file."""
-
-
-class DoesNotApply(Exception):
-    """An edit does not fit its file. The message is for the model."""
 
 
 def text_of(message: Message) -> str:

@@ -1,1 +1,5 @@
-"""Edits that a model wrote in the text of its reply."""
+"""Edits in a reply's text: whole files, SEARCH/REPLACE blocks and unified diffs."""
+
+from passgate.edits.files import DoesNotApply, Files
+
+__all__ = ["DoesNotApply", "Files"]
