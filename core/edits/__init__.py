@@ -1,5 +1,52 @@
 """Edits in a reply's text: whole files, SEARCH/REPLACE blocks and unified diffs."""
 
-from passgate.edits.files import DoesNotApply, Files
+from collections.abc import Mapping
 
-__all__ = ["DoesNotApply", "Files"]
+from passgate.checks import Unverifiable
+from passgate.edits.blocks import Block
+from passgate.edits.diffs import Diff, apply_diff
+from passgate.edits.draft import Changes, Draft, path_of
+from passgate.edits.files import DoesNotApply, Files
+from passgate.edits.listings import Names, apply_listing
+from passgate.edits.matching import Misses, ended, replace
+from passgate.edits.replies import Reader
+from passgate.edits.thinking import with_or_without_thinking
+
+__all__ = ["DoesNotApply", "Files", "apply"]
+
+
+def apply(reply: str, files: Files) -> Mapping[str, bytes | None]:
+    """The new content of each file that the reply's edits change; None deletes it. Empty if it holds no edit.
+
+    Raises DoesNotApply, or Unverifiable if what a client would do with the reply cannot be told.
+    """
+    return with_or_without_thinking(reply, lambda text: _apply(text, files))
+
+
+def _apply(reply: str, files: Files) -> Changes:
+    draft, misses = Draft(files), Misses()
+    listed: dict[str, str] = {}
+    blocks = 0
+    for edit in Reader(reply, Names(files)).edits():
+        if isinstance(edit, Block):
+            blocks += 1
+            _apply_block(blocks, edit, draft, misses)
+        elif isinstance(edit, Diff):
+            apply_diff(edit, draft, misses)
+        elif (text := draft.read(path := path_of(edit.name))) is None or ended(text) != edit.text:
+            if listed.setdefault(path, edit.text) != edit.text:
+                raise Unverifiable(f"the reply gives more than one version of {path}")
+            apply_listing(path, edit.text, draft)
+    misses.raise_any()
+    return draft.changes()
+
+
+def _apply_block(number: int, block: Block, draft: Draft, misses: Misses) -> None:
+    path = path_of(block.name)
+    text = draft.read(path)
+    if not block.search.strip():
+        draft.write(path, ended(text or "") + block.replace)
+    elif text is None or (new := replace(text, block.search, block.replace, draft.spend)) is None:
+        misses.not_found(f"SEARCH block {number}", path, block.search, text)
+    else:
+        draft.write(path, new if text.endswith("\n") else new.removesuffix("\n"))
