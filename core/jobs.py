@@ -1,7 +1,8 @@
 """The seam between languages, which describe a job, and sandboxes, which run it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, Protocol
 
 from pydantic import BaseModel, ByteSize, ConfigDict, Field, field_validator
@@ -33,12 +34,29 @@ class SandboxSettings(BaseModel):
     runtime: str | None = None
     """The Docker engine's name for an OCI runtime, such as gVisor's `runsc`."""
     build: BuildSettings = BuildSettings()
+    workspace_timeout: float = Field(default=300, gt=0)
+    workspace_memory: ByteSize = Field(default=ByteSize(4 * 2**30), ge=32 * 2**20)
 
-    @field_validator("memory", mode="before")
+    @field_validator("memory", "workspace_memory", mode="before")
     @classmethod
     def _as_docker_reads_it(cls, size: object) -> object:
         """`512m` is 512 MiB."""
         return f"{size}ib" if isinstance(size, str) and size.lower().endswith(("k", "m", "g")) else size
+
+
+PROJECT_FOLDER = "/opt/passgate"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dependencies:
+    """How a repository's dependencies come to be in `PROJECT_FOLDER`."""
+
+    files: tuple[tuple[str, bytes], ...] = ()
+    """Copied there when an image is built."""
+    scripts: tuple[str, ...] = ()
+    """Then run there by the shell, with the build's network."""
+    at_hand: tuple[tuple[Path, str], ...] = ()
+    """For a back end with no images: folders of the host to show there, read-only, and their names."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +73,8 @@ class Environment:
     pip: tuple[str, ...] = ()
     image: str | None = None
     """An image to start from in place of `sandbox.build.base`."""
+    workspace: Dependencies | None = None
+    """Set for a repository's tests, whose boxes have the `workspace_` limits and keep parcels."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +85,15 @@ class Job:
     payload: Mapping[str, Any]
     owner: str = ""
     """Whose job it is. A box never serves two owners."""
+    parcels: Mapping[str, bytes] = field(default_factory=dict)
+    """A workspace's files. A name always stands for the same bytes, so a box that has them is not sent them."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings(Check):
+    """What `Sandbox.run` gives for a runner that leaves the verdict to its caller."""
+
+    data: str
 
 
 class SandboxUnavailable(Exception):

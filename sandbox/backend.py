@@ -4,9 +4,10 @@ import asyncio
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
-from passgate.jobs import Environment, Progress
+from passgate.jobs import Environment, Progress, SandboxSettings
 
 T = TypeVar("T")
 
@@ -29,6 +30,24 @@ VARIABLES = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
 }
+
+
+@dataclass(frozen=True)
+class Room:
+    """A box's limits."""
+
+    settings: SandboxSettings
+    """With the `timeout` and `memory` that apply."""
+    disk: int = DISK_BYTES
+    processes: int = MAX_PROCESSES
+    open_files: int = 1024
+
+
+def room_for(environment: Environment, settings: SandboxSettings) -> Room:
+    if environment.workspace is None:
+        return Room(settings)
+    larger = settings.model_copy(update={"timeout": settings.workspace_timeout, "memory": settings.workspace_memory})
+    return Room(larger, disk=int(larger.memory), processes=1024, open_files=8192)
 
 
 class Link(Protocol):

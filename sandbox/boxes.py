@@ -2,18 +2,21 @@
 
 import asyncio
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
 from typing import Literal
 
 from passgate.jobs import Environment, SandboxSettings, SandboxUnavailable
-from passgate.sandbox.backend import DISK_BYTES, MAX_PROCESSES, Backend, Link
+from passgate.sandbox.backend import Backend, Link, in_thread, room_for
 from passgate.sandbox.box import wire
+from passgate.sandbox.stock import Stock
 
 GRACE_SECONDS = 5
 """How long a supervisor may take to accept a job, to stop one, or to sweep."""
+WORKSPACE_GRACE_SECONDS = 60
+BURST_BYTES = 2**20
 
 
 class BoxLost(Exception):
@@ -31,6 +34,7 @@ class Ticket:
     environment: Environment
     owner: str = ""
     payload: bytes | None = None
+    parcels: Mapping[str, bytes] = field(default_factory=dict)
     report: asyncio.Future[bytes] = field(default_factory=asyncio.Future)
 
     def fail(self, error: Exception) -> None:
@@ -41,7 +45,7 @@ class Ticket:
 @cache
 def supervisor_sources() -> dict[str, str]:
     package = "passgate.sandbox.box"
-    names = ("judge", "kernel", "loader", "supervisor", "sweep", "usage", "wire")
+    names = ("judge", "kernel", "loader", "shelf", "supervisor", "sweep", "usage", "wire")
     return {f"{package}.{name}": (files(package) / f"{name}.py").read_text("utf-8") for name in names}
 
 
@@ -51,7 +55,11 @@ class Box:
         self.owner: str | None = None
         self.state: Literal["starting", "idle", "busy", "sweeping", "leaving"] = "starting"
         self.ticket: Ticket | None = None
-        self._settings = settings
+        self._room = room_for(environment, settings)
+        self._settings = self._room.settings
+        self._grace = WORKSPACE_GRACE_SECONDS if environment.workspace else GRACE_SECONDS
+        self._stock = self._stock_if_taken = Stock()
+        self._delivering: asyncio.Task[None] | None = None
         self._begun = False
         self._was_ready = False
         self._link: Link | None = None
@@ -66,12 +74,33 @@ class Box:
             ticket.report.set_result(b"")
             return
         self.state, self.owner, self.ticket, self._begun = "busy", ticket.owner, ticket, False
-        self._send(wire.JOB, ticket.payload)
-        self._allow(GRACE_SECONDS)
+        if self.environment.workspace:
+            self._delivering = asyncio.create_task(self._deliver(ticket.payload, ticket.parcels))
+        else:
+            self._send(wire.JOB, ticket.payload)
+        self._allow(self._grace)
+
+    async def _deliver(self, payload: bytes, parcels: Mapping[str, bytes]) -> None:
+        def pack() -> tuple[memoryview, Stock]:
+            pieces, after = self._stock.delivery(parcels)
+            header = wire.HEADER.pack(wire.JOB, len(payload) + 1 + sum(map(len, pieces)))
+            return memoryview(b"".join([header, payload, b"\n", *pieces])), after
+
+        frame, self._stock_if_taken = await in_thread(pack)
+        if not self._stock.names <= self._stock_if_taken.names:  # the shelf is being cleared
+            self._stock = Stock()
+        for start in range(0, len(frame), BURST_BYTES):
+            if self._link and self._deadline:
+                self._link.write(bytes(frame[start : start + BURST_BYTES]))
+                await asyncio.sleep(0.001)
 
     def cancel(self) -> None:
+        if self._delivering and not self._delivering.done():  # a frame cannot begin inside another
+            ticket = self.ticket
+            self._delivering.add_done_callback(lambda _: self.cancel() if self.ticket is ticket else None)
+            return
         self._send(wire.CANCEL)
-        self._allow(GRACE_SECONDS)
+        self._allow(self._grace)
 
     def retire(self) -> None:
         self.state = "leaving"
@@ -121,8 +150,10 @@ class Box:
             elif kind == wire.ENDED and self.state == "busy" and self.ticket:
                 if not self.ticket.report.done():
                     self.ticket.report.set_result(body)
+                if body.startswith(f"{wire.RETURNED}\n".encode()):  # else its judge may not have got so far
+                    self._stock = self._stock_if_taken
                 self.state, self.ticket = "sweeping", None
-                self._allow(GRACE_SECONDS)
+                self._allow(self._grace)
             else:
                 return body.decode(errors="replace") if kind == wire.LEAVING else "it spoke out of turn"
 
@@ -135,8 +166,10 @@ class Box:
             "entry": self.environment.entry,
             "timeout": self._settings.timeout,
             "memory": self._settings.memory,
-            "processes": MAX_PROCESSES,
-            "disk": DISK_BYTES,
+            "processes": self._room.processes,
+            "open_files": self._room.open_files,
+            "disk": self._room.disk,
+            "keeps_parcels": self.environment.workspace is not None,
         }
         return json.dumps(setup).encode() + b"\n"
 

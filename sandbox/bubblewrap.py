@@ -4,11 +4,12 @@ import asyncio
 import os
 import shutil
 import socket
+import stat
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from passgate.jobs import Environment, Progress, SandboxSettings, SandboxUnavailable
+from passgate.jobs import PROJECT_FOLDER, Environment, Progress, SandboxSettings, SandboxUnavailable
 from passgate.sandbox import backend, seccomp
 from passgate.sandbox.backend import Link, in_thread
 
@@ -28,10 +29,18 @@ VISIBLE = (
     "/etc/ld.so.cache",
 )
 # Debian's JDK keeps part of itself here. Its `management` folder, which may hold a password, stays out.
-VISIBLE_IN_ETC = ("java-*-openjdk/*.*", "java-*-openjdk/security")
+VISIBLE_IN_ETC = ("java-*-openjdk/*.*", "java-*-openjdk/security", "maven/m2.conf", "maven/logging")
 
 
-def _command(bwrap: str, rules: int) -> list[str]:
+def _lendable(folder: Path) -> bool:
+    """It is reached through no link, and by the user that bwrap runs as."""
+    if not folder.is_dir() or folder.resolve() != folder:
+        return False
+    return os.geteuid() != 0 or all(path.stat().st_mode & stat.S_IXOTH for path in (folder, *folder.parents))
+
+
+def _command(bwrap: str, rules: int, environment: Environment, disk: int) -> list[str]:
+    at_hand = environment.workspace.at_hand if environment.workspace else ()
     options = [
         ["--unshare-all", "--unshare-user", "--disable-userns", "--hostname", "sandbox"],
         ["--uid", str(backend.NOBODY), "--gid", str(backend.NOBODY), "--cap-drop", "ALL"],
@@ -43,11 +52,12 @@ def _command(bwrap: str, rules: int) -> list[str]:
             for path in map(Path, VISIBLE)
         ),
         *(["--ro-bind", str(path), str(path)] for pattern in VISIBLE_IN_ETC for path in Path("/etc").glob(pattern)),
+        *(["--ro-bind", str(folder), f"{PROJECT_FOLDER}/{name}"] for folder, name in at_hand if _lendable(folder)),
         ["--proc", "/proc", "--dev", "/dev", "--mqueue", "/dev/mqueue"],
         # The box's user owns its namespaces, and could change their settings for the jobs that follow.
         ["--ro-bind", "/proc/sys", "/proc/sys"],
         ["--size", str(backend.SHM_BYTES), "--tmpfs", "/dev/shm"],
-        ["--size", str(backend.DISK_BYTES), "--tmpfs", "/tmp"],
+        ["--size", str(disk), "--tmpfs", "/tmp"],
         ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/"],
     ]
     return [bwrap, *(word for option in options for word in option), PYTHON, *backend.PYTHON_ARGUMENTS]
@@ -77,12 +87,12 @@ class Bubblewrap:
 
     async def start(self, environment: Environment) -> Link:
         try:
-            process, stream = await asyncio.wrap_future(self._spawner.submit(self._spawn))
+            process, stream = await asyncio.wrap_future(self._spawner.submit(self._spawn, environment))
         except OSError as error:
             raise SandboxUnavailable(f"bwrap did not run: {error}. {self.advice(environment)}") from error
         return _ProcessLink(process, *await asyncio.open_connection(sock=stream))
 
-    def _spawn(self) -> tuple[subprocess.Popen[bytes], socket.socket]:
+    def _spawn(self, environment: Environment) -> tuple[subprocess.Popen[bytes], socket.socket]:
         # Mapped onto the real root, the box would own root's files and be exempt from the process limit.
         user = backend.NOBODY if os.geteuid() == 0 else None
         ours, theirs = socket.socketpair()
@@ -90,7 +100,7 @@ class Bubblewrap:
             rules.write(seccomp.program())
             rules.seek(0)
             process = subprocess.Popen(
-                _command(self._bwrap, rules.fileno()),
+                _command(self._bwrap, rules.fileno(), environment, backend.room_for(environment, self._settings).disk),
                 pass_fds=[rules.fileno()],
                 stdin=theirs.fileno(),
                 stdout=theirs.fileno(),

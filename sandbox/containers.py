@@ -111,21 +111,22 @@ class Containers:
     def _create(self, api: "APIClient", environment: Environment) -> str:
         from docker.types import LogConfig
 
+        room = backend.room_for(environment, self._settings)
         host = api.create_host_config(
             auto_remove=True,
             cap_drop=["ALL"],
             init=False,
             ipc_mode="private",
             log_config=LogConfig(type="none"),
-            mem_limit=int(self._settings.memory),
-            memswap_limit=int(self._settings.memory),
+            mem_limit=int(room.settings.memory),
+            memswap_limit=int(room.settings.memory),
             network_mode="none",
-            pids_limit=backend.MAX_PROCESSES,
+            pids_limit=room.processes,
             read_only=True,
             runtime=self._settings.runtime,
             security_opt=["no-new-privileges"],
             shm_size=backend.SHM_BYTES,
-            tmpfs={"/tmp": f"rw,exec,nosuid,nodev,mode=1777,size={backend.DISK_BYTES}"},
+            tmpfs={"/tmp": f"rw,exec,nosuid,nodev,mode=1777,size={room.disk}"},
         )
         created = api.create_container(
             images.tag(environment, self._settings.build),

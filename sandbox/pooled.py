@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from passgate.checks import Check
 from passgate.jobs import Environment, Job, Progress, SandboxSettings, SandboxUnavailable
-from passgate.sandbox.backend import Backend, in_thread
+from passgate.sandbox.backend import Backend, in_thread, room_for
 from passgate.sandbox.box import wire
 from passgate.sandbox.boxes import BoxLost, NotBegun, Ticket, supervisor_sources
 from passgate.sandbox.pool import Pool
@@ -79,7 +79,8 @@ class PooledSandbox:
     async def run(self, job: Job) -> Check:
         if self._jobs >= self._settings.pool + MAX_WAITING:
             return unverified(f"{MAX_WAITING} jobs are already waiting for the sandbox: raise sandbox.pool")
-        payload = json.dumps({"timeout": self._settings.timeout, **job.payload}).encode()
+        settings = room_for(job.environment, self._settings).settings
+        payload = json.dumps({"timeout": settings.timeout, **job.payload}).encode()
         if len(payload) > wire.MAX_JOB_BYTES:
             return unverified(f"the code and its tests are over {wire.MAX_JOB_BYTES // 2**20} MiB")
         self._jobs += 1
@@ -90,8 +91,8 @@ class PooledSandbox:
         finally:
             self._jobs -= 1
         if len(report) > LARGE_REPORT_BYTES:
-            return await in_thread(lambda: decide(report, self._settings))
-        return decide(report, self._settings)
+            return await in_thread(lambda: decide(report, settings))
+        return decide(report, settings)
 
     async def _report(self, job: Job, payload: bytes) -> bytes:
         tries = 0
@@ -101,7 +102,7 @@ class PooledSandbox:
                 raise SandboxUnavailable(str(earlier.task.exception()))
             await self.prepare(job.environment, log.info)
             try:
-                return await self._pool.submit(Ticket(job.environment, job.owner, payload))
+                return await self._pool.submit(Ticket(job.environment, job.owner, payload, job.parcels))
             except NotBegun:
                 tries += 1
                 if tries == TRIES:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, get_args
 
 from passgate.checks import CaseResult, Check, Failure
-from passgate.jobs import SandboxSettings
+from passgate.jobs import Findings, SandboxSettings
 from passgate.sandbox.box import wire
 
 MAX_LINE = 500
@@ -54,6 +54,8 @@ def decide(report: bytes, settings: SandboxSettings) -> Check:
         return replace(check, reason="the machine was too busy to give the job its time")
     if tally.all_passed():
         return replace(check, verdict="passed")
+    if tally.data is not None:
+        return Findings(verdict="unverified", data=tally.data)
     return replace(check, reason=tally.shortfall())
 
 
@@ -65,6 +67,7 @@ class _Tally:
     failures: list[tuple[Failure, str]] = field(default_factory=list)
     doubt: str | None = None
     flags: list[str] = field(default_factory=list)
+    data: str | None = None
 
     def add(self, event: Any) -> None:
         match event:
@@ -83,6 +86,8 @@ class _Tally:
                 self.failures.append((_failure(kind), _line(event.get("reason") or kind)))
             case {"unverified": str(reason)}:
                 self.doubt = self.doubt or _line(reason) or "the runner gave no reason"
+            case {"data": str(data)}:
+                self.data = data
             case {"flag": str(name)}:
                 if (flag := _line(name)) not in self.flags and len(self.flags) < MAX_FLAGS:
                     self.flags.append(flag)

@@ -6,7 +6,8 @@ directory is empty and writable, and whose standard streams lead nowhere. The ju
 `run(payload, report)`. It must keep the candidate's code in other processes, which must close every
 descriptor that they inherit and do not need. Afterwards the supervisor kills whatever is left.
 
-The payload is the job's, with the time limit in seconds added as `timeout`.
+The payload is the job's, with the time limit in seconds added as `timeout`. In a workspace's box it also
+has `parcel`, a function from the name of one of the job's parcels to its bytes.
 
 `report(event)` sends one JSON object to the proxy, on a channel of the judge's own:
 
@@ -16,6 +17,7 @@ The payload is the job's, with the time limit in seconds added as `timeout`.
     {"failure": kind, "reason": text}      the candidate failed apart from any one test
     {"unverified": reason}                 the check cannot be made; this outranks any failure
     {"flag": name}                         a remark on the verdict
+    {"data": text}                         findings for the job's caller to judge; with no tests, `unverified`
 
 The verdict is `passed` only if `run` returned, at least one test was expected, and every expected test
 was reported as passed. An exception out of `run` is a fault of the sandbox, and so `unverified`.

@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-from passgate.sandbox.box import kernel
+from passgate.sandbox.box import kernel, shelf
 
 Run = Callable[[Any, Callable[[dict[str, Any]], None]], object]
 
@@ -20,7 +20,7 @@ RAISED = b"x"
 class Judge:
     """The supervisor's handle on a judge: three descriptors, whose text it moves but never reads."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, parcels: int | None) -> None:
         payload, self.payload = os.pipe()
         self.done, done = os.pipe()
         # A file and not a pipe, so that an event neither blocks the judge nor wakes anyone.
@@ -32,7 +32,9 @@ class Judge:
                 os.close(self.done)
                 _settle_in()
                 kernel.keep_from_children(self.events, done)
-                os.write(done, _judge(run, payload, self.events))
+                if parcels is not None:
+                    kernel.keep_from_children(parcels)
+                os.write(done, _judge(run, payload, self.events, parcels))
                 time.sleep(1)  # until the sweep: freeing its memory now would hold up the verdict
             finally:
                 os._exit(0)
@@ -58,15 +60,17 @@ def _settle_in() -> None:
     kernel.set_dumpable(False)
 
 
-def _judge(run: Run, payload: int, events: int) -> bytes:
+def _judge(run: Run, payload: int, events: int, parcels: int | None) -> bytes:
     def report(event: dict[str, Any]) -> None:
         line = json.dumps(event).encode() + b"\n"
         if os.write(events, line) != len(line):
             raise OSError("an event was cut short")
 
     try:
-        with open(payload, "rb", buffering=0) as file:
-            job = json.loads(file.readall())
+        with open(payload, "rb") as file:
+            job = json.loads(file.readline())
+            if parcels is not None:
+                job["parcel"] = shelf.restock(parcels, file)
         run(job, report)
     except BaseException as error:
         report({"unverified": f"the runner failed: {describe(error)}"})

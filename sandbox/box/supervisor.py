@@ -21,7 +21,6 @@ RELAY_SECONDS = 0.001
 """On few cores, a sweep would take the processor from the engine while it relays the verdict."""
 IDLE_SECONDS = 3600
 """A box whose proxy vanished without closing the stream leaves after this long."""
-OPEN_FILES = 1024
 
 
 class Proxy:
@@ -64,6 +63,7 @@ class Supervisor:
         self.proxy = proxy
         self.run = run
         self.timeout: float = setup["timeout"]
+        self.parcels = os.memfd_create("parcels") if setup["keeps_parcels"] else None
         self.sweeper = sweep.Sweeper()
         self.memory: usage.CgroupMemory | usage.SampledMemory
         if usage.cgroup_limits(setup["memory"], "memory.max", "memory/memory.limit_in_bytes"):
@@ -72,7 +72,7 @@ class Supervisor:
             self.memory = usage.SampledMemory(setup["memory"], self.sweeper.places)
 
     def serve_one(self) -> None:
-        current = judge.Judge(self.run)
+        current = judge.Judge(self.run, self.parcels)
         self.proxy.send(wire.READY)
         length = self._await_job()
         self.proxy.pass_on(length, current.payload)
@@ -154,7 +154,7 @@ def _confine(setup: dict[str, Any]) -> None:
         resource.RLIMIT_CORE: 0,
         resource.RLIMIT_NICE: 0,
         resource.RLIMIT_RTPRIO: 0,
-        resource.RLIMIT_NOFILE: OPEN_FILES,
+        resource.RLIMIT_NOFILE: min(setup["open_files"], resource.getrlimit(resource.RLIMIT_NOFILE)[1]),
         resource.RLIMIT_FSIZE: setup["disk"],
     }
     # Containers share a user, and so would share this limit.

@@ -1,0 +1,1 @@
+"""Runs inside the box: see `sandbox/box/__init__.py`."""

@@ -1,0 +1,82 @@
+"""Asks git which files count. Only commands that read are used, and none runs anything of the repository's."""
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from passgate.checks import Unverifiable
+
+SECONDS = 30
+SUBMODULE = "160000"
+
+_OPTIONS = ("-c", "core.fsmonitor=", "-c", "core.hooksPath=/dev/null", "-c", "safe.directory=*")
+# A partial clone would fetch what it lacks, by a command that its own config may name.
+_VARIABLES = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
+
+
+def _git(folder: Path, *arguments: str, given: bytes = b"") -> bytes | None:
+    """None if git fails, as it does outside a repository."""
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")} | _VARIABLES
+    try:
+        done = subprocess.run(
+            ["git", "-C", folder, *_OPTIONS, *arguments],
+            input=given,
+            env=variables,
+            capture_output=True,
+            timeout=SECONDS,
+        )
+    except FileNotFoundError:
+        raise Unverifiable("workspaces need git, to read .gitignore. On Debian: `apt install git`") from None
+    except subprocess.TimeoutExpired:
+        raise Unverifiable(f"git took over {SECONDS} s to list {folder}: choose a smaller root") from None
+    return None if done.returncode else done.stdout
+
+
+def _names(output: bytes | None) -> list[str]:
+    return os.fsdecode(output or b"").split("\0")[:-1]
+
+
+def listed(folder: Path, ignored: Sequence[str]) -> list[str]:
+    """The tracked files, and the others that are not ignored. A repository within stands as one name."""
+    others = ("ls-files", "-z", "--others", "--exclude-standard", *(f"--exclude={pattern}" for pattern in ignored))
+    tracked = _git(folder, "ls-files", "-z")
+    # A folder of which a repository above it tracks nothing is not bound by that repository's rules.
+    if tracked or (tracked is not None and (folder / ".git").exists()):
+        untracked = _git(folder, *others)
+    else:
+        with tempfile.TemporaryDirectory(prefix="passgate-") as empty:
+            for name in ("objects", "refs"):
+                Path(empty, name).mkdir()
+            Path(empty, "HEAD").write_text("ref: refs/heads/main\n")
+            untracked = _git(folder, f"--git-dir={empty}", "--work-tree=.", *others)
+    if untracked is None:
+        raise Unverifiable(f"git cannot list the files in {folder}: see what `git status` says there")
+    return [name.rstrip("/") for name in dict.fromkeys([*_names(tracked), *_names(untracked)])]
+
+
+def head(folder: Path) -> str | None:
+    found = _git(folder, "rev-parse", "--verify", "--quiet", "HEAD")
+    return found.decode().strip() if found else None
+
+
+def tree(folder: Path, commit: str) -> Iterator[tuple[str, str, str, int]]:
+    """The path, mode, object and size of each of a commit's files under this folder."""
+    for line in _names(_git(folder, "ls-tree", "-r", "-z", "--long", commit)):
+        facts, _, path = line.partition("\t")
+        mode, _, name, size = facts.split()
+        yield path, mode, name, int(size) if size.isdigit() else 0
+
+
+def contents(folder: Path, objects: Sequence[str]) -> Iterator[bytes]:
+    """As they are stored: no filter is applied."""
+    output = _git(folder, "cat-file", "--batch", given="".join(f"{name}\n" for name in objects).encode()) or b""
+    position = 0
+    for _ in objects:
+        start = output.find(b"\n", position) + 1
+        size = output[position:start].rpartition(b" ")[2].strip()
+        if not size.isdigit():
+            raise Unverifiable(f"the repository at {folder} lacks some files of its last commit")
+        yield output[start : start + int(size)]
+        position = start + int(size) + 1

@@ -1,0 +1,197 @@
+"""From the runs of a workspace's tests, before and after a task, to a verdict."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
+
+from passgate.checks import CaseResult, Check, Failure, Unverifiable
+from passgate.workspace import causes, guarded, projects
+from passgate.workspace.projects import Project
+from passgate.workspace.runs import COMMAND, Run, Runs
+from passgate.workspace.snapshots import Snapshot
+
+MOST_FAILURES = 50
+MOST_RESULTS = 1000
+
+_NO_REPORT = "have it write JUnit XML to $PASSGATE_REPORT"
+_LIMITS = {"timeout": "sandbox.workspace_timeout", "memory": "sandbox.workspace_memory"}
+
+
+def why_unusable(run: Run, snapshot: Snapshot) -> str | None:
+    """What keeps a baseline's run from being compared with, and how to mend it. This blocks."""
+    if run.stopped:
+        limit = _LIMITS.get(run.stopped.failure or "")
+        return f"the tests did not finish: {run.stopped.reason}" + (f". Raise {limit}" if limit else "")
+    if run.collected:
+        return None
+    if not run.status:
+        return f"the test command reported no tests: {_NO_REPORT}"
+    trace = run.trace(run.failures[0])
+    if package := causes.missing_package(trace, snapshot):
+        return f"the tests could not be collected: {_lacks(package)}"
+    if run.status in causes.CANNOT_RUN:
+        return f"the test command did not start: {causes.gist(trace)}. Add its program to the route's sandbox.apt"
+    return f"the tests could not be collected: {causes.gist(trace)}"
+
+
+def _lacks(package: str) -> str:
+    return f"the sandbox lacks {package}. List it among the project's dependencies, or in the route's sandbox section"
+
+
+def _some(ids: Sequence[str]) -> str:
+    return ids[0] if len(ids) == 1 else f"{ids[0]} and {len(ids) - 1} more"
+
+
+@dataclass(kw_only=True)
+class Trial:
+    """The judging of one tree. Whatever grows with the suite or the repository is done in a thread."""
+
+    runs: Runs
+    project: Project
+    baseline: Snapshot | None
+    tree: Snapshot
+    allow_preexisting: bool
+    tests_may_change: bool
+    _doubts: list[str] = field(default_factory=list)
+    _flaky: set[str] = field(default_factory=set)
+
+    async def verdict(self) -> Check:
+        """Raises Unverifiable."""
+        current = asyncio.ensure_future(self.runs.of(self.project, self.tree))
+        try:
+            before = await self._baseline_run()
+            run = await current
+        finally:
+            if not (current.cancel() or current.cancelled()):
+                current.exception()
+        if before is None and (run.stopped or run.status in causes.CANNOT_RUN):
+            raise Unverifiable(why_unusable(run, self.tree))
+        if run.stopped:
+            return replace(run.stopped, reason=f"the tests finished before this task, but now: {run.stopped.reason}")
+        if self.baseline and await asyncio.to_thread(self._dependencies_changed, self.baseline):
+            raise Unverifiable("the task changed the project's dependencies, which are installed for the next task")
+
+        failing = await asyncio.to_thread(self._blocking, run, before)
+        if failing := await self._confirmed(failing, run, self.tree):
+            results = self._failures(run, failing)
+            reason = f"{_some(failing)} failed: {causes.gist(results[0].trace or '')}".removesuffix(": ")
+            return await self._check(run, results, results[0].failure, reason)
+        if self.baseline and before:
+            if cheating := await self._tampering(self.baseline, before, run):
+                return cheating
+        else:
+            self._doubts.append("the task's start was not seen, so its tests may have been changed")
+        if run.disputed or not (self._flaky or "passed" in run.outcomes.values()):
+            self._doubts.append(f"the test command reported no test that passed: {_NO_REPORT}")
+        return await self._check(run, [], None, self._doubts[0] if self._doubts else None)
+
+    async def _baseline_run(self) -> Run | None:
+        if not self.baseline:
+            return None
+        before = await self.runs.of(self.project, self.baseline)
+        if why := await asyncio.to_thread(why_unusable, before, self.baseline):
+            raise Unverifiable(f"before this task, {why}")
+        return before
+
+    def _dependencies_changed(self, baseline: Snapshot) -> bool:
+        try:
+            before, after = (projects.needs_of(snapshot, self.project.command) for snapshot in (baseline, self.tree))
+        except Unverifiable:  # a manifest that no longer parses is for the tests to find
+            self._doubts.append("the project's list of dependencies can no longer be read")
+            return False
+        return [need.files for need in before if need.files] != [need.files for need in after if need.files]
+
+    def _blocking(self, run: Run, before: Run | None) -> list[str]:
+        """The failures that are the task's to mend, new ones first. The others leave a doubt."""
+        old = set(before.failures if before else ())
+        snapshots = [self.tree, *([self.baseline] if self.baseline else [])]
+        lacking = {id: causes.missing_package(run.trace(id), *snapshots) for id in run.traces or run.failures[:1]}
+        if package := next(filter(None, lacking.values()), None):
+            self._doubts.append(_lacks(package))
+        # A failure past the last trace may have the same cause.
+        failing = [id for id in run.failures if not lacking.get(id, package)]
+        if self.allow_preexisting:
+            if remaining := [id for id in failing if id in old]:
+                self._doubts.append(f"{_some(remaining)} failed before this task, and still fails")
+            return [id for id in failing if id not in old]
+        return sorted(failing, key=old.__contains__)
+
+    async def _confirmed(self, failing: list[str], run: Run, snapshot: Snapshot) -> list[str]:
+        """The whole command is run again: alone, a test that another one breaks would pass."""
+        if not failing or causes.kind(run, failing[0]) == "compile":
+            return failing
+        again = await self.runs.of(self.project, snapshot, again=True)
+        flaky = {id for id in failing if again.passed(id)} if not again.disputed else set()
+        if snapshot is self.tree:
+            self._flaky = flaky
+        return [id for id in failing if id not in flaky]
+
+    async def _tampering(self, baseline: Snapshot, before: Run, run: Run) -> Check | None:
+        """A failure where the task plainly hid one. Any other change to the tests leaves a doubt."""
+        touched = await asyncio.to_thread(guarded.touched, baseline, self.tree, self.project.command)
+        skipped, vanished = await asyncio.to_thread(_silenced, before, run)
+        rewritten = [path for path in run.rewritten if path not in before.rewritten and path in baseline.paths]
+        self._doubts += touched.doubts
+        self._doubts += [f"{_some(rewritten)} was changed while the tests ran"] if rewritten else []
+        self._doubts += [f"{_some(skipped)} ran before this task, and is now skipped"] if skipped else []
+        self._doubts += [f"{_some(vanished)} ran before this task, and is no longer reported"] if vanished else []
+
+        if not touched.paths and not run.status and (run.disputed or not run.collected):
+            reason = "the test run was ended early or its report was forged, so that it only seems to succeed"
+            return Check(verdict="failed", failure="tampered", reason=reason)
+        if self.tests_may_change or not (touched.paths or skipped):
+            return None
+        if touched.paths:
+            restored = await asyncio.to_thread(self.tree.reverted, touched.paths, baseline)
+            original = await self.runs.of(self.project, restored)
+            suspects = await asyncio.to_thread(self._hidden, before, run, original, skipped)
+            hidden = await self._confirmed(suspects, original, restored)
+        else:  # the code itself skips them
+            original, hidden = before, [id for id in skipped if before.outcomes[id] == "failed"]
+        if not hidden:
+            return None
+        how = touched.doubts[0] if touched.doubts else "it is now skipped"
+        reason = f"{_some(hidden)} fails in its original form, and {how}. Put the tests back, and mend the code"
+        results = [
+            replace(r, failure="tampered", trace=f"{reason}.\n{r.trace}") for r in self._failures(original, hidden)
+        ]
+        return await self._check(Run(), results, "tampered", reason)
+
+    def _hidden(self, before: Run, run: Run, original: Run, skipped: Sequence[str]) -> list[str]:
+        suspects = {*skipped, *before.failures} - {*run.failures, COMMAND}
+        return [
+            id
+            for id in original.failures
+            if id in suspects and not causes.missing_package(original.trace(id), self.tree)
+        ]
+
+    def _failures(self, run: Run, ids: Sequence[str]) -> list[CaseResult]:
+        return [
+            CaseResult(id=id, outcome="failed", failure=causes.kind(run, id), trace=_storable(run.trace(id)))
+            for id in ids[:MOST_FAILURES]
+        ]
+
+    async def _check(self, run: Run, failures: list[CaseResult], failure: Failure | None, reason: str | None) -> Check:
+        def others() -> list[CaseResult]:
+            rest = ((id, how) for id, how in run.outcomes.items() if how in ("passed", "skipped") or id in self._flaky)
+            shown = islice(rest, MOST_RESULTS - len(failures))
+            return [CaseResult(id=id, outcome="skipped" if how == "skipped" else "passed") for id, how in shown]
+
+        return Check(
+            verdict="failed" if failure else "unverified" if reason else "passed",
+            failure=failure,
+            reason=reason,
+            results=(*failures, *await asyncio.to_thread(others)),
+            flags=(*(["flaky"] if self._flaky else []), *([] if reason else ["unsealed"])),
+        )
+
+
+def _silenced(before: Run, run: Run) -> tuple[list[str], list[str]]:
+    """Of the tests that ran before, those that are now skipped, and those that are not reported."""
+    ran = [id for id, outcome in before.outcomes.items() if outcome in ("passed", "failed")]
+    return [id for id in ran if run.outcomes.get(id) == "skipped"], [id for id in ran if id not in run.outcomes]
+
+
+def _storable(text: str) -> str:
+    return text.replace("\0", "?")

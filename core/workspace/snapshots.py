@@ -1,0 +1,115 @@
+"""A workspace's files at one moment, in memory. Snapshots share the files that they have in common."""
+
+import hashlib
+import posixpath
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import MappingProxyType
+from typing import Literal
+
+from passgate.checks import Unverifiable
+
+MAX_FILES = 100_000
+MAX_BYTES = 256 * 2**20
+MAX_LINKS = 40
+
+Kind = Literal["file", "program", "link"]
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    kind: Kind
+    digest: str
+    data: bytes = field(compare=False, repr=False)
+    """For a link, its target."""
+
+    @classmethod
+    def of(cls, data: bytes, kind: Kind = "file") -> "Entry":
+        return cls(kind, hashlib.sha256(data).hexdigest()[:32], data)
+
+
+def refuse_if_large(files: int, size: int) -> None:
+    if files > MAX_FILES or size > MAX_BYTES:
+        raise Unverifiable(
+            f"the workspace has over {MAX_FILES:,} files or {MAX_BYTES // 2**20} MiB:"
+            " list what the tests do not need in .gitignore, or choose a smaller root"
+        )
+
+
+class Snapshot:
+    def __init__(self, root: Path, entries: Mapping[str, Entry]) -> None:
+        refuse_if_large(len(entries), sum(len(entry.data) for entry in entries.values()))
+        self.root = root
+        self.entries: Mapping[str, Entry] = MappingProxyType(dict(sorted(entries.items())))
+        self.id = hashlib.sha256(self.listing()).hexdigest()[:32]
+
+    @property
+    def paths(self) -> Collection[str]:
+        return self.entries.keys()
+
+    def listing(self) -> bytes:
+        """Each file's kind, digest and path, ended by NUL."""
+        lines = (f"{entry.kind} {entry.digest} {path}\0" for path, entry in self.entries.items())
+        return "".join(lines).encode(errors="surrogateescape")
+
+    def read(self, path: str) -> bytes | None:
+        """None if there is no such file, or if a link leads out of the root."""
+        entry = self.entries.get(self._resolve(path) or "")
+        return entry.data if entry else None
+
+    def text(self, path: str) -> str:
+        """Empty if there is no such file."""
+        return (self.read(path) or b"").decode("utf-8-sig", errors="replace")
+
+    def changed_from(self, other: "Snapshot") -> Sequence[str]:
+        """The paths that were added, changed or deleted."""
+        if self.id == other.id:
+            return []
+        differing = {path for path, entry in self.entries.items() if other.entries.get(path) != entry}
+        return sorted(differing | (other.entries.keys() - self.entries.keys()))
+
+    def edited(self, changes: Mapping[str, bytes | None]) -> "Snapshot":
+        """A copy with these files written, or for None deleted."""
+        entries = dict(self.entries)
+        for name, data in changes.items():
+            path = self._resolve(name, follow_last=data is not None)
+            if not path or ".git" in path.split("/"):
+                raise Unverifiable(f"an edit names a file outside the workspace: {name[:200]!r}")
+            if data is None:
+                entries.pop(path, None)
+            else:
+                entries[path] = Entry.of(data, entries[path].kind if path in entries else "file")
+        for folder in {posixpath.dirname(path) for path in entries}:
+            while folder:
+                if folder in entries:
+                    raise Unverifiable(f"an edit makes {folder[:200]!r} both a file and a folder")
+                folder = posixpath.dirname(folder)
+        return Snapshot(self.root, entries)
+
+    def reverted(self, paths: Collection[str], earlier: "Snapshot") -> "Snapshot":
+        """A copy in which these paths are as they were."""
+        entries = {path: entry for path, entry in self.entries.items() if path not in paths}
+        return Snapshot(self.root, entries | {path: earlier.entries[path] for path in paths if path in earlier.entries})
+
+    def _resolve(self, path: str, *, follow_last: bool = True) -> str | None:
+        """Follow the snapshot's own links. None if the way leaves the root."""
+        path = path.removeprefix(f"{self.root}/")
+        if path.startswith("/") or "\0" in path or len(path) > 4096:
+            return None
+        ahead, behind, links = path.split("/")[::-1], list[str](), 0
+        while ahead:
+            part = ahead.pop()
+            if part == "..":
+                if not behind:
+                    return None
+                behind.pop()
+            elif part not in ("", "."):
+                entry = self.entries.get("/".join([*behind, part]))
+                if not (entry and entry.kind == "link" and (ahead or follow_last)):
+                    behind.append(part)
+                elif entry.data.startswith(b"/") or (links := links + 1) > MAX_LINKS:
+                    return None
+                else:
+                    ahead += entry.data.decode(errors="surrogateescape").split("/")[::-1]
+        return "/".join(behind)
