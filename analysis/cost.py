@@ -11,11 +11,12 @@ from typing import Any
 from sqlalchemy import ColumnElement, Engine, Select, String, and_, case, cast, distinct, func, select
 
 from passgate.energy.tariff import JOULES_PER_KWH
+from passgate.ledger.queries import is_paid_here
 from passgate.ledger.tables import TABLES
 
 requests, attempts, energy = (TABLES[name] for name in ("requests", "attempts", "energy"))
 
-GROUPS = ("route", "model", "key", "tag", "day")
+GROUPS = ("route", "model", "key", "tag", "day", "session", "agent")
 FIGURES = ("prompt_tokens", "cached_tokens", "completion_tokens", "tokens", "usd", "joules", "gross_joules")
 PER_PASSED = ("requests", "tokens", "usd", "joules")
 
@@ -64,7 +65,7 @@ def _query(by: Sequence[str], selection: Selection) -> Select[Any]:
     costly = and_(attempts.c.number.is_not(None), attempts.c.tokens_source.is_distinct_from("refused"))
     values: dict[str, Any] = {name: attempts.c[name] for name in FIGURES if name != "tokens"}
     values["tokens"] = attempts.c.prompt_tokens + attempts.c.completion_tokens
-    paid = attempts.c.borrowed_from.is_(None)  # a first attempt that arms share is paid for once
+    paid = is_paid_here()
     costly, values = and_(costly, paid), {name: case((paid, value)) for name, value in values.items()}
     columns = {
         "requests": func.count(distinct(requests.c.id)),

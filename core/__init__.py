@@ -1,5 +1,6 @@
 """What a plugin may import. Every other module is internal, and may change."""
 
+from passgate.agents import Agent, DoesNotApply, Prompt, Turn
 from passgate.checks import Block, Candidate, Case, CaseResult, Check, Unverifiable, VisibleTests
 from passgate.hooks import hookimpl
 from passgate.jobs import Environment, Job, SandboxUnavailable
@@ -8,6 +9,7 @@ from passgate.sensors import Reading, SensorError
 from passgate.tasks import Attempt, Attempts, Cost, Limits, ModelName, Outcome, Task
 
 __all__ = [
+    "Agent",
     "Attempt",
     "Attempts",
     "Block",
@@ -16,15 +18,18 @@ __all__ = [
     "CaseResult",
     "Check",
     "Cost",
+    "DoesNotApply",
     "Environment",
     "Job",
     "Limits",
     "ModelName",
     "Outcome",
+    "Prompt",
     "Reading",
     "SandboxUnavailable",
     "SensorError",
     "Task",
+    "Turn",
     "Unreachable",
     "Unverifiable",
     "UpstreamError",

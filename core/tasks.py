@@ -98,6 +98,8 @@ class Outcome:
     """None if the call failed or the engine skipped it; the failure is then `upstream`."""
     candidate: Candidate | None = None
     cost: Cost = Cost()
+    kept: bool = False
+    """The work is on disk, where an agent's tools put it, so the next attempt starts from it."""
 
 
 Attempts = Generator[Attempt, Outcome, None]

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from sqlalchemy import Engine, select
+from sqlalchemy import ColumnElement, Engine, case, func, or_, select
 from sqlalchemy.exc import SQLAlchemyError
 
 from passgate.ledger.database import LedgerError, connect
@@ -56,6 +56,48 @@ def follow(engine: Engine, count: int) -> Iterator[Record]:
             yield from (story(engine, id_)[0] for id_ in ids if id_ not in seen)
         seen, since = set(ids), polled - COMMIT_LAG
         time.sleep(POLL_SECONDS)
+
+
+def is_paid_here() -> ColumnElement[bool]:
+    """False for a copy of an attempt whose own row is also in this ledger."""
+    payer = requests.alias()
+    return or_(
+        attempts.c.borrowed_from.is_(None), ~select(payer).where(payer.c.id == attempts.c.borrowed_from).exists()
+    )
+
+
+def tasks(
+    engine: Engine, since: datetime | None = None, session: str | None = None, count: int | None = None
+) -> Sequence[Record]:
+    """The latest tasks, oldest first. A session's requests that are part of no task make a row whose `task` is null."""
+    r = requests.c
+    chosen = [r.session.is_not(None) if session is None else r.session == session]
+    chosen += [r.started_at >= since] if since else []
+    own = (attempts.c.request_id == r.id, attempts.c.action == "escalate")
+    escalations = select(func.count()).where(*own).scalar_subquery()
+    is_costly = select(attempts).where(own[0], attempts.c.tokens_source.is_distinct_from("refused")).exists()
+    totals = [
+        case((func.count(case((r[name].is_(None) & is_costly, 1))) == 0, func.sum(r[name]))).label(name)
+        for name in ("prompt_tokens", "completion_tokens", "usd", "joules")
+    ]
+    grouped = select(
+        r.session,
+        r.task,
+        func.max(r.agent).label("agent"),
+        func.min(r.started_at).label("started_at"),
+        func.count().label("requests"),
+        func.sum(r.bounces).label("bounces"),
+        func.sum(escalations).label("escalations"),
+        *totals,
+        *(func.sum(r[name]).label(name) for name in ("known_usd", "known_joules", "seconds")),
+    )
+    grouped = grouped.where(*chosen).group_by(r.session, r.task).order_by(func.min(r.started_at).desc()).limit(count)
+    with engine.connect() as connection:
+        found = []
+        for row in connection.execute(grouped).mappings().all()[::-1]:
+            last = select(r.verdict, r.reason, r.reported).where(r.session == row["session"], r.task == row["task"])
+            found.append({**row, **connection.execute(last.order_by(r.started_at.desc()).limit(1)).mappings().one()})
+        return found
 
 
 def lone_attempts(engine: Engine, meter: str, count: int) -> Sequence[Record]:

@@ -12,19 +12,21 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
-from sqlalchemy import Connection, Engine
+from sqlalchemy import Column, Connection, Engine, update
 from sqlalchemy.dialects.sqlite import insert
 
 from passgate.ledger import settling
 from passgate.ledger.database import spool_of
-from passgate.ledger.tables import Row
+from passgate.ledger.tables import TABLES, Row
 
 log = logging.getLogger("passgate")
 
 BATCH = 500
 
 Entry = Mapping[str, Sequence[Mapping[str, Any]]]
-"""Rows by table name, stored all together or not at all. Times are seconds since the epoch."""
+"""Rows by table name, stored all together or not at all. Times are seconds since the epoch.
+
+Under `verdicts` stand changes to a request that was stored earlier."""
 
 
 class Segment:
@@ -90,7 +92,15 @@ def store(connection: Connection, entries: Sequence[Entry]) -> None:
         if rows:
             values = [{name: _storable(name, row.get(name)) for name in names} for row in rows]
             connection.execute(insert(table).on_conflict_do_nothing(), values)
+    for late in (late for entry in entries for late in entry.get("verdicts", ())):
+        _revise(connection, TABLES["requests"].c.id, late["id"], late["request"])
+        _revise(connection, TABLES["attempts"].c.request_id, late["id"], late["attempt"])
     settling.apply(connection)
+
+
+def _revise(connection: Connection, column: Column[Any], request_id: str, changes: Mapping[str, Any]) -> None:
+    values = {name: _storable(name, value) for name, value in changes.items()}
+    connection.execute(update(column.table).where(column == request_id).values(values))
 
 
 def _storable(name: str, value: object) -> object:

@@ -67,6 +67,11 @@ class RequestRow(Row, table=True):
     probability: float | None = None
     recorded_at: datetime = Field(sa_type=UtcTime, index=True)
     prompt: str | None = None
+    agent: str | None = None
+    task: str | None = None
+    reported: str | None = None
+    mode: str | None = None
+    bounces: int | None = None
 
 
 class AttemptRow(Row, table=True):

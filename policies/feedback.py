@@ -17,27 +17,42 @@ _OPENINGS = {
 _TIMEOUT_HINT = "Look for a loop that never ends, or optimise the code with a faster algorithm."
 # Only the last reply is served, so it has to stand alone.
 _CLOSING = "Answer the original request again in full, in the same format, without mentioning this message."
+_KEPT_OPENING = "The task is not finished: the project's tests were run on your changes, and they do not pass."
+_KEPT_TAMPERED = "The task is not finished: your changes weaken the project's tests."
+_KEPT_CLOSING = (
+    "Your edits are still in place. Use your tools to fix the code, without weakening the tests, and then finish."
+    " If that would go against what the user asked for, change nothing and ask the user."
+)
 
 
 def exchange(outcome: Outcome, *, timeout_hint: bool) -> list[Message]:
     """The failed reply and the feedback on it."""
     answer = (outcome.reply or "").rpartition("</think>")[2]
+    silence = "I have finished." if outcome.kept else "(no answer)"
     return [
-        {"role": "assistant", "content": answer if answer.strip() else "(no answer)"},  # some APIs refuse ""
-        {"role": "user", "content": feedback(outcome.check, timeout_hint=timeout_hint)},
+        {"role": "assistant", "content": answer if answer.strip() else silence},  # some APIs refuse ""
+        {"role": "user", "content": feedback(outcome.check, timeout_hint=timeout_hint, kept=outcome.kept)},
     ]
 
 
-def feedback(check: Check, *, timeout_hint: bool) -> str:
+def feedback(check: Check, *, timeout_hint: bool, kept: bool = False) -> str:
     failed = [result for result in check.results if result.outcome == "failed"]
     details = [_describe(result) for result in failed[:MOST_TESTS_SHOWN]]
     if len(failed) > MOST_TESTS_SHOWN:
         details.append(f"Further failing tests: {len(failed) - MOST_TESTS_SHOWN}.")
-    if not failed and check.reason and check.failure != "no_code":
+    if not failed and check.reason and (check.failure != "no_code" or "unapplied" in check.flags):
         details.append(check.reason)
     if check.failure == "timeout" and timeout_hint:
         details.append(_TIMEOUT_HINT)
-    return "\n\n".join([_OPENINGS.get(check.failure or "", "Your code failed."), *details, _CLOSING])
+    return "\n\n".join([_opening(check, kept), *details, _KEPT_CLOSING if kept else _CLOSING])
+
+
+def _opening(check: Check, kept: bool) -> str:
+    if kept:
+        return _KEPT_TAMPERED if check.failure == "tampered" else _KEPT_OPENING
+    if "unapplied" in check.flags:
+        return "One of your edits does not apply, so none was made."
+    return _OPENINGS.get(check.failure or "", "Your code failed.")
 
 
 def _describe(result: CaseResult) -> str:

@@ -47,7 +47,7 @@ def ladder(task: Task, steps: Annotated[Sequence[Step], Field(min_length=1)]) ->
         begun = len(outcomes)
         for _ in range(step.attempts):
             own = outcomes[begun:]
-            kind = step.retry_after(own[-1]) if own else step.start
+            kind = step.retry_after(own[-1]) if own else _start(step, outcomes)
             if kind == "escalate":
                 break
             messages = _repair_messages(task, step, outcomes, begun) if kind == "repair" else task.messages
@@ -59,8 +59,14 @@ def ladder(task: Task, steps: Annotated[Sequence[Step], Field(min_length=1)]) ->
             outcomes.append((yield Attempt(step.model, messages, params, limits)))
 
 
+def _start(step: Step, outcomes: Sequence[Outcome]) -> Literal["original", "repair"]:
+    """Work on disk cannot be begun afresh, and a model that is not told of its failure would only repeat the claim."""
+    is_open = "start" not in step.model_fields_set
+    return "repair" if is_open and any(outcome.kept for outcome in outcomes) else step.start
+
+
 def _repair_messages(task: Task, step: Step, outcomes: Sequence[Outcome], begun: int) -> Sequence[Message]:
-    known = outcomes if step.start == "repair" else outcomes[begun:]
+    known = outcomes if _start(step, outcomes[:begun]) == "repair" else outcomes[begun:]
     last = next((outcome for outcome in reversed(known) if outcome.reply is not None), None)
     if last is None:
         return task.messages

@@ -1,3 +1,4 @@
+from collections.abc import Iterable
 from typing import Annotated
 
 import typer
@@ -14,6 +15,8 @@ def log(
     ] = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing new requests.")] = False,
     last: Annotated[int, typer.Option("--last", "-n", min=0, max=10**6, help="How many requests to list.")] = 20,
+    tasks: Annotated[bool, typer.Option("--tasks", help="List agents' tasks, each with its total cost.")] = False,
+    session: Annotated[str | None, typer.Option(metavar="ID", help="List this session's tasks.")] = None,
     as_json: options.AsJson = False,
     config: options.ConfigFile = None,
     database: options.Database = None,
@@ -24,8 +27,14 @@ def log(
         request, attempts = queries.story(engine, text.plain(request_id).strip().removeprefix("chatcmpl-"))
         print(to_json({"request": request, "attempts": attempts}) if as_json else text.story(request, attempts))
         return
-    rows = queries.follow(engine, last) if follow else queries.latest(engine, last)
+    if follow and (tasks or session):
+        raise typer.BadParameter("it follows requests, not tasks", param_hint="--follow")
+    rows: Iterable[queries.Record]
+    if tasks or session:
+        rows, line = queries.tasks(engine, session=session and text.plain(session), count=last), text.task_line
+    else:
+        rows, line = queries.follow(engine, last) if follow else queries.latest(engine, last), text.request_line
     if not (rows or as_json):
-        print("The ledger has no requests to list.")
+        print(f"The ledger has no {'tasks' if tasks or session else 'requests'} to list.")
     for row in rows:
-        print(to_json(row) if as_json else text.request_line(row), flush=True)
+        print(to_json(row) if as_json else line(row), flush=True)

@@ -44,9 +44,23 @@ def request_line(row: Record) -> str:
     verdict = row["verdict"] or "-"
     served = row["route"] if row["model"] in (None, row["route"]) else f"{row['route']} -> {row['model']}"
     served += f" [{row['arm']}]" if row.get("arm") not in (None, row["route"]) else ""
-    attempts = f"{row['attempts']} attempt{'' if row['attempts'] == 1 else 's'}"
+    attempts = _counted(row["attempts"], "attempt")
     reason = f"  ({one_line(row['reason'])})" if row["reason"] else ""
     return f"{when:%m-%d %H:%M:%S}  {row['id'][:8]}  {verdict:<10}  {one_line(served)}, {attempts}, {cost(row)}{reason}"
+
+
+def task_line(row: Record) -> str:
+    counts = [_counted(row[f"{name}s"], name) for name in ("request", "bounce", "escalation") if row[f"{name}s"]]
+    spent = ", ".join([*counts, cost(row)])
+    when, session = f"{row['started_at'].astimezone():%m-%d %H:%M:%S}", one_line(row["session"], 60)
+    if row["task"] is None:
+        return f"{when}  {'-':<8}  {'-':<10}  outside any task: {spent}; session {session}"
+    reason = f"  ({one_line(row['reason'])})" if row["reason"] else ""
+    return f"{when}  {row['task'][:8]}  {row['verdict'] or '-':<10}  {spent}; session {session}{reason}"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def attempt_line(row: Record) -> str:
@@ -65,7 +79,11 @@ def _story_lines(request: Record, attempts: Sequence[Record]) -> Iterator[str]:
     for name in (
         "id",
         "policy",
+        "agent",
         "session",
+        "task",
+        "bounces",
+        "reported",
         "experiment",
         "run",
         "task_id",

@@ -28,6 +28,7 @@ from passgate.providers import ModelSettings, checked_url
 from passgate.registry import PluginError, Registry
 from passgate.sensors import Sensor
 from passgate.tasks import Attempts, Limits, Task
+from passgate.workspace.settings import WorkspaceSettings
 
 DEFAULT_FILE = Path("passgate.yaml")
 UPSTREAM_ATTEMPTS = 3
@@ -61,6 +62,8 @@ class Config:
     electricity: float | None = None
     upstream: str | None = None
     """With this, every name is a route to that server's model of the same name."""
+    workspace: WorkspaceSettings | None = None
+    """That of every route, with `upstream`."""
 
     def model(self, name: str) -> ModelSettings | None:
         return ModelSettings(model=name, base_url=self.upstream) if self.upstream else self.models.get(name)
@@ -68,11 +71,12 @@ class Config:
     def route(self, name: str) -> Route | None:
         if not self.upstream:
             return self.routes.get(name)
+        policy = "repair" if self.workspace else "resample"  # a blind retry would not know that the tests fail
         return Route(
-            settings=RouteSettings(policy="resample"),
-            start=partial(self.registry.policies["resample"], model=name, attempts=UPSTREAM_ATTEMPTS),
+            settings=RouteSettings(policy=policy, workspace=self.workspace),
+            start=partial(self.registry.policies[policy], model=name, attempts=UPSTREAM_ATTEMPTS),
             models=[name],
-            retry_seconds=UPSTREAM_RETRY_SECONDS,
+            retry_seconds=None if self.workspace else UPSTREAM_RETRY_SECONDS,
         )
 
     def single(self, model: str) -> Route:
@@ -88,6 +92,11 @@ class Config:
     def route_sandboxes(self) -> Sequence[RouteSandbox]:
         used = [RouteSandbox()] if self.upstream else [route.settings.sandbox for route in self.routes.values()]
         return list(dict.fromkeys(used))
+
+    @property
+    def workspace_routes(self) -> Sequence[RouteSettings]:
+        routes = [self.route("")] if self.upstream else self.routes.values()
+        return [route.settings for route in routes if route and route.settings.workspace]
 
     def first_model(self, name: str) -> str:
         """The model that serves this name where nothing is gated, such as for autocomplete."""
@@ -181,6 +190,9 @@ def _route(document: Document, registry: Registry, file: File, models: Mapping[s
             raise document.error((*place, "usd"), problem)
         if limits.joules and bound and not any(models[m].meter for m in bound):
             raise document.error((*place, "joules"), "no model under this limit has a meter")
+    if settings.workspace and settings.workspace.root:
+        roots = tuple(document.path.parent.absolute() / root.expanduser() for root in settings.workspace.roots)
+        settings = settings.model_copy(update={"workspace": settings.workspace.model_copy(update={"root": roots})})
     return Route(settings=settings, start=partial(policy, **_own_keys(settings, RouteSettings)), models=used)
 
 

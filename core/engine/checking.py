@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from dataclasses import replace
 
 from passgate.checks import Candidate, Check, Unverifiable, VisibleTests
@@ -17,6 +17,21 @@ from passgate.tasks import Message
 log = logging.getLogger("passgate")
 
 DEFAULT_LANGUAGE = "python"
+
+
+async def guarded(checking: Awaitable[Check], request: Request, seconds: float | None) -> Check:
+    """No fault of ours may cost the client its reply."""
+    try:
+        async with asyncio.timeout(seconds):
+            return await checking
+    except Unverifiable as error:
+        reason = str(error)
+    except TimeoutError:
+        reason = "the limit on seconds was reached during the check"
+    except Exception as error:
+        log.exception("the check of request %s broke", request.id)
+        reason = f"the check broke ({type(error).__name__})"
+    return Check(verdict="unverified", reason=reason)
 
 
 class Checker:
@@ -44,20 +59,10 @@ class Checker:
             return self._command_reader.tests(messages, given, command.NAME)
 
     async def check(self, request: Request, call: Call, earlier: Sequence[Call], seconds: float | None) -> Check:
-        """Also sets `call.candidate`. No fault of ours may cost the client its reply."""
-        try:
-            async with asyncio.timeout(seconds):
-                return await self._check(request, call, earlier)
-        except Unverifiable as error:
-            reason = str(error)
-        except TimeoutError:
-            reason = "the limit on seconds was reached during the check"
-        except Exception as error:
-            log.exception("the check of request %s broke", request.id)
-            reason = f"the check broke ({type(error).__name__})"
-        return Check(verdict="unverified", reason=reason)
+        return await guarded(self.judge_reply(request, call, earlier), request, seconds)
 
-    async def _check(self, request: Request, call: Call, earlier: Sequence[Call]) -> Check:
+    async def judge_reply(self, request: Request, call: Call, earlier: Sequence[Call]) -> Check:
+        """Also sets `call.candidate`."""
         assert call.reply
         if request.tests is None:
             raise Unverifiable(request.untested_because)

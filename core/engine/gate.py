@@ -12,22 +12,35 @@ from passgate.checks import Unverifiable
 from passgate.config import Config, Route
 from passgate.energy.meter import Meter
 from passgate.energy.tariff import Tariff
-from passgate.engine import obstacles, rows
+from passgate.engine import chaining, obstacles, rows
 from passgate.engine.calls import Caller, Calling, Relay
 from passgate.engine.checking import Checker
+from passgate.engine.done.opening import Opener, suite_of
+from passgate.engine.done.sessions import MemoryStore
+from passgate.engine.intake import Intake
 from passgate.engine.loop import Loop
+from passgate.engine.observing import Observer
 from passgate.engine.planning import plan
 from passgate.engine.records import CLIENT_LEFT, Request, Result
 from passgate.jobs import SandboxUnavailable
 from passgate.ledger.writer import Writer
 from passgate.tasks import Attempt
+from passgate.workspace.testing import Workspaces
 
 log = logging.getLogger("passgate")
 
 
 class Gate:
-    def __init__(self, config: Config, on_request: Callable[[Mapping[str, Any]], None] | None = None) -> None:
-        """Raises LedgerError if the database cannot be opened. `on_request` is shown each request's row."""
+    def __init__(
+        self,
+        config: Config,
+        on_request: Callable[[Mapping[str, Any]], None] | None = None,
+        session: str | None = None,
+    ) -> None:
+        """Raises LedgerError if the database cannot be opened.
+
+        `on_request` is shown each request's row, and `session` is given to requests that name none.
+        """
         registry = config.registry
         self.config = config
         self._providers = {name: make() for name, make in registry.providers.items()}
@@ -45,7 +58,10 @@ class Gate:
         }
         self.caller = Caller(self._providers, self._meters)
         self._checkers = {extras: Checker(registry, self._sandbox, extras) for extras in config.route_sandboxes}
-        self._on_request = on_request
+        self._on_request = on_request or (lambda _row: None)
+        self._workspaces = Workspaces(self._sandbox, config.sandbox)
+        self._intake = Intake(registry.agents, Opener(self._workspaces, MemoryStore()), session)
+        self._observer = Observer(self.writer, self._on_request)
         self.warm = asyncio.Event()
 
     @asynccontextmanager
@@ -54,6 +70,8 @@ class Gate:
             self.writer.start()
             stack.push_async_callback(asyncio.to_thread, self.writer.close)
             stack.push_async_callback(self._sandbox.close)
+            stack.push_async_callback(self._workspaces.close)
+            stack.push_async_callback(self._observer.close)
             for provider in self._providers.values():
                 stack.push_async_callback(provider.close)
             for meter in self._meters.values():
@@ -75,6 +93,12 @@ class Gate:
                 log.warning("no sandbox, so replies will be unverified: %s", error)
         for model in self.config.models.values():
             await self._providers[model.provider_name].prepare()
+        for route in self.config.workspace_routes:
+            for root in route.workspace.roots if route.workspace else ():
+                try:
+                    self._workspaces.warm(await self._workspaces.snapshot(root), suite_of(route))
+                except Unverifiable as error:
+                    log.warning("the workspace cannot be tested: %s", error)
 
     def checker(self, route: Route) -> Checker:
         extras = route.settings.sandbox
@@ -83,35 +107,25 @@ class Gate:
         return self._checkers[extras]
 
     async def find_tests(self, request: Request, given: str | None, language: str | None) -> None:
-        """Set `request.tests`, or say why there are none. Raises ValueError if `given` is not valid."""
-        body, route = request.body, self.config.route(request.route)
+        """Find what will test the reply, or say why nothing will. Raises ValueError if `given` is not valid."""
+        route = self.config.route(request.route)
         assert route
-        checker = self.checker(route)
-        try:
-            if body.get("n") not in (None, 1):
-                raise Unverifiable("the request asks for several choices")
-            if isinstance(form := body.get("response_format"), dict) and form.get("type") != "text":
-                raise Unverifiable("the request asks for JSON")
-            request.tests = await asyncio.to_thread(checker.find_tests, body["messages"], given, language)
-            request.held = request.tests is not None
-            if request.tests is None and route.settings.workspace:
-                raise Unverifiable("this version does not test workspaces")
-        except Unverifiable as error:
-            request.untested_because = str(error)
-        except Exception as error:
-            if isinstance(error, ValueError) and given is not None:
-                raise
-            log.exception("looking for the tests of request %s broke", request.id)
-            request.untested_because = f"looking for tests broke ({type(error).__name__})"
+        chaining.receive(request)
+        await self._intake.take(request, route, self.checker(route), given, language)
 
     async def answer(self, result: Result, relay: Relay | None = None) -> None:
         """Fill in the result. It is in the ledger when this returns, or is cancelled."""
-        request = result.request
+        request, is_watched = result.request, False
         route = self.config.route(request.route) if request.path == "chat/completions" else None
         try:
             if route is None:
-                await self._pass_through(result, relay)
+                chaining.receive(request)
+                request.session = request.session or self._intake.session
+                await self._pass_through(result, self.config.first_model(request.name), relay)
+            elif request.mode == "observe":
+                is_watched = await self._observe(route, result, relay)
             else:
+                chaining.announce(request)
                 await self.run(route, result, self.caller.call, None if request.held else relay)
         except asyncio.CancelledError as error:
             result.cancelled_because = CLIENT_LEFT if CLIENT_LEFT in error.args else "the proxy shut down"
@@ -119,18 +133,32 @@ class Gate:
         finally:
             row = rows.request_row(result)
             self.writer.write({"requests": [row], "attempts": rows.attempt_rows(result)})
-            if self._on_request:
+            if not is_watched:
                 self._on_request(row)
 
     async def run(self, route: Route, result: Result, caller: Calling, relay: Relay | None = None) -> None:
         """The one loop, for the proxy and for `passgate eval`. It writes nothing to the ledger."""
-        result.policy = route.settings.policy
-        checker = self.checker(route)
-        await Loop(config=self.config, route=route, caller=caller, checker=checker, result=result, relay=relay).run()
+        result.policy, follower = route.settings.policy, result.request.follower
+        judge = follower or self.checker(route)
+        loop = Loop(config=self.config, route=route, caller=caller, checker=judge, result=result, relay=relay)
+        if follower is None:
+            await loop.run()
+            return
+        if follower.needs_a_call:
+            loop.resumption = follower.resumption()
+            await loop.run()
+        await follower.finish(result, loop.answered)
 
-    async def _pass_through(self, result: Result, relay: Relay | None) -> None:
+    async def _observe(self, route: Route, result: Result, relay: Relay | None) -> bool:
+        """Whether a verdict is still to come."""
+        follower, result.policy = result.request.follower, "single"
+        await self._pass_through(result, route.models[0] if route.models else result.request.name, relay)
+        if follower and result.reply:
+            await follower.pass_on(result.reply.message)
+        return self._observer.watch(result, follower or self.checker(route))
+
+    async def _pass_through(self, result: Result, name: str, relay: Relay | None) -> None:
         request = result.request
-        name = self.config.first_model(request.name)
         model = self.config.model(name)
         assert model
         messages = request.body["messages"] if request.path == "chat/completions" else ()
@@ -143,6 +171,7 @@ class Gate:
         began = time.monotonic()
         try:
             await self.caller.call(request, call, relay)
+            chaining.adopt_cost(call)
         finally:
             call.seconds = time.monotonic() - began
         if call.fault and call.fault.status:

@@ -3,22 +3,29 @@
 import asyncio
 import logging
 import time
-from dataclasses import dataclass
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Protocol
 
 from passgate.checks import Check
 from passgate.config import Config, Route
-from passgate.engine import limits, obstacles
+from passgate.engine import chaining, limits, obstacles
 from passgate.engine.calls import Calling, Relay
-from passgate.engine.checking import Checker
 from passgate.engine.faults import Fault
 from passgate.engine.limits import Skipped
 from passgate.engine.planning import plan
-from passgate.engine.records import Call, Result
-from passgate.tasks import Attempt, Limits, Outcome, Task
+from passgate.engine.records import Call, Request, Result
+from passgate.engine.resuming import Resumption, carried_on
+from passgate.tasks import Action, Attempt, Attempts, Limits, Outcome, Task
 
 log = logging.getLogger("passgate")
 
 MOST_ATTEMPTS = 500
+
+
+class Judge(Protocol):
+    async def check(self, request: Request, call: Call, earlier: Sequence[Call], seconds: float | None) -> Check: ...
 
 
 @dataclass(kw_only=True)
@@ -26,28 +33,29 @@ class Loop:
     config: Config
     route: Route
     caller: Calling
-    checker: Checker
+    checker: Judge
     result: Result
     relay: Relay | None = None
+    resumption: Resumption | None = None
+    answered: list[Outcome] = field(default_factory=list)
+    """The outcomes after which the policy asked for more."""
     _first_model: str | None = None
+    _bounced: Attempt | None = None
     _overflow: Fault | None = None
 
     async def run(self) -> None:
         request = self.result.request
+        resumption = self.resumption or Resumption(seed=int(request.id[:8], 16))
         params = {key: value for key, value in request.body.items() if key != "messages"}
-        task = Task(
-            messages=request.body["messages"],
-            params=params,
-            tests=request.tests,
-            seed=int(request.id[:8], 16),
-        )
+        task = Task(messages=request.body["messages"], params=params, tests=request.tests, seed=resumption.seed)
         try:
             attempts = self.route.start(task)
-            attempt = next(attempts)
-            for _ in range(MOST_ATTEMPTS):
+            attempt = self._resume(attempts, task, resumption)
+            for _ in range(1 if request.is_chained else MOST_ATTEMPTS):
                 if (outcome := await self._attempt(attempt)) is None:
                     return
                 attempt = attempts.send(outcome)
+                self.answered.append(outcome)
         except StopIteration:
             pass
         except Exception as error:  # whatever replies there are can still be served
@@ -55,6 +63,18 @@ class Loop:
             self.result.stopped_because = f"the policy broke: {type(error).__name__}: {error}"
         if all(call.fault and call.fault.kind == "overflow" for call in self.result.calls):
             self.result.client_fault = self._overflow  # an agent shortens its history on seeing this
+
+    def _resume(self, attempts: Attempts, task: Task, resumption: Resumption) -> Attempt:
+        attempt = next(attempts)
+        self._first_model = attempt.model
+        with suppress(StopIteration):  # the config has changed since, so its last attempt sees the task out
+            for past in resumption.outcomes:
+                attempt = carried_on(attempts.send(past.of_attempt(attempt)), task.messages)
+        if resumption.news:
+            self._bounced, outcome = attempt, resumption.news.of_attempt(attempt)
+            attempt = attempts.send(outcome)
+            self.answered.append(outcome)
+        return attempt
 
     async def _attempt(self, attempt: Attempt) -> Outcome | None:
         """What to tell the policy, or None if the request is settled."""
@@ -73,6 +93,7 @@ class Loop:
         self.result.stopped_because = None
         try:
             await self.caller(request, call, self.relay)
+            chaining.adopt_cost(call)
             if call.fault:
                 call.check = self._blame(call, call.fault)
             else:
@@ -80,7 +101,7 @@ class Loop:
         finally:
             call.seconds += time.monotonic() - began
 
-        if call.check is None or call.check.verdict != "failed" or call.relayed:
+        if call.check is None or call.check.verdict != "failed" or call.relayed or call.is_final:
             return None
         reply = call.reply.content.text if call.reply else None
         return Outcome(
@@ -90,6 +111,7 @@ class Loop:
             reply=reply,
             candidate=call.candidate,
             cost=call.cost,
+            kept=call.is_kept,
         )
 
     def _plan(self, attempt: Attempt) -> Call:
@@ -97,8 +119,9 @@ class Loop:
         model = self.config.model(attempt.model)
         if model is None:
             raise LookupError(f'it asked for "{attempt.model}", which is not a model in the config')
-        self._first_model = self._first_model or attempt.model
         call = plan(request, attempt, model, earlier, escalated=attempt.model != self._first_model)
+        if self._bounced and not earlier:
+            call.action = _action_after(self._bounced, attempt)
         if overflow := obstacles.overflow(call):
             self._overflow = overflow
             raise Skipped(overflow.message)
@@ -124,3 +147,9 @@ class Loop:
         if fault.kind == "overflow":
             self._overflow = fault
         return Check(verdict="failed", failure="upstream", reason=fault.message)
+
+
+def _action_after(bounced: Attempt, attempt: Attempt) -> Action:
+    if attempt.model != bounced.model:
+        return "escalate"
+    return "resample" if list(attempt.messages) == list(bounced.messages) else "repair"

@@ -4,7 +4,7 @@ import secrets
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from passgate.checks import Candidate, Check, Verdict, VisibleTests
 from passgate.energy.spans import Energy
@@ -15,6 +15,9 @@ from passgate.engine.tokens import Usage
 from passgate.providers import ModelSettings, Price
 from passgate.tasks import Action, Attempt, Cost
 from passgate.wire import Origin
+
+if TYPE_CHECKING:
+    from passgate.engine.done.following import Follower
 
 CLIENT_LEFT = "the client left"
 _BEST_FIRST = ("wrong_answer", "timeout", "memory", "runtime", "compile", "no_code", "tampered")
@@ -48,6 +51,14 @@ class Request:
     untested_because: str = "no visible tests"
     held: bool = False
     """The reply may have to be taken back, so none of it goes out until it is judged."""
+    mode: Literal["enforce", "observe"] | None = None
+    is_chained: bool = False
+    """It comes from another passgate, which gates it."""
+    agent: str | None = None
+    follower: "Follower | None" = None
+    task: str | None = None
+    prompt: str | None = None
+    """On a workspace route: the id of the agent's task, and the user's words that began it."""
     task_id: str | None = None
     tags: Mapping[str, str] = field(default_factory=dict)
     session: str | None = None
@@ -99,8 +110,13 @@ class Call:
     seconds: float = 0.0
     candidate: Candidate | None = None
     check: Check | None = None
+    tested_in: Literal["workspace", "agent"] | None = None
+    is_kept: bool = False
+    """What was tested is on disk."""
+    is_final: bool = False
+    """No attempt may follow it, even if it fails."""
     borrowed_from: str | None = None
-    """The request that paid for it, where arms share their first attempt."""
+    """The request that paid for it: another arm's first attempt, or an upstream passgate's."""
 
     @property
     def cost(self) -> Cost:
@@ -127,6 +143,16 @@ class Result:
     cancelled_because: str | None = None
     own_reply: Reply | None = None
     """What the client gets in place of any attempt's reply, such as a call that runs the tests."""
+    own_check: Check | None = None
+    """The verdict on a claim from an earlier request, which is now served."""
+    free_like: Cost | None = None
+    """With no call, nothing is spent of whatever was measured for that claim."""
+    reported: str | None = None
+    bounces: int | None = None
+
+    @property
+    def check(self) -> Check | None:
+        return self.own_check or (self.served.check if self.served else None)
 
     @property
     def reply(self) -> Reply | None:
@@ -135,12 +161,12 @@ class Result:
     @property
     def is_summarised(self) -> bool:
         """Whether the reply carries the `passgate` object."""
-        return self.policy is not None
+        return self.request.is_chained or (self.policy is not None and self.request.mode != "observe")
 
     @property
     def served(self) -> Call | None:
         answered = [call for call in self.calls if call.reply]
-        if not answered or answered[-1].check is None or answered[-1].check.verdict != "failed":
+        if not answered or answered[-1].check is None or answered[-1].check.verdict != "failed" or answered[-1].is_kept:
             return answered[-1] if answered else None
         models = [call.attempt.model for call in answered]
 
@@ -161,16 +187,16 @@ class Result:
     def verdict(self) -> Verdict | None:
         if self.policy is None or self.cancelled_because or self.client_fault:
             return None
-        if (served := self.served) and served.check:
-            return served.check.verdict
+        if check := self.check:
+            return check.verdict
         return "failed" if self.request.tests else "unverified"
 
     @property
     def reason(self) -> str | None:
         if self.cancelled_because:
             return f"cancelled: {self.cancelled_because}"
-        if served := self.served:
-            return served.check.reason if served.check else None
+        if self.reply:
+            return self.check.reason if self.check else None
         fault = self.client_fault or (self.calls[-1].fault if self.calls else None)
         return fault.message if fault else self.stopped_because or "the policy asked for no attempt"
 
@@ -185,5 +211,7 @@ class Result:
 
     def _parts(self, figure: str) -> list[float | None]:
         """A refused call adds nothing, so it cannot make a total unknown, nor an unknown one 0."""
+        if self.free_like and not self.calls:
+            return [None if getattr(self.free_like, figure.removeprefix("gross_")) is None else 0]
         costly = [call for call in self.calls if call.usage.source != "refused"]
         return [getattr(call.energy if "joules" in figure else call.cost, figure) for call in costly or self.calls]

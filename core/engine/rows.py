@@ -11,12 +11,14 @@ MOST_STORED_CHARACTERS = 200_000
 
 
 def summary(result: Result) -> dict[str, Any]:
-    served = result.served
+    check = result.check
     told: dict[str, Any] = {"id": result.request.id, "verdict": result.verdict}
     if result.reason:
         told["reason"] = result.reason
-    if served and served.check and served.check.flags:
-        told["flags"] = list(dict.fromkeys(served.check.flags))
+    if check and check.flags:
+        told["flags"] = list(dict.fromkeys(check.flags))
+    if result.reported:
+        told["reported"] = result.reported
     told["attempts"] = [_outline(call) for call in result.calls]
     for figure in ("prompt_tokens", "completion_tokens", "usd", "joules"):
         told[figure] = result.total(figure)
@@ -39,6 +41,7 @@ def _outline(call: Call) -> dict[str, Any]:
 
 def request_row(result: Result) -> dict[str, Any]:
     request, served, tests = result.request, result.served, result.request.tests
+    tested_in = "agent" if result.reported else next((call.tested_in for call in result.calls if call.tested_in), None)
     figures = ("prompt_tokens", "cached_tokens", "completion_tokens", "usd", "joules")
     return {
         "id": request.id,
@@ -49,7 +52,7 @@ def request_row(result: Result) -> dict[str, Any]:
         "tags": request.tags or None,
         **(vars(request.assignment) if request.assignment else {}),
         "task_id": request.task_id,
-        "test_source": tests.source if tests else None,
+        "test_source": tested_in or (tests.source if tests else None),
         "verdict": result.verdict,
         "reason": result.reason,
         "model": served.attempt.model if served else None,
@@ -59,12 +62,28 @@ def request_row(result: Result) -> dict[str, Any]:
         "gross_joules": result.total("gross_joules"),
         "known_usd": result.known("usd"),
         "known_joules": result.known("joules"),
-        "path": request.path,
+        "path": request.origin.path if request.origin else request.path,
         "language": tests.language if tests else None,
         "tests_left_out": tests.left_out if tests else None,
         "served_attempt": served.number if served else None,
         "stopped_because": result.stopped_because,
-        "prompt": _text(request.body["messages"][-1]) if tests else None,
+        "prompt": request.prompt if tested_in else _text(request.body["messages"][-1]) if tests else None,
+        "agent": request.agent,
+        "task": request.task,
+        "bounces": result.bounces,
+        "reported": result.reported,
+        "mode": request.mode,
+    }
+
+
+def late_verdict(result: Result) -> dict[str, Any]:
+    """What a check that followed the reply changes in the rows of a request and its one attempt."""
+    request, [attempt] = request_row(result), attempt_rows(result)
+    of_attempt = ("verdict", "failure", "reason", "flags", "tests_passed", "tests_total", "results", "reply", "code")
+    return {
+        "id": result.request.id,
+        "request": {name: request[name] for name in ("verdict", "reason", "test_source", "prompt")},
+        "attempt": {name: attempt[name] for name in of_attempt},
     }
 
 
@@ -73,7 +92,7 @@ def attempt_rows(result: Result) -> list[dict[str, Any]]:
 
 
 def _attempt_row(result: Result, call: Call) -> dict[str, Any]:
-    check, gated = call.check, result.request.tests is not None
+    check, gated = call.check, _is_gated(result)
     temperature = call.params.get("temperature")
     repairs = gated and list(call.attempt.messages) != result.request.body["messages"]
     return {
@@ -106,6 +125,10 @@ def _attempt_row(result: Result, call: Call) -> dict[str, Any]:
         "reply": call.reply.content.text[:MOST_STORED_CHARACTERS] if gated and call.reply else None,
         "code": call.candidate.code[:MOST_STORED_CHARACTERS] if call.candidate else None,
     }
+
+
+def _is_gated(result: Result) -> bool:
+    return bool(result.request.tests or result.reported or any(call.tested_in for call in result.calls))
 
 
 def _text(message: Message) -> str:

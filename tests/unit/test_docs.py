@@ -26,9 +26,9 @@ ALL = "\n".join(PAGES.values())
 
 def test_the_names_that_plugins_import_stay():
     released = (
-        "Attempt Attempts Block Candidate Case CaseResult Check Cost Environment Job Limits ModelName Outcome "
-        "Reading SandboxUnavailable SensorError Task Unreachable Unverifiable UpstreamError UpstreamResponse "
-        "VisibleTests hookimpl"
+        "Agent Attempt Attempts Block Candidate Case CaseResult Check Cost DoesNotApply Environment Job Limits "
+        "ModelName Outcome Prompt Reading SandboxUnavailable SensorError Task Turn Unreachable Unverifiable "
+        "UpstreamError UpstreamResponse VisibleTests hookimpl"
     )
     assert passgate.__all__ == released.split()
 

@@ -1,10 +1,14 @@
 import sqlite3
+from pathlib import Path
 
 import pytest
+from alembic import command
 from alembic.autogenerate import compare_metadata
+from alembic.config import Config
 from alembic.migration import MigrationContext
+from sqlalchemy import create_engine
 
-from passgate.ledger import queries
+from passgate.ledger import migrations, queries
 from passgate.ledger.database import LedgerError, connect, spool_of
 from passgate.ledger.spool import Segment, drain
 from passgate.ledger.tables import Row
@@ -31,6 +35,24 @@ def ids(url):
 def test_the_migrations_make_the_tables_that_the_code_declares(url):
     with connect(url, create=True).connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), Row.metadata) == []
+
+
+def test_a_ledger_of_the_first_release_opens_whole(url):
+    config = Config()
+    config.set_main_option("script_location", str(Path(migrations.__file__).parent))
+    with create_engine(url).begin() as connection:
+        config.attributes["connection"] = connection
+        command.upgrade(config, "1")
+        connection.exec_driver_sql(
+            "INSERT INTO requests (id, started_at, recorded_at, route, attempts, seconds, usd, prompt)"
+            " VALUES ('old', '2026-01-01 00:00:00', '2026-01-01 00:00:00', 'r', 1, 2.5, 0.25, 'add')"
+        )
+    segment = Segment(spool_of(url))
+    segment.append(entry("spooled"))
+    segment.close()
+    assert ids(url) == ["old", "spooled"]
+    old = queries.story(queries.open_ledger(url), "old")[0]
+    assert (old["usd"], old["prompt"], old["bounces"]) == (0.25, "add", None)
 
 
 def test_draining_twice_stores_once_and_spares_a_segment_in_use(url):

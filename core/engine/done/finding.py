@@ -1,0 +1,93 @@
+"""Finds the session and the task that a request belongs to, and the repository that it works in."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from passgate.agents import Prompt
+from passgate.agents.turns import text_of
+from passgate.checks import Unverifiable
+from passgate.engine.done import history, sessions, wishes
+from passgate.engine.done.sessions import SessionState, Store, TaskState
+from passgate.engine.records import Request
+from passgate.tasks import Message
+
+MOST_PROMPT_CHARACTERS = 20_000
+
+
+@dataclass(kw_only=True)
+class Thread:
+    """A request's session and task."""
+
+    session: SessionState
+    task: TaskState
+    replies: Sequence[Message]
+    """The task's earlier replies, as far as the conversation still holds them."""
+    session_key: str
+    task_key: str
+    first_reply: str | None
+    """The anchor that tells apart two nameless conversations which open with the same words."""
+    is_named: bool
+
+    async def save(self, store: Store, reply: Message | None) -> None:
+        self.session.latest_task = self.task_key
+        session = sessions.dump(self.session)
+        entries = {self.session_key: session, self.task_key: sessions.dump(self.task)}
+        if not self.is_named and (first := self.first_reply or (reply and history.anchor(reply))):
+            entries[history.digest(self.session_key, first)] = session
+        await store.put(entries)
+
+
+async def find_thread(store: Store, request: Request, messages: Sequence[Message], prompts: Sequence[Prompt]) -> Thread:
+    opening = [text_of(messages[0]), prompts[0].text if prompts else text_of(messages[:2][-1])]
+    key = history.digest(request.route, request.session or opening)
+    first = next(map(history.anchor, history.replies_after(messages, prompts[0].index if prompts else -1)), None)
+    if request.session:
+        session = await sessions.load(store, SessionState, key)
+    else:
+        session = await sessions.load(store, SessionState, history.digest(key, first), key) if first else None
+    session = session or SessionState(id=request.session or f"conversation-{request.id}")
+
+    prompt = prompts[-1] if prompts else Prompt(-1, "")
+    task_key = (not prompts and session.latest_task) or history.digest(key, session.id, prompt.text)
+    replies = history.replies_after(messages, prompt.index)
+    task = await sessions.load(store, TaskState, task_key)
+    if task is None or (task.has_ended and not replies):
+        task = await _new_task(store, request, session, prompt)
+    return Thread(
+        session=session,
+        task=task,
+        replies=replies,
+        session_key=key,
+        task_key=task_key,
+        first_reply=first,
+        is_named=bool(request.session),
+    )
+
+
+async def _new_task(store: Store, request: Request, session: SessionState, prompt: Prompt) -> TaskState:
+    earlier = await sessions.load(store, TaskState, session.latest_task)
+    is_answer = earlier and earlier.has_asked and not prompt.text.rstrip().endswith("?")
+    task = earlier if earlier and is_answer else TaskState(id=request.id)
+    task.prompt = f"{task.prompt}\n\n{prompt.text}".strip()[-MOST_PROMPT_CHARACTERS:]
+    task.skipped = task.skipped or wishes.skips_the_gate(prompt.text)
+    return task
+
+
+def choose_root(roots: Sequence[Path], folder: str | None) -> Path:
+    """The folder is the prompt's word, so it is only compared with the roots, and never opened."""
+    if not roots:
+        raise Unverifiable("the proxy cannot see the files")
+    if folder is None:
+        if len(roots) != 1:
+            raise Unverifiable("the agent does not say which of the route's roots it works in")
+        return roots[0]
+    named = Path(os.path.normpath(folder))
+    spellings = [(root, spelling) for root in roots for spelling in (root, root.resolve())]
+    if holding := [(len(spelling.parts), root) for root, spelling in spellings if named.is_relative_to(spelling)]:
+        return max(holding)[1]
+    below = {root for root, spelling in spellings if spelling.is_relative_to(named)}
+    if len(below) != 1:
+        raise Unverifiable(f"the agent works in {folder[:200]}, which is not a root of the route's workspace")
+    return below.pop()

@@ -1,0 +1,176 @@
+"""One request of an agent's task: whether to hold its reply, what that reply is worth, and what to remember."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from passgate.agents import Agent, DoesNotApply, Ending, Turn
+from passgate.agents.turns import text_of
+from passgate.checks import Check, Unverifiable
+from passgate.engine import replies, resuming
+from passgate.engine.checking import Checker, guarded
+from passgate.engine.done import history, shell, wishes
+from passgate.engine.done.finding import Thread
+from passgate.engine.done.sessions import Feedback, HeldClaim, Store
+from passgate.engine.done.site import Site
+from passgate.engine.records import Call, Request, Result
+from passgate.engine.resuming import PastOutcome, Resumption
+from passgate.tasks import Message, Outcome
+from passgate.workspace.settings import WorkspaceSettings
+
+MOST_FEEDBACK = 50
+
+
+@dataclass(kw_only=True)
+class Follower:
+    settings: WorkspaceSettings
+    agent: Agent
+    turn: Turn
+    thread: Thread
+    store: Store
+    checker: Checker
+    """For tests that stand in the prompt, while the workspace is untouched."""
+    site: Site | None = None
+    in_text: bool = False
+    by_shell: bool = False
+    untested_because: str | None = None
+    heard: Check | None = None
+    """What the agent's shell said of the claim that is held."""
+    reported: str | None = None
+    _failures: list[Check] = field(default_factory=list)
+    _shell_call: Message | None = None
+    _ending: Ending = "working"
+
+    @property
+    def holds(self) -> bool:
+        return not self.untested_because and (self.in_text or self.by_shell or self.thread.task.has_changed)
+
+    @property
+    def needs_a_call(self) -> bool:
+        return self.heard is None or (self.heard.verdict == "failed" and self._may_bounce(0))
+
+    def resumption(self) -> Resumption:
+        task, news = self.thread.task, None
+        if self.heard and task.claim:
+            claim = task.claim
+            self._failures.append(self.heard)
+            said = text_of(claim.message)
+            news = PastOutcome(check=self.heard, params=claim.params, reply=said, cost=claim.cost, kept=True)
+        return Resumption(seed=int(task.id[:8], 16), outcomes=task.outcomes, news=news)
+
+    async def check(self, request: Request, call: Call, earlier: Sequence[Call], seconds: float | None) -> Check:
+        check = await guarded(self._check(request, call, earlier), request, seconds)
+        if check.verdict == "failed" and call.tested_in:
+            call.is_final = call.is_final or not self._may_bounce(len(self._failures))
+            self._failures.append(check)
+        return check
+
+    def _may_bounce(self, in_this_request: int) -> bool:
+        return self.thread.task.bounces + in_this_request < self.settings.bounces
+
+    async def _check(self, request: Request, call: Call, earlier: Sequence[Call]) -> Check:
+        assert call.reply
+        self._ending = self._ending_of(call.reply.message)
+        if self.holds and (check := await (self._check_edits(request, call) if self.in_text else self._at_claim(call))):
+            return check
+        if request.tests:
+            return await self.checker.judge_reply(request, call, earlier)
+        idle = "the task is under way" if self._ending == "working" else "the task changed no file"
+        raise Unverifiable(self.untested_because or idle)
+
+    async def _at_claim(self, call: Call) -> Check:
+        assert call.reply
+        if self._ending == "working":
+            raise Unverifiable("the task is under way")
+        if self._ending == "question" and not self._failures:
+            raise Unverifiable("the reply is a question to the user")
+        call.tested_in = "agent" if self.by_shell else "workspace"
+        call.is_kept, call.is_final = True, self._ending == "question"
+        if self._failures:  # no tool has run since
+            return replace(self._failures[-1], flags=(*self._failures[-1].flags, "repeat"))
+        if self.site and not self.by_shell:
+            call.candidate, check = await self.site.judge_disk(tests_may_change=self._tests_may_change)
+            return check
+        self._shell_call = self.agent.shell_call(self.turn, shell.command(self.settings.test or ""), shell.call_id())
+        if self._shell_call is None:
+            raise Unverifiable("the proxy cannot see the files, and the agent offers no shell tool")
+        raise Unverifiable("the agent was asked to run the tests")
+
+    async def _check_edits(self, request: Request, call: Call) -> Check | None:
+        assert call.reply and self.site and self.site.baseline
+        files = self.site.baseline
+        if call.reply.finish_reason == "length" and not request.tests:
+            raise Unverifiable("the reply was cut off by the length limit")
+        try:
+            edits = await asyncio.to_thread(self.agent.edits, self.turn, call.reply.content.text, files)
+        except DoesNotApply as error:
+            call.tested_in = "workspace"
+            return Check(verdict="failed", failure="no_code", reason=str(error), flags=("unapplied",))
+        if not edits or (request.tests and not any(path in files.paths for path in edits)):
+            if self._failures and not request.tests:  # words must not displace an edit, however poor
+                call.tested_in = "workspace"
+                return Check(verdict="failed", failure="no_code", reason="the reply holds no edit")
+            return None
+        call.tested_in = "workspace"
+        call.candidate, check = await self.site.judge_copy(edits, tests_may_change=self._tests_may_change)
+        return check
+
+    @property
+    def _tests_may_change(self) -> bool:
+        return wishes.lets_tests_change(self.thread.task.prompt)
+
+    async def finish(self, result: Result, answered: Sequence[Outcome]) -> None:
+        """`answered` are the outcomes to which the policy replied with a further attempt."""
+        task, served = self.thread.task, result.served
+        held, task.claim = task.claim, None
+        result.reported = self.reported
+        if served and served.reply:
+            still_fails = bool(served.check and served.check.verdict == "failed" and served.tested_in)
+            result.bounces = len(self._failures) - still_fails
+            self._remember(result, served, answered)
+        elif held and self.heard:  # whatever else went wrong, the claim is a reply
+            result.client_fault, result.own_check, result.free_like = None, self.heard, held.cost
+            result.own_reply = _made(result, held.message, held)
+            self._ending = "done"
+        task.bounces += result.bounces or 0
+        self._note_ending()
+        await self.thread.save(self.store, served.reply.message if served and served.reply else None)
+
+    def _note_ending(self) -> None:
+        task = self.thread.task
+        task.has_asked = self._ending == "question" and self.holds
+        task.has_ended = self._ending != "working" and not task.claim
+
+    async def pass_on(self, reply: Message) -> None:
+        """Remember a reply that has gone out unchecked: the agent's next request will not wait for a check."""
+        self._ending = self._ending_of(reply)
+        self._note_ending()
+        await self.thread.save(self.store, reply)
+
+    def _ending_of(self, reply: Message) -> Ending:
+        return "done" if self.in_text else self.agent.ending(self.turn, reply)
+
+    def _remember(self, result: Result, served: Call, answered: Sequence[Outcome]) -> None:
+        assert served.reply
+        task, session, message = self.thread.task, self.thread.session, served.reply.message
+        if any(outcome.kept for outcome in answered):
+            task.outcomes += map(PastOutcome.of, answered)
+            if said := resuming.added(served.attempt, result.request.body["messages"]):
+                given = Feedback(
+                    index=len(self.turn.messages), anchor=history.anchor(message), messages=list(map(dict, said))
+                )
+                session.feedback = [*session.feedback, given][-MOST_FEEDBACK:]
+        if self._shell_call:
+            task.claim = HeldClaim(
+                message=message,
+                model=served.model.model,
+                params=resuming.varied(served.params),
+                usage=served.usage,
+                cost=served.cost,
+            )
+            result.own_reply = _made(result, self._shell_call, task.claim)
+
+
+def _made(result: Result, message: Message, claim: HeldClaim) -> replies.Reply:
+    """It has the claim's usage, since agents size their context by that."""
+    return replies.made(message, claim.usage, claim.model, stream=bool(result.request.body.get("stream")))

@@ -1,0 +1,45 @@
+"""A task's repository, as far as the proxy can see it."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from passgate.checks import Candidate, Check, Unverifiable
+from passgate.engine.done import changes
+from passgate.workspace.snapshots import Snapshot
+from passgate.workspace.testing import Suite, Workspaces
+
+
+@dataclass(kw_only=True)
+class Site:
+    workspaces: Workspaces
+    suite: Suite
+    root: Path
+    baseline: Snapshot | None
+    is_guess: bool = False
+    """The task's start was not seen, so the baseline is the last commit, if there is one."""
+
+    async def has_changed(self) -> bool:
+        tree = await self.workspaces.snapshot(self.root)
+        return self.baseline is None or tree.id != self.baseline.id
+
+    def warm(self) -> None:
+        if self.baseline:
+            self.workspaces.warm(self.baseline, self.suite)
+
+    async def judge_disk(self, *, tests_may_change: bool) -> tuple[Candidate | None, Check]:
+        return await self._judge(await self.workspaces.snapshot(self.root), tests_may_change or self.is_guess)
+
+    async def judge_copy(
+        self, edits: Mapping[str, bytes | None], *, tests_may_change: bool
+    ) -> tuple[Candidate | None, Check]:
+        assert self.baseline
+        return await self._judge(await asyncio.to_thread(self.baseline.edited, edits), tests_may_change)
+
+    async def _judge(self, tree: Snapshot, tests_may_change: bool) -> tuple[Candidate | None, Check]:
+        baseline = self.baseline
+        if baseline and tree.id == baseline.id:
+            raise Unverifiable("the task changed no file")
+        candidate = Candidate(code=await asyncio.to_thread(changes.diff, baseline, tree)) if baseline else None
+        return candidate, await self.workspaces.judge(baseline, tree, self.suite, tests_may_change=tests_may_change)
