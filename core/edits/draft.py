@@ -1,8 +1,11 @@
 """The files as the edits so far have left them. Nothing here touches a disk."""
 
+import os
 import posixpath
 from collections.abc import Mapping
 from functools import cached_property
+
+from pathspec import GitIgnoreSpec
 
 from passgate.checks import Unverifiable
 from passgate.edits.files import DoesNotApply, Files
@@ -37,6 +40,7 @@ class Draft:
         self._written: dict[str, str | None] = {}
         self._sources: dict[str, str] = {}
         self._new_folders: set[str] = set()
+        self._ignores: dict[str, GitIgnoreSpec] = {}
         self._steps = 0
 
     def spend(self, steps: int) -> None:
@@ -96,6 +100,8 @@ class Draft:
     def _decoded(self, path: str) -> str | None:
         data = self._original(path)
         if data is None:
+            if self._is_ignored(path):  # it may be there all the same, and aider skips edits to it
+                raise Unverifiable(f"git ignores {path}, so an edit to it cannot be tested")
             return None
         if len(data) > MAX_FILE:
             raise Unverifiable(f"{path} is over {MAX_FILE:,} bytes, too large to edit")
@@ -103,6 +109,20 @@ class Draft:
             return self.decode(data)
         except UnicodeDecodeError:
             raise Unverifiable(f"{path} is not UTF-8 text") from None
+
+    def _is_ignored(self, path: str) -> bool:
+        ignored = False
+        for folder in ["", *(f"{folder}/" for folder in folders_of(path))]:
+            if folder not in self._ignores:
+                rules = self.files.read(f"{folder}.gitignore") or b""
+                try:
+                    self._ignores[folder] = GitIgnoreSpec.from_lines(os.fsdecode(rules).splitlines())
+                except ValueError:
+                    raise Unverifiable(f"{folder}.gitignore has a pattern that cannot be read") from None
+            self.spend(50 + 5 * len(self._ignores[folder]))
+            verdict = self._ignores[folder].check_file(path.removeprefix(folder)).include
+            ignored = ignored if verdict is None else verdict
+        return ignored
 
     @cached_property
     def _folders(self) -> set[str]:

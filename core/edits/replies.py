@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from passgate.checks import Unverifiable
-from passgate.edits.blocks import Block, is_divider, opens_block, read_block
+from passgate.edits.blocks import Block, opens_block, read_block
 from passgate.edits.diffs import Diff, opens_diff, read_diff, read_hunks, split_lines
 from passgate.edits.listings import Listing, Names
 
@@ -20,6 +20,7 @@ class Reader:
         self._lines = split_lines(reply.replace("\r\n", "\n"))
         self._names = names
         self._block_name: str | None = None
+        self._among_blocks = False
 
     def edits(self) -> Iterator[Edit]:
         lines, index = self._lines, 0
@@ -40,10 +41,9 @@ class Reader:
 
     def _fences_block(self, index: int) -> bool:
         """Whether the fence opens or closes SEARCH/REPLACE blocks, whose own lines may hold fences."""
-        if any(map(opens_block, self._lines[index + 1 : index + 3])):
-            return True
-        before = next((line for line in reversed(self._lines[max(0, index - 3) : index]) if line.strip()), "")
-        return before.lstrip().startswith(">>>>>") or (is_divider(before) and self._block_name is not None)
+        closes = self._among_blocks
+        self._among_blocks = any(map(opens_block, self._lines[index + 1 : index + 3]))
+        return closes or self._among_blocks
 
     def _block(self, index: int) -> tuple[Block | None, int]:
         for line in reversed(self._lines[max(0, index - 4) : index]):

@@ -26,12 +26,18 @@ def apply_blocks(reply: str, chat: Chat, draft: AiderDraft) -> None:
         path, new = _placed(block, path, chat, draft)
         if new:
             draft.write(path, new)
-        elif block.replace.strip() or block.search.strip() not in ("", (draft.read(path) or "").strip()):
-            text = draft.read(path) if draft.files.read(path) is not None else draft.read(path) or None
-            misses.not_found(f"SEARCH block {number}", path, block.search, text)
-        else:
-            misses.add(f"SEARCH block {number} leaves {path} empty, which is refused. Put a line in that file.")
+        elif new is None:  # else it is a new file, and stays empty
+            _tell(number, block, path, draft, misses)
     misses.raise_any()
+
+
+def _tell(number: int, block: Block, path: str, draft: AiderDraft, misses: Misses) -> None:
+    text = draft.read(path) or ""
+    if text.strip() == block.search.strip():
+        misses.add(f"SEARCH block {number} would leave {path} empty, which is refused. Keep a line in that file.")
+    else:
+        is_missing = not text and draft.files.read(path) is None
+        misses.not_found(f"SEARCH block {number}", path, block.search, None if is_missing else text)
 
 
 def _placed(block: Block, path: str, chat: Chat, draft: AiderDraft) -> tuple[str, str | None]:

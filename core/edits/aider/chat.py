@@ -4,10 +4,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from pathspec import GitIgnoreSpec
-
-from passgate.checks import Unverifiable
-from passgate.edits.draft import Draft, folders_of
+from passgate.edits.draft import Draft
 from passgate.edits.files import Files
 
 BACKTICKS = "```"
@@ -32,13 +29,10 @@ class AiderDraft(Draft):
     def __init__(self, files: Files, chat: Chat) -> None:
         super().__init__(files)
         self.in_chat = set(chat.editable)
-        self._ignores: dict[str, GitIgnoreSpec] = {}
 
     def admit(self, path: str) -> None:
         """aider asks before it edits a file outside the chat. This takes the answer to be yes."""
-        if not self.exists(path):
-            if self._is_ignored(path):
-                raise Unverifiable(f"git ignores {path}, so aider may skip the edit to it")
+        if self.read(path) is None:
             self.write(path, "")
         self.in_chat.add(path)
 
@@ -47,17 +41,3 @@ class AiderDraft(Draft):
 
     def encode(self, text: str, original: bytes) -> bytes:
         return text.replace("\n", os.linesep).encode()
-
-    def _is_ignored(self, path: str) -> bool:
-        ignored = False
-        for folder in ["", *(f"{folder}/" for folder in folders_of(path))]:
-            if folder not in self._ignores:
-                rules = self.files.read(f"{folder}.gitignore") or b""
-                try:
-                    self._ignores[folder] = GitIgnoreSpec.from_lines(os.fsdecode(rules).splitlines())
-                except ValueError:
-                    raise Unverifiable(f"{folder}.gitignore has a pattern that cannot be read") from None
-            self.spend(50 + 5 * len(self._ignores[folder]))
-            verdict = self._ignores[folder].check_file(path.removeprefix(folder)).include
-            ignored = ignored if verdict is None else verdict
-        return ignored

@@ -36,8 +36,8 @@ def apply_udiff(reply: str, chat: Chat, draft: AiderDraft) -> None:
     misses = Misses()
     for number, hunk in enumerate(dict.fromkeys(hunks), 1):
         text = draft.read(hunk.path) or ""
-        if new := _edited(text, hunk, draft):
-            draft.write(hunk.path, new)
+        if edited := _edited(text, hunk, draft):
+            draft.write(hunk.path, edited)
         elif not text:
             misses.add(f"Hunk {number} changes {hunk.path}, which is empty or missing. Put no a/ or b/ before a path.")
         elif _removes_what_is_not_there(text, hunk):
