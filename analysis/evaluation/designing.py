@@ -10,12 +10,12 @@ from string import Formatter
 from typing import Any
 
 from passgate import config as configs
-from passgate import prices
 from passgate.analysis.evaluation import arms, tasksets
 from passgate.analysis.evaluation.arms import Design
 from passgate.analysis.evaluation.running import Evaluation
 from passgate.analysis.evaluation.tasksets import EvalError
 from passgate.config import Config
+from passgate.config.loading import is_priced
 
 CAPPED_MAX_TOKENS = 4096
 
@@ -112,6 +112,5 @@ def _bake_off(design: Design, config: Config, models: Sequence[str], runs: int) 
 
 def _require_prices(config: Config, designs: Sequence[Design]) -> None:
     for name in (name for design in designs for route in design.arms.values() for name in route.models):
-        model = config.models[name]
-        if not (prices.price_of(model) or (model.meter and config.electricity is not None)):
+        if not is_priced(config.models[name], config.electricity):
             raise EvalError(f'a spending cap needs prices, and model "{name}" has none')

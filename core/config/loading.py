@@ -185,7 +185,7 @@ def _route(document: Document, registry: Registry, file: File, models: Mapping[s
 
     settings: Any = validate(document, at, options_schema(policy, RouteSettings, skip=1), data, note_model)
     for place, limits, bound in _limits_in(settings, at, used):
-        if limits.usd and (unpriced := [m for m in bound if not _is_priced(models[m], file)]):
+        if limits.usd and (unpriced := [m for m in bound if not is_priced(models[m], file.electricity)]):
             problem = f'model "{unpriced[0]}" has no price; give it one, or a meter and `electricity`'
             raise document.error((*place, "usd"), problem)
         if limits.joules and bound and not any(models[m].meter for m in bound):
@@ -216,8 +216,8 @@ def _limits_in(value: object, at: Location, models: Sequence[str]) -> Iterator[t
             yield from _limits_in(item, (*at, index), models)
 
 
-def _is_priced(model: ModelSettings, file: File) -> bool:
-    return prices.price_of(model) is not None or (model.meter is not None and file.electricity is not None)
+def is_priced(model: ModelSettings, electricity: float | None) -> bool:
+    return prices.price_of(model) is not None or (model.meter is not None and electricity is not None)
 
 
 def _own_keys(settings: BaseModel, base: type[BaseModel]) -> dict[str, Any]:

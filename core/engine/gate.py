@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from typing import Any
 
 from passgate import prices
@@ -28,6 +28,14 @@ from passgate.tasks import Attempt
 from passgate.workspace.testing import Workspaces
 
 log = logging.getLogger("passgate")
+
+
+@contextmanager
+def _sparing_the_reply(result: Result) -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        log.exception("the task of request %s could not be remembered", result.request.id)
 
 
 class Gate:
@@ -147,14 +155,16 @@ class Gate:
         if follower.needs_a_call:
             loop.resumption = follower.resumption()
             await loop.run()
-        await follower.finish(result, loop.answered)
+        with _sparing_the_reply(result):
+            await follower.finish(result, loop.answered)
 
     async def _observe(self, route: Route, result: Result, relay: Relay | None) -> bool:
         """Whether a verdict is still to come."""
         follower, result.policy = result.request.follower, "single"
         await self._pass_through(result, route.models[0] if route.models else result.request.name, relay)
         if follower and result.reply:
-            await follower.pass_on(result.reply.message)
+            with _sparing_the_reply(result):
+                await follower.pass_on(result.reply)
         return self._observer.watch(result, follower or self.checker(route))
 
     async def _pass_through(self, result: Result, name: str, relay: Relay | None) -> None:

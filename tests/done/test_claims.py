@@ -147,18 +147,20 @@ def test_skipping_the_failing_test_does_not_pass(proxy, upstream, root):
     assert steps(agent.told[1])[0] == ("small", "first", "tampered")
 
 
-def test_a_side_request_in_mid_task_is_not_gated_and_counts_for_the_session(proxy, upstream, root):
+@pytest.mark.parametrize("system", ["You are a title generator.", "Name this in three words."])
+def test_a_side_request_in_mid_task_is_not_gated_and_counts_for_the_session(proxy, upstream, root, system):
     upstream.script(writes(STILL_WRONG), "Cart total fix", "Done.", writes(MENDED), "Done.")
     agent = ScriptedAgent(proxy, "repair", root)
     agent.messages.append({"role": "user", "content": "Fix the cart's total."})
     agent.step()
-    title = [{"role": "system", "content": "You write a short title for a conversation."}, agent.messages[1]]
-    assert "side request" in proxy.ask("repair", title, extra_headers=agent.headers)[1]["reason"]
+    title = [{"role": "system", "content": system}, agent.messages[1]]
+    assert proxy.ask("repair", title, extra_headers=agent.headers)[1]["verdict"] == "unverified"
     while agent.step():
         pass
     assert agent.told[-1]["verdict"] == "passed"
     found = queries.tasks(queries.open_ledger(proxy.database), session=agent.headers["x-session-id"])
-    assert [(row["task"] is None, row["requests"]) for row in found] == [(False, 3), (True, 1)]
+    assert [row["requests"] for row in found] == [3, 1]
+    assert (found[1]["task"] is None) == ("title" in system)
 
 
 @pytest.mark.parametrize("is_repository", [False, True])
@@ -206,3 +208,8 @@ def test_observing_a_snippet_and_an_upstream_error(proxy, upstream):
     assert (reply.status_code, "passgate" in reply.json()) == (200, False)
     until(lambda: proxy.story(reply.headers["x-passgate-id"])[0]["verdict"] == "failed")
     assert proxy.post("watching-snippets").status_code == 429
+
+
+def test_a_reply_that_was_cut_off_is_no_claim(proxy, upstream, root):
+    upstream.script(writes(STILL_WRONG), Say("Next I will", finish_reason="length"))
+    assert ScriptedAgent(proxy, "repair", root).do()[1]["reason"] == "the task is under way"

@@ -41,7 +41,8 @@ class Thread:
 
 async def find_thread(store: Store, request: Request, messages: Sequence[Message], prompts: Sequence[Prompt]) -> Thread:
     opening = [text_of(messages[0]), prompts[0].text if prompts else text_of(messages[:2][-1])]
-    key = history.digest(request.route, request.session or opening)
+    # A side request that no plugin knows may quote the prompt, but it offers no tools.
+    key = history.digest(request.route, request.session or opening, bool(request.body.get("tools")))
     first = next(map(history.anchor, history.replies_after(messages, prompts[0].index if prompts else -1)), None)
     if request.session:
         session = await sessions.load(store, SessionState, key)

@@ -70,7 +70,7 @@ class Follower:
 
     async def _check(self, request: Request, call: Call, earlier: Sequence[Call]) -> Check:
         assert call.reply
-        self._ending = self._ending_of(call.reply.message)
+        self._ending = self._ending_of(call.reply)
         if self.holds and (check := await (self._check_edits(request, call) if self.in_text else self._at_claim(call))):
             return check
         if request.tests:
@@ -141,14 +141,17 @@ class Follower:
         task.has_asked = self._ending == "question" and self.holds
         task.has_ended = self._ending != "working" and not task.claim
 
-    async def pass_on(self, reply: Message) -> None:
+    async def pass_on(self, reply: replies.Reply) -> None:
         """Remember a reply that has gone out unchecked: the agent's next request will not wait for a check."""
         self._ending = self._ending_of(reply)
         self._note_ending()
-        await self.thread.save(self.store, reply)
+        await self.thread.save(self.store, reply.message)
 
-    def _ending_of(self, reply: Message) -> Ending:
-        return "done" if self.in_text else self.agent.ending(self.turn, reply)
+    def _ending_of(self, reply: replies.Reply) -> Ending:
+        if self.in_text:
+            return "done"
+        is_stopped = reply.finish_reason == "length" or reply.content.refuses  # neither is a claim
+        return "working" if is_stopped else self.agent.ending(self.turn, reply.message)
 
     def _remember(self, result: Result, served: Call, answered: Sequence[Outcome]) -> None:
         assert served.reply
