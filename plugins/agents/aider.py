@@ -8,7 +8,7 @@ from passgate.agents.turns import text_of
 from passgate.checks import Unverifiable
 from passgate.edits.aider import apply_as_aider
 from passgate.edits.aider.chat import BACKTICKS, Chat, as_aider_reads
-from passgate.edits.draft import folders_of
+from passgate.edits.draft import MAX_PATH, folders_of
 from passgate.edits.thinking import with_or_without_thinking
 from passgate.tasks import Message
 
@@ -70,7 +70,7 @@ class Aider(Agent):
             words = texts[index].removesuffix(rules).strip()
             is_note = index + 1 < len(texts) and texts[index + 1] in _OWN_ANSWERS
             is_follow_up = _FOLLOW_UP.match(words) or any(mark in words[-200:] for mark in _MALFORMED_BLOCK)
-            if turn.messages[index]["role"] == "user" and words and not is_note and not is_follow_up:
+            if turn.messages[index].get("role") == "user" and words and not is_note and not is_follow_up:
                 prompts.append(Prompt(index, words))
         return prompts
 
@@ -89,9 +89,9 @@ class Aider(Agent):
             return {}
         chat = _chat(turn, edit_format)
         repository = _Repository(files, chat)
-        said = [text_of(message) for message in turn.messages[:-1] if message["role"] == "assistant"]
+        said = [text_of(message) for message in turn.messages[:-1] if message.get("role") == "assistant"]
         # After a reply that was cut off, aider sends it back to be continued, and joins the two.
-        begun = text_of(turn.messages[-1]) if turn.messages[-1]["role"] == "assistant" else ""
+        begun = text_of(turn.messages[-1]) if turn.messages[-1].get("role") == "assistant" else ""
         changes = with_or_without_thinking(
             begun + reply,
             lambda text: apply_as_aider(text, chat, repository),
@@ -126,7 +126,7 @@ def _is_not_editing(turn: Turn) -> bool:
 
 
 def _chat(turn: Turn, edit_format: str) -> Chat:
-    texts = [text_of(message) for message in turn.messages if message["role"] == "user"]
+    texts = [text_of(message) for message in turn.messages if message.get("role") == "user"]
     editable, read_only = (
         next((text.partition(ends)[2] for text in texts if text.startswith(begins)), "")
         for begins, ends in ((_EDITABLE, _EDITABLE_ENDS), (_READ_ONLY, _READ_ONLY_ENDS))
@@ -154,8 +154,9 @@ class _Repository:
     def __init__(self, files: Files, chat: Chat) -> None:
         self._files = files
         self._pasted = {**chat.read_only, **chat.editable}
-        below = sorted({f"{folder}/" for path in chat.editable for folder in folders_of(path[:1000])}, key=len)
-        folder = next((folder for folder in ["", *below[:100]] if self._holds(folder, chat.editable)), None)
+        below = {f"{folder}/" for path in list(chat.editable)[:100] for folder in folders_of(path[:MAX_PATH])}
+        likely = ["", *sorted(below, key=lambda folder: (len(folder), folder))[:100]]
+        folder = next((folder for folder in likely if self._holds(folder, chat.editable)), None)
         if folder is None:
             name = next(path for path, text in chat.editable.items() if not self._holds("", {path: text}))
             raise Unverifiable(f"aider's {name} is not the workspace's, so aider is working somewhere else")
