@@ -4,8 +4,9 @@ from collections.abc import Mapping
 
 from passgate.agents import Agent
 from passgate.hooks import hookimpl
+from passgate.plugins.agents import mini
 
 
 @hookimpl
 def passgate_agents() -> Mapping[str, Agent]:
-    return {}
+    return {"mini": mini.Mini()}
