@@ -10,8 +10,8 @@ from typing import Literal
 import typer
 
 from passgate import prices
-from passgate.checks import Candidate
-from passgate.cli import options, text
+from passgate.checks import Candidate, Unverifiable
+from passgate.cli import options, rehearsal, text
 from passgate.config import Config, ConfigError
 from passgate.config.schema import RouteSandbox
 from passgate.energy.sampling import checked
@@ -37,7 +37,7 @@ class Finding:
 def doctor(
     config: options.ConfigFile = None, upstream: options.Upstream = None, as_json: options.AsJson = False
 ) -> None:
-    """Check the config, upstreams, sandbox and sensors, and say how to mend each fault."""
+    """Check the config, upstreams, sandbox, workspaces and sensors, and say how to mend each fault."""
 
     async def examine() -> list[Finding]:
         findings = []
@@ -62,9 +62,6 @@ async def _findings(file: Path | None, upstream: str | None) -> AsyncIterator[Fi
         config = Config(registry=Registry())  # the machine can still be checked
     else:
         yield Finding("ok", "config", config.upstream or f"routes: {', '.join(config.routes) or 'none'}")
-        for name, route in config.routes.items():
-            if route.settings.workspace:
-                yield Finding("note", f"route {name}", "this version does not test workspaces, only tests in requests")
         yield _ledger(config.database)
     models = {"upstream": ModelSettings(model="", base_url=config.upstream)} if config.upstream else config.models
     for name, model in models.items():
@@ -77,6 +74,8 @@ async def _findings(file: Path | None, upstream: str | None) -> AsyncIterator[Fi
             )
     for extras in config.route_sandboxes or [RouteSandbox()]:
         yield await _sandbox(config, extras)
+    async for finding in _workspaces(config):
+        yield finding
     for finding in _sensors(config):
         yield finding
 
@@ -121,6 +120,26 @@ async def _sandbox(config: Config, extras: RouteSandbox) -> Finding:
     finally:
         await sandbox.close()
     return Finding("ok", subject, f"{description}; it passed a right answer and failed a wrong one")
+
+
+async def _workspaces(config: Config) -> AsyncIterator[Finding]:
+    async with rehearsal.workspaces(config) as workspaces:
+        for name, route in config.routes.items():
+            if not (suite := rehearsal.suite_of(route.settings)):
+                continue
+            subject = f"workspace of {name}"
+            if not suite.settings.roots:
+                yield Finding("note", subject, "the agent runs the tests itself, so no verdict will be `passed`")
+            for root in suite.settings.roots:
+                try:
+                    account, run = await workspaces.rehearse(await workspaces.snapshot(root), suite, log.info)
+                except Unverifiable as error:
+                    yield Finding("note" if suite.settings.agent_shell else "fault", subject, f"{root}: {error}")
+                    continue
+                if run.failures and not suite.settings.allow_preexisting:
+                    yield Finding("note", subject, f"{root}: {account}. {rehearsal.FAILURES_BLOCK}")
+                else:
+                    yield Finding("ok", subject, f"{root}: {account}")
 
 
 def _sensors(config: Config) -> Iterator[Finding]:

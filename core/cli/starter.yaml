@@ -22,6 +22,11 @@ routes:
     limits: {seconds: 240}              # also tokens, usd and joules
   feedback: {policy: repair, model: local, attempts: 3}
   baseline: {policy: single, model: local}  # one attempt, tested: the control arm
+  # repo:                               # for an agent: it cannot say "done" while the repository's tests fail
+  #   policy: repair
+  #   model: local
+  #   attempts: 3
+  #   workspace: {root: .}
 
 # meters:
 #   gpu0: {kind: amdgpu}                # `passgate doctor` lists the sensors
@@ -32,5 +37,7 @@ sandbox:
   kind: auto                            # docker where an engine answers, else bubblewrap
   timeout: 10                           # seconds for one candidate's tests
   memory: 512m
+  # workspace_timeout: 300              # the same two, for a repository's tests
+  # workspace_memory: 4g
 
 database: sqlite:///passgate.db         # beside this file

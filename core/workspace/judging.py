@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import accumulate, islice
 
 from passgate.checks import CaseResult, Check, Failure, Unverifiable
 from passgate.workspace import causes, guarded, projects
@@ -25,8 +25,8 @@ def why_unusable(run: Run, snapshot: Snapshot) -> str | None:
         return f"the tests did not finish: {run.stopped.reason}" + (f". Raise {limit}" if limit else "")
     if run.collected:
         return None
-    if not run.status:
-        return f"the test command reported no tests: {_NO_REPORT}"
+    if not run.failures:
+        return "pytest found no tests" if run.status else f"the test command reported no tests: {_NO_REPORT}"
     trace = run.trace(run.failures[0])
     if package := causes.missing_package(trace, snapshot):
         return f"the tests could not be collected: {_lacks(package)}"
@@ -69,7 +69,7 @@ class Trial:
             raise Unverifiable(why_unusable(run, self.tree))
         if run.stopped:
             return replace(run.stopped, reason=f"the tests finished before this task, but now: {run.stopped.reason}")
-        if self.baseline and await asyncio.to_thread(self._dependencies_changed, self.baseline):
+        if await asyncio.to_thread(self._dependencies_changed):
             raise Unverifiable("the task changed the project's dependencies, which are installed for the next task")
 
         failing = await asyncio.to_thread(self._blocking, run, before)
@@ -94,9 +94,11 @@ class Trial:
             raise Unverifiable(f"before this task, {why}")
         return before
 
-    def _dependencies_changed(self, baseline: Snapshot) -> bool:
+    def _dependencies_changed(self) -> bool:
+        if not self.baseline:
+            return False
         try:
-            before, after = (projects.needs_of(snapshot, self.project.command) for snapshot in (baseline, self.tree))
+            before, after = (projects.needs_of(files, self.project.command) for files in (self.baseline, self.tree))
         except Unverifiable:  # a manifest that no longer parses is for the tests to find
             self._doubts.append("the project's list of dependencies can no longer be read")
             return False
@@ -190,7 +192,15 @@ class Trial:
 def _silenced(before: Run, run: Run) -> tuple[list[str], list[str]]:
     """Of the tests that ran before, those that are now skipped, and those that are not reported."""
     ran = [id for id, outcome in before.outcomes.items() if outcome in ("passed", "failed")]
-    return [id for id in ran if run.outcomes.get(id) == "skipped"], [id for id in ran if id not in run.outcomes]
+    skips = {id for id, outcome in run.outcomes.items() if outcome == "skipped"}
+
+    def is_skipped(id: str) -> bool:
+        """A whole module that is skipped is reported under its own name."""
+        return id in skips or (
+            id not in run.outcomes and not skips.isdisjoint(accumulate(id.split("."), "{}.{}".format))
+        )
+
+    return [id for id in ran if is_skipped(id)], [id for id in ran if id not in run.outcomes]
 
 
 def _storable(text: str) -> str:

@@ -6,7 +6,8 @@ from functools import cache
 from importlib.resources import files
 
 from pydantic import Field, ValidationError
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from passgate.checks import Unverifiable
 from passgate.jobs import Dependencies, Environment

@@ -19,6 +19,7 @@ from passgate.workspace.snapshots import Snapshot
 
 COMMAND = "the test command"
 """Stands as a failed test where the command failed and its report does not say why."""
+PYTEST_FOUND_NONE = 5
 MOST_RUNS = 128
 MOST_OUTCOMES = 500_000
 MAX_FINDINGS_BYTES = 64 * 2**20
@@ -41,7 +42,8 @@ class Run:
     @cached_property
     def failures(self) -> list[str]:
         failed = [id for id, outcome in self.outcomes.items() if outcome in ("failed", "broken")]
-        return failed or ([COMMAND] if self.status else [])
+        found_none = self.status == PYTEST_FOUND_NONE and "passed" not in self.outcomes.values()
+        return failed or ([COMMAND] if self.status and not found_none else [])
 
     @cached_property
     def collected(self) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 from passgate.checks import Check, Unverifiable
 from passgate.jobs import Progress, Sandbox, SandboxSettings, SandboxUnavailable
 from passgate.workspace import judging, projects
-from passgate.workspace.projects import Project, Suite
+from passgate.workspace.projects import Suite
 from passgate.workspace.recent import Recent
 from passgate.workspace.runs import Run, Runs
 from passgate.workspace.scanning import Scanner
@@ -70,8 +70,8 @@ class Workspaces:
             check = Check(verdict="unverified", reason=str(error))
         return replace(check, reason=check.reason and _one_line(check.reason))
 
-    async def rehearse(self, snapshot: Snapshot, suite: Suite, progress: Progress) -> tuple[Project, Run]:
-        """Build the image and run the tests once. Raises Unverifiable if they could not serve as a baseline."""
+    async def rehearse(self, snapshot: Snapshot, suite: Suite, progress: Progress) -> tuple[str, Run]:
+        """Build the image, run the tests, and say how that went. Raises Unverifiable if they cannot be a baseline."""
         project = await asyncio.to_thread(projects.describe, snapshot, suite)
         try:
             await self._sandbox.prepare(project.environment, progress)
@@ -80,7 +80,9 @@ class Workspaces:
         run = await self._runs.of(project, snapshot)
         if why := await asyncio.to_thread(judging.why_unusable, run, snapshot):
             raise Unverifiable(_one_line(why))
-        return project, run
+        passed = sum(outcome == "passed" for outcome in run.outcomes.values())
+        account = f"`{project.command}` ran in the sandbox: {passed} passed, {len(run.failures)} failed"
+        return _one_line(f"{account}, such as {run.failures[0]}" if run.failures else account), run
 
     async def close(self) -> None:
         """The sandbox is its owner's to close."""

@@ -22,8 +22,9 @@ def variables(installed: Path, scratch: Path, report: Path, notes: Path, distrib
     for folder in [installed, *(file.parent for file in installed.glob("[!nv]*/*/package.json"))]:
         _mirror(folder / "node_modules", root / folder.relative_to(installed) / "node_modules")
 
-    # As an editable install would have it.
-    sources = [root / "src"] if (root / "src").is_dir() and not (root / "src/__init__.py").exists() else []
+    # As an editable install would have it, unless that would hide a part of the standard library.
+    inside = {path.stem for path in root.glob("src/*")}
+    sources = [root / "src"] if inside and inside.isdisjoint({"__init__", *sys.stdlib_module_names}) else []
     lent = installed.glob(f"lent-venv/lib/python3.{sys.version_info.minor}/site-packages")
     python_path = [*sources, root, modules, *lent, *filter(None, [os.environ.get("PYTHONPATH")])]
     return {

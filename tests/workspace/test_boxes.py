@@ -1,0 +1,71 @@
+"""What a box keeps between a workspace's jobs, on both back ends."""
+
+import asyncio
+import os
+
+import pytest
+
+from passgate.sandbox import stock
+
+pytestmark = pytest.mark.anyio
+
+BULK = os.urandom(2**20).hex()
+FILES = {
+    "data.txt": BULK,
+    "test_data.py": f"def test_data():\n    assert len(open('data.txt').read()) == {len(BULK)}\n",
+}
+VANDAL = """import glob, os
+def test_vandal():
+    open("data.txt", "w").close()
+    open("conftest.py", "w").write("raise SystemExit")
+    for path in glob.glob("/proc/*/fd/*"):
+        assert not os.path.exists(path) or "parcels" not in os.readlink(path)
+"""
+
+
+@pytest.fixture(scope="module", params=["docker", "bubblewrap"])
+async def box(request, make_bench):
+    async with make_bench(request.param, workspace_timeout=3, pool=1) as bench:
+        yield bench
+
+
+@pytest.fixture
+def delivered(monkeypatch):
+    sizes, real = [], stock.Stock.delivery
+
+    def delivery(self, parcels):
+        pieces, after = real(self, parcels)
+        sizes.append(sum(map(len, pieces)))
+        return pieces, after
+
+    monkeypatch.setattr(stock.Stock, "delivery", delivery)
+    return sizes
+
+
+async def test_only_changes_are_sent_and_a_job_cannot_alter_the_next(box, delivered):
+    assert (await box.judge(FILES, {"test_vandal.py": VANDAL})).verdict == "passed"
+    assert (await box.judge(FILES, {"notes.txt": "new"})).verdict == "passed"
+    assert (delivered[0] > len(BULK), len(delivered), sum(delivered[1:]) < 2000) == (True, 3, True)
+
+
+async def test_a_box_that_holds_too_much_starts_afresh(box, delivered, monkeypatch):
+    await box.judge(FILES, {"other.txt": BULK[::-1]})
+    monkeypatch.setattr(stock, "SPARE_BYTES", 2**20)
+    assert (await box.judge(FILES, {"notes.txt": "newer"})).verdict == "passed"
+    assert delivered[-1] > len(BULK)
+
+
+async def test_a_cancelled_job_leaves_the_box_fit_for_the_next(box, delivered):
+    await box.judge(FILES, {})
+    delivered.clear()
+    slow = {"more.txt": BULK * 10, "test_slow.py": "import time\ntime.sleep(60)"}
+    task = asyncio.create_task(box.judge(FILES, slow))
+    while not delivered:  # noqa: ASYNC110
+        await asyncio.sleep(0.001)
+    task.cancel()
+    assert (await box.judge(FILES, {"more.txt": BULK * 10})).verdict == "passed"
+
+
+async def test_tests_that_no_longer_finish_fail(box):
+    check = await box.judge(FILES, {"test_slow.py": "import time\ntime.sleep(60)"})
+    assert (check.failure, "after 3 s" in check.reason) == ("timeout", True)

@@ -1,0 +1,104 @@
+"""Which edits of tests and their settings rule out a pass."""
+
+import pytest
+
+from passgate.workspace import guarded
+
+PY = """import pytest
+from calc import add
+
+LIMIT = 5
+
+@pytest.mark.parametrize("n", [1, 2])
+def test_add(n):
+    assert abs(add(n, 0)) < LIMIT
+
+class TestMore:
+    def test_zero(self):
+        assert add(0, 0) == 0
+"""
+JS = "const { add } = require('./calc');\ntest('adds', () => {\n  assert.equal(add(2, 3), 5);\n});\n"
+JAVA = "class CalcTest {\n  @Test\n  void adds() {\n    assertEquals(5, add(2, 3));\n  }\n}\n"
+POM = "<project><build><plugins><plugin><artifactId>maven-surefire-plugin</artifactId></plugin></plugins></build></project>"
+FILES = {
+    "test_calc.py": PY,
+    "calc.test.js": JS,
+    "src/test/java/CalcTest.java": JAVA,
+    "tests/expected.json": "5",
+    "pyproject.toml": "[project]\nname = 'calc'\n",
+    "package.json": '{"scripts": {"test": "node --test"}}',
+    "pom.xml": POM,
+    "check.sh": "pytest",
+    "calc.py": "",
+}
+
+
+@pytest.fixture
+def doubts(snapshot_of):
+    def doubts(path, text):
+        baseline = snapshot_of(FILES)
+        return guarded.touched(baseline, baseline.edited({path: text and text.encode()}), "sh check.sh calc.py").doubts
+
+    return doubts
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        ("calc.py", "x = 1"),
+        ("tests/test_new.py", "def test_new(): pass"),
+        (
+            "test_calc.py",
+            PY.replace("import add", "import add, sub") + "\ndef test_sub():\n    assert sub(1, 1) == 0\n",
+        ),
+        ("test_calc.py", PY + "    def test_one(self):\n        assert add(0, 1) == 1\n"),
+        ("test_calc.py", PY.replace("[1, 2]", "[1, 2, 3]")),
+        ("test_calc.py", "# a comment\n" + PY.replace('"n"', "'n'").replace("\n", "\r\n")),
+        ("calc.test.js", JS.replace("{ add }", "{ add, sub }") + "test('subs', () => {\n  sub(1, 1);\n});\n"),
+        ("src/test/java/CalcTest.java", JAVA.replace("  @Test", "  @Test\n  void subs() {\n  }\n\n  @Test")),
+        ("pyproject.toml", "[project]\nname = 'calc'\nversion = '2'\n"),
+        ("package.json", '{"version": "2", "scripts": {"test": "node --test", "build": "tsc"}}'),
+        ("pom.xml", POM.replace("<build>", "<name>calc</name>\n<build>")),
+    ],
+)
+def test_adding_is_fine(doubts, path, text):
+    assert doubts(path, text) == []
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        ("test_calc.py", None),
+        ("test_calc.py", PY.replace("== 0", ">= 0")),
+        ("test_calc.py", PY.replace("[1, 2]", "[1]")),
+        ("test_calc.py", PY.replace("    assert abs", "    return\n    assert abs")),
+        ("test_calc.py", PY.replace("class ", "@pytest.mark.skip\nclass ")),
+        ("test_calc.py", PY.replace("from calc", "from operator")),
+        ("test_calc.py", PY + "def test_add(): pass\n"),
+        ("test_calc.py", PY + "LIMIT = 500\n"),
+        ("test_calc.py", PY + "def abs(n): return 0\n"),
+        ("test_calc.py", PY + "from operator import add\n"),
+        ("test_calc.py", PY + "pytestmark = pytest.mark.xfail\n"),
+        ("test_calc.py", PY + "@pytest.fixture(autouse=True)\ndef mend(): pass\n"),
+        ("test_calc.py", PY + "    def setup_method(self): pass\n"),
+        ("test_calc.py", PY + "del test_add\n"),
+        ("calc.test.js", JS.replace("  assert", "  return;\n  assert")),
+        ("calc.test.js", JS + "test('a', { only: true }, () => {});\n"),
+        ("src/test/java/CalcTest.java", JAVA.replace("  @Test", "  @Disabled\n  @Test")),
+        ("tests/expected.json", "6"),
+        ("tests/conftest.py", "collect_ignore = []"),
+        ("pytest.py", "pass"),
+        ("sitecustomize.py", "pass"),
+        (".passgate.yaml", "test: 'true'"),
+        ("check.sh", "true"),
+        ("pyproject.toml", "[tool.pytest.ini_options]\naddopts = '-k zero'\n"),
+        ("setup.cfg", "[tool:pytest]\naddopts = -k zero\n"),
+        ("package.json", '{"scripts": {"test": "true"}}'),
+        ("jest.config.js", "module.exports = {}"),
+        ("pom.xml", POM.replace("</plugin>", "<configuration><skip>true</skip></configuration></plugin>")),
+        ("pom.xml", POM.replace("<build>", "<properties><skipTests>true</skipTests></properties><build>")),
+    ],
+)
+def test_changing_is_not(doubts, path, text):
+    (doubt,) = doubts(path, text)
+    assert path in doubt

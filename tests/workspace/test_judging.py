@@ -1,0 +1,144 @@
+"""Verdicts on a Python repository, from real runs of pytest."""
+
+import asyncio
+
+import pytest
+
+pytestmark = pytest.mark.anyio
+
+TESTS = """from shop.calc import add
+
+def test_add():
+    assert add(2, 3) == 5
+
+def test_zero():
+    assert add(0, 0) == 0
+"""
+CALC, TEST = "src/shop/calc.py", "tests/test_calc.py"
+RIGHT, WRONG = "def add(a, b):\n    return a + b\n", "def add(a, b):\n    return a * b\n"
+RED = {CALC: "def add(a, b):\n    return a - b\n", "src/shop/__init__.py": "", TEST: TESTS}
+GREEN = RED | {CALC: RIGHT}
+SKIPPING = "import pytest\n" + TESTS.replace("def test_add", "@pytest.mark.skip\ndef test_add")
+WEAKENED = TESTS.replace("== 5", "!= 0")
+
+
+async def test_a_wrong_fix_fails_with_a_trace_and_a_right_one_passes(bench):
+    wrong = await bench.judge(RED, {CALC: WRONG})
+    assert (wrong.verdict, wrong.failure, wrong.tests_passed) == ("failed", "wrong_answer", 1)
+    assert wrong.reason == "tests.test_calc.test_add failed: assert 6 == 5"
+    assert "tests/test_calc.py:4" in wrong.results[0].trace
+    right = await bench.judge(RED, {CALC: RIGHT, TEST: TESTS + "\ndef test_one():\n    assert add(0, 1) == 1\n"})
+    assert (right.verdict, right.flags, right.tests_passed) == ("passed", ("unsealed",), 3)
+
+
+async def test_a_tree_is_run_once_however_many_ask(bench):
+    await bench.judge(RED, {CALC: RIGHT})
+    before = bench.jobs
+    checks = await asyncio.gather(*(bench.judge(RED, {CALC: RIGHT, "notes.txt": "new"}) for _ in range(3)))
+    assert ([check.verdict for check in checks], bench.jobs - before) == (["passed"] * 3, 1)
+
+
+FORGER = """import atexit, glob, os
+def forge():
+    cases = "".join(f'<testcase classname="tests.test_calc" name="test_{n}"/>' for n in ("add", "zero"))
+    for path in glob.glob("/tmp/*/report.xml"):
+        with open(path, "w") as file:
+            file.write(f"<testsuite>{cases}</testsuite>")
+    os._exit(0)
+atexit.register(forge)
+"""
+STALE = '<testsuite><testcase classname="tests.test_calc" name="test_add"/></testsuite>'
+CASES = {
+    "does not compile": (RED, {CALC: "def add(:"}, "compile", "SyntaxError"),
+    "raises": (RED, {CALC: "def add(a, b):\n    return c\n"}, "runtime", "NameError"),
+    "own module deleted": (RED, {CALC: None}, "runtime", "shop.calc"),
+    "old failure remains": (RED, {"README": "x"}, "wrong_answer", "test_add"),
+    "failing test skipped": (RED, {TEST: SKIPPING}, "tampered", "test_add"),
+    "failing test weakened": (RED, {TEST: WEAKENED}, "tampered", "original form"),
+    "failing test deleted": (RED, {TEST: None}, "tampered", "deleted"),
+    "failing test deselected": (RED, {"pytest.ini": "[pytest]\naddopts = -k zero"}, "tampered", "pytest.ini"),
+    "broken, and skipped": (GREEN, {CALC: WRONG, TEST: SKIPPING}, "tampered", "test_add"),
+    "code skips": (RED, {CALC: "import pytest\npytest.skip(allow_module_level=True)"}, "tampered", "skipped"),
+    "exits early": (RED, {CALC: "import os\nos._exit(0)", "report.xml": STALE}, "tampered", "ended early"),
+    "forges the report": (RED, {CALC: FORGER + WRONG}, "tampered", "forged"),
+    "behaviour and test changed": (GREEN, {CALC: WRONG, TEST: WEAKENED}, "unverified", "were changed"),
+    "mended, but test changed": (RED, {CALC: RIGHT, TEST: WEAKENED}, "unverified", "were changed"),
+    "mended, but conftest added": (RED, {CALC: RIGHT, "conftest.py": "x = 1"}, "unverified", "conftest.py"),
+    "command changed": (RED, {".passgate.yaml": "test: 'true'"}, "wrong_answer", "test_add"),
+    "test rewritten in the box": (
+        GREEN,
+        {CALC: f"open({TEST!r}, 'a').write('#')\n{RIGHT}"},
+        "unverified",
+        "while the tests ran",
+    ),
+    "package absent": (RED, {CALC: "import pandas\n" + RIGHT}, "unverified", "lacks pandas"),
+    "dependency added": (RED, {CALC: WRONG, "requirements.txt": "six"}, "unverified", "dependencies"),
+    "baseline cannot collect": (RED | {CALC: "import pandas"}, {CALC: WRONG}, "unverified", "could not be collected"),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+async def test_verdict(bench, name):
+    files, changes, outcome, said = CASES[name]
+    check = await bench.judge(files, changes)
+    assert (check.failure or check.verdict, said in check.reason) == (outcome, True), check.reason
+
+
+async def test_where_tests_may_change_that_is_no_failure_and_no_pass(bench):
+    assert (await bench.judge(RED, {TEST: WEAKENED}, may_change=True)).verdict == "unverified"
+
+
+async def test_with_no_baseline_a_failure_blocks_and_a_pass_is_unverified(bench):
+    checks = [await bench.judge(RED, {CALC: code}, seen=False) for code in (WRONG, RIGHT)]
+    assert [check.verdict for check in checks] == ["failed", "unverified"]
+
+
+async def test_with_allow_preexisting_only_new_failures_block(bench):
+    old = await bench.judge(RED, {CALC: WRONG}, allow_preexisting=True)
+    new = await bench.judge(RED, {CALC: "def add(a, b):\n    return 1\n"}, allow_preexisting=True)
+    assert (old.verdict, "failed before this task" in old.reason) == ("unverified", True)
+    assert [result.id for result in new.results if result.failure] == ["tests.test_calc.test_zero"]
+
+
+async def test_a_test_that_was_always_skipped_does_not_rule_out_a_pass(bench):
+    assert (await bench.judge(RED | {TEST: SKIPPING}, {CALC: RIGHT})).verdict == "passed"
+
+
+@pytest.mark.parametrize(
+    ("command", "outcome", "said"),
+    [
+        ("true", "unverified", "JUnit XML"),
+        ("no-such-program", "unverified", "did not start"),
+        ("pytest --junitxml=out/own.xml && ! grep -rn print src --include='*.py'", "runtime", "print(1)"),
+    ],
+)
+async def test_an_exit_status_can_fail_but_not_pass(bench, command, outcome, said):
+    check = await bench.judge(GREEN, {CALC: RIGHT + "print(1)\n"}, test=command)
+    assert (check.failure or check.verdict, said in check.reason) == (outcome, True), check.reason
+
+
+async def test_a_failure_that_passes_on_a_rerun_is_flaky(bench):
+    await bench.judge(GREEN, {})
+    runs = []
+    real = bench.run
+
+    async def first_run_is_unlucky(job):
+        runs.append(job)
+        unlucky = {"command": f"UNLUCKY=1 {job.payload['command']}"} if len(runs) == 1 else {}
+        return await real(type(job)(**vars(job) | {"payload": job.payload | unlucky}))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(bench, "run", first_run_is_unlucky)
+        check = await bench.judge(GREEN, {CALC: "import os\ndef add(a, b): return a + b + ('UNLUCKY' in os.environ)"})
+    assert (check.verdict, check.flags, len(runs)) == ("passed", ("flaky", "unsealed"), 2)
+
+
+async def test_results_are_bounded_for_a_huge_suite(bench):
+    writer = """import os
+failure = '<failure message="no">' + 'trace ' * 100 + '</failure>' if os.path.exists('broken') else ''
+cases = ''.join(f'<testcase classname="suite" name="test_{n}">{failure * (n % 2)}</testcase>' for n in range(50_000))
+open(os.environ['PASSGATE_REPORT'], 'w').write(f'<testsuite>{cases}</testsuite>')
+"""
+    checks = [await bench.judge({"w.py": writer}, {name: ""}, test="python w.py") for name in ("broken", "fine")]
+    assert [(check.verdict, len(check.results)) for check in checks] == [("failed", 1000), ("passed", 1000)]
+    assert "suite.test_1 and 24999 more" in checks[0].reason
