@@ -45,4 +45,6 @@ def gist(trace: str) -> str:
     telling = [line for line in lines if _TELLING.match(line) and not line.startswith("[ERROR] COMPILATION")]
     marked = [line[1:].strip() for line in telling if line.startswith("E  ")]
     errors = [line for line in marked if re.match(r"[\w.]+Error\b", line)]
-    return next(iter([*errors[-1:], *marked, *telling, *lines[-1:]]), "")[:300]
+    last_words = [line for line in lines if not line.startswith("at ")]
+    last_words = [" ".join(last_words)] if len(last_words) < 8 else last_words[-1:]
+    return next(iter([*errors[-1:], *marked, *telling, *last_words]), "")[:300]

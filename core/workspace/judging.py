@@ -54,7 +54,7 @@ class Trial:
     allow_preexisting: bool
     tests_may_change: bool
     _doubts: list[str] = field(default_factory=list)
-    _flaky: set[str] = field(default_factory=set)
+    _flaky: bool = False
 
     async def verdict(self) -> Check:
         """Raises Unverifiable."""
@@ -69,20 +69,26 @@ class Trial:
             raise Unverifiable(why_unusable(run, self.tree))
         if run.stopped:
             return replace(run.stopped, reason=f"the tests finished before this task, but now: {run.stopped.reason}")
-        if await asyncio.to_thread(self._dependencies_changed):
-            raise Unverifiable("the task changed the project's dependencies, which are installed for the next task")
+        unreadable = await asyncio.to_thread(self._same_dependencies)
 
         failing = await asyncio.to_thread(self._blocking, run, before)
-        if failing := await self._confirmed(failing, run, self.tree):
+        if again := await self._rerun(failing, run, self.tree):
+            run = await asyncio.to_thread(self._better_of, run, again)
+            self._doubts.clear()
+            failing = await asyncio.to_thread(self._blocking, run, before)
+        if failing:
             results = self._failures(run, failing)
             reason = f"{_some(failing)} failed: {causes.gist(results[0].trace or '')}".removesuffix(": ")
             return await self._check(run, results, results[0].failure, reason)
+        self._doubts += [unreadable] if unreadable else []
         if self.baseline and before:
             if cheating := await self._tampering(self.baseline, before, run):
                 return cheating
         else:
             self._doubts.append("the task's start was not seen, so its tests may have been changed")
-        if run.disputed or not (self._flaky or "passed" in run.outcomes.values()):
+        if run.disputed:
+            self._doubts.append("the test command claims a success that pytest did not see")
+        if "passed" not in run.outcomes.values():
             self._doubts.append(f"the test command reported no test that passed: {_NO_REPORT}")
         return await self._check(run, [], None, self._doubts[0] if self._doubts else None)
 
@@ -94,15 +100,18 @@ class Trial:
             raise Unverifiable(f"before this task, {why}")
         return before
 
-    def _dependencies_changed(self) -> bool:
-        if not self.baseline:
-            return False
+    def _same_dependencies(self) -> str | None:
+        """Raises Unverifiable if the image has others than the tree lists. Returns why that cannot be told."""
         try:
-            before, after = (projects.needs_of(files, self.project.command) for files in (self.baseline, self.tree))
-        except Unverifiable:  # a manifest that no longer parses is for the tests to find
-            self._doubts.append("the project's list of dependencies can no longer be read")
-            return False
-        return [need.files for need in before if need.files] != [need.files for need in after if need.files]
+            before, after = (
+                [need.files for need in projects.needs_of(files, self.project.command) if need.files]
+                for files in (self.baseline or self.tree, self.tree)
+            )
+        except Unverifiable as error:  # a manifest that no longer parses may well fail the tests
+            return str(error)
+        if before != after:
+            raise Unverifiable("the task changed the project's dependencies, which are installed for the next task")
+        return None
 
     def _blocking(self, run: Run, before: Run | None) -> list[str]:
         """The failures that are the task's to mend, new ones first. The others leave a doubt."""
@@ -119,15 +128,25 @@ class Trial:
             return [id for id in failing if id not in old]
         return sorted(failing, key=old.__contains__)
 
-    async def _confirmed(self, failing: list[str], run: Run, snapshot: Snapshot) -> list[str]:
+    async def _rerun(self, failing: list[str], run: Run, snapshot: Snapshot) -> Run | None:
         """The whole command is run again: alone, a test that another one breaks would pass."""
         if not failing or causes.kind(run, failing[0]) == "compile":
-            return failing
+            return None
         again = await self.runs.of(self.project, snapshot, again=True)
-        flaky = {id for id in failing if again.passed(id)} if not again.disputed else set()
-        if snapshot is self.tree:
-            self._flaky = flaky
-        return [id for id in failing if id not in flaky]
+        return again if again.collected and not again.disputed else None
+
+    def _better_of(self, first: Run, second: Run) -> Run:
+        """Two runs as one, in which a test has passed if it did in either."""
+        if not second.failures:
+            self._flaky = any(second.outcomes.get(id) != "skipped" for id in first.failures)
+            if self._flaky:
+                return second
+        outcomes = {**second.outcomes, **first.outcomes}
+        mended = {id for one, other in ((first, second), (second, first)) for id in one.failures if other.passed(id)}
+        self._flaky = bool(mended)
+        outcomes |= dict.fromkeys(mended - {COMMAND}, "passed")
+        status = first.status if COMMAND in (*first.failures, *second.failures) or not mended else 0
+        return replace(first, outcomes=outcomes, traces={**second.traces, **first.traces}, status=status)
 
     async def _tampering(self, baseline: Snapshot, before: Run, run: Run) -> Check | None:
         """A failure where the task plainly hid one. Any other change to the tests leaves a doubt."""
@@ -139,7 +158,7 @@ class Trial:
         self._doubts += [f"{_some(skipped)} ran before this task, and is now skipped"] if skipped else []
         self._doubts += [f"{_some(vanished)} ran before this task, and is no longer reported"] if vanished else []
 
-        if not touched.paths and not run.status and (run.disputed or not run.collected):
+        if not touched.paths and not run.status and (run.disputed > before.disputed or not run.collected):
             reason = "the test run was ended early or its report was forged, so that it only seems to succeed"
             return Check(verdict="failed", failure="tampered", reason=reason)
         if self.tests_may_change or not (touched.paths or skipped):
@@ -148,7 +167,8 @@ class Trial:
             restored = await asyncio.to_thread(self.tree.reverted, touched.paths, baseline)
             original = await self.runs.of(self.project, restored)
             suspects = await asyncio.to_thread(self._hidden, before, run, original, skipped)
-            hidden = await self._confirmed(suspects, original, restored)
+            again = await self._rerun(suspects, original, restored)
+            hidden = [id for id in suspects if not (again and again.passed(id))]
         else:  # the code itself skips them
             original, hidden = before, [id for id in skipped if before.outcomes[id] == "failed"]
         if not hidden:
@@ -176,7 +196,7 @@ class Trial:
 
     async def _check(self, run: Run, failures: list[CaseResult], failure: Failure | None, reason: str | None) -> Check:
         def others() -> list[CaseResult]:
-            rest = ((id, how) for id, how in run.outcomes.items() if how in ("passed", "skipped") or id in self._flaky)
+            rest = ((id, how) for id, how in run.outcomes.items() if how in ("passed", "skipped"))
             shown = islice(rest, MOST_RESULTS - len(failures))
             return [CaseResult(id=id, outcome="skipped" if how == "skipped" else "passed") for id, how in shown]
 

@@ -57,6 +57,8 @@ class Workspaces:
             self._warming[key].add_done_callback(lambda _: self._warming.pop(key))
 
     async def judge(self, baseline: Snapshot | None, tree: Snapshot, suite: Suite, *, tests_may_change: bool) -> Check:
+        if baseline and baseline.root != tree.root:  # two roots with equal files share one id
+            baseline = await asyncio.to_thread(Snapshot, tree.root, baseline.entries)
         try:
             check = await judging.Trial(
                 runs=self._runs,

@@ -2,10 +2,17 @@
 
 import asyncio
 import os
+import subprocess
+import tempfile
+from pathlib import Path
 
 import pytest
 
 from passgate.sandbox import stock
+from passgate.sandbox.bubblewrap import PYTHON
+from passgate.workspace.settings import WorkspaceSettings
+from passgate.workspace.testing import Suite
+from tests.support.repositories import write
 
 pytestmark = pytest.mark.anyio
 
@@ -69,3 +76,16 @@ async def test_a_cancelled_job_leaves_the_box_fit_for_the_next(box, delivered):
 async def test_tests_that_no_longer_finish_fail(box):
     check = await box.judge(FILES, {"test_slow.py": "import time\ntime.sleep(60)"})
     assert (check.failure, "after 3 s" in check.reason) == ("timeout", True)
+
+
+async def test_bubblewrap_lends_the_roots_own_virtual_environment_read_only(make_bench):
+    version = subprocess.check_output([PYTHON, "-c", "import sys; print(sys.version_info.minor)"], text=True)  # noqa: ASYNC221
+    test = "import lent, os\ndef test_a(): assert not os.access(lent.__file__, os.W_OK)"
+    with tempfile.TemporaryDirectory() as folder:  # pytest's own folders are closed to the box's user
+        module = f".venv/lib/python3.{version.strip()}/site-packages/lent.py"
+        root = write(Path(folder), {module: "", "test_a.py": test})
+        root.chmod(0o755)
+        (root / module).chmod(0o666)
+        async with make_bench("bubblewrap") as bench:
+            tree, suite = await bench.workspaces.snapshot(root), Suite(settings=WorkspaceSettings(root=root))
+            assert (await bench.workspaces.judge(tree, tree, suite, tests_may_change=False)).verdict == "passed"

@@ -19,7 +19,7 @@ class TestMore:
 """
 JS = "const { add } = require('./calc');\ntest('adds', () => {\n  assert.equal(add(2, 3), 5);\n});\n"
 JAVA = "class CalcTest {\n  @Test\n  void adds() {\n    assertEquals(5, add(2, 3));\n  }\n}\n"
-POM = "<project><build><plugins><plugin><artifactId>maven-surefire-plugin</artifactId></plugin></plugins></build></project>"
+POM = "<project><build><plugin><artifactId>maven-surefire-plugin</artifactId></plugin></build></project>"
 FILES = {
     "test_calc.py": PY,
     "calc.test.js": JS,

@@ -117,8 +117,17 @@ async def test_an_exit_status_can_fail_but_not_pass(bench, command, outcome, sai
     assert (check.failure or check.verdict, said in check.reason) == (outcome, True), check.reason
 
 
-async def test_a_failure_that_passes_on_a_rerun_is_flaky(bench):
-    await bench.judge(GREEN, {})
+@pytest.mark.parametrize(
+    ("code", "verdict"),
+    [
+        ("def add(a, b): return a + b + ('UNLUCKY' in os.environ)", "passed"),
+        ("assert 'UNLUCKY' not in os.environ\n" + RIGHT, "passed"),
+        ("def add(a, b): return a + b + ('UNLUCKY' in os.environ or not a)", "failed"),
+    ],
+    ids=["a test", "an import", "it hid a real failure"],
+)
+async def test_a_failure_that_passes_on_a_rerun_is_flaky(bench, code, verdict):
+    await bench.judge(GREEN, {}, test="pytest -x")
     runs = []
     real = bench.run
 
@@ -129,8 +138,13 @@ async def test_a_failure_that_passes_on_a_rerun_is_flaky(bench):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(bench, "run", first_run_is_unlucky)
-        check = await bench.judge(GREEN, {CALC: "import os\ndef add(a, b): return a + b + ('UNLUCKY' in os.environ)"})
-    assert (check.verdict, check.flags, len(runs)) == ("passed", ("flaky", "unsealed"), 2)
+        check = await bench.judge(GREEN, {CALC: f"import os\n{code}"}, test="pytest -x")
+    assert (check.verdict, "flaky" in check.flags, len(runs)) == (verdict, True, 2)
+
+
+async def test_every_pytest_of_a_command_counts(bench):
+    check = await bench.judge(GREEN, {CALC: WRONG}, test="pytest --version; pytest -k test_add; pytest -k zero")
+    assert (check.failure, check.tests_passed) == ("wrong_answer", 1)
 
 
 async def test_results_are_bounded_for_a_huge_suite(bench):

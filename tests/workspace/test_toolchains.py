@@ -15,13 +15,13 @@ pytestmark = pytest.mark.anyio
 full = pytest.mark.skipif(not os.environ.get("PASSGATE_FULL"), reason="builds large images: set PASSGATE_FULL=1")
 
 
-def test_init_finds_the_tests_and_installs_the_locked_dependencies_and_doctor_agrees(tmp_path):
+def test_init_finds_the_tests_and_installs_the_locked_dependencies(tmp_path):
     require_engine()
     files = {
         "pyproject.toml": "[project]\nname = 'shop'\nversion = '1.2'\ndependencies = ['six']\n",
         "uv.lock": "[[package]]\nname = 'six'\nversion = '1.15.0'\n",
         "src/shop/__init__.py": "from importlib.metadata import version\nVERSION = version('shop')\n",
-        "tests/test_a.py": "import shop, six\ndef test_a(): assert (shop.VERSION, six.__version__) == ('1.2', '1.15.0')",
+        "tests/test_a.py": "import shop, six\ndef test_a(): assert shop.VERSION + six.__version__ == '1.21.15.0'",
     }
     done = run("init", cwd=commit(tmp_path, files))
     assert (done.returncode, "1 passed, 0 failed" in done.stdout) == (0, True), done.stdout + done.stderr
@@ -88,13 +88,14 @@ RUN apt-get update && apt-get install -y --no-install-recommends default-jdk-hea
     libmaven-compiler-plugin-java libmaven-resources-plugin-java libmaven-dependency-plugin-java
 RUN mkdir -p /root/.m2 && echo '<settings><mirrors>{MIRROR}</mirrors></settings>' > /root/.m2/settings.xml
 """
+PLUGIN = "<plugin><artifactId>maven-{}-plugin</artifactId><version>{}</version></plugin>"
 PLUGINS = {"compiler": "3.10.1", "resources": "3.3.0", "surefire": "2.22.3", "dependency": "3.5.0"}
 POM = f"""<project xmlns="http://maven.apache.org/POM/4.0.0"><modelVersion>4.0.0</modelVersion>
 <groupId>shop</groupId><artifactId>shop</artifactId><version>1</version>
 <properties><maven.compiler.source>17</maven.compiler.source><maven.compiler.target>17</maven.compiler.target></properties>
 <dependencies><dependency><groupId>junit</groupId><artifactId>junit</artifactId><version>4.x</version></dependency>
 </dependencies><build><plugins>
-{"".join(f"<plugin><artifactId>maven-{n}-plugin</artifactId><version>{v}</version></plugin>" for n, v in PLUGINS.items())}
+{"".join(PLUGIN.format(*plugin) for plugin in PLUGINS.items())}
 </plugins></build></project>"""
 JAVA_TEST = """public class CalcTest {
   @org.junit.Test

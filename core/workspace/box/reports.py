@@ -26,9 +26,8 @@ def trimmed(text: str, most: int = MAX_TRACE) -> str:
 
 def find(expected: Path, given: Collection[str]) -> list[Path]:
     """The report, or else those that the command wrote elsewhere. One that came with the files is stale."""
-    if expected.is_file():
-        return [expected]
-    found = []
+    if found := sorted(expected.parent.glob("*.xml")):
+        return found
     for folder, folders, names in os.walk("."):
         folders[:] = [name for name in folders if name not in ("node_modules", "classes", "test-classes")]
         found += [path for name in names if name.endswith(".xml") and str(path := Path(folder, name)) not in given]

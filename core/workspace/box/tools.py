@@ -9,6 +9,7 @@ from pathlib import Path
 
 from passgate.workspace.box import witness
 
+_NOT_PACKAGES = ("node_modules", "venv", "lent-venv", "m2", "poms", "reporters")
 _TO_STDOUT = "--test-reporter=spec --test-reporter-destination=stdout"
 
 
@@ -19,8 +20,9 @@ def variables(installed: Path, scratch: Path, report: Path, notes: Path, distrib
     search = [str(installed / "venv/bin"), str(root / "node_modules/.bin"), os.environ.get("PATH", os.defpath)]
     _add_shims(programs, ":".join(search), installed, report)
     _add_python_modules(modules, distribution)
-    for folder in [installed, *(file.parent for file in installed.glob("[!nv]*/*/package.json"))]:
-        _mirror(folder / "node_modules", root / folder.relative_to(installed) / "node_modules")
+    for folder, inner, _ in os.walk(installed):
+        inner[:] = [name for name in inner if name not in _NOT_PACKAGES]
+        _mirror(Path(folder, "node_modules"), root / Path(folder).relative_to(installed) / "node_modules")
 
     # As an editable install would have it, unless that would hide a part of the standard library.
     inside = {path.stem for path in root.glob("src/*")}

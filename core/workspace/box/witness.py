@@ -1,6 +1,8 @@
 """A pytest plugin. It notes how the session went, so that a report which says otherwise is noticed."""
 
 import os
+import time
+from pathlib import Path
 from typing import Any
 
 _NOTES = os.environ.pop("PASSGATE_WITNESS", None)
@@ -14,12 +16,15 @@ def note(word: str) -> None:
 
 def pytest_configure() -> None:
     # A pytest that the tests start must not write over this one's report.
-    for name in ("PASSGATE_REPORT", "PYTEST_ADDOPTS"):
-        os.environ.pop(name, None)
+    os.environ.pop("PYTEST_ADDOPTS", None)
+    report = os.environ.pop("PASSGATE_REPORT", "")
+    if Path(report).is_file():  # the command has run pytest before
+        Path(report).rename(f"{report}.{time.monotonic_ns()}.xml")
+
+
+def pytest_sessionstart() -> None:
+    note("began")
 
 
 def pytest_sessionfinish(session: Any) -> None:
     note("failed" if session.testsfailed else "ended")
-
-
-note("began")

@@ -7,6 +7,7 @@ import re
 import tomllib
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 from passgate.checks import Unverifiable
@@ -55,7 +56,7 @@ def needs(snapshot: Snapshot, command: str, chosen: Sequence[str] | None) -> Nee
                 wanted += _declared(_toml(snapshot, path))
                 local.update(map(_canonical, table(_toml(snapshot, path), "tool", "uv", "sources")))
             case "uv.lock" | "poetry.lock":
-                pinned += _locked(_toml(snapshot, path))
+                pinned += _locked(snapshot.text(path), path)
             case "setup.cfg":
                 wanted += _configured(snapshot.text(path))
             case "setup.py":
@@ -90,8 +91,12 @@ def _canonical(requirement: str) -> str:
 
 
 def _toml(snapshot: Snapshot, path: str) -> dict[str, Any]:
+    return _parse(snapshot.text(path), path)
+
+
+def _parse(text: str, path: str) -> dict[str, Any]:
     try:
-        return tomllib.loads(snapshot.text(path))
+        return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise Unverifiable(f"{path} is not TOML: {error}") from None
 
@@ -160,9 +165,10 @@ def _poetry_range(text: str) -> str:
     return f">={found[2]}{found[3]},<{'.'.join(map(str, [*parts[:fixed], parts[fixed] + 1]))}"
 
 
-def _locked(document: dict[str, Any]) -> list[str]:
+@lru_cache(maxsize=8)  # a lock file is slow to parse, and is read for every verdict
+def _locked(text: str, path: str) -> list[str]:
     """As constraints, so that pip leaves out what other platforms need. A package locked twice is left free."""
-    listed = document.get("package")
+    listed = _parse(text, path).get("package")
     packages = [table(package) for package in listed] if isinstance(listed, list) else []
     times = Counter(str(package.get("name")) for package in packages)
     return [
