@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -14,9 +14,11 @@ from pydantic import (
     PositiveInt,
     SecretStr,
     field_validator,
+    model_validator,
 )
 
 from passgate.tasks import Settings
+from passgate.wire.values import Api
 
 
 class Price(Settings):
@@ -36,6 +38,8 @@ class ModelSettings(Settings):
 
     model: str
     base_url: str | None = None
+    api: tuple[Api, ...] = Field(default=("chat",), min_length=1)
+    """Those that `base_url` speaks. A client of any other is translated to the first."""
     api_key: SecretStr | None = None
     provider: str | None = None
     context: PositiveInt | None = None
@@ -48,6 +52,17 @@ class ModelSettings(Settings):
     @classmethod
     def _is_http(cls, url: str | None) -> str | None:
         return None if url is None else checked_url(url)
+
+    @field_validator("api", mode="before")
+    @classmethod
+    def _one_or_more(cls, value: object) -> object:
+        return [value] if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _api_has_a_server(self) -> Self:
+        if self.provider_name == "litellm" and self.api != ("chat",):
+            raise ValueError("`api` is for a base_url that is called directly; litellm chooses its own")
+        return self
 
     @property
     def provider_name(self) -> str:
@@ -65,7 +80,7 @@ def checked_url(url: str) -> str:
 
 @dataclass(frozen=True)
 class UpstreamResponse:
-    """An answer in OpenAI's format, whatever its status."""
+    """An answer in the format of the path that was called, whatever its status."""
 
     status: int
     headers: Mapping[str, str]
@@ -87,7 +102,10 @@ class Provider(Protocol):
     def post(
         self, model: ModelSettings, path: str, body: Mapping[str, Any], headers: Mapping[str, str]
     ) -> AbstractAsyncContextManager[UpstreamResponse]:
-        """Call `chat/completions`, `completions` or `embeddings`. Leaving the context stops the call."""
+        """Call `chat/completions`, `completions` or `embeddings`. Leaving the context stops the call.
+
+        The path is `responses` or `messages` only for a model whose `api` names it.
+        """
 
     async def prepare(self) -> None:
         """Do any slow start-up ahead of the first call."""

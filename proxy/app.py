@@ -9,33 +9,31 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from passgate.engine.gate import Gate
-from passgate.plugins.providers.direct import DirectProvider
-from passgate.proxy import body, completions, outcomes
-from passgate.proxy.errors import ApiError
-from passgate.proxy.forwarding import Forwarded
-from passgate.proxy.joining import Underway
+from passgate.proxy import body, completions, counting, outcomes
+from passgate.proxy.completions import Front
+from passgate.proxy.errors import BROKE, ApiError, api_of
 
 _METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 
 
 def create_app(gate: Gate) -> FastAPI:
-    forwarder, underway = DirectProvider(), Underway()
+    front = Front(gate)
 
     @asynccontextmanager
     async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
         async with gate.running():
             yield
-            await underway.close()
-        await forwarder.close()
+            await front.underway.close()
+        await front.forwarder.close()
 
     # The documentation pages would load scripts from another host, and shadow an upstream's paths.
     app = FastAPI(title="passgate", lifespan=lifespan, openapi_url=None)
     for kind in (ApiError, HTTPException, ClientDisconnect, Exception):
-        app.add_exception_handler(kind, _as_openai_error)
+        app.add_exception_handler(kind, _as_api_error)
 
-    for path in ("chat/completions", "completions", "embeddings"):
+    for path in (*completions.ENVELOPES, counting.PATH):
         for prefix in ("/v1", ""):  # a base URL that lacks /v1 must not slip past the gate
-            app.add_route(f"{prefix}/{path}", _endpoint(gate, underway, path), ["POST"])
+            app.add_route(f"{prefix}/{path}", _endpoint(front, path), ["POST"])
 
     @app.post("/v1/outcomes")
     async def outcome(request: Request) -> dict[str, int]:
@@ -45,10 +43,10 @@ def create_app(gate: Gate) -> FastAPI:
     async def health() -> dict[str, str]:
         return {"status": "ok"}
 
-    if upstream := gate.config.upstream:
+    if gate.config.upstream:
 
         async def forward(request: Request) -> Response:
-            return Forwarded(forwarder, upstream, request, await body.read_bytes(request))
+            return front.forwarded(request, await body.read_bytes(request))
 
         app.add_route("/{path:path}", forward, _METHODS)
     else:
@@ -56,36 +54,46 @@ def create_app(gate: Gate) -> FastAPI:
     return app
 
 
-def _endpoint(gate: Gate, underway: Underway, path: str) -> Callable[[Request], Awaitable[Response]]:
+def _endpoint(front: Front, path: str) -> Callable[[Request], Awaitable[Response]]:
     async def endpoint(request: Request) -> Response:
-        return await completions.handle(gate, underway, request, path)
+        if path == counting.PATH:
+            return await counting.handle(front, request)
+        return await completions.handle(front, request, path)
 
     return endpoint
 
 
 def _add_model_routes(app: FastAPI, gate: Gate) -> None:
-    def listing() -> dict[str, dict[str, Any]]:
-        names = gate.config.names
-        return {name: {"id": name, "object": "model", "created": 0, "owned_by": "passgate"} for name in names}
+    def entry(name: str, request: Request) -> dict[str, Any]:
+        if api_of(request.scope) == "messages":
+            told = {"display_name": name, "created_at": "1970-01-01T00:00:00Z", "lifecycle": "active"}
+            return {"id": name, "type": "model", **told}
+        return {"id": name, "object": "model", "created": 0, "owned_by": "passgate"}
 
     @app.get("/v1/models")
-    async def models() -> dict[str, Any]:
-        return {"object": "list", "data": list(listing().values())}
+    async def models(request: Request) -> dict[str, Any]:
+        names = gate.config.names
+        data = [entry(name, request) for name in names]
+        if api_of(request.scope) == "messages":
+            return {"data": data, "has_more": False, "first_id": names[0], "last_id": names[-1]}
+        return {"object": "list", "data": data}
 
     @app.get("/v1/models/{name:path}")
-    async def model(name: str) -> dict[str, Any]:
-        if name not in listing():
+    async def model(name: str, request: Request) -> dict[str, Any]:
+        if name not in gate.config.names:
             raise ApiError(404, f'There is no model "{name}".', "model_not_found", "model")
-        return listing()[name]
+        return entry(name, request)
 
 
-async def _as_openai_error(request: Request, error: Exception) -> Response:
-    if isinstance(error, ApiError):
-        return error.response()
+async def _as_api_error(request: Request, error: Exception) -> Response:
+    api, path = api_of(request.scope), request.url.path
     if isinstance(error, HTTPException):
-        hint = "" if request.url.path.startswith("/v1/") else " The base URL should end in /v1."
-        message = f"{error.detail}: {request.method} {request.url.path}.{hint}"
-        return ApiError(error.status_code, message, headers=error.headers or {}).response()
-    if isinstance(error, ClientDisconnect):
-        return ApiError(400, "The body was cut short.").response()
-    return ApiError(500, "passgate broke on this request; its log has the cause.").response()
+        hint = "" if path.startswith("/v1/") else " The base URL should end in /v1."
+        if path.startswith("/v1/v1/"):
+            hint = " This client adds /v1 itself, so its base URL should not end in that."
+        error = ApiError(
+            error.status_code, f"{error.detail}: {request.method} {path}.{hint}", headers=error.headers or {}
+        )
+    elif isinstance(error, ClientDisconnect):
+        error = ApiError(400, "The body was cut short.")
+    return (error if isinstance(error, ApiError) else BROKE).response(api)

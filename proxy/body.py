@@ -60,6 +60,18 @@ class ChatEnvelope(Envelope):
     messages: list[_Message] = Field(min_length=1)
 
 
+class MessagesEnvelope(Envelope):
+    messages: list[_Message] = Field(min_length=1)
+    tools: list[dict[str, Any]] | None = None
+
+
+class ResponsesEnvelope(Envelope):
+    input: str | list[dict[str, Any]] | None = None
+    tools: list[dict[str, Any]] | None = None
+    max_output_tokens: int | None = None
+    previous_response_id: str | None = None
+
+
 async def read_bytes(request: Request) -> bytes:
     too_large = ApiError(413, f"The body is over {MOST_BYTES >> 20} MiB.", "request_too_large")
     if int(request.headers.get("content-length", 0)) > MOST_BYTES:

@@ -7,17 +7,19 @@ from yarl import URL
 from passgate.plugins.providers.direct import DirectProvider
 from passgate.providers import UpstreamError
 from passgate.proxy import headers
-from passgate.proxy.errors import ApiError
+from passgate.proxy.aliases import Aliases
+from passgate.proxy.errors import ApiError, api_of
 from passgate.proxy.watched import WatchedResponse, body_message, start_message
 
 
 class Forwarded(WatchedResponse):
-    def __init__(self, client: DirectProvider, upstream: str, request: Request, body: bytes) -> None:
+    def __init__(self, client: DirectProvider, upstream: str, request: Request, body: bytes, aliases: Aliases) -> None:
         super().__init__()
         self._client = client
         self._request = request
         self._body = body
         base, path = URL(upstream), request.scope["raw_path"].decode(errors="replace")
+        path = "/".join(map(aliases.resolve, path.split("/")))
         # Our /v1 is the upstream's base; any other path starts beside that base's /v1.
         if path.startswith("/v1/"):
             path = base.raw_path + path.removeprefix("/v1")
@@ -42,4 +44,5 @@ class Forwarded(WatchedResponse):
                 await send(body_message(b"", last=True))
         except UpstreamError as error:
             if not begun:  # otherwise the connection is dropped, as the upstream's was
-                await ApiError(502, f"The upstream failed: {error}", "no_reply").response()(scope, receive, send)
+                failure = ApiError(502, f"The upstream failed: {error}", "no_reply")
+                await failure.response(api_of(scope))(scope, receive, send)

@@ -6,7 +6,7 @@ from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
 from passgate.engine.records import CLIENT_LEFT
-from passgate.proxy.errors import ApiError
+from passgate.proxy.errors import ApiError, api_of
 
 
 class WatchedResponse(Response):
@@ -34,7 +34,8 @@ class WatchedResponse(Response):
             await work
         except asyncio.CancelledError:  # if the client is still there, the server has run out of time to drain
             if not (left or begun):
-                await ApiError(503, "passgate is shutting down.", "shutting_down").response()(scope, receive, send)
+                error = ApiError(503, "passgate is shutting down.", "shutting_down")
+                await error.response(api_of(scope))(scope, receive, send)
         finally:
             watcher.cancel()
 

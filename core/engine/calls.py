@@ -7,27 +7,30 @@ import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import replace
-from typing import Any
 
 from passgate.energy.meter import Meter
 from passgate.energy.spans import Span
 from passgate.engine import billing, faults, tokens
 from passgate.engine.faults import Fault
+from passgate.engine.outgoing import NO_SUCH_ROUTE, Outgoing
 from passgate.engine.records import Call, Request
-from passgate.engine.replies import Reply, ReportedError, StreamedReply, WholeReply
-from passgate.engine.tokens import LENGTH_KEYS, Usage
+from passgate.engine.replies import NamedStream, Reply, ReportedError, StreamedReply, WholeReply
+from passgate.engine.tokens import Usage
 from passgate.providers import ModelSettings, Provider, Unreachable, UpstreamError, UpstreamResponse
+from passgate.wire import errors
+from passgate.wire.values import Untranslatable
 
 log = logging.getLogger("passgate")
 
 MOST_ADJUSTMENTS = 6
 MOST_ERROR_BYTES = 2**20
-SMALLEST_GUESSED_LENGTH = 1024
 SHORTEST_KEY = 8
 CLOSING_SECONDS = 0.05
 
 # Servers open a stream with a role, or with comments, while they are still reading the prompt.
-_GENERATED = re.compile(rb'"(?:content|text|reasoning|reasoning_content|arguments)"\s*:\s*"[^"]')
+_GENERATED = re.compile(
+    rb'"(?:content|text|reasoning|reasoning_content|arguments|thinking|partial_json|delta)"\s*:\s*"[^"]'
+)
 
 Relay = Callable[[Reply, bytes], Awaitable[None]]
 Calling = Callable[[Request, Call, Relay | None], Awaitable[None]]
@@ -51,7 +54,7 @@ class Caller:
             call.fault = Fault(kind="transient", message=f"timed out after {seconds or 0:.3g} s")
         except ReportedError as error:
             exchange.refused = not exchange.has_generated
-            call.fault = faults.reported(error.error)
+            call.fault = faults.reported(error.error, exchange.outgoing.api)
         except UpstreamError as error:
             exchange.refused = isinstance(error, Unreachable)
             call.fault = Fault(kind="transient", message=str(error)[:500])
@@ -59,7 +62,7 @@ class Caller:
             log.exception("the provider of %s failed", call.attempt.model)
             call.fault = Fault(kind="transient", message=f"the provider failed ({type(error).__name__})")
         finally:
-            call.fault = call.fault and _without_keys(call.fault, call.model, request.headers)
+            call.fault = call.fault and without_keys(call.fault, call.model, request.headers)
             call.usage = exchange.usage()
             if meter and span:
                 call.energy = meter.end(_finished(span, call.usage, exchange.first_token))
@@ -67,7 +70,7 @@ class Caller:
             call.bill = billing.bill(call.model, call.usage, exchange.service_tier, meter, call.energy)
 
 
-def _without_keys(fault: Fault, model: ModelSettings, headers: Mapping[str, str]) -> Fault:
+def without_keys(fault: Fault, model: ModelSettings, headers: Mapping[str, str]) -> Fault:
     """Some servers quote the key that they refuse. The client may see its own, but the ledger may not."""
     message, body = fault.message, fault.body
     if model.api_key and len(key := model.api_key.get_secret_value().strip()) >= SHORTEST_KEY:
@@ -98,6 +101,7 @@ class _Exchange:
         self._request = request
         self._call = call
         self._relay = relay
+        self.outgoing = Outgoing(request, call)
         self._received: Reply | None = None
         self._is_read = False
         self.refused = False
@@ -107,33 +111,40 @@ class _Exchange:
     def service_tier(self) -> str | None:
         return self._received.service_tier if self._received else None
 
-    @property
-    def _body(self) -> dict[str, Any]:
-        call = self._call
-        messages = {"messages": call.attempt.messages} if self._request.path == "chat/completions" else {}
-        return {**({"model": call.model.model} if call.model.model else {}), **messages, **call.params}
-
     async def run(self) -> None:
-        call, request = self._call, self._request
-        model = call.model
-        if call.attempt.params:
-            model = model.model_copy(update={"params": {**model.params, **call.attempt.params}})
+        call, outgoing = self._call, self.outgoing
+        no_route: Fault | None = None
         for _ in range(MOST_ADJUSTMENTS):
             call.fault, self.refused = None, False
-            async with self._provider.post(model, request.path, self._body, request.headers) as response:
+            try:
+                body = outgoing.body()
+            except Untranslatable as error:
+                self.refused = True
+                fault = faults.own(400, errors.body("chat", 400, str(error), "untranslatable", error.param))
+                # A 404 that names what the client asked for came from a route that exists.
+                call.fault = no_route if no_route and b"previous" in no_route.body.lower() else fault
+                if error.param not in call.params or not outgoing.adjust(fault):
+                    return
+                continue
+            async with self._provider.post(outgoing.model, outgoing.path, body, outgoing.headers) as response:
                 if 200 <= response.status < 300:
                     call.accepted = response.headers
                     call.reply = await self._receive(response)
                     return
                 self.refused = True
-                call.fault = faults.refusal(response.status, response.headers, await _read(response))
-            if not self._adjust(call.fault):
+                fault = faults.refusal(response.status, response.headers, await read_body(response), outgoing.api)
+            call.fault = no_route if no_route and fault.status in NO_SUCH_ROUTE and no_route.detail else fault
+            if outgoing.fall_back(fault):
+                no_route = fault
+            elif not (outgoing.concede(fault, body) or outgoing.adjust(fault)):
                 return
 
     async def _receive(self, response: UpstreamResponse) -> Reply:
         wants_stream = bool(self._call.params.get("stream"))
         streamed = wants_stream and "application/json" not in response.headers.get("content-type", "")
-        reply = self._received = (StreamedReply if streamed else WholeReply)(response.headers)
+        api = self.outgoing.api
+        kind = WholeReply if not streamed else StreamedReply if api == "chat" else NamedStream
+        reply = self._received = kind(response.headers, api)
         try:
             await self._feed(reply, response.chunks)
             reply.close()
@@ -142,7 +153,7 @@ class _Exchange:
                 finished = bool(reply.done or reply.finish_reason) and bool(reply.head or reply.tail)
                 usable = finished and not isinstance(error, ReportedError)
             else:  # whatever it is, the client would have got it with no proxy
-                usable = self._call.passes_through and self._is_read and not wants_stream
+                usable = self._call.passes_through and self._is_read and not wants_stream and self._is_the_clients(api)
             if not usable:
                 raise
         return reply.as_stream() if wants_stream and isinstance(reply, WholeReply) else reply
@@ -164,22 +175,8 @@ class _Exchange:
                 break
         self._is_read = True
 
-    def _adjust(self, fault: Fault) -> bool:
-        call, params = self._call, self._call.params
-        length = next((key for key in LENGTH_KEYS if key in params), None)
-        blamed = fault.blames(call.droppable & params.keys())
-        if blamed == "max_tokens" and b"max_completion_tokens" in fault.body and b"nsupported" in fault.body:
-            params["max_completion_tokens"] = params.pop("max_tokens")
-        elif length and call.most_tokens and (blamed == length or fault.kind == "overflow"):
-            # A limit needs some length to be sent, but what it could pay for may be more than the model allows.
-            if length not in call.droppable or params[length] <= SMALLEST_GUESSED_LENGTH:
-                return False
-            params[length] = max(params[length] // 4, SMALLEST_GUESSED_LENGTH)
-        elif blamed:
-            del params[blamed]
-        else:
-            return False
-        return True
+    def _is_the_clients(self, api: str) -> bool:
+        return api == (self._request.origin.path if self._request.origin else "chat")
 
     @property
     def has_generated(self) -> bool:
@@ -194,13 +191,13 @@ class _Exchange:
         # Of a reply that never came, nobody knows how much was written.
         seen = reply if self._call.reply or isinstance(reply, StreamedReply) else None
         return Usage(
-            prompt_tokens=tokens.estimate_prompt(self._body),
+            prompt_tokens=tokens.estimate_prompt({"messages": self._call.attempt.messages, **self._call.params}),
             completion_tokens=tokens.estimate_text(seen.content.generated) if seen else None,
             source="estimated",
         )
 
 
-async def _read(response: UpstreamResponse) -> bytes:
+async def read_body(response: UpstreamResponse) -> bytes:
     body = bytearray()
     async for chunk in response.chunks:
         body += chunk

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from typing import Literal
 
+from passgate.wire.errors import STATUSES
+
 _OVERFLOW = re.compile(
     r"context[ _](?:length|size|window|limit)|prompt is too long|input (?:is )?too long"
     r"|maximum (?:model|input) length|exceeds the maximum number of tokens|`inputs` tokens",
@@ -23,6 +25,8 @@ class Fault:
     status: int | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
     body: bytes = b""
+    api: str = "chat"
+    """Whose shape the body has."""
 
     @property
     def detail(self) -> Mapping[str, object]:
@@ -55,7 +59,7 @@ class Fault:
         return next((word for word in re.findall(r"\w+", text[:2000]) if word in params), None)
 
 
-def refusal(status: int, headers: Mapping[str, str], body: bytes) -> Fault:
+def refusal(status: int, headers: Mapping[str, str], body: bytes, api: str = "chat") -> Fault:
     error = _error(body)
     text = " ".join(str(error.get("message") or body[:300].decode(errors="replace")).split())[:500]
     kind: Literal["transient", "overflow", "bad_request", "denied"] = "denied"
@@ -69,15 +73,21 @@ def refusal(status: int, headers: Mapping[str, str], body: bytes) -> Fault:
         kind = "transient"
     elif status in (400, 422):
         kind = "bad_request"
-    return Fault(kind=kind, message=f"status {status}: {text}", status=status, headers=headers, body=body)
+    return Fault(kind=kind, message=f"status {status}: {text}", status=status, headers=headers, body=body, api=api)
 
 
-def reported(error: Mapping[str, object]) -> Fault:
+def reported(error: Mapping[str, object], api: str = "chat") -> Fault:
     """An error inside a reply with status 200, as if it had come with the status that fits it."""
     code = error.get("code")
     status = 400 if error.get("type") == "invalid_request_error" or _OVERFLOW.search(str(code)) else 502
     status = code if isinstance(code, int) and 400 <= code < 600 else status
-    return refusal(status, {"content-type": "application/json"}, json.dumps({"error": error}).encode())
+    if api != "chat":
+        status = STATUSES.get(str(code)) or STATUSES.get(str(error.get("type"))) or status
+    return own(status, {"type": "error", "error": error} if api == "messages" else {"error": error}, api)
+
+
+def own(status: int, body: Mapping[str, object], api: str = "chat") -> Fault:
+    return refusal(status, {"content-type": "application/json"}, json.dumps(body).encode(), api)
 
 
 def overflow(model: str, prompt_tokens: int, context: int) -> Fault:
@@ -92,7 +102,7 @@ def overflow(model: str, prompt_tokens: int, context: int) -> Fault:
         "param": "messages",
         "code": "context_length_exceeded",
     }
-    return refusal(400, {"content-type": "application/json"}, json.dumps({"error": error}).encode())
+    return own(400, {"error": error})
 
 
 def _error(body: bytes) -> Mapping[str, object]:

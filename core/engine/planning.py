@@ -11,7 +11,7 @@ from passgate.providers import ModelSettings
 from passgate.tasks import Action, Attempt
 
 # Without one of these, the reply would not be what the client can read.
-_NEVER_DROPPED = frozenset({"stream", "tools", "tool_choice", "functions", "response_format", "n"})
+NEVER_DROPPED = frozenset({"stream", "tools", "tool_choice", "functions", "response_format", "n"})
 
 
 def plan(
@@ -38,7 +38,7 @@ def plan(
         model=model,
         action=_action(request, attempt, earlier),
         params=params,
-        droppable=frozenset(ours) - _NEVER_DROPPED,
+        droppable=frozenset(ours) - NEVER_DROPPED,
         price=prices.price_of(model),
     )
 

@@ -11,6 +11,11 @@ TOKENS_PER_MESSAGE = 4
 TOKENS_PER_ATTACHMENT = 800
 _RUN = re.compile(r"([ \t=#*_-])\1{2,}+")  # an indent or a ruled line is about one token
 LENGTH_KEYS = ("max_completion_tokens", "max_tokens")
+_DETAILS = (
+    ("prompt_tokens_details", "cached_tokens"),
+    ("prompt_tokens_details", "cache_write_tokens"),
+    ("completion_tokens_details", "reasoning_tokens"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +50,19 @@ def reported(usage: object) -> Usage | None:
         reasoning_tokens=_part(usage, completion or 0, "completion_tokens_details.reasoning_tokens"),
         source="reported",
     )
+
+
+def as_chat(usage: Usage) -> dict[str, Any]:
+    prompt, completion = usage.prompt_tokens or 0, usage.completion_tokens or 0
+    told: dict[str, Any] = {
+        "prompt_tokens": prompt,
+        "completion_tokens": completion,
+        "total_tokens": prompt + completion,
+    }
+    for group, name in _DETAILS:
+        if (count := getattr(usage, name)) is not None:
+            told.setdefault(group, {})[name] = count
+    return told
 
 
 def _part(usage: object, whole: int, *paths: str) -> int | None:

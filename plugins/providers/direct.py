@@ -1,4 +1,4 @@
-"""Any OpenAI-compatible server, over one pooled session. Bytes pass through untouched."""
+"""Any server of Chat Completions, Responses or Messages, over one pooled session. Bytes pass through untouched."""
 
 import json
 from collections.abc import AsyncIterator, Mapping
@@ -16,6 +16,7 @@ CONNECT_SECONDS = 10
 SILENCE_SECONDS = 600
 # llama-server and uvicorn drop an idle connection after 5 s, and a POST on a dropped one is lost.
 KEEPALIVE_SECONDS = 4
+_ANTHROPIC_VERSION = {"anthropic-version": "2023-06-01"}
 
 
 class DirectProvider:
@@ -25,7 +26,9 @@ class DirectProvider:
     def post(
         self, model: ModelSettings, path: str, body: Mapping[str, Any], headers: Mapping[str, str]
     ) -> AbstractAsyncContextManager[UpstreamResponse]:
-        headers = {**headers, **_authorization(model), "content-type": "application/json"}
+        headers = {**headers, **_authorization(model, path), "content-type": "application/json"}
+        if path.startswith("messages"):
+            headers = _ANTHROPIC_VERSION | headers
         data = json.dumps(body, separators=(",", ":")).encode()
         silence = None if model.timeout else SILENCE_SECONDS
         return self.request("POST", _endpoint(model, path), headers, data, silence)
@@ -67,8 +70,9 @@ class DirectProvider:
         """There is nothing slow to do."""
 
     async def probe(self, model: ModelSettings) -> str:
+        headers = _authorization(model, model.api[0]) | (_ANTHROPIC_VERSION if model.api[0] == "messages" else {})
         try:
-            async with self.request("GET", _endpoint(model, "models"), _authorization(model), silence=10) as got:
+            async with self.request("GET", _endpoint(model, "models"), headers, silence=10) as got:
                 body = b"".join([chunk async for chunk in got.chunks])
         except UpstreamError as error:
             raise UpstreamError(f"{error}. Start the server, or correct base_url.") from error
@@ -104,9 +108,12 @@ def _broken(error: aiohttp.ClientError) -> UpstreamError:
     return UpstreamError(f"the connection broke ({type(error).__name__})")
 
 
-def _authorization(model: ModelSettings) -> dict[str, str]:
+def _authorization(model: ModelSettings, path: str) -> dict[str, str]:
     key = model.api_key.get_secret_value().strip() if model.api_key else ""
-    return {"authorization": f"Bearer {key}"} if key else {}
+    bearer = {"authorization": f"Bearer {key}"} if key else {}
+    if key and path.startswith("messages"):  # other servers of Anthropic's API, such as vLLM, read only the bearer
+        return {"x-api-key": key} | ({} if key.startswith("sk-ant-") else bearer)
+    return bearer
 
 
 def _endpoint(model: ModelSettings, path: str) -> URL:

@@ -21,7 +21,7 @@ _FUNCTIONS = {
 # request's fields, so a client may send only these. The model's own `params` may hold any.
 _CLIENT_FIELDS = frozenset(
     """audio best_of dimensions echo encoding_format frequency_penalty function_call functions input
-    logit_bias logprobs max_completion_tokens max_tokens messages min_p modalities n parallel_tool_calls
+    logit_bias logprobs max_completion_tokens max_tokens messages min_p modalities n output_config parallel_tool_calls
     prediction presence_penalty prompt prompt_cache_key reasoning_effort repetition_penalty response_format
     safety_identifier seed service_tier stop store stream stream_options suffix temperature thinking
     tool_choice tools top_k top_logprobs top_p user verbosity web_search_options""".split()  # noqa: SIM905

@@ -1,0 +1,46 @@
+"""`POST /v1/messages/count_tokens`: the model's own count where it has that route, else an estimate."""
+
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from yarl import URL
+
+from passgate.engine import faults, tokens
+from passgate.engine.calls import read_body, without_keys
+from passgate.engine.outgoing import NO_SUCH_ROUTE
+from passgate.providers import UpstreamError
+from passgate.proxy import body, headers
+from passgate.proxy.completions import Front, is_routed, origin_of
+from passgate.proxy.errors import ApiError, reworded
+from passgate.wire.dialects import DIALECTS
+from passgate.wire.values import present
+
+PATH = "messages/count_tokens"
+
+
+async def handle(front: Front, http: Request) -> Response:
+    config = front.gate.config
+    fields, envelope = body.parse(await body.read_bytes(http), body.MessagesEnvelope)
+    is_routed(config, envelope.model, gated=True)
+    sent = {key: value for key, value in fields.items() if key not in ("model", "passgate")}
+    origin = origin_of(config, http, "messages", sent)
+    model = config.model(config.first_model(envelope.model))
+    if model and model.provider_name == "openai" and ("messages" in model.api or origin.presumed):
+        query = http.url.query if origin.presumed else "beta=true" if origin.is_beta else ""
+        model = model.model_copy(update={"base_url": str(URL(model.base_url or "").update_query(query))})
+        going = headers.going_up(http.headers, with_credentials=origin.presumed)
+        going |= present(http.headers, *DIALECTS["messages"].headers)
+        asked = {"model": model.model, **DIALECTS["messages"].write(origin, origin.messages, {}, ())}
+        try:
+            async with front.forwarder.post(model, PATH, asked, going) as got:
+                content = await read_body(got)
+        except UpstreamError as error:
+            raise ApiError(502, f"The upstream failed: {error}", "no_reply") from None
+        if got.status < 300:
+            return Response(content, got.status, headers.coming_back(got.headers))
+        if got.status not in NO_SUCH_ROUTE:
+            fault = without_keys(faults.refusal(got.status, got.headers, content, "messages"), model, going)
+            if told := reworded(fault, "messages"):
+                return JSONResponse(told[1], told[0])
+            return Response(fault.body, got.status, headers.coming_back(got.headers))
+    estimate = tokens.estimate_prompt(origin.chat_body)
+    return JSONResponse({"input_tokens": estimate}, headers={"x-passgate-estimated": "true"})

@@ -1,0 +1,150 @@
+"""The bytes of a reply for a client of each API, whichever API the model spoke."""
+
+import json
+import time
+from collections.abc import Iterable
+from typing import Any, Protocol
+
+from passgate.engine.records import Result
+from passgate.engine.replies import NamedStream, Reply, StreamedReply, WholeReply, deltas
+from passgate.engine.tokens import as_chat
+from passgate.proxy.aliases import Aliases
+from passgate.wire import Origin
+from passgate.wire.dialects import DIALECTS
+from passgate.wire.sse import encode_event, encode_named, parsed
+from passgate.wire.values import Json, text_of
+
+
+class Output(Protocol):
+    """`extension` holds the `passgate` object, or nothing."""
+
+    def whole(self, reply: WholeReply, extension: Json) -> bytes: ...
+
+    def alive(self) -> bytes:
+        """A sign of life that adds nothing to the reply."""
+
+    def relayed(self, reply: StreamedReply, events: bytes) -> bytes: ...
+
+    def rest(self, reply: StreamedReply, extension: Json) -> bytes:
+        """All that has not been relayed."""
+
+    def failed(self, body: Json) -> bytes: ...
+
+
+class ChatOutput:
+    def __init__(self, result: Result) -> None:
+        self._request = result.request
+        self._result = result
+        self._kept_alive = False
+
+    def whole(self, reply: WholeReply, extension: Json) -> bytes:
+        return json.dumps(reply.body | extension).encode() if extension or reply.api != "chat" else bytes(reply.raw)
+
+    def alive(self) -> bytes:
+        """An empty delta, because some agents do not count an SSE comment as a sign of life."""
+        self._kept_alive = self._request.held
+        return encode_event(self._empty_chunk()) if self._kept_alive else b": passgate\n\n"
+
+    def relayed(self, reply: StreamedReply, events: bytes) -> bytes:
+        return events if reply.api == "chat" else b"".join(map(encode_event, reply.take()))
+
+    def rest(self, reply: StreamedReply, extension: Json) -> bytes:
+        options = self._request.body.get("stream_options") or {}
+        tail = [
+            part for part in reply.tail if options.get("include_usage") or part.get("choices") or not part.get("usage")
+        ]
+        if extension:
+            if not tail:
+                last = next(reply.head_events(), {})
+                tail = [self._empty_chunk() | {key: last[key] for key in ("id", "model") if key in last}]
+            tail[-1] = tail[-1] | extension
+        if self._kept_alive:  # every chunk of a stream has one id, and some SDKs insist on it
+            events = [encode_event(part | {"id": self._stream_id}) for part in (*reply.head_events(), *tail)]
+        elif reply.api != "chat":
+            events = list(map(encode_event, (*reply.take(), *tail)))
+        else:
+            events = [*(() if _was_relayed(self._result) else reply.head), *map(encode_event, tail)]
+        return b"".join(events) + b"data: [DONE]\n\n"
+
+    def failed(self, body: Json) -> bytes:
+        return encode_event(body)
+
+    @property
+    def _stream_id(self) -> str:
+        return f"chatcmpl-{self._request.id}"
+
+    def _empty_chunk(self) -> dict[str, Any]:
+        return {
+            "id": self._stream_id,
+            "object": "chat.completion.chunk",
+            "created": int(time.time()),
+            "model": self._request.name,
+            "choices": [{"index": 0, "delta": {}, "finish_reason": None}],
+        }
+
+
+class NamedOutput:
+    """For Responses and Messages, whose events have names."""
+
+    def __init__(self, result: Result, origin: Origin, aliases: Aliases) -> None:
+        self._result = result
+        self._api = origin.path
+        self._aliases = aliases
+        self._writer = DIALECTS[origin.path].writer(origin, result.request.id, result.request.name)
+        self._passed: list[bytes] = []
+
+    def whole(self, reply: WholeReply, extension: Json) -> bytes:
+        if reply.api == self._api:
+            return json.dumps(reply.native | extension).encode() if extension else bytes(reply.raw)
+        self._translate(reply, [reply.body])
+        self._writer.finish(reply.finish_reason)
+        return json.dumps(self._writer.whole(reply.finish_reason) | extension).encode()
+
+    def alive(self) -> bytes:
+        return _encoded(self._writer.alive())
+
+    def relayed(self, reply: StreamedReply, events: bytes) -> bytes:
+        if reply.api != self._api:
+            return _encoded(self._translate(reply, reply.take()))
+        if self._writer.has_begun:
+            return _encoded(self._writer.adopt(list(parsed([events]))))
+        self._passed.append(events)
+        return events
+
+    def rest(self, reply: StreamedReply, extension: Json) -> bytes:
+        writer, sent = self._writer, b""
+        if not (isinstance(reply, NamedStream) and reply.api == self._api):
+            events = self._translate(reply, (*reply.take(), *reply.tail)) + writer.finish(reply.finish_reason)
+        else:
+            head = [] if _was_relayed(self._result) else reply.head
+            if writer.has_begun:
+                events = writer.adopt([*parsed(head), *reply.closing])
+                if reply.native.get("store") is not False:
+                    self._aliases.note(writer.whole(None)["id"], text_of(reply.native.get("id")))
+            else:
+                sent, events = b"".join(head), reply.closing
+        return sent + _encoded(writer.summarised(events, extension))
+
+    def failed(self, body: Json) -> bytes:
+        if passed := list(parsed(self._passed)):
+            self._writer.passed(passed)
+        return _encoded(self._writer.failed(body))
+
+    def _translate(self, reply: Reply, parts: Iterable[Json]) -> list[Json]:
+        writer, served, events = self._writer, self._result.served, []
+        # Messages cannot say that the usage is unknown, and agents size their context by it.
+        usage = reply.usage or (served.usage if served and self._api == "messages" else None)
+        writer.usage = as_chat(usage) if usage else None
+        for part in parts:
+            writer.model = text_of(part.get("model")) or writer.model
+            for delta in deltas([part]):
+                events += writer.feed(delta, reply.seed)
+        return events
+
+
+def _was_relayed(result: Result) -> bool:
+    return bool(result.served and result.served.relayed)
+
+
+def _encoded(events: Iterable[Json]) -> bytes:
+    return b"".join(map(encode_named, events))
