@@ -30,6 +30,10 @@ def billed(model):
     return sum(USAGE["prompt_tokens"] * p["input"] + USAGE["completion_tokens"] * p["output"] for p in prices) / 1e6
 
 
+def tasks_of(proxy):
+    return [row for row in queries.tasks(queries.open_ledger(proxy.database)) if row["task"]]
+
+
 def outcomes(tasks):
     return [(task["verdict"], task["bounces"], task["escalations"]) for task in tasks]
 
@@ -75,7 +79,7 @@ def test_the_recipe_by_hand(agent, laptop, model):
     with Proxy(laptop.folder, config) as proxy:
         laptop.run_by_hand(agent, proxy.url)
     assert laptop.is_green()
-    assert outcomes(queries.tasks(queries.open_ledger(proxy.database))) == [("passed", 1, 1)]
+    assert outcomes(tasks_of(proxy)) == [("passed", 1, 1)]
     assert_escalated_for_good(model)
 
 
@@ -87,7 +91,7 @@ def test_files_that_the_proxy_cannot_see_are_tested_by_the_agents_own_shell(agen
     homes.write(laptop.home, {".claude/settings.json": {"permissions": {"allow": ["Bash"]}}})
     with Proxy(laptop.folder, config) as central:
         laptop.run_by_hand(agent, central.url)
-    tasks = queries.tasks(queries.open_ledger(central.database))
+    tasks = tasks_of(central)
     assert laptop.is_green()
     assert (outcomes(tasks), tasks[0]["reported"]) == ([("unverified", 1, 1)], "passed")
     assert_escalated_for_good(model)

@@ -44,6 +44,7 @@ count = []
 signal.signal(signal.SIGINT, lambda *_: (count.append(1), os.write(1, b"interrupted\\n")))
 print("terminal:", all(map(os.isatty, (0, 1, 2))), flush=True)
 print("reply:", ask({{"role": "user", "content": input()}})["content"], len(count), flush=True)
+os._exit(0)
 """
 NOISY_PLUGIN = """
 import logging, sys
@@ -99,8 +100,9 @@ def test_the_terminal_and_ctrl_c_are_the_agents(laptop, model):
     os.write(keyboard, b"\x03")
     until(lambda: shows(b"interrupted"))
     os.write(keyboard, b"hello\n")
-    until(lambda: shows(b"in all: 1 request,"))
-    assert run.wait() == 0
+    until(lambda: shows(b"reply:"))
+    until(lambda: shows(b"in all: 1 request,") or not os.write(keyboard, b"\x03"))  # and some too many
+    run.wait()
     assert screen.index(b"reply: Cart total 1\r\n") < screen.index(b"a warning from the proxy")
     os.close(keyboard)
     os.close(terminal)

@@ -9,9 +9,10 @@ from typing import Annotated
 import typer
 
 from passgate.cli import options
-from passgate.cli.run import choosing, foreground, launchers, summary
+from passgate.cli.run import choosing, launchers, summary
 from passgate.cli.run.background import Background
 from passgate.cli.run.choosing import Choices
+from passgate.cli.run.foreground import Foreground
 
 NOT_FOUND = 127  # as in a shell
 
@@ -47,7 +48,7 @@ def run(
         choosing.check_name(loaded, name)
 
     started = datetime.now(UTC)
-    with tempfile.TemporaryDirectory(prefix="passgate-run-") as scratch, foreground.stoppable():
+    with tempfile.TemporaryDirectory(prefix="passgate-run-") as scratch, Foreground() as foreground:
         with Background(choices, Path(scratch)) as proxy:
             target = launchers.Target(
                 url=proxy.url,

@@ -4,36 +4,47 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Self
 
 _FROM_KEYS = (signal.SIGINT, signal.SIGQUIT)
 _SIGNALS = (*_FROM_KEYS, signal.SIGTERM, signal.SIGHUP)
 
 
-def stoppable() -> AbstractContextManager[None]:
-    """Before and after the agent, a signal ends the run by an exception, so that it cleans up."""
-    return _handling(lambda number: sys.exit(128 + number))
+class Foreground:
+    """Before the agent, a signal ends the run tidily. After it, one Ctrl-C too many must not cost the summary."""
 
+    def __init__(self) -> None:
+        self._agent: subprocess.Popen[bytes] | None = None
+        self._while_starting: list[int] | None = None
 
-def run(command: Sequence[str], environment: Mapping[str, str], *, stdout_to_stderr: bool) -> int:
-    """The agent's exit status, as a shell would give it."""
-    agent: subprocess.Popen[bytes] | None = None
-    early: list[int] = []
+    def __enter__(self) -> Self:
+        heeded = [number for number in _SIGNALS if signal.getsignal(number) != signal.SIG_IGN]  # as under nohup
+        self._handlers = {number: signal.signal(number, self._caught) for number in heeded}
+        return self
 
-    def pass_on(number: int) -> None:
-        if agent is None:
-            early.append(number)
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)
+
+    def run(self, command: Sequence[str], environment: Mapping[str, str], *, stdout_to_stderr: bool) -> int:
+        """The agent's exit status, as a shell would give it."""
+        self._while_starting = []
+        stdout = 2 if stdout_to_stderr else None
+        self._agent = subprocess.Popen(command, env=environment, stdout=stdout, close_fds=False)
+        for number in self._while_starting:
+            self._agent.send_signal(number)
+        status = self._agent.wait()
+        return status if status >= 0 else 128 - status
+
+    def _caught(self, number: int, _frame: object) -> None:
+        if self._while_starting is None:
+            sys.exit(128 + number)
+        if self._agent is None:
+            self._while_starting.append(number)
         elif not (number in _FROM_KEYS and _has_the_terminal()):  # a second Ctrl-C would make an agent quit
-            agent.send_signal(number)
-
-    with _handling(pass_on):
-        agent = subprocess.Popen(command, env=environment, stdout=2 if stdout_to_stderr else None, close_fds=False)
-        for number in early:
-            agent.send_signal(number)
-        status = agent.wait()
-    return status if status >= 0 else 128 - status
+            self._agent.send_signal(number)
 
 
 def _has_the_terminal() -> bool:
@@ -43,14 +54,3 @@ def _has_the_terminal() -> bool:
             return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     except OSError:
         return False
-
-
-@contextmanager
-def _handling(handle: Callable[[int], None]) -> Iterator[None]:
-    heeded = [number for number in _SIGNALS if signal.getsignal(number) != signal.SIG_IGN]  # as under nohup
-    before = {number: signal.signal(number, lambda caught, _: handle(caught)) for number in heeded}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
