@@ -4,9 +4,21 @@ from collections.abc import Mapping
 
 from passgate.agents import Agent
 from passgate.hooks import hookimpl
-from passgate.plugins.agents import mini
+from passgate.plugins.agents import aider, claude, cline, codex, continue_dev, goose, mini, opencode, openhands, qwen
 
 
 @hookimpl
 def passgate_agents() -> Mapping[str, Agent]:
-    return {"mini": mini.Mini()}
+    """The first to recognise a request serves it, so those that a header names come first."""
+    return {
+        "codex": codex.Codex(),
+        "claude": claude.ClaudeCode(),
+        "opencode": opencode.Opencode(),
+        "qwen": qwen.Qwen(),
+        "goose": goose.Goose(),
+        "cline": cline.Cline(),
+        "aider": aider.Aider(),
+        "mini": mini.Mini(),
+        "openhands": openhands.OpenHands(),
+        "continue": continue_dev.Continue(),
+    }

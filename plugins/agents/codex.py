@@ -1,0 +1,90 @@
+"""Codex: its headers say what each request is for, and some models call its tools from JavaScript."""
+
+import json
+import re
+from collections.abc import Sequence
+
+from passgate.agents import Agent, Turn, calls, shells, tags
+from passgate.agents.calls import ToolCall
+from passgate.agents.turns import as_dict, label, last_said, sent_by, texts_of
+from passgate.tasks import Message
+
+_OWN_THREADS = ("subagent", "memory", "guardian", "thread_title")
+_COMPACT = "You are performing a CONTEXT CHECKPOINT COMPACTION"
+_NESTED_CALL = re.compile(
+    r"""\btools\.(\w++)(?:\(\s*+\{\s*+"?(?:cmd|command)"?:\s*+("(?:[^"\\\n]++|\\.)*+")\s*+[,}])?"""
+)
+# A command yields after 30 s at most, so the script waits for the rest.
+_RUN = """\
+// @exec: {{"yield_time_ms": {wait}}}
+let run = await tools.exec_command({{cmd: {command}, yield_time_ms: 30000}});
+let output = run.output;
+for (let waits = 0; run.session_id != null && waits < {waits}; waits++) {{
+  run = await tools.write_stdin({{session_id: run.session_id, yield_time_ms: 30000}});
+  output += run.output;
+}}
+text(output.slice(-20000));
+"""
+
+
+class Codex(Agent):
+    wrappers = (
+        *Agent.wrappers,
+        *("user_instructions", "skill", "turn_aborted", "user_shell_command", "user_action", "subagent_notification"),
+        *("recommended_plugins", "codex_internal_context", "send_user_message_question_reply", "image_resize_notice"),
+        *("agent_message_board_notification", "current_time_reminder", "context_window_reminder"),
+    )
+    injected = (
+        "# AGENTS.md instructions",
+        "Another language model started to solve this problem",
+        "Warning: apply_patch was requested via",
+        "Warning: The maximum number of unified exec",
+    )
+
+    def recognises(self, turn: Turn) -> bool:
+        return "x-codex-turn-metadata" in turn.headers or sent_by(turn, "codex")
+
+    def session(self, turn: Turn) -> str | None:
+        return label(turn.headers.get("thread-id"), turn.headers.get("session_id"))
+
+    def folder(self, turn: Turn) -> str | None:
+        texts = (text for m in reversed(turn.messages) if m.get("role") == "user" for text in texts_of(m))
+        contexts = (text for text in texts if text.startswith("<environment_context>"))
+        return next(filter(None, map(self._folder_in, contexts)), None)
+
+    def is_side_request(self, turn: Turn) -> bool:
+        about = as_dict(turn.headers.get("x-codex-turn-metadata"))
+        return (
+            "x-openai-subagent" in turn.headers
+            or about.get("request_kind", "turn") != "turn"
+            or str(about.get("thread_source")).startswith(_OWN_THREADS)
+            or any(text.startswith(_COMPACT) for text in last_said(turn))
+        )
+
+    def edits_in_text(self, turn: Turn) -> bool:
+        return False
+
+    def shell_call(self, turn: Turn, command: str, call_id: str) -> Message | None:
+        if direct := super().shell_call(turn, command, call_id):
+            return direct
+        if "exec_command(" not in str(turn.tools.get("exec", {}).get("description")):
+            return None
+        script = _RUN.format(command=json.dumps(command), wait=shells.SECONDS * 1000, waits=shells.SECONDS // 30 - 2)
+        return shells.calling("exec", {"input": script}, call_id)
+
+    def _calls(self, turn: Turn, message: Message) -> Sequence[ToolCall]:
+        return [inner for call in calls.native(message) for inner in _nested(call) or [call]]
+
+    def _may_not_edit(self, turn: Turn) -> bool:
+        modes = [element.inner for element in tags.elements(turn.system, ["collaboration_mode"])]
+        return bool(modes) and modes[-1].lstrip().startswith("# Plan Mode")
+
+    def _words(self, turn: Turn, index: int) -> str:
+        return super()._words(turn, index).rpartition("## My request for Codex:")[2].strip()
+
+
+def _nested(call: ToolCall) -> list[ToolCall]:
+    """The calls that a script makes. A command is known only where it is one plain string."""
+    script = call.arguments.get("input") if call.name == "exec" else None
+    found = _NESTED_CALL.findall(script) if isinstance(script, str) else []
+    return [ToolCall(name, as_dict(f'{{"cmd": {command}}}') if command else {}) for name, command in found]

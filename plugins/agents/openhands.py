@@ -1,0 +1,72 @@
+"""OpenHands: a finish tool, a shell that takes one command at a time, and calls in text for some models."""
+
+import re
+from collections.abc import Sequence
+
+from passgate.agents import Agent, Turn, calls
+from passgate.agents.calls import ToolCall
+from passgate.agents.turns import last_said, text_of
+from passgate.tasks import Message
+
+_MAIN = "You are OpenHands agent"
+_PLANNER = "You are a Planning Agent that analyzes codebases"
+_CONDENSE = "You are maintaining a context-aware state summary"
+_TITLE = "Generate a title (maximum "
+_FUNCTION = re.compile(r"<function=([\w.-]++)>")
+_PARAMETER = re.compile(r"<parameter=(\w++)>")
+# With calls in text, a worked example surrounds the first prompt.
+_TASK_BEGINS = "--------------------- NEW TASK DESCRIPTION ---------------------"
+_TASK_ENDS = "--------------------- END OF NEW TASK DESCRIPTION"
+
+
+class OpenHands(Agent):
+    wrappers = ("EXTRA_INFO", "REPOSITORY_INFO", "RUNTIME_INFORMATION", "REPOSITORY_INSTRUCTIONS")
+    injected = (
+        "EXECUTION RESULT of [",
+        "Your last response did not include a",
+        "[Stop hook feedback]",
+        "Please continue working on the task on whatever approach",
+    )
+
+    def recognises(self, turn: Turn) -> bool:
+        return _MAIN in turn.system[:200] or _PLANNER in turn.system[:200] or _is_its_own(turn)
+
+    def folder(self, turn: Turn) -> str | None:
+        texts = [*(str(tool.get("description")) for tool in turn.tools.values()), turn.system]
+        return next(filter(None, map(self._folder_in, texts)), None)
+
+    def is_side_request(self, turn: Turn) -> bool:
+        return _is_its_own(turn)
+
+    def edits_in_text(self, turn: Turn) -> bool:
+        return False
+
+    def shell_call(self, turn: Turn, command: str, call_id: str) -> Message | None:
+        return super().shell_call(turn, f"(\n{command}\n)", call_id)
+
+    def _calls_in_text(self, turn: Turn, text: str) -> Sequence[ToolCall]:
+        pieces = _FUNCTION.split(text)
+        return [ToolCall(name, _parameters(body)) for name, body in zip(pieces[1::2], pieces[2::2], strict=True)]
+
+    def _may_not_edit(self, turn: Turn) -> bool:
+        return _PLANNER in turn.system[:200]
+
+    def _marks_compaction(self, message: Message) -> bool:
+        return message.get("role") == "user" and "USER_CONTEXT" in text_of(message)[:200]
+
+    def _words(self, turn: Turn, index: int) -> str:
+        if self._marks_compaction(turn.messages[index]):
+            return ""
+        return super()._words(turn, index).rpartition(_TASK_BEGINS)[2].partition(_TASK_ENDS)[0].strip()
+
+
+def _is_its_own(turn: Turn) -> bool:
+    if calls.offered_natively(turn):
+        return False
+    return turn.system.startswith(_CONDENSE) or any(text.startswith((_CONDENSE, _TITLE)) for text in last_said(turn))
+
+
+def _parameters(body: str) -> dict[str, str]:
+    pieces = _PARAMETER.split(body)
+    values = (value.partition("</parameter>")[0].strip() for value in pieces[2::2])
+    return dict(zip(pieces[1::2], values, strict=True))
