@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from passgate.ledger import queries
-from tests.done.shop import MENDED, STILL_WRONG, TESTS, TOOLS, ScriptedAgent, calls, writes
+from tests.done.shop import BUGGY, MENDED, STILL_WRONG, TESTS, TOOLS, ScriptedAgent, calls, writes
 from tests.support.proxy import run, steps, until
 from tests.support.upstream import Say, refuse
 
@@ -213,3 +213,15 @@ def test_observing_a_snippet_and_an_upstream_error(proxy, upstream):
 def test_a_reply_that_was_cut_off_is_no_claim(proxy, upstream, root):
     upstream.script(writes(STILL_WRONG), Say("Next I will", finish_reason="length"))
     assert ScriptedAgent(proxy, "repair", root).do()[1]["reason"] == "the task is under way"
+
+
+def test_a_follow_up_in_the_same_task_keeps_its_baseline(proxy, upstream, root):
+    weakened = TESTS.replace("== 5", "== 3")
+    edit = f"test_cart.py\n```python\n{weakened}```"
+    messages = [{"role": "user", "content": "Fix the cart's total, and update the tests."}]
+    upstream.script(edit)
+    assert proxy.ask("repair", messages)[1]["verdict"] == "unverified"
+    (root / "test_cart.py").write_text(weakened)
+    upstream.script(f"cart.py\n```python\n{BUGGY}# checked\n```")
+    told = proxy.ask("repair", [*messages, {"role": "assistant", "content": edit}])[1]
+    assert (told["verdict"], "test_cart.py" in told["reason"]) == ("unverified", True)

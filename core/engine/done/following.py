@@ -97,8 +97,8 @@ class Follower:
         raise Unverifiable("the agent was asked to run the tests")
 
     async def _check_edits(self, request: Request, call: Call) -> Check | None:
-        assert call.reply and self.site and self.site.baseline
-        files = self.site.baseline
+        assert call.reply and self.site and self.site.before
+        files = self.site.before
         if call.reply.finish_reason == "length" and not request.tests:
             raise Unverifiable("the reply was cut off by the length limit")
         try:
@@ -111,7 +111,7 @@ class Follower:
                 call.tested_in = "workspace"
                 return Check(verdict="failed", failure="no_code", reason="the reply holds no edit")
             return None
-        call.tested_in = "workspace"
+        call.tested_in, self.thread.task.has_changed = "workspace", True
         call.candidate, check = await self.site.judge_copy(edits, tests_may_change=self._tests_may_change)
         return check
 

@@ -80,8 +80,10 @@ class Opener:
         task, roots = follower.thread.task, follower.settings.roots
         root = await asyncio.to_thread(finding.choose_root, roots, follower.agent.folder(follower.turn))
         site = Site(workspaces=self.workspaces, suite=suite_of(route), root=root, baseline=None)
+        if follower.in_text:
+            site.before = await self.workspaces.snapshot(root)
         if not (has_acted or task.has_changed):  # until then, whatever changes is the person's own work
-            site.baseline = await self.workspaces.snapshot(root)
+            site.baseline = site.before or await self.workspaces.snapshot(root)
             task.baseline = site.baseline.id
         elif task.baseline and (known := self.workspaces.recall(task.baseline)):
             site.baseline = known

@@ -17,6 +17,8 @@ class Site:
     suite: Suite
     root: Path
     baseline: Snapshot | None
+    before: Snapshot | None = None
+    """The tree that this request's edits in text apply to."""
     is_guess: bool = False
     """The task's start was not seen, so the baseline is the last commit, if there is one."""
 
@@ -34,8 +36,8 @@ class Site:
     async def judge_copy(
         self, edits: Mapping[str, bytes | None], *, tests_may_change: bool
     ) -> tuple[Candidate | None, Check]:
-        assert self.baseline
-        return await self._judge(await asyncio.to_thread(self.baseline.edited, edits), tests_may_change)
+        assert self.before
+        return await self._judge(await asyncio.to_thread(self.before.edited, edits), tests_may_change)
 
     async def _judge(self, tree: Snapshot, tests_may_change: bool) -> tuple[Candidate | None, Check]:
         baseline = self.baseline
