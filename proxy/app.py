@@ -12,6 +12,7 @@ from passgate.engine.gate import Gate
 from passgate.proxy import body, completions, counting, outcomes
 from passgate.proxy.completions import Front
 from passgate.proxy.errors import BROKE, ApiError, api_of
+from passgate.wire.values import Untranslatable
 
 _METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 
@@ -28,7 +29,7 @@ def create_app(gate: Gate) -> FastAPI:
 
     # The documentation pages would load scripts from another host, and shadow an upstream's paths.
     app = FastAPI(title="passgate", lifespan=lifespan, openapi_url=None)
-    for kind in (ApiError, HTTPException, ClientDisconnect, Exception):
+    for kind in (ApiError, Untranslatable, HTTPException, ClientDisconnect, Exception):
         app.add_exception_handler(kind, _as_api_error)
 
     for path in (*completions.ENVELOPES, counting.PATH):
@@ -87,7 +88,9 @@ def _add_model_routes(app: FastAPI, gate: Gate) -> None:
 
 async def _as_api_error(request: Request, error: Exception) -> Response:
     api, path = api_of(request.scope), request.url.path
-    if isinstance(error, HTTPException):
+    if isinstance(error, Untranslatable):
+        error = ApiError(400, str(error), "invalid_type", error.param)
+    elif isinstance(error, HTTPException):
         hint = "" if path.startswith("/v1/") else " The base URL should end in /v1."
         if path.startswith("/v1/v1/"):
             hint = " This client adds /v1 itself, so its base URL should not end in that."

@@ -22,6 +22,7 @@ from passgate.proxy.forwarding import Forwarded
 from passgate.proxy.joining import Underway
 from passgate.proxy.streams import ChatOutput, NamedOutput
 from passgate.wire import Origin
+from passgate.wire.chat import without
 from passgate.wire.dialects import DIALECTS
 from passgate.wire.values import Untranslatable
 
@@ -55,10 +56,17 @@ async def handle(front: Front, http: HttpRequest, path: str) -> Response:
     if path in DIALECTS and config.upstream and http.headers.get("content-encoding", "identity") != "identity":
         return front.forwarded(http, raw)
     fields, envelope = body.parse(raw, ENVELOPES[path])
-    if path == "responses" and (aside := _beside_the_gate(front, http, raw, fields)):
-        return aside
     routed = is_routed(config, envelope.model, gated=path == CHAT or path in DIALECTS)
-    request = _request(config, http, path, fields, envelope)
+    if aliased := path == "responses" and fields.get("previous_response_id"):
+        fields["previous_response_id"] = front.aliases.resolve(aliased)
+    try:
+        request = _request(config, http, path, fields, envelope)
+    except Untranslatable:
+        if not config.upstream:
+            raise
+        if aliased or "passgate" in fields:
+            raw = json.dumps(without(fields, ["passgate"])).encode()
+        return front.forwarded(http, raw)  # the gate can do nothing with it, and the server may well take it
     if routed and request.name in config.splits:
         request.assignment = assign(config.splits[request.name], request)
     if routed and request.origin and fields.get("conversation"):
@@ -82,29 +90,10 @@ def is_routed(config: Config, name: str, *, gated: bool) -> bool:
 
 
 def origin_of(config: Config, http: HttpRequest, path: str, sent: dict[str, Any]) -> Origin:
-    try:
-        origin = DIALECTS[path].read(sent)
-    except Untranslatable as error:
-        raise ApiError(400, str(error), "invalid_type", error.param) from None
+    """Raises Untranslatable."""
+    origin = DIALECTS[path].read(sent)
     origin.presumed, origin.is_beta = config.upstream is not None, http.query_params.get("beta") == "true"
     return origin
-
-
-def _beside_the_gate(front: Front, http: HttpRequest, raw: bytes, fields: dict[str, Any]) -> Response | None:
-    """For a Responses request whose reply is fetched later. Also names a stored response as its server does."""
-    known = fields.get("previous_response_id")
-    if known:
-        fields["previous_response_id"] = front.aliases.resolve(known)
-    if not fields.get("background"):
-        if not (known or any(fields.get(key) for key in ("input", "instructions", "prompt", "conversation"))):
-            raise ApiError(400, "input: Field required.", "invalid_type", "input")
-        return None
-    if not front.gate.config.upstream:
-        problem = "background: a reply cannot be fetched later, except with --upstream."
-        raise ApiError(400, problem, "untranslatable", "background")
-    if "passgate" in fields or known != fields.get("previous_response_id"):
-        raw = json.dumps({key: value for key, value in fields.items() if key != "passgate"}).encode()
-    return front.forwarded(http, raw)
 
 
 def _request(config: Config, http: HttpRequest, path: str, fields: dict[str, Any], envelope: body.Envelope) -> Request:

@@ -6,12 +6,12 @@ from yarl import URL
 
 from passgate.engine import faults, tokens
 from passgate.engine.calls import read_body, without_keys
-from passgate.engine.outgoing import NO_SUCH_ROUTE
 from passgate.providers import UpstreamError
 from passgate.proxy import body, headers
 from passgate.proxy.completions import Front, is_routed, origin_of
 from passgate.proxy.errors import ApiError, reworded
 from passgate.wire.dialects import DIALECTS
+from passgate.wire.sending import Sending
 from passgate.wire.values import present
 
 PATH = "messages/count_tokens"
@@ -29,7 +29,10 @@ async def handle(front: Front, http: Request) -> Response:
         model = model.model_copy(update={"base_url": str(URL(model.base_url or "").update_query(query))})
         going = headers.going_up(http.headers, with_credentials=origin.presumed)
         going |= present(http.headers, *DIALECTS["messages"].headers)
-        asked = {"model": model.model, **DIALECTS["messages"].write(origin, origin.messages, {}, ())}
+        asked = {
+            "model": model.model,
+            **Sending(origin=origin, api="messages").body(origin.messages, origin.params, {}),
+        }
         try:
             async with front.forwarder.post(model, PATH, asked, going) as got:
                 content = await read_body(got)
@@ -37,8 +40,8 @@ async def handle(front: Front, http: Request) -> Response:
             raise ApiError(502, f"The upstream failed: {error}", "no_reply") from None
         if got.status < 300:
             return Response(content, got.status, headers.coming_back(got.headers))
-        if got.status not in NO_SUCH_ROUTE:
-            fault = without_keys(faults.refusal(got.status, got.headers, content, "messages"), model, going)
+        fault = without_keys(faults.refusal(got.status, got.headers, content, "messages"), model, going)
+        if not fault.is_no_such_route:
             if told := reworded(fault, "messages"):
                 return JSONResponse(told[1], told[0])
             return Response(fault.body, got.status, headers.coming_back(got.headers))

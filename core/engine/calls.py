@@ -12,12 +12,13 @@ from passgate.energy.meter import Meter
 from passgate.energy.spans import Span
 from passgate.engine import billing, faults, tokens
 from passgate.engine.faults import Fault
-from passgate.engine.outgoing import NO_SUCH_ROUTE, Outgoing
+from passgate.engine.outgoing import Outgoing
 from passgate.engine.records import Call, Request
 from passgate.engine.replies import NamedStream, Reply, ReportedError, StreamedReply, WholeReply
 from passgate.engine.tokens import Usage
 from passgate.providers import ModelSettings, Provider, Unreachable, UpstreamError, UpstreamResponse
 from passgate.wire import errors
+from passgate.wire.thoughts import Thoughts
 from passgate.wire.values import Untranslatable
 
 log = logging.getLogger("passgate")
@@ -40,12 +41,13 @@ class Caller:
     def __init__(self, providers: Mapping[str, Provider], meters: Mapping[str, Meter]) -> None:
         self._providers = providers
         self._meters = meters
+        self._thoughts = Thoughts()
 
     async def call(self, request: Request, call: Call, relay: Relay | None) -> None:
         """Set `call.reply` or `call.fault`, and the cost. With `relay`, a stream is passed on as it comes."""
         meter = self._meters.get(call.model.meter or "")
         span = meter.begin(request.id, call.number, call.attempt.model) if meter else None
-        exchange = _Exchange(self._providers[call.model.provider_name], request, call, relay)
+        exchange = _Exchange(self._providers[call.model.provider_name], request, call, relay, self._thoughts)
         seconds = min((limit for limit in (call.model.timeout, call.most_seconds) if limit), default=None)
         try:
             async with asyncio.timeout(seconds):
@@ -96,12 +98,14 @@ def _finished(span: Span, usage: Usage, first_token: float | None) -> Span:
 class _Exchange:
     """One call on the wire, sent again without any parameter that it may drop and the model rejects."""
 
-    def __init__(self, provider: Provider, request: Request, call: Call, relay: Relay | None) -> None:
+    def __init__(
+        self, provider: Provider, request: Request, call: Call, relay: Relay | None, thoughts: Thoughts
+    ) -> None:
         self._provider = provider
         self._request = request
         self._call = call
         self._relay = relay
-        self.outgoing = Outgoing(request, call)
+        self.outgoing = Outgoing(request, call, thoughts)
         self._received: Reply | None = None
         self._is_read = False
         self.refused = False
@@ -113,30 +117,26 @@ class _Exchange:
 
     async def run(self) -> None:
         call, outgoing = self._call, self.outgoing
-        no_route: Fault | None = None
         for _ in range(MOST_ADJUSTMENTS):
             call.fault, self.refused = None, False
             try:
                 body = outgoing.body()
             except Untranslatable as error:
                 self.refused = True
-                fault = faults.own(400, errors.body("chat", 400, str(error), "untranslatable", error.param))
-                # A 404 that names what the client asked for came from a route that exists.
-                call.fault = no_route if no_route and b"previous" in no_route.body.lower() else fault
-                if error.param not in call.params or not outgoing.adjust(fault):
+                call.fault = faults.own(400, errors.body("chat", 400, str(error), "untranslatable", error.param))
+                if error.param not in call.params or not outgoing.adjust(call.fault):
                     return
                 continue
             async with self._provider.post(outgoing.model, outgoing.path, body, outgoing.headers) as response:
                 if 200 <= response.status < 300:
                     call.accepted = response.headers
                     call.reply = await self._receive(response)
+                    outgoing.note(call.reply)
                     return
                 self.refused = True
                 fault = faults.refusal(response.status, response.headers, await read_body(response), outgoing.api)
-            call.fault = no_route if no_route and fault.status in NO_SUCH_ROUTE and no_route.detail else fault
-            if outgoing.fall_back(fault):
-                no_route = fault
-            elif not (outgoing.concede(fault, body) or outgoing.adjust(fault)):
+            call.fault = fault
+            if not (outgoing.fall_back(fault) or outgoing.concede(fault, body) or outgoing.adjust(fault)):
                 return
 
     async def _receive(self, response: UpstreamResponse) -> Reply:

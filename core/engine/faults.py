@@ -16,6 +16,7 @@ _OVERFLOW = re.compile(
     r"|maximum (?:model|input) length|exceeds the maximum number of tokens|`inputs` tokens",
     re.IGNORECASE,
 )
+_NAMES_A_THING = re.compile(r"\bmodel\b|\bwith id\b|previous.response", re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +33,11 @@ class Fault:
     def detail(self) -> Mapping[str, object]:
         """The `error` object of the server's answer."""
         return _error(self.body)
+
+    @property
+    def is_no_such_route(self) -> bool:
+        """A 404 that names a model or an id came from a route that exists."""
+        return self.status in (405, 501) or (self.status == 404 and not _NAMES_A_THING.search(self.message))
 
     @property
     def retry_after(self) -> float | None:

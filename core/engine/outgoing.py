@@ -9,19 +9,20 @@ from yarl import URL
 from passgate.engine.faults import Fault
 from passgate.engine.planning import NEVER_DROPPED
 from passgate.engine.records import Call, Request
+from passgate.engine.replies import Reply
 from passgate.engine.tokens import LENGTH_KEYS
 from passgate.providers import ModelSettings
 from passgate.wire.dialects import DIALECTS
 from passgate.wire.sending import Sending
+from passgate.wire.thoughts import Thoughts
 from passgate.wire.values import Json, present
 
 SMALLEST_GUESSED_LENGTH = 1024
-NO_SUCH_ROUTE = (404, 405, 501)
 _COUNTS_THE_REPLY = re.compile(r"in the completion|max_tokens|max_completion_tokens|output tokens")
 
 
 class Outgoing:
-    def __init__(self, request: Request, call: Call) -> None:
+    def __init__(self, request: Request, call: Call, thoughts: Thoughts) -> None:
         self._request = request
         self._call = call
         self._model = model = call.model
@@ -31,6 +32,8 @@ class Outgoing:
         own = origin.path if origin else "chat"
         speaks = own in model.api or (origin and origin.presumed) or request.path != "chat/completions"
         self._speak(own if speaks else model.api[0])
+        is_signed = request.path == "chat/completions" and (self.api != "chat" or self._sending.litellm_model)
+        self._thoughts = thoughts if is_signed and origin is None else None
 
     def _speak(self, api: str) -> None:
         origin, model = self._request.origin, self._model
@@ -66,12 +69,19 @@ class Outgoing:
         named: dict[str, Any] = {"model": call.model.model} if call.model.model else {}
         if self._request.path != "chat/completions":
             return named | call.params
-        return named | self._sending.body(call.attempt.messages, call.params, self._model.params)
+        messages = call.attempt.messages
+        if self._thoughts:
+            messages = self._thoughts.restored(call.attempt.model, messages)
+        return named | self._sending.body(messages, call.params, self._model.params)
+
+    def note(self, reply: Reply) -> None:
+        if self._thoughts:
+            self._thoughts.note(self._call.attempt.model, self._call.attempt.messages, reply.message)
 
     def fall_back(self, fault: Fault) -> bool:
         """To Chat, from an API that the server was only presumed to speak."""
         origin = self._request.origin
-        if not (origin and origin.presumed and self.api != "chat" and fault.status in NO_SUCH_ROUTE):
+        if not (origin and origin.presumed and self.api != "chat" and fault.is_no_such_route):
             return False
         self._speak("chat")
         return True
@@ -79,7 +89,8 @@ class Outgoing:
     def concede(self, fault: Fault, sent: Json) -> bool:
         """Whether there is a body to send that lacks what another provider left in the conversation."""
         untouched = self._call.passes_through and not self._sending.is_translated
-        if fault.kind != "bad_request" or untouched or self._request.path != "chat/completions":
+        is_about_the_body = fault.kind == "bad_request" or fault.status == 404  # as OpenAI refuses an item's id
+        if not is_about_the_body or untouched or self._request.path != "chat/completions":
             return False
         while self._sending.concede(fault.body[:4000].decode(errors="replace")):
             if self.body() != sent:

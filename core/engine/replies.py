@@ -17,7 +17,7 @@ from passgate.wire.blocks import Blocks
 from passgate.wire.chat import without
 from passgate.wire.dialects import DIALECTS
 from passgate.wire.sse import data_of, encode_event, encode_named, parsed
-from passgate.wire.values import Json, json_object, objects, text_of
+from passgate.wire.values import Json, json_object, objects, present, text_of
 
 MOST_REPLY_BYTES = 256 * 2**20
 
@@ -153,7 +153,8 @@ def made(message: Mapping[str, Any], usage: Usage, model: str, *, stream: bool) 
         if items := kept.items(message, api, dialect.assistant):
             writer = dialect.writer(Origin(path=api, body={}), name, model)
             writer.usage, writer.items = as_chat(usage), items
-            reply, body = WholeReply({}, api), writer.whole(None) | message[kept.KEY]["rest"]
+            unkept = present(writer.whole(None), dialect.output, "usage", "tools")
+            reply, body = WholeReply({}, api), message[kept.KEY]["rest"] | unkept
     reply.feed(json.dumps(body).encode())
     reply.close()
     return reply.as_stream() if stream else reply

@@ -10,7 +10,7 @@ from passgate.wire import chat, ids, kept, seals
 from passgate.wire.dialects import DIALECTS
 from passgate.wire.messages import thinking
 from passgate.wire.origin import Origin
-from passgate.wire.values import Json, Untranslatable, at, objects, parts_of, present
+from passgate.wire.values import Json, Untranslatable, at, objects, present
 
 # Nothing tells whose a signature is, or what a server takes, but its refusal. That costs nothing, so we ask.
 _REFUSALS = {
@@ -77,7 +77,8 @@ class Sending:
                 fit = chat.renamed(fit, ids.FOR_CHAT)
             body = {"messages": chat.fitted(fit, keeps_tool_images=is_claude) if self.origin else fit, **params}
         if is_claude and self.origin and self.origin.path == "messages":
-            _as_claude_was_asked(body, self.origin)
+            with at("thinking"):
+                _as_claude_was_asked(body, self.origin)
         return body
 
 
@@ -96,9 +97,8 @@ def _as_claude_was_asked(body: Json, origin: Origin) -> None:
         body |= present(asked, "thinking")
         if effort := present(asked.get("output_config") or {}, "effort"):
             body.setdefault("output_config", effort)
-    with at("thinking"):
-        thinking.fit_budget(body)
-        thinking.fit_turn(body, chat.began_without_thinking(body["messages"]))
+    thinking.fit_budget(body)
+    thinking.fit_turn(body, chat.began_without_thinking(body["messages"]))
     contents = [asked.get("system"), *(message.get("content") for message in asked["messages"])]
-    if asked.get("cache_control") or any("cache_control" in block for each in contents for block in parts_of(each)):
+    if asked.get("cache_control") or any("cache_control" in block for each in contents for block in objects(each)):
         body["messages"] = chat.with_cache_marks(body["messages"])

@@ -79,7 +79,8 @@ class _Reading:
         else:
             for _, group in groupby(blocks, lambda block: block["type"] == "tool_result" and id(block)):
                 run = list(group)
-                self.origin.add(self._answer(run, where), [{"place": place, "message": message | {"content": run}}])
+                part = (message if run[0] is blocks[0] else {"role": role}) | {"content": run}
+                self.origin.add(self._answer(run, where), [{"place": place, "message": part}])
 
     def _answer(self, run: list[Json], where: str) -> Json:
         if (block := run[0])["type"] != "tool_result":

@@ -44,14 +44,13 @@ def write(
 
 
 def _conversation(origin: Origin | None, messages: Sequence[Message]) -> tuple[Any, list[Json]]:
-    system: Any = None
+    system: list[Any] = []
     turns: list[Json] = []
     last_place: object = None
     for index, (message, source) in enumerate(traced(origin, messages)):
         with at(f"messages.{index}"):
             if not turns and ("system" in source[0] if source else message["role"] in ("system", "developer")):
-                more = source[0]["system"] if source else _blocks(message.get("content"))
-                system = [*parts_of(system), *parts_of(more)] if system else more
+                system.append(source[0]["system"] if source else _blocks(message.get("content")))
                 continue
             place = source[0].get("place") if source else None
             turn = source[0]["message"] if source and place is not None else _turn(message)
@@ -63,7 +62,7 @@ def _conversation(origin: Origin | None, messages: Sequence[Message]) -> tuple[A
                 content = turn.get("content")
                 turns.append(turn | ({"content": list(content)} if isinstance(content, list) else {}))
             last_place = place
-    return system, turns
+    return system[0] if len(system) == 1 else [block for each in system for block in parts_of(each)], turns
 
 
 def _turn(message: Message) -> Json:

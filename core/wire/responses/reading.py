@@ -1,7 +1,7 @@
 """A Responses request, read into Chat's form."""
 
 from collections.abc import Mapping
-from itertools import groupby
+from itertools import chain, groupby, repeat
 from typing import Any
 
 from passgate.wire import seals
@@ -10,6 +10,7 @@ from passgate.wire.origin import Origin
 from passgate.wire.responses import tools
 from passgate.wire.values import (
     Json,
+    Untranslatable,
     at,
     content_of,
     dumped,
@@ -29,11 +30,15 @@ _HINTS = frozenset(
     """store include metadata client_metadata stream_options truncation context_management max_tool_calls
     prompt_cache_key prompt_cache_options prompt_cache_retention background""".split()  # noqa: SIM905
 )
-_STATEFUL = ("previous_response_id", "conversation", "prompt", "background", "top_logprobs")
+_STATEFUL = ("previous_response_id", "conversation", "prompt")
 _ROLES = {"system": "system", "developer": "system", "user": "user"}
 
 
 def read(body: Mapping[str, Any]) -> Origin:
+    if body.get("background"):
+        raise Untranslatable("background", "a reply cannot be fetched later, except with --upstream")
+    if not any(body.get(key) for key in ("input", "instructions", *_STATEFUL)):
+        raise Untranslatable("input", "Field required")
     reading = _Reading(body)
     for place, tool in enumerate(body.get("tools") or ()):
         with at(f"tools.{place}"):
@@ -92,7 +97,11 @@ class _Reading:
     def offer(self, tool: Json, where: str, namespace: Json | None = None) -> list[str]:
         kind = string(tool, "type")
         if kind == "namespace":
-            return [name for member in tool["tools"] for name in self.offer(member, where, tool)]
+            if len(string(tool, "name")) > 2 * tools.LONGEST_NAME:
+                raise ValueError("the namespace's name is too long")
+            holders = chain([tool], repeat(present(tool, "name")))  # its description is given once
+            members = zip(tool["tools"], holders, strict=False)
+            return [name for member, holder in members for name in self.offer(member, where, holder)]
         if kind in ("function", "custom") or (kind == "tool_search" and tool.get("execution") == "client"):
             function, call = tools.as_function(tool, namespace)
             if self.origin.calls.setdefault(function["name"], call) != call:
@@ -173,7 +182,7 @@ class _Reading:
 
     def params(self) -> None:
         origin, body = self.origin, self.origin.body
-        origin.obstacles += [(key, "this parameter") for key in _STATEFUL if body.get(key)]
+        origin.obstacles += [(key, "this parameter") for key in (*_STATEFUL, "top_logprobs") if body.get(key)]
         params = origin.params = present(body, *(key for key in body if key not in _READ and key not in _HINTS))
         if body.get("max_output_tokens") is not None:
             params["max_tokens"] = body["max_output_tokens"]
