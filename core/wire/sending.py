@@ -73,6 +73,8 @@ class Sending:
                 fit = [_without_reasoning(message) for message in fit]
             if "ids" in self.concessions:
                 fit = chat.renamed(fit, ids.FOR_ANY)
+            elif is_claude:
+                fit = chat.renamed(fit, ids.FOR_MESSAGES)
             elif self.origin and not self.litellm_model:  # litellm keeps Gemini's signatures in the ids
                 fit = chat.renamed(fit, ids.FOR_CHAT)
             body = {"messages": chat.fitted(fit, keeps_tool_images=is_claude) if self.origin else fit, **params}

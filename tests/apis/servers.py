@@ -148,7 +148,7 @@ class Messages:
         need("anthropic-version" in headers, "anthropic-version: header is required")
         only(body, {*MessagesParams.__annotations__, "temperature", "top_k", "top_p"}, "")
         need(isinstance(body.get("max_tokens"), int), "max_tokens: Field required")
-        need(body["max_tokens"] <= 64000, "max_tokens: over 64000, the maximum allowed number of output tokens")
+        need(body["max_tokens"] <= 128000, "max_tokens: over 128000, the maximum allowed number of output tokens")
         need(body.get("temperature", 1) <= 1, "temperature: range: 0..1")
         for tool in body.get("tools", ()):
             need("type" in tool or tool["input_schema"]["type"] == "object", "tools.0.input_schema.type: required")

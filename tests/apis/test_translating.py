@@ -136,6 +136,13 @@ def test_ids_that_a_server_uses_in_every_turn_are_made_unique():
     assert len(body["messages"]) == 5
 
 
+def test_claude_codes_billing_note_goes_only_to_its_own_api():
+    system = [{"type": "text", "text": text} for text in ("x-anthropic-billing-header: cc_version=1;", "Be brief.")]
+    origin = DIALECTS["messages"].read({"system": system, "messages": [{"role": "user", "content": "Hi"}]})
+    assert origin.messages[0] == {"role": "system", "content": "Be brief."}
+    assert Sending(origin=origin, api="messages").body(origin.messages, origin.params, {})["system"] == system
+
+
 VALID = {
     "messages": {
         "system": [{"type": "text", "text": "s"}],

@@ -28,6 +28,8 @@ _HINTS = frozenset(
 )
 _STATEFUL = ("container", "mcp_servers", "thread", "resumption", "inference_geo")
 _HOSTED = ("server_tool_use", "mcp_tool_use", "_tool_result")
+# Claude Code's note to Anthropic. It differs between conversations, so it would spoil any other server's cache.
+_BILLING = "x-anthropic-billing-header:"
 _CHOICES = {"auto": "auto", "any": "required", "none": "none"}
 
 
@@ -38,7 +40,8 @@ def read(body: Mapping[str, Any]) -> Origin:
             reading.offer(tool, f"tools.{place}")
     if body.get("system"):
         with at("system"):
-            content = content_of(reading.parts(body["system"], "system"))
+            parts = reading.parts(body["system"], "system")
+        content = content_of([part for part in parts if not text_of([part]).startswith(_BILLING)])
         reading.origin.add({"role": "system", "content": content}, [{"system": body["system"]}])
     for place, message in enumerate(body["messages"]):
         with at(f"messages.{place}"):
