@@ -16,6 +16,7 @@ from passgate.config import Config, ConfigError
 from passgate.config.schema import RouteSandbox
 from passgate.energy.sampling import checked
 from passgate.engine.checking import DEFAULT_LANGUAGE, Checker
+from passgate.engine.done.opening import suite_of
 from passgate.jobs import SandboxUnavailable
 from passgate.ledger.database import LedgerError, connect, file_of
 from passgate.plugins.meters import pci
@@ -125,9 +126,9 @@ async def _sandbox(config: Config, extras: RouteSandbox) -> Finding:
 async def _workspaces(config: Config) -> AsyncIterator[Finding]:
     async with rehearsal.workspaces(config) as workspaces:
         for name, route in config.routes.items():
-            if not (suite := rehearsal.suite_of(route.settings)):
+            if not route.settings.workspace:
                 continue
-            subject = f"workspace of {name}"
+            suite, subject = suite_of(route.settings), f"workspace of {name}"
             if not suite.settings.roots:
                 yield Finding("note", subject, "the agent runs the tests itself, so no verdict will be `passed`")
             for root in suite.settings.roots:

@@ -13,6 +13,7 @@ from passgate.checks import Unverifiable
 from passgate.cli import rehearsal, text
 from passgate.config import ConfigError, load
 from passgate.config.loading import DEFAULT_FILE
+from passgate.engine.done.opening import suite_of
 from passgate.workspace import projects
 from passgate.workspace.scanning import Scanner
 from passgate.workspace.settings import WorkspaceSettings
@@ -84,7 +85,7 @@ def _write(path: Path, content: str) -> bool:
 
 async def _rehearse(file: Path, root: Path) -> str:
     config = load(file)
-    suites = filter(None, map(rehearsal.suite_of, config.workspace_routes))
+    suites = map(suite_of, config.workspace_routes)
     ours = (suite for suite in suites if root in map(Path.resolve, suite.settings.roots))
     suite = next(ours, projects.Suite(settings=WorkspaceSettings(root=root)))
     async with rehearsal.workspaces(config) as workspaces:

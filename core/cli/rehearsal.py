@@ -4,8 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from passgate.config import Config
-from passgate.config.schema import RouteSettings
-from passgate.workspace.testing import Suite, Workspaces
+from passgate.workspace.testing import Workspaces
 
 FAILURES_BLOCK = "Every task will have to mend these, unless the workspace sets allow_preexisting."
 
@@ -19,8 +18,3 @@ async def workspaces(config: Config) -> AsyncIterator[Workspaces]:
     finally:
         await opened.close()
         await sandbox.close()
-
-
-def suite_of(route: RouteSettings) -> Suite | None:
-    extras = route.sandbox
-    return route.workspace and Suite(settings=route.workspace, image=extras.image, apt=extras.apt, pip=extras.pip)
