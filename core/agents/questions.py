@@ -1,38 +1,55 @@
 """Whether a reply waits for the user's answer. In doubt it does, since a question must never be bounced."""
 
 import re
+from typing import NamedTuple
 
 from passgate.agents import tags
 
 _READ = 4000
 """Characters read at each end of a reply."""
-_LIST_ITEM = re.compile(r"\s*(?:[-*•|]|\(?\w[.)]\s|option \w\b)")
+_NOT_PROSE = re.compile(r'`[^`\n]*+`|https?://\S++|"[^"\n]*+"')
 _SENTENCE = re.compile(r"(?<=[.!?])\s+|(?<=[\u3002\uff1f])|\n")
-_NOT_PROSE = re.compile(r"`[^`\n]*+`|https?://\S++|\"[^\"\n]*+\"(?=[ ,.])")
-_MARK = re.compile(r"[?\uff1f\u061f][\W_]*$")
+_LIST_ITEM = re.compile(r"\s*+(?:[-*•|]|\(?\w[.)]\s|option \w\b)")
+_LISTED_OFFER = re.compile(r"(?<=me to):(?:\s*\n *(?:[-*•]|\d\.) [^\n]*+)+")
+_MARK = re.compile(r"[?\uff1f\u061f][^\w?\uff1f\u061f]*+$")
+_RHETORICAL = re.compile(r"\W*+(?:so,? )?(?:why|what (?:was|went|changed|happened|caused)|the \w+(?: \w+)?\?)")
 _REQUEST = re.compile(
-    r"\b(?:please|kindly) (?:confirm|clarify|provide|specify|share|choose|pick|advise|tell|send|paste|approve|decide)"
-    r"|\b(?:let me know|tell me) (?:which|what|whether|how|where|when|once|your)\b"
+    r"(?:^|\bplease |\bkindly )(?:confirm|clarify|provide|specify|share|choose|pick|advise|send|paste|approve|decide)\b"
+    r"|\b(?:let me know|tell me) (?:which|what|whether|how|where|when|once|your|the)\b"
     r"|\bi(?: will|'ll)? need (?:you to|your|to know|a decision|more (?:information|details)|[\w ]{1,40} from you)"
-    r"|\b(?:waiting (?:for|on)|awaiting) (?:you|confirmation|approval)|\b(?:once|after) you (?:confirm|decide|tell)"
-    r"|\byour call\b|\breply with\b|\b(?:say the word|go-ahead)\b"
+    r"|\b(?:wait(?:ing)? (?:for|on)|awaiting) (?:you|confirmation|approval)"
+    r"|\b(?:once|after|when) you\b[^.]{0,80}\bi(?:'ll| will| can)\b|^say the word|\bthen (?:ask|tell) me\b"
+    r"|\byour (?:call|decision|answer|approval|confirmation|preference|choice|go-ahead)\b"
+    r"|\b(?:up to you|reply with|(?:type|say|reply) yes)\b"
 )
-_CLAIM = re.compile(
-    r"\b(?:done|fixed|implemented|resolved|finished|completed?|all set|in place|updated|added|changed|replaced|removed"
-    r"|renamed|refactored|corrected|created|rewrote|moved|switched|patched|applied|migrated|extracted|converted"
-    r"|pass(?:es|ed|ing)?|green|works|now \w+s|(?:is|are|should) now|the fix|no longer)\b"
+
+# What the rest of the reply says of the work.
+_FINISHED = re.compile(
+    r"\b(?:done|fixed|implemented|resolved|finished|completed?|all set|in place|corrected|pass(?:es|ed|ing)?|green"
+    r"|works|now|the fix|no longer)\b"
 )
-_UNFINISHED = re.compile(
-    r"\b(?:still|yet|so far|halfway|partial(?:ly)?|remain(?:s|ing)?|before (?:i|we|\w+ing)|can(?:'t|not)"
-    r"|could(?:n't| not)|unable|blocked|stuck|unsure|not sure|unclear|ambiguous|conflicts?|contradicts?|fails?"
-    r"|(?:is|are|now) failing|breaks?|broke|denied|stopped|paused|first (?:step|part|half)|step \d|phase \d"
-    r"|next step|expects?|would)\b(?! you)"
+_ACTED = re.compile(r"\b(?:[a-z]{3,}ed|(?:re)?wrote|made|built|split)\b")
+_STUCK = re.compile(
+    r"\b(?:still(?! (?:work|pass))|yet|so far|halfway|partial(?:ly)?|before (?:i|we|\w+ing)|can(?:'t|not)"
+    r"|could(?:n't| not)|unable|blocked|stuck|unsure|not sure|unclear|ambiguous|contradicts?|denied|stopped|paused"
+    r"|(?<!no longer )(?:fails?|breaks?)|(?:is|are|now) failing|broke|red"
+    r"|(?:\w+n't|not) (?:pass|work|compile)|ha(?:ve|s)(?:n't| not))\b"
 )
+_MORE_TO_DO = re.compile(
+    r"\b(?:remain(?:s|ing)?|conflicts?|expects?|needs?|requires?|first (?:step|part|half)|step \d|phase \d|next step"
+    r"|(?:but|it|that|this)\b[^.]{0,40} would)\b"
+)
+
+# What a question asks for.
 _OFFER = re.compile(
-    r"\b(?:want me to|(?:would|do) you (?:also )?(?:like|want)|should i|shall i|need me to|want (?:an?|the))\b"
+    r"\b(?:want me to|(?:would|do) you (?:also )?(?:like|want)|should i|shall i|need me to|want (?:an?|the)|ready to)\b"
 )
-_A_CHOICE = re.compile(r"\b(?:which|proceed|continue|go ahead|keep going|instead|prefer|revert|the rest|or)\b")
-_WRAPPING_UP = re.compile(r"\b(?:commit|push|pull request|pr|changelog|walk you through|explain)\b")
+_WRAPPING_UP = re.compile(r"\b(?:commit|push|merge|pull request|pr|changelog|walk you|explain|summary)\b")
+_A_CHOICE = re.compile(
+    r"\b(?:which|what|how|where|when|who|proceed|continue|go ahead|keep going|move on|instead|prefer|revert|the rest"
+    r"|or(?! is th))\b"
+)
+_EXTRA = re.compile(r"\b(?:also|as well|too|similar|tests? for|run|docs|document\w*|readme|do (?:those|that))\b")
 _PLEASANTRY = re.compile(
     r"\b(?:any(?:thing)? (?:else|other|more|further)|something else|what(?:'s| is)? next|what else|to do next"
     r"|(?:does|do|did) (?:that|this|it|these|everything) (?:help|work|look|make sense|fix|solve|resolve)"
@@ -41,23 +58,34 @@ _PLEASANTRY = re.compile(
 )
 
 
+class _Work(NamedTuple):
+    is_finished: bool
+    is_begun: bool
+    has_more: bool
+
+
 def asks_user(reply: str) -> bool:
     prose = _prose(reply)
-    asked = [sentence for sentence in _closing(prose) if _MARK.search(sentence) or _REQUEST.search(sentence)]
+    asked = {sentence for sentence in _closing(prose) if _MARK.search(sentence) or _REQUEST.search(sentence)}
     if not asked:
         return False
     told = " ".join(sentence for sentence in _SENTENCE.split(prose) if sentence not in asked)
-    if _UNFINISHED.search(told):
-        return not (_CLAIM.search(told) and all(map(_PLEASANTRY.search, asked)))
-    if _CLAIM.search(told):
-        return not all(map(_is_courtesy, asked))
-    return not all(map(_PLEASANTRY.search, asked))
-
-
-def _is_courtesy(question: str) -> bool:
-    if _PLEASANTRY.search(question):
+    if _STUCK.search(told):
         return True
-    return bool(_OFFER.search(question) and (_WRAPPING_UP.search(question) or not _A_CHOICE.search(question)))
+    work = _Work(*(bool(sign.search(told)) for sign in (_FINISHED, _ACTED, _MORE_TO_DO)))
+    return not all(_is_courtesy(question, work) for question in asked)
+
+
+def _is_courtesy(question: str, work: _Work) -> bool:
+    if not (work.is_finished or work.is_begun):
+        return bool(_PLEASANTRY.search(question)) and "else" in question
+    if not _OFFER.search(question):
+        return bool(_PLEASANTRY.search(question))
+    if _PLEASANTRY.search(question) or _WRAPPING_UP.search(question):
+        return True
+    if _A_CHOICE.search(question) or work.has_more:
+        return False
+    return work.is_finished or bool(_EXTRA.search(question))  # after a mere report of changes, it may offer the rest
 
 
 def _prose(reply: str) -> str:
@@ -65,7 +93,8 @@ def _prose(reply: str) -> str:
     said = "\n".join(said.split("```")[::2]).strip()
     if len(said) > 2 * _READ:
         said = f"{said[:_READ]}\n\n{said[-_READ:]}"
-    return _NOT_PROSE.sub("it", said).lower().replace("\u2019", "'").replace("**", "")
+    said = _NOT_PROSE.sub("it", said).lower().replace("\u2019", "'").replace("**", "")
+    return _LISTED_OFFER.sub(" do those?", said)
 
 
 def _closing(prose: str) -> list[str]:
@@ -75,11 +104,11 @@ def _closing(prose: str) -> list[str]:
     for line in reversed(prose.splitlines()):
         if line.lstrip().startswith("#"):
             continue
+        is_listed = bool(_LIST_ITEM.match(line))
         for sentence in reversed([part for part in _SENTENCE.split(line) if part.strip()]):
-            # "Why did it fail? The index was off by one."
-            if not (plain and re.match(r"\W*(?:why|what (?:was|went|changed|happened)|the \w+( \w+)?\?)", sentence)):
+            if not (plain and _RHETORICAL.match(sentence)):
                 sentences.append(sentence)
-            plain += not (_LIST_ITEM.match(line) or _MARK.search(sentence))
+            plain += not (is_listed or _MARK.search(sentence))
         if plain > 3:
             break
     return sentences

@@ -5,7 +5,12 @@ from passgate.agents.turns import text_of
 from passgate.tasks import Message
 
 _MAIN = "You are a general-purpose AI agent called goose"
-_OWN = ("You are a specialized subagent within the goose AI framework", "## Task Context\n- An llm context limit")
+_OWN = (
+    "You are a specialized subagent within the goose AI framework",
+    "## Task Context\n- An llm context limit",
+    "Reply with only a description in four words or less",
+    "Generate a short title (four words or less)",
+)
 
 
 class Goose(Agent):
