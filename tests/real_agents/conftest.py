@@ -1,11 +1,11 @@
-from functools import partial
-
 import pytest
 
 from tests.real_agents import scripted
 from tests.real_agents.laptop import Laptop
 from tests.support.sandboxes import require_engine
-from tests.support.upstream import Upstream
+from tests.support.upstream import Upstream, refuse
+
+CHAT = "/v1/chat/completions"
 
 
 @pytest.fixture
@@ -16,5 +16,8 @@ def laptop(tmp_path, closed_url):
 
 @pytest.fixture
 def model(laptop):
-    with Upstream(partial(scripted.answer, laptop.repo)) as upstream:
+    def chat_completions_only(body):
+        return scripted.answer(laptop.repo, body) if upstream.received[-1].path.startswith(CHAT) else refuse(404)
+
+    with Upstream(chat_completions_only) as upstream:
         yield upstream

@@ -14,6 +14,7 @@ QUIET = {
     "AIDER_SHOW_RELEASE_NOTES": "false",
     "AIDER_MAP_TOKENS": "0",
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    "CLAUDE_CODE_MAX_RETRIES": "0",
     "DISABLE_AUTOUPDATER": "1",
     "npm_config_offline": "true",
     **{f"OPENCODE_DISABLE_{name}": "1" for name in ("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS")},

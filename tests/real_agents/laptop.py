@@ -48,7 +48,7 @@ def models(url):
 
 
 def ladder(**workspace):
-    steps = [{"model": "small", "attempts": 1}, {"model": "large", "attempts": 2}]
+    steps = [{"model": "small", "attempts": 1}, {"model": "large", "attempts": 2, "start": "repair"}]
     return {"policy": "ladder", "steps": steps} | ({"workspace": workspace} if workspace else {})
 
 
@@ -85,17 +85,19 @@ class Laptop:
             timeout=280,
         )
 
-    def run(self, agent, options=None, more="", **environment):
-        """The page's recipe, with options added for passgate and `more` for the agent. Returns the JSON, and stderr."""
+    def run(self, agent, options=None):
+        """The page's recipe, with options added for passgate. Returns the JSON, and stderr."""
         options = options or f"--config {self.config} --test '{TEST}'"
         recipe = recipes(agent)[0].replace("passgate run ", f"passgate run --json {options} ", 1)
-        done = self.sh(f"{recipe.strip()} {more}", **environment)
+        done = self.sh(recipe)
         assert done.returncode == 0, done.stderr
         print(done.stderr)
         return json.loads(done.stdout), done.stderr
 
     def run_by_hand(self, agent, url):
-        done = self.sh(recipes(agent)[1].replace("http://127.0.0.1:4100", url.removesuffix("/v1")))
+        done = self.sh(
+            recipes(agent)[1].replace("http://127.0.0.1:4100", url.removesuffix("/v1")), NO_PROXY="127.0.0.1"
+        )
         assert done.returncode == 0, done.stdout + done.stderr
 
     def test_output(self):
