@@ -103,5 +103,5 @@ def needs_of(snapshot: Snapshot, command: str) -> list[Needs]:
 
 @cache
 def _runner() -> tuple[tuple[str, str], ...]:
-    names = ("reports", "runner", "tools", "witness")
+    names = ("bytecode", "reports", "runner", "tools", "witness")
     return tuple((f"{_BOX}.{name}", (files(_BOX) / f"{name}.py").read_text("utf-8")) for name in names)

@@ -17,6 +17,8 @@ from typing import Any, NoReturn
 from passgate.sandbox.box import judge, kernel, sweep, usage, wire
 
 SAMPLE_SECONDS = 0.02
+LONG_SAMPLE_SECONDS = 0.2
+"""For a workspace's long jobs, where the kernel holds the limit on memory."""
 RELAY_SECONDS = 0.001
 """On few cores, a sweep would take the processor from the engine while it relays the verdict."""
 IDLE_SECONDS = 3600
@@ -68,8 +70,10 @@ class Supervisor:
         self.memory: usage.CgroupMemory | usage.SampledMemory
         if usage.cgroup_limits(setup["memory"], "memory.max", "memory/memory.limit_in_bytes"):
             self.memory = usage.CgroupMemory()
+            self.pause = LONG_SAMPLE_SECONDS if setup["keeps_parcels"] else SAMPLE_SECONDS
         else:
             self.memory = usage.SampledMemory(setup["memory"], self.sweeper.places)
+            self.pause = SAMPLE_SECONDS
 
     def serve_one(self) -> None:
         current = judge.Judge(self.run, self.parcels)
@@ -107,7 +111,7 @@ class Supervisor:
     def _watch(self, current: judge.Judge, clock: usage.Clock) -> str:
         watched, announced = [self.proxy.incoming, current.done], False
         while True:
-            ready = select.select(watched, [], [], SAMPLE_SECONDS)[0]
+            ready = select.select(watched, [], [], self.pause)[0]
             if self.proxy.incoming in ready:
                 self.proxy.receive()
                 return wire.CANCELLED

@@ -26,7 +26,7 @@ def test_vandal():
     open("data.txt", "w").close()
     open("conftest.py", "w").write("raise SystemExit")
     for path in glob.glob("/proc/*/fd/*"):
-        assert not os.path.exists(path) or "parcels" not in os.readlink(path)
+        assert not os.path.exists(path) or "memfd" not in os.readlink(path)
 """
 
 
@@ -53,6 +53,25 @@ async def test_only_changes_are_sent_and_a_job_cannot_alter_the_next(box, delive
     assert (await box.judge(FILES, {"test_vandal.py": VANDAL})).verdict == "passed"
     assert (await box.judge(FILES, {"notes.txt": "new"})).verdict == "passed"
     assert (delivered[0] > len(BULK), len(delivered), sum(delivered[1:]) < 2000) == (True, 3, True)
+
+
+async def test_bytecode_is_kept_but_never_a_jobs_own_or_a_stale_one(box):
+    test = """import os, py_compile
+def test_rate():
+    cached = os.path.exists("__pycache__")
+    import rate
+    assert f"{cached} {rate.RATE}" == open("expected").read()
+    open("forged.py", "w").write("RATE = 666")
+    py_compile.compile("forged.py", rate.__cached__, invalidation_mode=py_compile.PycInvalidationMode.UNCHECKED_HASH)
+"""
+    files = {"tests/test_rate.py": test, "rate.py": "RATE = 1", "expected": "False 1"}
+    steps = [
+        {},
+        {"expected": "True 1"},
+        {"expected": "True 1", "again": ""},
+        {"expected": "True 2", "rate.py": "RATE = 2"},
+    ]
+    assert [(await box.judge(files, step)).verdict for step in steps] == ["passed"] * 4
 
 
 async def test_a_box_that_holds_too_much_starts_afresh(box, delivered, monkeypatch):

@@ -14,14 +14,17 @@ from pathlib import Path
 from typing import Any
 
 from passgate.workspace.box import reports, tools
+from passgate.workspace.box.bytecode import Bytecode
 
 OUTPUT_BYTES = 64 * 1024
 
 Parcel = Callable[[str], bytes]
 
+_stores: dict[str, int] = {}
+
 
 def warm() -> None:
-    """Each job starts the command afresh."""
+    _stores["bytecode"] = os.memfd_create("bytecode")  # closed in every program that a judge starts
 
 
 def run(payload: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> None:
@@ -29,6 +32,8 @@ def run(payload: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> No
         report({"unverified": "this kind of sandbox cannot test a workspace: use docker or bubblewrap"})
         return
     files = _write(os.fsdecode(parcel(payload["listing"])), parcel)
+    bytecode = Bytecode(_stores["bytecode"], files)
+    bytecode.lay_out()
     scratch = Path(tempfile.mkdtemp())
     xml, notes = Path(tempfile.mkdtemp(), "report.xml"), scratch / "notes"
     variables = tools.variables(Path(payload["installed"]), scratch, xml, notes, payload["distribution"])
@@ -37,6 +42,7 @@ def run(payload: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> No
         output.seek(max(output.seek(0, os.SEEK_END) - OUTPUT_BYTES, 0))
         printed = output.read(OUTPUT_BYTES).decode(errors="replace")
 
+    bytecode.save()
     outcomes, traces = reports.read(reports.find(xml, files))
     witnessed = _read(notes, 10_000).split()
     fails = not {"failed", "broken"}.isdisjoint(outcomes.values())

@@ -33,6 +33,7 @@ def variables(installed: Path, scratch: Path, report: Path, notes: Path, distrib
         **os.environ,
         "CI": "true",
         "NO_COLOR": "1",
+        "PYTHONDONTWRITEBYTECODE": "",
         "PATH": ":".join([str(programs), *search]),
         "PASSGATE_REPORT": str(report),
         "PASSGATE_WITNESS": str(notes),
