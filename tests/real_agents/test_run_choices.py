@@ -93,7 +93,7 @@ def test_flags_that_lead_past_the_proxy_are_refused(command, tmp_path):
 
 def test_the_users_own_flags_and_inline_settings_are_kept(tmp_path):
     arguments, _ = launch("/opt/codex", "-c", "a=1", "exec", "--model=big", "--", "--oss", "-m", scratch=tmp_path)
-    assert (arguments[:3], arguments[-3:]) == (["exec", "-c", "a=1"], ["--", "--oss", "-m"])
+    assert (arguments[:3], arguments[-3:]) == (["-c", "a=1", "exec"], ["--", "--oss", "-m"])
     assert 'model="big"' in arguments
 
     arguments, _ = launch("aider", "-m", "a message", "--weak-model", "openai/cheap", scratch=tmp_path)

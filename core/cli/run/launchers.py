@@ -93,8 +93,7 @@ def _codex(target: Target, arguments: list[str]) -> Launch:
         f"model={name}",
         f"review_model={name}",
     ]
-    arguments, theirs = take(arguments, ("-c", "--config"))  # those after a subcommand would replace those before it
-    return with_last(arguments, _each("-c", [*theirs, *ours])), {"PASSGATE_API_KEY": target.key()}
+    return with_last(arguments, _each("-c", ours)), {"PASSGATE_API_KEY": target.key()}
 
 
 def _opencode(target: Target, arguments: list[str]) -> Launch:
