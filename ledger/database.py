@@ -27,6 +27,11 @@ def file_of(url: str | URL) -> Path:
     return Path(str(url.database)).absolute()
 
 
+def own_files(url: str | URL) -> list[Path]:
+    """They may lie in a repository, and are no part of it."""
+    return [file_of(url)]
+
+
 def spool_of(url: str | URL) -> Path:
     file = file_of(url)
     return file.with_name(f"{file.name}-spool")

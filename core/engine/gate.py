@@ -23,6 +23,7 @@ from passgate.engine.observing import Observer
 from passgate.engine.planning import plan
 from passgate.engine.records import CLIENT_LEFT, Request, Result
 from passgate.jobs import SandboxUnavailable
+from passgate.ledger.database import own_files
 from passgate.ledger.writer import Writer
 from passgate.tasks import Attempt
 from passgate.workspace.testing import Workspaces
@@ -67,7 +68,7 @@ class Gate:
         self.caller = Caller(self._providers, self._meters)
         self._checkers = {extras: Checker(registry, self._sandbox, extras) for extras in config.route_sandboxes}
         self._on_request = on_request or (lambda _row: None)
-        self._workspaces = Workspaces(self._sandbox, config.sandbox)
+        self._workspaces = Workspaces(self._sandbox, config.sandbox, own_files(config.database))
         self._intake = Intake(registry.agents, Opener(self._workspaces, MemoryStore()), session)
         self._observer = Observer(self.writer, self._on_request)
         self.warm = asyncio.Event()

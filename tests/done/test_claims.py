@@ -7,8 +7,8 @@ import threading
 import pytest
 
 from passgate.ledger import queries
-from tests.done.shop import BUGGY, MENDED, STILL_WRONG, TESTS, TOOLS, ScriptedAgent, calls, writes
-from tests.support.proxy import run, steps, until
+from tests.done.shop import BUGGY, MENDED, STILL_WRONG, TEST, TESTS, TOOLS, ScriptedAgent, calls, stock, writes
+from tests.support.proxy import Proxy, run, steps, until
 from tests.support.upstream import Say, refuse
 
 
@@ -225,3 +225,10 @@ def test_a_follow_up_in_the_same_task_keeps_its_baseline(proxy, upstream, root):
     upstream.script(f"cart.py\n```python\n{BUGGY}# checked\n```")
     told = proxy.ask("repair", [*messages, {"role": "assistant", "content": edit}])[1]
     assert (told["verdict"], "test_cart.py" in told["reason"]) == ("unverified", True)
+
+
+def test_a_ledger_in_the_repository_is_no_change(upstream, tmp_path):
+    route = {"policy": "repair", "model": "m", "workspace": {"root": ".", "test": TEST}}
+    with Proxy(stock(tmp_path), {"models": {"m": {"base_url": upstream.url}}, "routes": {"r": route}}) as own:
+        upstream.script(calls("bash", command="python3 -m pytest -q"), "One test fails.")
+        assert ScriptedAgent(own, "r", tmp_path).do("Run the tests.")[1]["reason"] == "the task changed no file"
