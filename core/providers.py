@@ -42,6 +42,8 @@ class ModelSettings(Settings):
     """Those that `base_url` speaks. A client of any other is translated to the first."""
     api_key: SecretStr | None = None
     provider: str | None = None
+    local: bool = False
+    """Prompts sent to it stay in the organisation."""
     context: PositiveInt | None = None
     meter: str | None = None
     price: Price | None = None

@@ -61,6 +61,12 @@ class Limits(Settings):
             left = {name: limit - (used[name] or 0) for name, limit in left.items()}
         return self.model_copy(update=left) if left else self
 
+    def shared_by(self, count: int) -> "Limits":
+        """The part of each of several calls that run at once."""
+        return self.model_copy(
+            update={"tokens": self.tokens and self.tokens // count, "usd": self.usd and self.usd / count}
+        )
+
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
@@ -102,6 +108,7 @@ class Outcome:
     """The work is on disk, where an agent's tools put it, so the next attempt starts from it."""
 
 
-Attempts = Generator[Attempt, Outcome, None]
+Attempts = Generator[Attempt | Sequence[Attempt], Any, None]
+"""An attempt is answered with its Outcome. A list of attempts runs at once, and is answered with a list."""
 Policy = Callable[..., Attempts]
 """A generator function of the task. Its other parameters are the route's keys, checked by their annotations."""

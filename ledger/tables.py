@@ -72,6 +72,7 @@ class RequestRow(Row, table=True):
     reported: str | None = None
     mode: str | None = None
     bounces: int | None = None
+    policy_version: str | None = None
 
 
 class AttemptRow(Row, table=True):
@@ -114,6 +115,7 @@ class AttemptRow(Row, table=True):
     feedback: str | None = None
     reply: str | None = None
     code: str | None = None
+    deployment: str | None = None
 
 
 class EnergyRow(Row, table=True):
@@ -170,6 +172,16 @@ class SettlementRow(Row, table=True):
     device_seconds: float | None = None
     energy_method: str | None = None
     usd: float | None = None
+
+
+class SessionRow(Row, table=True):
+    """What replicas remember of an agent's session or task."""
+
+    __tablename__ = "sessions"
+
+    key: str = Field(primary_key=True)
+    state: bytes
+    used_at: datetime = Field(sa_type=UtcTime, index=True)
 
 
 TABLES = Row.metadata.tables

@@ -1,6 +1,7 @@
 """Steps of model, attempts and retry kind. `resample` and `repair` are ladders of one step."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, JsonValue, NonNegativeFloat, field_validator
@@ -12,6 +13,7 @@ from passgate.tasks import Attempt, Attempts, Limits, Message, ModelName, Outcom
 RAISED_TEMPERATURE = 0.8
 
 Count = Annotated[int, Field(ge=1, le=100)]
+Parallel = Annotated[int, Field(ge=1, le=32)]
 History = Literal["all", "last"]
 Retry = Literal["resample", "repair", "escalate"]
 
@@ -21,6 +23,7 @@ class Step(Settings):
     attempts: Count = 1
     retry: Retry | dict[Literal[Failure, "default"], Retry] = "resample"
     temperature: NonNegativeFloat | None = None
+    parallel: Parallel = 1
     params: dict[str, JsonValue] = Field(default_factory=dict)
     limits: Limits | None = None
     start: Literal["original", "repair"] = "original"
@@ -45,8 +48,7 @@ def ladder(task: Task, steps: Annotated[Sequence[Step], Field(min_length=1)]) ->
     outcomes: list[Outcome] = []
     for step in steps:
         begun = len(outcomes)
-        for _ in range(step.attempts):
-            own = outcomes[begun:]
+        while len(own := outcomes[begun:]) < step.attempts:
             kind = step.retry_after(own[-1]) if own else _start(step, outcomes)
             if kind == "escalate":
                 break
@@ -56,7 +58,13 @@ def ladder(task: Task, steps: Annotated[Sequence[Step], Field(min_length=1)]) ->
                 params["temperature"] = step.temperature
             params |= _variation(step, messages, outcomes)
             limits = step.limits.less(outcome.cost for outcome in own) if step.limits else None
-            outcomes.append((yield Attempt(step.model, messages, params, limits)))
+            attempt = Attempt(step.model, messages, params, limits)
+            count = 1 if kind == "repair" else min(step.parallel, step.attempts - len(own))
+            if count == 1:
+                outcomes.append((yield attempt))
+            else:
+                warmed = params if step.temperature is None else params | {"temperature": step.temperature}
+                outcomes += yield [attempt, *[replace(attempt, params=warmed)] * (count - 1)]
 
 
 def _start(step: Step, outcomes: Sequence[Outcome]) -> Literal["original", "repair"]:
@@ -76,11 +84,10 @@ def _repair_messages(task: Task, step: Step, outcomes: Sequence[Outcome], begun:
 
 def _variation(step: Step, messages: Sequence[Message], outcomes: Sequence[Outcome]) -> dict[str, Any]:
     """What must change so that a model which has answered these very messages can answer differently."""
-    repeats = [
-        outcome
-        for outcome in outcomes
-        if outcome.reply is not None and (outcome.attempt.model, outcome.attempt.messages) == (step.model, messages)
+    same = [
+        outcome for outcome in outcomes if (outcome.attempt.model, outcome.attempt.messages) == (step.model, messages)
     ]
+    repeats = [outcome for outcome in same if outcome.reply is not None]
     if not repeats:
         return {}
     sent = {**repeats[0].params, **step.params}
@@ -89,5 +96,5 @@ def _variation(step: Step, messages: Sequence[Message], outcomes: Sequence[Outco
         changes["temperature"] = RAISED_TEMPERATURE
     seed = sent.get("seed")
     if isinstance(seed, int) and seed >= 0:  # llama.cpp and vLLM take -1 to mean a random seed
-        changes["seed"] = seed + len(repeats)
+        changes["seed"] = seed + len(same if step.parallel > 1 else repeats)  # each of a batch took one
     return changes

@@ -1,11 +1,17 @@
 from pydantic import NonNegativeFloat
 
-from passgate.policies.ladder import Count, Step, ladder
+from passgate.policies.ladder import Count, Parallel, Step, ladder
 from passgate.tasks import Attempts, ModelName, Task
 
 
 def resample(
-    task: Task, model: ModelName, attempts: Count = 3, temperature: NonNegativeFloat | None = None
+    task: Task,
+    model: ModelName,
+    attempts: Count = 3,
+    temperature: NonNegativeFloat | None = None,
+    parallel: Parallel = 1,
 ) -> Attempts:
     """The original messages again, with no trace of the failure."""
-    return ladder(task, [Step(model=model, attempts=attempts, retry="resample", temperature=temperature)])
+    return ladder(
+        task, [Step(model=model, attempts=attempts, retry="resample", temperature=temperature, parallel=parallel)]
+    )

@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from passgate.engine.gate import Gate
-from passgate.proxy import body, completions, counting, outcomes
+from passgate.proxy import body, completions, counting, outcomes, reloading, watching
 from passgate.proxy.completions import Front
 from passgate.proxy.errors import BROKE, ApiError, api_of
 from passgate.wire.values import Untranslatable
@@ -17,12 +17,12 @@ from passgate.wire.values import Untranslatable
 _METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 
 
-def create_app(gate: Gate) -> FastAPI:
+def create_app(gate: Gate, source: reloading.Source | None = None) -> FastAPI:
     front = Front(gate)
 
     @asynccontextmanager
     async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
-        async with gate.running():
+        async with reloading.serving(front, source):
             yield
             await front.underway.close()
         await front.forwarder.close()
@@ -38,11 +38,9 @@ def create_app(gate: Gate) -> FastAPI:
 
     @app.post("/v1/outcomes")
     async def outcome(request: Request) -> dict[str, int]:
-        return await outcomes.handle(gate, request)
+        return await outcomes.handle(front.gate, request)
 
-    @app.get("/health")
-    async def health() -> dict[str, str]:
-        return {"status": "ok"}
+    watching.add_routes(app, front)
 
     if gate.config.upstream:
 
@@ -51,7 +49,7 @@ def create_app(gate: Gate) -> FastAPI:
 
         app.add_route("/{path:path}", forward, _METHODS)
     else:
-        _add_model_routes(app, gate)
+        _add_model_routes(app, front)
     return app
 
 
@@ -64,7 +62,7 @@ def _endpoint(front: Front, path: str) -> Callable[[Request], Awaitable[Response
     return endpoint
 
 
-def _add_model_routes(app: FastAPI, gate: Gate) -> None:
+def _add_model_routes(app: FastAPI, front: Front) -> None:
     def entry(name: str, request: Request) -> dict[str, Any]:
         if api_of(request.scope) == "messages":
             told = {"display_name": name, "created_at": "1970-01-01T00:00:00Z", "lifecycle": "active"}
@@ -73,7 +71,7 @@ def _add_model_routes(app: FastAPI, gate: Gate) -> None:
 
     @app.get("/v1/models")
     async def models(request: Request) -> dict[str, Any]:
-        names = gate.config.names
+        names = front.gate.config.names
         data = [entry(name, request) for name in names]
         if api_of(request.scope) == "messages":
             return {"data": data, "has_more": False, "first_id": names[0], "last_id": names[-1]}
@@ -81,7 +79,7 @@ def _add_model_routes(app: FastAPI, gate: Gate) -> None:
 
     @app.get("/v1/models/{name:path}")
     async def model(name: str, request: Request) -> dict[str, Any]:
-        if name not in gate.config.names:
+        if name not in front.gate.config.names:
             raise ApiError(404, f'There is no model "{name}".', "model_not_found", "model")
         return entry(name, request)
 

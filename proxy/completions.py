@@ -36,11 +36,13 @@ ENVELOPES: dict[str, type[body.Envelope]] = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass
 class Front:
     """What the routes share."""
 
     gate: Gate
+    """That of the latest config. A request reads this once, and keeps to what it got."""
+    refused_config: bool = False
     underway: Underway = field(default_factory=Underway)
     forwarder: DirectProvider = field(default_factory=DirectProvider)
     aliases: Aliases = field(default_factory=Aliases)
@@ -51,8 +53,8 @@ class Front:
 
 
 async def handle(front: Front, http: HttpRequest, path: str) -> Response:
-    gate, config = front.gate, front.gate.config
     raw = await body.read_bytes(http)
+    gate, config = front.gate, front.gate.config
     if path in DIALECTS and config.upstream and http.headers.get("content-encoding", "identity") != "identity":
         return front.forwarded(http, raw)
     fields, envelope = body.parse(raw, ENVELOPES[path])

@@ -6,6 +6,7 @@ import uvicorn
 
 from passgate.engine.gate import Gate
 from passgate.proxy.app import create_app
+from passgate.proxy.reloading import Source
 
 BACKLOG = 2048
 # Longer than clients keep an idle connection, so that none sends a request on one that is being closed.
@@ -23,9 +24,9 @@ def base_url(listener: socket.socket) -> str:
     return f"http://{f'[{host}]' if ':' in host else host}:{port}/v1"
 
 
-def server_for(gate: Gate) -> uvicorn.Server:
+def server_for(gate: Gate, source: Source | None = None) -> uvicorn.Server:
     config = uvicorn.Config(
-        create_app(gate),
+        create_app(gate, source),
         log_level="warning",
         access_log=False,
         proxy_headers=False,

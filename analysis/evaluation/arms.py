@@ -12,6 +12,7 @@ from passgate.checks import Check
 from passgate.config import Config, Route
 from passgate.config.problems import suggestion
 from passgate.engine.loop import MOST_ATTEMPTS
+from passgate.engine.wishes import Wishes
 from passgate.ledger.tables import TABLES
 from passgate.ledger.writer import Writer
 from passgate.tasks import Outcome, Task
@@ -92,11 +93,11 @@ def _most_attempts(route: Route) -> int:
     """A policy does no I/O, so it can simply be asked, with every attempt failing in one way."""
     counts = []
     for check in (Check(verdict="failed", failure=kind) for kind in ("wrong_answer", "compile", "runtime", "timeout")):
-        count, attempts = 0, route.start(Task(messages=[{"role": "user", "content": ""}]))
+        count = 0
         try:
-            attempt = next(attempts)
+            wishes = Wishes(route.start(Task(messages=[{"role": "user", "content": ""}])))
             for count in range(1, MOST_ATTEMPTS + 1):  # noqa: B007
-                attempt = attempts.send(Outcome(attempt=attempt, check=check, reply=""))
+                wishes.answer(Outcome(attempt=wishes.pending[0], check=check, reply=""))
         except Exception:  # it has stopped, or it needs a real task to go further
             pass
         counts.append(max(count, 1))

@@ -9,10 +9,10 @@ from typing import Literal
 
 import typer
 
-from passgate import prices
 from passgate.checks import Candidate, Unverifiable
 from passgate.cli import options, rehearsal, text
 from passgate.config import Config, ConfigError
+from passgate.config.loading import is_priced
 from passgate.config.schema import RouteSandbox
 from passgate.energy.sampling import checked
 from passgate.engine.checking import DEFAULT_LANGUAGE, Checker
@@ -67,7 +67,7 @@ async def _findings(file: Path | None, upstream: str | None) -> AsyncIterator[Fi
     models = {"upstream": ModelSettings(model="", base_url=config.upstream)} if config.upstream else config.models
     for name, model in models.items():
         yield await _model(config, name, model)
-        if not (config.upstream or prices.price_of(model) or (model.meter and config.electricity is not None)):
+        if not (config.upstream or is_priced(model, config.electricity)):
             yield Finding(
                 "note",
                 f"model {name}",

@@ -2,12 +2,14 @@ import logging
 import os
 import signal
 import sys
+from functools import partial
 from typing import Annotated
 
 import typer
 
 from passgate.cli import options, text
 from passgate.cli.output import Unblocking
+from passgate.config.loading import DEFAULT_FILE
 
 log = logging.getLogger("passgate")
 
@@ -23,9 +25,11 @@ def serve(
 ) -> None:
     """Run the proxy, and print a line for each request."""
     from passgate.engine.gate import Gate  # the other commands start faster without the web stack
-    from passgate.proxy import server
+    from passgate.proxy import reloading, server
 
-    loaded = options.load_config(config, upstream, database)
+    file, load = config or DEFAULT_FILE, partial(options.load_config, config, upstream, database)
+    source = None if upstream else reloading.Source(file, load, reloading.stamp(file))
+    loaded = load()
     try:
         listener = server.listen(host, port)
     except OSError as error:
@@ -44,7 +48,7 @@ def serve(
     else:
         routes = ", ".join([*loaded.splits, *loaded.routes]) or "none"
         say(f"routes: {routes}; passed through: {', '.join(loaded.models)}")
-    uvicorn = server.server_for(gate)
+    uvicorn = server.server_for(gate, source)
     for handler in (*log.handlers, *logging.getLogger("uvicorn").handlers):
         if isinstance(handler, logging.StreamHandler):
             handler.setStream(errors)

@@ -13,6 +13,7 @@ from sqlalchemy.exc import ArgumentError
 
 from passgate import prices
 from passgate.config.document import Document, Location
+from passgate.config.privacy import PrivacySettings
 from passgate.config.problems import options_schema, suggestion, validate
 from passgate.config.schema import (
     DEFAULT_DATABASE,
@@ -23,6 +24,7 @@ from passgate.config.schema import (
     RouteSettings,
     Split,
 )
+from passgate.config.versions import version_of
 from passgate.jobs import SandboxSettings
 from passgate.providers import ModelSettings, checked_url
 from passgate.registry import PluginError, Registry
@@ -40,6 +42,7 @@ class Route:
     settings: RouteSettings
     start: Callable[[Task], Attempts]
     models: Sequence[str]
+    version: str | None = None
     retry_seconds: float | None = None
     """A deadline that spares the first attempt, which would have run to its end with no proxy."""
 
@@ -60,6 +63,7 @@ class Config:
     sandbox: SandboxSettings = field(default_factory=SandboxSettings)
     database: str = DEFAULT_DATABASE
     electricity: float | None = None
+    privacy: PrivacySettings = field(default_factory=PrivacySettings)
     upstream: str | None = None
     """With this, every name is a route to that server's model of the same name."""
     workspace: WorkspaceSettings | None = None
@@ -76,6 +80,7 @@ class Config:
             settings=RouteSettings(policy=policy, workspace=self.workspace),
             start=partial(self.registry.policies[policy], model=name, attempts=UPSTREAM_ATTEMPTS),
             models=[name],
+            version="upstream",
             retry_seconds=None if self.workspace else UPSTREAM_RETRY_SECONDS,
         )
 
@@ -97,6 +102,11 @@ class Config:
     def workspace_routes(self) -> Sequence[RouteSettings]:
         routes = [self.route("")] if self.upstream else self.routes.values()
         return [route.settings for route in routes if route and route.settings.workspace]
+
+    def allows_external(self, name: str) -> bool:
+        """Also where the route is only a name for its first model."""
+        names = self.splits[name].split if name in self.splits else [name]
+        return all(self.routes[each].settings.external for each in names if each in self.routes)
 
     def first_model(self, name: str) -> str:
         """The model that serves this name where nothing is gated, such as for autocomplete."""
@@ -143,6 +153,7 @@ def load(path: Path) -> Config:
         sandbox=file.sandbox,
         database=_database(document, file.database),
         electricity=file.electricity,
+        privacy=file.privacy,
     )
 
 
@@ -190,10 +201,15 @@ def _route(document: Document, registry: Registry, file: File, models: Mapping[s
             raise document.error((*place, "usd"), problem)
         if limits.joules and bound and not any(models[m].meter for m in bound):
             raise document.error((*place, "joules"), "no model under this limit has a meter")
+    if used and not settings.external and not any(models[model].local for model in used):
+        raise document.error((*at, "external"), "none of the route's models is marked `local: true`")
+    version = version_of(settings, policy, {model: models[model] for model in used})
     if settings.workspace and settings.workspace.root:
         roots = tuple(document.path.parent.absolute() / root.expanduser() for root in settings.workspace.roots)
         settings = settings.model_copy(update={"workspace": settings.workspace.model_copy(update={"root": roots})})
-    return Route(settings=settings, start=partial(policy, **_own_keys(settings, RouteSettings)), models=used)
+    return Route(
+        settings=settings, start=partial(policy, **_own_keys(settings, RouteSettings)), models=used, version=version
+    )
 
 
 def _split(document: Document, file: File, name: str, routes: Sequence[str]) -> Split:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat
 
+from passgate.config.privacy import PrivacySettings
 from passgate.jobs import SandboxSettings
 from passgate.tasks import Limits, Settings
 from passgate.workspace.settings import WorkspaceSettings
@@ -41,6 +42,7 @@ class RouteSettings(Settings):
     sandbox: RouteSandbox = RouteSandbox()
     workspace: WorkspaceSettings | None = None
     mode: Literal["enforce", "observe"] = "enforce"
+    external: bool = True
 
 
 class Split(Settings):
@@ -73,3 +75,4 @@ class File(AnalystKeys):
     sandbox: SandboxSettings = SandboxSettings()
     plugins: list[Path] = Field(default_factory=list)
     electricity: NonNegativeFloat | None = None
+    privacy: PrivacySettings = PrivacySettings()

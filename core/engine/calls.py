@@ -11,6 +11,7 @@ from dataclasses import replace
 from passgate.energy.meter import Meter
 from passgate.energy.spans import Span
 from passgate.engine import billing, faults, tokens
+from passgate.engine.deployments import Deployments
 from passgate.engine.faults import Fault
 from passgate.engine.outgoing import Outgoing
 from passgate.engine.records import Call, Request
@@ -38,7 +39,10 @@ Calling = Callable[[Request, Call, Relay | None], Awaitable[None]]
 
 
 class Caller:
-    def __init__(self, providers: Mapping[str, Provider], meters: Mapping[str, Meter]) -> None:
+    def __init__(
+        self, providers: Mapping[str, Provider], meters: Mapping[str, Meter], deployments: Deployments
+    ) -> None:
+        self._deployments = deployments
         self._providers = providers
         self._meters = meters
         self._thoughts = Thoughts()

@@ -81,26 +81,26 @@ class Checker:
         for other in earlier:
             if other.candidate == call.candidate and other.check:
                 return replace(other.check, flags=(*other.check.flags, "repeat"))
-        return await self.judge(call.candidate, request.tests)
+        return await self.judge(call.candidate, request.tests, request.owner)
 
     async def candidate(self, text: str, tests: VisibleTests) -> Candidate | None:
         reader = self._command_reader if tests.language == command.NAME else self._reader
         return await asyncio.to_thread(reader.candidate, text, tests)
 
-    async def judge(self, candidate: Candidate, tests: VisibleTests) -> Check:
+    async def judge(self, candidate: Candidate, tests: VisibleTests, owner: str = "") -> Check:
         if self._command and tests.language == command.NAME:
-            check = await self._run(self._command.job(candidate, tests))
+            check = await self._run(self._command.job(candidate, tests), owner)
             return replace(check, flags=(*check.flags, "unsealed")) if check.verdict == "passed" else check
         language = self._languages[tests.language]
-        check = await self._run(language.job(candidate, tests))
+        check = await self._run(language.job(candidate, tests), owner)
         if not self._command or check.verdict == "failed":
             return check
         # Code shares a process with a command's tests and could fool them, so a command can only add a failure.
-        further = await self._run(self._command.job_beside(language, candidate, tests))
+        further = await self._run(self._command.job_beside(language, candidate, tests), owner)
         return check if further.verdict == "passed" else further
 
-    async def _run(self, job: Job) -> Check:
-        return await self._sandbox.run(replace(job, environment=self._fitted(job.environment)))
+    async def _run(self, job: Job, owner: str) -> Check:
+        return await self._sandbox.run(replace(job, environment=self._fitted(job.environment), owner=owner))
 
     def _fitted(self, environment: Environment) -> Environment:
         extras = self._extras

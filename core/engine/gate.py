@@ -2,92 +2,98 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from functools import partial
 from typing import Any
 
 from passgate import prices
 from passgate.checks import Unverifiable
 from passgate.config import Config, Route
+from passgate.config.loading import MeterConfig
 from passgate.energy.meter import Meter
 from passgate.energy.tariff import Tariff
-from passgate.engine import chaining, obstacles, rows
+from passgate.engine import chaining, privacy, rows
+from passgate.engine.attempting import Attempter
 from passgate.engine.calls import Caller, Calling, Relay
 from passgate.engine.checking import Checker
+from passgate.engine.deployments import Deployments
+from passgate.engine.done import stores
 from passgate.engine.done.opening import Opener, suite_of
-from passgate.engine.done.sessions import MemoryStore
 from passgate.engine.intake import Intake
 from passgate.engine.loop import Loop
 from passgate.engine.observing import Observer
-from passgate.engine.planning import plan
+from passgate.engine.parts import Parts
+from passgate.engine.passing import pass_through
 from passgate.engine.records import CLIENT_LEFT, Request, Result
+from passgate.engine.watching import Watch
 from passgate.jobs import SandboxUnavailable
 from passgate.ledger.database import own_files
+from passgate.ledger.spool import Entry
 from passgate.ledger.writer import Writer
-from passgate.tasks import Attempt
 from passgate.workspace.testing import Workspaces
 
 log = logging.getLogger("passgate")
 
-
-@contextmanager
-def _sparing_the_reply(result: Result) -> Iterator[None]:
-    try:
-        yield
-    except Exception:
-        log.exception("the task of request %s could not be remembered", result.request.id)
+OnRequest = Callable[[Mapping[str, Any]], None]
 
 
 class Gate:
+    """It serves one config. A changed config gets a `successor`, which shares whatever has not changed."""
+
     def __init__(
         self,
         config: Config,
-        on_request: Callable[[Mapping[str, Any]], None] | None = None,
+        on_request: OnRequest | None = None,
         session: str | None = None,
+        earlier: Parts | None = None,
     ) -> None:
         """Raises LedgerError if the database cannot be opened.
 
         `on_request` is shown each request's row, and `session` is given to requests that name none.
         """
-        registry = config.registry
-        self.config = config
-        self._providers = {name: make() for name, make in registry.providers.items()}
-        self._sandbox = registry.sandboxes[config.sandbox.kind](config.sandbox)
-        self.writer = Writer(config.database)
-        self._meters = {
-            name: Meter(
-                name,
-                meter.find,
-                meter.settings.idle_watts,
-                Tariff.of(config.electricity, meter.settings.usd_per_hour),
-                self.writer,
-            )
-            for name, meter in config.meters.items()
+        registry, self.config = config.registry, config
+        self._parts = parts = Parts(earlier)
+        self._on_request, self._session = on_request, session
+        self.watch = parts.get("watch", Watch, close=_close_in_thread)
+        self.writer = parts.get("writer", partial(Writer, config.database), start=_start, close=_close_in_thread)
+        make_sandbox = registry.sandboxes[config.sandbox.kind]
+        sandbox_key = (make_sandbox, config.sandbox)
+        self._sandbox = parts.get(sandbox_key, lambda: self.watch.sandbox(make_sandbox(config.sandbox)), close=_close)
+        make_workspaces = partial(Workspaces, self._sandbox, config.sandbox, own_files(config.database))
+        self._workspaces = parts.get(("workspaces", sandbox_key), make_workspaces, close=_close)
+        self._providers = {
+            name: parts.get((name, make), make, close=_close) for name, make in registry.providers.items()
         }
-        self.caller = Caller(self._providers, self._meters)
+        meters = {name: self._meter(name, meter) for name, meter in config.meters.items()}
+        self.deployments = parts.get("deployments", Deployments)
+        self.caller = Caller(self._providers, meters, self.deployments)
         self._checkers = {extras: Checker(registry, self._sandbox, extras) for extras in config.route_sandboxes}
-        self._on_request = on_request or (lambda _row: None)
-        self._workspaces = Workspaces(self._sandbox, config.sandbox, own_files(config.database))
-        self._intake = Intake(registry.agents, Opener(self._workspaces, MemoryStore()), session)
-        self._observer = Observer(self.writer, self._on_request)
+        store = parts.get("sessions", partial(stores.for_ledger, self.writer.engine))
+        self._intake = Intake(registry.agents, Opener(self._workspaces, store), session)
+        self._observer = Observer(self._record)
         self.warm = asyncio.Event()
+        self.under_way = 0
+
+    def _meter(self, name: str, meter: MeterConfig) -> Meter:
+        tariff = Tariff.of(self.config.electricity, meter.settings.usd_per_hour)
+        key = ("meter", name, meter.settings.model_dump_json(), self.config.electricity)
+        make = partial(Meter, name, meter.find, meter.settings.idle_watts, tariff, self.writer)
+        running: Meter = self._parts.get(key, make, start=_start, close=_close_in_thread)
+        return running
+
+    def successor(self, config: Config) -> "Gate":
+        return Gate(config, self._on_request, self._session, self._parts)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
-            self.writer.start()
-            stack.push_async_callback(asyncio.to_thread, self.writer.close)
-            stack.push_async_callback(self._sandbox.close)
-            stack.push_async_callback(self._workspaces.close)
+            await self._parts.enter(stack)
             stack.push_async_callback(self._observer.close)
-            for provider in self._providers.values():
-                stack.push_async_callback(provider.close)
-            for meter in self._meters.values():
-                await asyncio.to_thread(meter.start)
-                stack.push_async_callback(asyncio.to_thread, meter.close)
+            await stack.enter_async_context(privacy.retaining(self.config, self.writer))
             for model in self.config.models.values():
-                prices.price_of(model)  # reads litellm's table now, if it is needed, and not during a request
+                # This reads litellm's table now, if it is needed, and not during a request.
+                await asyncio.to_thread(prices.price_of, model)
             warming = asyncio.create_task(self._warm_up())
             warming.add_done_callback(lambda _: self.warm.set())
             stack.callback(warming.cancel)
@@ -120,36 +126,52 @@ class Gate:
         route = self.config.route(request.route)
         assert route
         chaining.receive(request)
-        await self._intake.take(request, route, self.checker(route), given, language)
+        self.under_way += 1
+        try:
+            await self._intake.take(request, route, self.checker(route), given, language)
+        finally:
+            self.under_way -= 1
 
     async def answer(self, result: Result, relay: Relay | None = None) -> None:
         """Fill in the result. It is in the ledger when this returns, or is cancelled."""
         request, is_watched = result.request, False
         route = self.config.route(request.route) if request.path == "chat/completions" else None
-        try:
-            if route is None:
-                chaining.receive(request)
-                request.session = request.session or self._intake.session
-                await self._pass_through(result, self.config.first_model(request.name), relay)
-            elif request.mode == "observe":
-                is_watched = await self._observe(route, result, relay)
-            else:
-                chaining.announce(request)
-                await self.run(route, result, self.caller.call, None if request.held else relay)
-        except asyncio.CancelledError as error:
-            result.cancelled_because = CLIENT_LEFT if CLIENT_LEFT in error.args else "the proxy shut down"
-            raise
-        finally:
-            row = rows.request_row(result)
-            self.writer.write({"requests": [row], "attempts": rows.attempt_rows(result)})
-            if not is_watched:
-                self._on_request(row)
+        self.under_way += 1
+        with self.watch.request(result):
+            try:
+                if route is None:
+                    chaining.receive(request)
+                    request.session = request.session or self._session
+                    await self._pass_through(result, self.config.first_model(request.name), relay)
+                elif request.mode == "observe":
+                    is_watched = await self._observe(route, result, relay)
+                else:
+                    chaining.announce(request)
+                    await self.run(route, result, self.caller.call, None if request.held else relay)
+            except asyncio.CancelledError as error:
+                result.cancelled_because = CLIENT_LEFT if CLIENT_LEFT in error.args else "the proxy shut down"
+                raise
+            finally:
+                self.under_way -= 1
+                row = rows.request_row(result)
+                entry = {"requests": [row], "attempts": rows.attempt_rows(result)}
+                self._record(result, entry, None if is_watched else row)
+
+    def _record(self, result: Result, entry: Entry, shown: dict[str, Any] | None) -> None:
+        privacy.scrub(self.config, result, entry, shown)
+        self.writer.write(entry)
+        if shown and self._on_request:
+            self._on_request(shown)
 
     async def run(self, route: Route, result: Result, caller: Calling, relay: Relay | None = None) -> None:
         """The one loop, for the proxy and for `passgate eval`. It writes nothing to the ledger."""
-        result.policy, follower = route.settings.policy, result.request.follower
+        request, follower = result.request, result.request.follower
+        result.policy, result.policy_version = route.settings.policy, route.version
         judge = follower or self.checker(route)
-        loop = Loop(config=self.config, route=route, caller=caller, checker=judge, result=result, relay=relay)
+        attempter = Attempter(
+            config=self.config, route=route, caller=caller, judge=judge, watch=self.watch, result=result, relay=relay
+        )
+        loop = Loop(attempter=attempter, may_race=follower.may_race if follower else request.tests is not None)
         if follower is None:
             await loop.run()
             return
@@ -161,7 +183,7 @@ class Gate:
 
     async def _observe(self, route: Route, result: Result, relay: Relay | None) -> bool:
         """Whether a verdict is still to come."""
-        follower, result.policy = result.request.follower, "single"
+        follower, result.policy, result.policy_version = result.request.follower, "single", route.version
         await self._pass_through(result, route.models[0] if route.models else result.request.name, relay)
         if follower and result.reply:
             with _sparing_the_reply(result):
@@ -169,21 +191,24 @@ class Gate:
         return self._observer.watch(result, follower or self.checker(route))
 
     async def _pass_through(self, result: Result, name: str, relay: Relay | None) -> None:
-        request = result.request
-        model = self.config.model(name)
-        assert model
-        messages = request.body["messages"] if request.path == "chat/completions" else ()
-        call = plan(request, Attempt(name, messages), model)
-        call.passes_through = True
-        result.client_fault = obstacles.overflow(call) if request.path != "embeddings" else None
-        if result.client_fault:
-            return
-        result.calls.append(call)
-        began = time.monotonic()
-        try:
-            await self.caller.call(request, call, relay)
-            chaining.adopt_cost(call)
-        finally:
-            call.seconds = time.monotonic() - began
-        if call.fault and call.fault.status:
-            result.client_fault = call.fault
+        await pass_through(self.config, self.caller.call, self.watch, result, name, relay)
+
+
+@contextmanager
+def _sparing_the_reply(result: Result) -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        log.exception("the task of request %s could not be remembered", result.request.id)
+
+
+async def _start(part: Any) -> None:
+    await asyncio.to_thread(part.start)
+
+
+async def _close(part: Any) -> None:
+    await part.close()
+
+
+async def _close_in_thread(part: Any) -> None:
+    await asyncio.to_thread(part.close)

@@ -2,154 +2,113 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Protocol
 
-from passgate.checks import Check
-from passgate.config import Config, Route
-from passgate.engine import chaining, limits, obstacles
-from passgate.engine.calls import Calling, Relay
-from passgate.engine.faults import Fault
+from passgate.engine.attempting import Attempter
 from passgate.engine.limits import Skipped
-from passgate.engine.planning import plan
-from passgate.engine.records import Call, Request, Result
+from passgate.engine.records import Call
 from passgate.engine.resuming import Resumption, carried_on
-from passgate.tasks import Action, Attempt, Attempts, Limits, Outcome, Task
+from passgate.engine.wishes import Wishes
+from passgate.tasks import Attempt, Outcome, Task
 
 log = logging.getLogger("passgate")
 
 MOST_ATTEMPTS = 500
-
-
-class Judge(Protocol):
-    async def check(self, request: Request, call: Call, earlier: Sequence[Call], seconds: float | None) -> Check: ...
+OUTRUN = "cancelled: another attempt settled the request"
 
 
 @dataclass(kw_only=True)
 class Loop:
-    config: Config
-    route: Route
-    caller: Calling
-    checker: Judge
-    result: Result
-    relay: Relay | None = None
+    attempter: Attempter
+    may_race: bool
+    """Attempts run at once only where each reply can be tested by itself."""
     resumption: Resumption | None = None
     answered: list[Outcome] = field(default_factory=list)
     """The outcomes after which the policy asked for more."""
-    _first_model: str | None = None
-    _bounced: Attempt | None = None
-    _overflow: Fault | None = None
 
     async def run(self) -> None:
-        request = self.result.request
+        result = self.attempter.result
+        request = result.request
         resumption = self.resumption or Resumption(seed=int(request.id[:8], 16))
         params = {key: value for key, value in request.body.items() if key != "messages"}
         task = Task(messages=request.body["messages"], params=params, tests=request.tests, seed=resumption.seed)
         try:
-            attempts = self.route.start(task)
-            attempt = self._resume(attempts, task, resumption)
-            for _ in range(1 if request.is_chained else MOST_ATTEMPTS):
-                if (outcome := await self._attempt(attempt)) is None:
+            wishes = Wishes(self.attempter.route.start(task))
+            self._resume(wishes, task, resumption)
+            while len(self.answered) < MOST_ATTEMPTS and not (request.is_chained and result.calls):
+                if (outcomes := await self._next(wishes)) is None:
                     return
-                attempt = attempts.send(outcome)
-                self.answered.append(outcome)
+                for outcome in outcomes:
+                    self._answer(wishes, outcome)
         except StopIteration:
             pass
         except Exception as error:  # whatever replies there are can still be served
-            log.exception("policy %s broke on request %s", self.result.policy, request.id)
-            self.result.stopped_because = f"the policy broke: {type(error).__name__}: {error}"
-        if all(call.fault and call.fault.kind == "overflow" for call in self.result.calls):
-            self.result.client_fault = self._overflow  # an agent shortens its history on seeing this
+            log.exception("policy %s broke on request %s", result.policy, request.id)
+            result.stopped_because = f"the policy broke: {type(error).__name__}: {error}"
+        self.attempter.give_up()
 
-    def _resume(self, attempts: Attempts, task: Task, resumption: Resumption) -> Attempt:
-        attempt = next(attempts)
-        self._first_model = attempt.model
+    def _answer(self, wishes: Wishes, outcome: Outcome) -> None:
+        wishes.answer(outcome)
+        self.answered.append(outcome)
+
+    def _resume(self, wishes: Wishes, task: Task, resumption: Resumption) -> None:
+        self.attempter.first_model = wishes.pending[0].model
         with suppress(StopIteration):  # the config has changed since, so its last attempt sees the task out
             for past in resumption.outcomes:
-                attempt = carried_on(attempts.send(past.of_attempt(attempt)), task.messages)
+                wishes.answer(past.of_attempt(wishes.pending[0]))
+                wishes.pending[0] = carried_on(wishes.pending[0], task.messages)
         if resumption.news:
-            self._bounced, outcome = attempt, resumption.news.of_attempt(attempt)
-            attempt = attempts.send(outcome)
-            self.answered.append(outcome)
-        return attempt
+            self.attempter.bounced = wishes.pending[0]
+            self._answer(wishes, resumption.news.of_attempt(wishes.pending[0]))
 
-    async def _attempt(self, attempt: Attempt) -> Outcome | None:
-        """What to tell the policy, or None if the request is settled."""
-        request, earlier = self.result.request, list(self.result.calls)
+    async def _next(self, wishes: Wishes) -> Sequence[Outcome] | None:
+        """What to tell the policy of its first pending attempts, or None if the request is settled."""
+        if self.may_race and len(wishes.pending) > 1 and (outcomes := await self._race(wishes)) != []:
+            return outcomes
         try:
-            call = self._plan(attempt)
-            if wait := obstacles.wait_before(call, earlier):
-                await asyncio.sleep(wait)
-                call = self._plan(attempt)
+            call = await self.attempter.admit(wishes.pending[0], wishes.place)
         except Skipped as skipped:
-            self.result.stopped_because = str(skipped)
-            return Outcome(attempt=attempt, check=Check(verdict="failed", failure="upstream", reason=str(skipped)))
+            return [self.attempter.skipped(wishes.pending[0], skipped)]
+        outcome = await self.attempter.carry_out(call)
+        return [outcome] if outcome else None
 
-        asked, began = dict(call.params), time.monotonic()
-        self.result.calls.append(call)
-        self.result.stopped_because = None
+    async def _race(self, wishes: Wishes) -> list[Outcome] | None:
+        """As many as the limits admit, which may be none. The first pass wins."""
+        runners: dict[asyncio.Task[Outcome | None], Call] = {}
+        share = self.attempter.left().shared_by(len(wishes.pending))
         try:
-            await self.caller(request, call, self.relay)
-            chaining.adopt_cost(call)
-            if call.fault:
-                call.check = self._blame(call, call.fault)
-            else:
-                call.check = await self.checker.check(request, call, earlier, self._left().seconds)
+            for place, attempt in enumerate(wishes.pending, wishes.place):
+                try:
+                    call = await self.attempter.admit(_sharing(attempt, len(wishes.pending)), place, share)
+                except Skipped:
+                    break
+                runners[asyncio.create_task(self.attempter.carry_out(call))] = call
+                await asyncio.sleep(0)  # a task that is cancelled before it starts would not settle its call
+            running = set(runners)
+            while running and not (self.attempter.result.client_fault or _passed(list(runners.values()))):
+                _, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
         finally:
-            call.seconds += time.monotonic() - began
-
-        if call.check is None or call.check.verdict != "failed" or call.relayed or call.is_final:
-            return None
-        reply = call.reply.content.text if call.reply else None
-        return Outcome(
-            attempt=attempt,
-            check=call.check,
-            params=asked,
-            reply=reply,
-            candidate=call.candidate,
-            cost=call.cost,
-            kept=call.is_kept,
-        )
-
-    def _plan(self, attempt: Attempt) -> Call:
-        request, earlier = self.result.request, self.result.calls
-        model = self.config.model(attempt.model)
-        if model is None:
-            raise LookupError(f'it asked for "{attempt.model}", which is not a model in the config')
-        call = plan(request, attempt, model, earlier, escalated=attempt.model != self._first_model)
-        if self._bounced and not earlier:
-            call.action = _action_after(self._bounced, attempt)
-        if overflow := obstacles.overflow(call):
-            self._overflow = overflow
-            raise Skipped(overflow.message)
-        limits.reserve(call, self._left(), earlier)
-        if attempt.limits:
-            limits.reserve(call, attempt.limits, earlier)
-        if self.route.retry_seconds and earlier:
-            deadline = Limits(seconds=self.route.retry_seconds)
-            limits.reserve(call, limits.remaining(deadline, (), request.elapsed), earlier)
-        obstacles.rule_out(call, earlier)
-        return call
-
-    def _left(self) -> Limits:
-        return limits.remaining(self.route.settings.limits, self.result.calls, self.result.request.elapsed)
-
-    def _blame(self, call: Call, fault: Fault) -> Check | None:
-        """A fault is the client's own if the first model rejects what the client itself sent."""
-        calls = self.result.calls
-        rejected = fault.kind == "bad_request" or (fault.kind == "denied" and self.config.upstream)
-        if rejected and call.attempt.model == calls[0].attempt.model and not any(other.reply for other in calls):
-            self.result.client_fault = fault
-            return None
-        if fault.kind == "overflow":
-            self._overflow = fault
-        return Check(verdict="failed", failure="upstream", reason=fault.message)
+            for runner, call in runners.items():
+                if runner.cancel():
+                    call.cancelled_because = OUTRUN
+            await asyncio.gather(*runners, return_exceptions=True)
+        outcomes = {call.number: runner.result() for runner, call in runners.items() if not runner.cancelled()}
+        settling = [call for call in runners.values() if call.number in outcomes and not outcomes[call.number]]
+        if not settling:
+            return list(filter(None, outcomes.values()))
+        self.attempter.result.winner = _passed(settling) or next((call for call in settling if _is_open(call)), None)
+        return None
 
 
-def _action_after(bounced: Attempt, attempt: Attempt) -> Action:
-    if attempt.model != bounced.model:
-        return "escalate"
-    return "resample" if list(attempt.messages) == list(bounced.messages) else "repair"
+def _passed(calls: Sequence[Call]) -> Call | None:
+    return next((call for call in calls if call.check and call.check.verdict == "passed"), None)
+
+
+def _is_open(call: Call) -> bool:
+    return call.check is not None and call.check.verdict == "unverified"
+
+
+def _sharing(attempt: Attempt, count: int) -> Attempt:
+    return Attempt(attempt.model, attempt.messages, attempt.params, attempt.limits and attempt.limits.shared_by(count))

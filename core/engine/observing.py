@@ -1,15 +1,15 @@
 """`mode: observe`: the reply has gone out untouched, and its verdict follows it into the ledger."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from passgate.checks import Check
 from passgate.engine import rows
-from passgate.engine.loop import Judge
+from passgate.engine.attempting import Judge
 from passgate.engine.records import Result
-from passgate.ledger.writer import Writer
+from passgate.ledger.spool import Entry
 
 MOST_WAITING = 256
 CLOSING_SECONDS = 60
@@ -17,9 +17,8 @@ _PENDING = Check(verdict="unverified", reason="the check, which follows the repl
 
 
 class Observer:
-    def __init__(self, writer: Writer, on_request: Callable[[Mapping[str, Any]], None]) -> None:
-        self._writer = writer
-        self._on_request = on_request
+    def __init__(self, record: Callable[[Result, Entry, dict[str, Any]], None]) -> None:
+        self._record = record
         self._checks: set[asyncio.Task[None]] = set()
 
     def watch(self, result: Result, judge: Judge) -> bool:
@@ -39,8 +38,7 @@ class Observer:
     async def _check(self, result: Result, judge: Judge) -> None:
         [call], seconds = result.calls, result.request.elapsed
         call.check = await judge.check(result.request, call, (), None)
-        self._writer.write({"verdicts": [rows.late_verdict(result)]})
-        self._on_request(rows.request_row(result) | {"seconds": seconds})
+        self._record(result, {"verdicts": [rows.late_verdict(result)]}, rows.request_row(result) | {"seconds": seconds})
 
     async def close(self) -> None:
         if self._checks:

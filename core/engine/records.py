@@ -17,6 +17,7 @@ from passgate.tasks import Action, Attempt, Cost
 from passgate.wire import Origin
 
 if TYPE_CHECKING:
+    from passgate.engine.accounts import Account
     from passgate.engine.done.following import Follower
 
 CLIENT_LEFT = "the client left"
@@ -51,6 +52,8 @@ class Request:
     untested_because: str = "no visible tests"
     held: bool = False
     """The reply may have to be taken back, so none of it goes out until it is judged."""
+    account: "Account | None" = None
+    """None where the proxy has no keys."""
     mode: Literal["enforce", "observe"] | None = None
     is_chained: bool = False
     """It comes from another passgate, which gates it."""
@@ -72,6 +75,11 @@ class Request:
     @property
     def route(self) -> str:
         return self.assignment.arm if self.assignment else self.name
+
+    @property
+    def owner(self) -> str:
+        """Whose sandboxes and sessions it may use."""
+        return self.account.name if self.account else ""
 
     @property
     def elapsed(self) -> float:
@@ -97,6 +105,8 @@ class Call:
     price: Price | None = None
     started_at: float = field(default_factory=time.time)
 
+    deployment: str | None = None
+    cancelled_because: str | None = None
     accepted: Mapping[str, str] | None = None
     """The upstream's headers, once it has taken the call on."""
     relayed: bool = False
@@ -135,7 +145,10 @@ class Result:
     request: Request
     policy: str | None = None
     """None for a request that is passed through."""
+    policy_version: str | None = None
     calls: list[Call] = field(default_factory=list)
+    winner: Call | None = None
+    """Of attempts that ran at once."""
     client_fault: Fault | None = None
     """An error that is the client's own, to be returned unchanged."""
     stopped_because: str | None = None
@@ -165,7 +178,9 @@ class Result:
 
     @property
     def served(self) -> Call | None:
-        answered = [call for call in self.calls if call.reply]
+        if self.winner:
+            return self.winner
+        answered = [call for call in self.calls if call.reply and not call.cancelled_because]
         if not answered or answered[-1].check is None or answered[-1].check.verdict != "failed" or answered[-1].is_kept:
             return answered[-1] if answered else None
         models = [call.attempt.model for call in answered]

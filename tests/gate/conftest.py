@@ -40,6 +40,8 @@ def _config(url, closed_url):
         "routes": {
             "single": {"policy": "single", "model": "small"},
             "blind": {"policy": "resample", "model": "small", "attempts": 3},
+            "race": {"policy": "resample", "model": "small", "attempts": 4, "parallel": 3},
+            "race-tokens": ladder({"model": "small", "attempts": 3, "parallel": 3}, limits={"tokens": 900}),
             "feedback": {"policy": "repair", "model": "small", "attempts": 3},
             "trial": {"split": {"single": 3, "feedback": 1}, "experiment": "first-trial"},
             "by-task": {"split": {"single": 1, "feedback": 1}, "sticky": "task"},

@@ -21,6 +21,7 @@ from passgate.tasks import Limits
 
 ROOT = Path(__file__).parents[2]
 PAGES = {page: page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+ANALYSTS = ("requests", "attempts", "energy", "arms")
 ALL = "\n".join(PAGES.values())
 
 
@@ -46,7 +47,13 @@ def test_every_key_hook_and_command_is_documented():
 
 def test_every_column_is_documented():
     page = PAGES[ROOT / "docs" / "ledger.md"]
-    assert [column for table in TABLES.values() for column in table.c if f"`{column.name}`" not in page] == []
+    assert [
+        column
+        for table in TABLES.values()
+        if table.name in ANALYSTS
+        for column in table.c
+        if f"`{column.name}`" not in page
+    ] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -9,7 +9,8 @@ from passgate.agents import Prompt
 from passgate.agents.turns import text_of
 from passgate.checks import Unverifiable
 from passgate.engine.done import history, sessions, wishes
-from passgate.engine.done.sessions import SessionState, Store, TaskState
+from passgate.engine.done.sessions import SessionState, TaskState
+from passgate.engine.done.stores import Store
 from passgate.engine.records import Request
 from passgate.tasks import Message
 
@@ -42,7 +43,7 @@ class Thread:
 async def find_thread(store: Store, request: Request, messages: Sequence[Message], prompts: Sequence[Prompt]) -> Thread:
     opening = [text_of(messages[0]), prompts[0].text if prompts else text_of(messages[:2][-1])]
     # A side request that no plugin knows may quote the prompt, but it offers no tools.
-    key = history.digest(request.route, request.session or opening, bool(request.body.get("tools")))
+    key = history.digest(request.owner, request.route, request.session or opening, bool(request.body.get("tools")))
     first = next(map(history.anchor, history.replies_after(messages, prompts[0].index if prompts else -1)), None)
     if request.session:
         session = await sessions.load(store, SessionState, key)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from passgate.agents import Agent, DoesNotApply, Ending, Turn
 from passgate.agents.turns import text_of
@@ -11,8 +12,9 @@ from passgate.engine import replies, resuming
 from passgate.engine.checking import Checker, guarded
 from passgate.engine.done import history, shell, wishes
 from passgate.engine.done.finding import Thread
-from passgate.engine.done.sessions import Feedback, HeldClaim, Store
+from passgate.engine.done.sessions import Feedback, HeldClaim
 from passgate.engine.done.site import Site
+from passgate.engine.done.stores import Store
 from passgate.engine.records import Call, Request, Result
 from passgate.engine.resuming import PastOutcome, Resumption
 from passgate.tasks import Message, Outcome
@@ -28,6 +30,9 @@ class Follower:
     turn: Turn
     thread: Thread
     store: Store
+    owner: str
+    roots: Sequence[Path]
+    """Those of the route that the key may use."""
     checker: Checker
     """For tests that stand in the prompt, while the workspace is untouched."""
     site: Site | None = None
@@ -44,6 +49,11 @@ class Follower:
     @property
     def holds(self) -> bool:
         return not self.untested_because and (self.in_text or self.by_shell or self.thread.task.has_changed)
+
+    @property
+    def may_race(self) -> bool:
+        """Claims are about one tree on disk, so only edits in text can be tried side by side."""
+        return self.in_text and self.holds
 
     @property
     def needs_a_call(self) -> bool:

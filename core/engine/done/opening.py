@@ -9,15 +9,17 @@ from passgate.config.schema import RouteSettings
 from passgate.engine.checking import Checker
 from passgate.engine.done import finding, history, shell, wishes
 from passgate.engine.done.following import Follower
-from passgate.engine.done.sessions import Store
 from passgate.engine.done.site import Site
+from passgate.engine.done.stores import Sealed, Store
 from passgate.engine.records import Request
 from passgate.workspace.testing import Suite, Workspaces
 
 
-def suite_of(route: RouteSettings) -> Suite:
+def suite_of(route: RouteSettings, owner: str = "") -> Suite:
     assert route.workspace
-    return Suite(settings=route.workspace, image=route.sandbox.image, apt=route.sandbox.apt, pip=route.sandbox.pip)
+    return Suite(
+        settings=route.workspace, image=route.sandbox.image, apt=route.sandbox.apt, pip=route.sandbox.pip, owner=owner
+    )
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,20 @@ class Opener:
         if settings.agent_shell:
             messages, output = shell.without_own_calls(turn.messages, settings.test or "")
             turn = replace(turn, messages=messages or turn.messages)
-        thread = await finding.find_thread(self.store, request, turn.messages, agent.prompts(turn))
-        follower = Follower(settings=settings, agent=agent, turn=turn, thread=thread, store=self.store, checker=checker)
+        account = request.account
+        store = Sealed(self.store, account.secret) if account else self.store
+        roots = [root for root in settings.roots if account is None or account.allows_root(root)]
+        thread = await finding.find_thread(store, request, turn.messages, agent.prompts(turn))
+        follower = Follower(
+            settings=settings,
+            agent=agent,
+            turn=turn,
+            thread=thread,
+            store=store,
+            owner=request.owner,
+            roots=roots,
+            checker=checker,
+        )
         try:
             if thread.task.skipped:
                 raise Unverifiable(f"the prompt says {wishes.SKIP_WORD}")
@@ -77,9 +91,11 @@ class Opener:
             site.warm()
 
     async def _site(self, follower: Follower, route: RouteSettings, *, has_acted: bool) -> Site:
-        task, roots = follower.thread.task, follower.settings.roots
+        task, roots = follower.thread.task, follower.roots
+        if follower.settings.roots and not roots:
+            raise Unverifiable("this key may not use the route's workspace")
         root = await asyncio.to_thread(finding.choose_root, roots, follower.agent.folder(follower.turn))
-        site = Site(workspaces=self.workspaces, suite=suite_of(route), root=root, baseline=None)
+        site = Site(workspaces=self.workspaces, suite=suite_of(route, follower.owner), root=root, baseline=None)
         if follower.in_text:
             site.before = await self.workspaces.snapshot(root)
         if not (has_acted or task.has_changed):  # until then, whatever changes is the person's own work

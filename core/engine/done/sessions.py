@@ -1,16 +1,14 @@
 """What is remembered between an agent's requests. It is all JSON, so that any process could go on with it."""
 
 import json
-from collections import OrderedDict
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, Field
 
+from passgate.engine.done.stores import Store
 from passgate.engine.resuming import PastOutcome
 from passgate.engine.tokens import Usage
 from passgate.tasks import Cost
-
-MOST_REMEMBERED_BYTES = 128 * 2**20
 
 State = TypeVar("State", bound=BaseModel)
 
@@ -56,30 +54,6 @@ class SessionState(BaseModel):
     feedback: list[Feedback] = Field(default_factory=list)
 
 
-class Store(Protocol):
-    async def get(self, key: str) -> str | None: ...
-
-    async def put(self, entries: dict[str, str]) -> None: ...
-
-
-class MemoryStore:
-    """Forgets what was used least recently."""
-
-    def __init__(self) -> None:
-        self._entries: OrderedDict[str, str] = OrderedDict()
-        self._size = 0
-
-    async def get(self, key: str) -> str | None:
-        return self._entries.get(key)
-
-    async def put(self, entries: dict[str, str]) -> None:
-        for key, value in entries.items():
-            self._size += len(value) - len(self._entries.pop(key, ""))
-            self._entries[key] = value
-        while self._size > MOST_REMEMBERED_BYTES:
-            self._size -= len(self._entries.popitem(last=False)[1])
-
-
 async def load(store: Store, kind: type[State], *keys: str | None) -> State | None:
     """The first of these keys that is remembered."""
     for key in filter(None, keys):
@@ -88,5 +62,5 @@ async def load(store: Store, kind: type[State], *keys: str | None) -> State | No
     return None
 
 
-def dump(state: BaseModel) -> str:
-    return json.dumps(state.model_dump())  # unlike pydantic's own, this takes half a surrogate pair
+def dump(state: BaseModel) -> bytes:
+    return json.dumps(state.model_dump()).encode()  # unlike pydantic's own, this takes half a surrogate pair
