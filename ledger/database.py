@@ -1,59 +1,128 @@
 """Opens the database and brings its schema up to date."""
 
 import fcntl
+import hashlib
+import os
+import threading
 from pathlib import Path
 from typing import Any
 
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
-from sqlalchemy import URL, Engine, create_engine, event, inspect, make_url
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, func, inspect, make_url, select
+from sqlalchemy.dialects import sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 BUSY_SECONDS = 10
+POSTGRES = "postgresql+psycopg"
+_EXAMPLES = "sqlite:///passgate.db or postgresql://USER:PASSWORD@HOST/NAME"
+_MIGRATING = threading.Lock()  # alembic keeps its connection in a global
 
 
 class LedgerError(Exception):
     """The ledger cannot be opened, or lacks what was asked for."""
 
 
-def file_of(url: str | URL) -> Path:
+def parse(text: str | URL) -> URL:
+    """No message quotes the URL, since it may hold a password."""
     try:
-        url = make_url(url)
+        url = make_url(text)
     except (ArgumentError, ValueError):
-        raise LedgerError("the database should be a URL such as sqlite:///passgate.db") from None
+        raise LedgerError(f"the database should be a URL such as {_EXAMPLES}") from None
+    if url.drivername in ("postgres", "postgresql", POSTGRES):
+        if isinstance(text, str) and text.count("@") > 1:  # the password's end would be taken for the host
+            raise LedgerError("in the database's URL, write an @ in the user or the password as %40")
+        return url.set(drivername=POSTGRES)
     if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
-        raise LedgerError("this version keeps its ledger in a SQLite file, such as sqlite:///passgate.db")
-    return Path(str(url.database)).absolute()
+        raise LedgerError(f"the ledger is kept in a SQLite file or in Postgres, such as {_EXAMPLES}")
+    return url
+
+
+def file_of(url: str | URL) -> Path | None:
+    """None for Postgres."""
+    url = parse(url)
+    return None if url.drivername == POSTGRES else Path(str(url.database)).absolute()
+
+
+def name_of(url: str | URL) -> str:
+    """For messages. It lacks the password, which may also stand in the query."""
+    url = parse(url)
+    return str(file_of(url) or URL.create("postgresql", host=url.host, port=url.port, database=url.database))
+
+
+def state_folder() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "passgate"
+
+
+def spool_of(url: str | URL) -> Path:
+    url = parse(url)
+    if file := file_of(url):
+        return file.with_name(f"{file.name}-spool")
+    # One database's rows must never drain into another, and must outlive a change of password.
+    place = [name_of(url), None if url.database else url.username]
+    place += [str(url.query.get(name)) for name in ("host", "hostaddr", "port", "dbname", "service", "options")]
+    spools = Path(os.environ.get("PASSGATE_SPOOL") or state_folder() / "spool")
+    return spools.absolute() / hashlib.sha256(repr(place).encode()).hexdigest()[:16]
 
 
 def own_files(url: str | URL) -> list[Path]:
     """They may lie in a repository, and are no part of it."""
-    return [file_of(url)]
+    return [file_of(url) or spool_of(url)]
 
 
-def spool_of(url: str | URL) -> Path:
-    file = file_of(url)
-    return file.with_name(f"{file.name}-spool")
+def insert(bind: Connection | Engine, table: Table) -> sqlite.Insert:
+    """An INSERT that has `on_conflict_do_nothing`, `on_conflict_do_update` and `excluded` on either database."""
+    if bind.dialect.name == "sqlite":
+        return sqlite.insert(table)
+    from sqlalchemy.dialects import postgresql
+
+    return postgresql.insert(table)  # type: ignore[return-value]
 
 
-def connect(url: str, *, create: bool) -> Engine:
-    file = file_of(url)
-    if not create and not file.exists():
-        raise LedgerError(f"there is no ledger at {file}; name the right one with --config or --database")
-    engine = create_engine(URL.create("sqlite", database=str(file)), connect_args={"timeout": BUSY_SECONDS})
-    event.listen(engine, "connect", _tune)
+def take_turn(connection: Connection, name: str) -> None:
+    """Wait for every other transaction that has taken this name. SQLite has one writer at a time anyway."""
+    if connection.dialect.name != "sqlite":
+        connection.execute(select(func.pg_advisory_xact_lock(func.hashtextextended(f"passgate {name}", 0))))
+
+
+def cause(error: BaseException) -> str:
+    """One line, without the statement or the row that the driver adds."""
+    return str(getattr(error, "orig", None) or error).partition("\n")[0]
+
+
+def connect(url: str, *, create: bool, may_be_away: bool = False) -> Engine:
+    """With `may_be_away`, a Postgres server that does not answer is no error, and is migrated when it does."""
     try:
-        spool_of(url).mkdir(parents=True, exist_ok=True, mode=0o700)
-        if not file.exists():
-            file.touch(mode=0o600)  # it holds prompts
-        with (spool_of(url) / "migration.lock").open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)  # two processes may start at once
-            _migrate(engine)
+        if file := file_of(url):
+            return _open_file(file, spool_of(url), create)
+        from passgate.ledger import postgres  # SQLite's users do not pay for the driver
+
+        if create:
+            spool_of(url).mkdir(parents=True, exist_ok=True, mode=0o700)
+        return postgres.connect(parse(url), create=create, may_be_away=may_be_away)
     except (OSError, DBAPIError) as error:
-        raise LedgerError(f"cannot open the ledger at {file}: {getattr(error, 'orig', error)}") from error
-    except CommandError as error:
-        raise LedgerError(f"the ledger at {file} was written by a newer passgate ({error})") from error
+        raise LedgerError(f"cannot open the ledger at {name_of(url)}: {cause(error)}") from error
+
+
+def missing(url: str | URL) -> LedgerError:
+    return LedgerError(f"there is no ledger at {name_of(url)}; name the right one with --config or --database")
+
+
+def _open_file(file: Path, spool: Path, create: bool) -> Engine:
+    engine = create_engine(URL.create("sqlite", database=str(file)), connect_args={"timeout": BUSY_SECONDS})
+    if not create and not file.exists():
+        raise missing(engine.url)
+    event.listen(engine, "connect", _tune)
+    spool.mkdir(parents=True, exist_ok=True, mode=0o700)
+    if not file.exists():
+        file.touch(mode=0o600)  # it holds prompts
+    with (spool / "migration.lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # two processes may start at once
+        with engine.begin() as connection:
+            # The sqlite3 module opens no transaction for DDL, and half a migration must never be kept.
+            connection.exec_driver_sql("BEGIN")
+            migrate(connection)
     return engine
 
 
@@ -61,14 +130,16 @@ def _tune(connection: Any, _record: object) -> None:
     connection.execute("PRAGMA journal_mode=WAL")  # an analyst's long query must not block the writer
 
 
-def _migrate(engine: Engine) -> None:
-    config = Config()
+def migrate(connection: Connection) -> None:
+    name, tables = name_of(connection.engine.url), inspect(connection).get_table_names()
+    if "requests" in tables and "alembic_version" not in tables:
+        raise LedgerError(f"{name} has a table `requests` that is not passgate's")
+    if "alembic_version" in tables and "requests" not in tables:
+        raise LedgerError(f"{name} holds another program's tables; give passgate a database of its own")
+    config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
-    with engine.begin() as connection:
-        names = inspect(connection).get_table_names()
-        if "requests" in names and "alembic_version" not in names:
-            raise LedgerError(f"{engine.url.database} has a table `requests` that is not passgate's")
-        # The sqlite3 module opens no transaction for DDL, and half a migration must never be kept.
-        connection.exec_driver_sql("BEGIN")
-        config.attributes["connection"] = connection
-        command.upgrade(config, "head")
+    try:
+        with _MIGRATING:
+            command.upgrade(config, "head")
+    except CommandError as error:
+        raise LedgerError(f"the ledger at {name} was written by a newer passgate ({error})") from error

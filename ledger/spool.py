@@ -13,10 +13,9 @@ from pathlib import Path
 from typing import IO, Any
 
 from sqlalchemy import Column, Connection, Engine, update
-from sqlalchemy.dialects.sqlite import insert
 
 from passgate.ledger import settling
-from passgate.ledger.database import spool_of
+from passgate.ledger.database import insert, spool_of, take_turn
 from passgate.ledger.tables import TABLES, Row
 
 log = logging.getLogger("passgate")
@@ -85,13 +84,14 @@ def _entries(file: IO[bytes]) -> Iterator[Entry]:
 
 
 def store(connection: Connection, entries: Sequence[Entry]) -> None:
+    take_turn(connection, "rows")
     now = time.time()
     for table in Row.metadata.sorted_tables:
         names = table.columns.keys()
         rows = [{"recorded_at": now, **row} for entry in entries for row in entry.get(table.name, ())]
         if rows:
             values = [{name: _storable(name, row.get(name)) for name in names} for row in rows]
-            connection.execute(insert(table).on_conflict_do_nothing(), values)
+            connection.execute(insert(connection, table).on_conflict_do_nothing(), values)
     for late in (late for entry in entries for late in entry.get("verdicts", ())):
         _revise(connection, TABLES["requests"].c.id, late["id"], late["request"])
         _revise(connection, TABLES["attempts"].c.request_id, late["id"], late["attempt"])

@@ -18,7 +18,7 @@ MOST_UNWRITTEN = 10_000
 
 class Writer:
     def __init__(self, url: str) -> None:
-        self.engine = connect(url, create=True)
+        self.engine = connect(url, create=True, may_be_away=True)
         self._folder = spool_of(url)
         self._segment: Segment | None = None
         self._unwritten: deque[Entry] = deque(maxlen=MOST_UNWRITTEN)

@@ -44,7 +44,7 @@ def export(
     """Write a table of the ledger out."""
     url = load_for_analysis(config, database).database
     engine = open_ledger(url)
-    if output and output.exists() and output.samefile(file_of(url)):
+    if output and output.exists() and (ledger := file_of(url)) and output.samefile(ledger):
         raise typer.BadParameter("that is the ledger itself", param_hint="--output")
     form = form or (Format.jsonl if as_json else _ENDINGS.get(output.suffix.lower() if output else "", Format.csv))
     if form == Format.parquet and not output and sys.stdout.isatty():

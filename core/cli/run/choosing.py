@@ -1,6 +1,5 @@
 """Which repository, config, ledger and route a run is about."""
 
-import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from passgate.config import Config, ConfigError, Route
 from passgate.config.document import Document
 from passgate.config.loading import DEFAULT_FILE
 from passgate.config.problems import suggestion
-from passgate.ledger.database import file_of
+from passgate.ledger.database import file_of, state_folder
 from passgate.workspace.settings import WorkspaceSettings
 
 
@@ -45,9 +44,8 @@ def configure(choices: Choices, root: Path) -> Config:
         loaded = replace(loaded, workspace=here)
     ledger = file_of(loaded.database)
     named = choices.database or (file and Document(file).data.get("database"))
-    if not named and (file is None or (ledger.is_relative_to(root) and not ledger.exists())):
-        state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
-        loaded = replace(loaded, database=f"sqlite:///{state / 'passgate' / ledger.name}")
+    if ledger and not named and (file is None or (ledger.is_relative_to(root) and not ledger.exists())):
+        loaded = replace(loaded, database=f"sqlite:///{state_folder() / ledger.name}")
     return loaded
 
 
