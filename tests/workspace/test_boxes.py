@@ -74,6 +74,17 @@ def test_rate():
     assert [(await box.judge(files, step)).verdict for step in steps] == ["passed"] * 4
 
 
+async def test_rewritten_tests_are_kept_and_one_that_changes_is_rewritten_again(box):
+    check = "import glob, os\ndef test_a():\n    assert len(glob.glob('t/*/*-pytest-*')) == int(open('count').read())\n"
+    files = {f"t/test_{n}.py": "def test_n(): assert 1 == 1" for n in range(10)} | {"test_a.py": check, "count": "0"}
+    steps = [{}, {"count": "10"}, {"count": "10", "again": ""}]
+    assert [(await box.judge(files, step, test="pytest test_a.py; pytest t")).verdict for step in steps] == [
+        "passed"
+    ] * 3
+    changed = await box.judge(files, {"t/test_3.py": "def test_n(): assert 1 == 2"}, test="pytest t")
+    assert changed.reason == "t.test_3.test_n failed: assert 1 == 2"
+
+
 async def test_a_box_that_holds_too_much_starts_afresh(box, delivered, monkeypatch):
     await box.judge(FILES, {"other.txt": BULK[::-1]})
     monkeypatch.setattr(stock, "SPARE_BYTES", 2**20)

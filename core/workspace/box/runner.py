@@ -6,7 +6,9 @@
 import base64
 import json
 import os
+import shutil
 import subprocess
+import sys
 import tempfile
 import zlib
 from collections.abc import Callable
@@ -33,7 +35,7 @@ def run(payload: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> No
         return
     files = _write(os.fsdecode(parcel(payload["listing"])), parcel)
     bytecode = Bytecode(_stores["bytecode"], files)
-    bytecode.lay_out()
+    bytecode.lay_out(shutil.which("python3", path=f"{payload['installed']}/venv/bin") or sys.executable)
     scratch = Path(tempfile.mkdtemp())
     xml, notes = Path(tempfile.mkdtemp(), "report.xml"), scratch / "notes"
     variables = tools.variables(Path(payload["installed"]), scratch, xml, notes, payload["distribution"])
