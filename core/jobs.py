@@ -3,9 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Annotated, Any, Literal, Protocol, Self
+from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ByteSize, ConfigDict, Field, field_validator
+from pydantic import AfterValidator, BaseModel, ByteSize, ConfigDict, Field, field_validator, model_validator
 
 from passgate.checks import Block, Candidate, Check, VisibleTests
 
@@ -21,6 +22,16 @@ class BuildSettings(BaseModel):
     network: str | None = None
 
 
+def _docker_address(address: str) -> str:
+    parts = urlsplit(address)
+    is_remote = parts.scheme in ("tcp", "ssh") and parts.hostname and parts.port != 0
+    if not (is_remote or (parts.scheme == "unix" and parts.path)):
+        raise ValueError("should be an address such as unix:///run/docker.sock, tcp://host:2376 or ssh://user@host")
+    if parts.password:
+        raise ValueError("should not hold a password")
+    return address
+
+
 class SandboxSettings(BaseModel):
     """The config's `sandbox` section."""
 
@@ -30,7 +41,9 @@ class SandboxSettings(BaseModel):
     timeout: float = Field(default=10, gt=0)
     memory: ByteSize = Field(default=ByteSize(512 * 2**20), ge=32 * 2**20)
     pool: int = Field(default=4, ge=1, le=256)
-    """The most boxes alive at once, and so the most jobs that run at once."""
+    """The most boxes alive at once on each host, and so the most jobs that run there at once."""
+    hosts: tuple[Annotated[str, AfterValidator(_docker_address)], ...] = Field(default=(), max_length=64)
+    """Docker engines to spread the jobs over, each written as DOCKER_HOST would be."""
     runtime: str | None = None
     """The Docker engine's name for an OCI runtime, such as gVisor's `runsc`."""
     build: BuildSettings = BuildSettings()
@@ -42,6 +55,14 @@ class SandboxSettings(BaseModel):
     def _as_docker_reads_it(cls, size: object) -> object:
         """`512m` is 512 MiB."""
         return f"{size}ib" if isinstance(size, str) and size.lower().endswith(("k", "m", "g")) else size
+
+    @model_validator(mode="after")
+    def _hosts_are_engines(self) -> Self:
+        if self.hosts and self.kind == "bubblewrap":
+            raise ValueError("`hosts` are Docker engines, and bubblewrap runs on this machine alone")
+        if len(set(self.hosts)) < len(self.hosts):
+            raise ValueError("`hosts` names an address twice")
+        return self
 
 
 PROJECT_FOLDER = "/opt/passgate"

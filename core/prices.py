@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -21,9 +21,24 @@ _LONG_PROMPT = re.compile(r"input_cost_per_token(_above_(\d+)k_tokens)")
 
 
 def price_of(model: ModelSettings, prompt_tokens: int = 0, service_tier: str | None = None) -> Price | None:
+    """For a model with deployments, the dearest rates of any, as a call may go to any."""
+    if model.deployments:
+        return _dearest([price for each in model.deployed if (price := price_of(each, prompt_tokens, service_tier))])
     if model.price or model.meter:  # a metered model is the team's own, whatever a host charges for it
         return model.price
     return _listed(model.model, -(-prompt_tokens // 1000), service_tier)
+
+
+def _dearest(prices: Sequence[Price]) -> Price | None:
+    if len(prices) < 2:
+        return prices[0] if prices else None
+    return Price(
+        input=max(price.input for price in prices),
+        output=max(price.output for price in prices),
+        cached=max(price.input if price.cached is None else price.cached for price in prices),
+        cache_write=max(price.input if price.cache_write is None else price.cache_write for price in prices),
+        reasoning=max(price.output if price.reasoning is None else price.reasoning for price in prices),
+    )
 
 
 @lru_cache(1024)

@@ -1,8 +1,11 @@
 """The seam between the engine and whatever serves a model."""
 
-from collections.abc import AsyncIterator, Mapping
+import json
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, count
 from typing import Any, Protocol, Self
 from urllib.parse import urlsplit
 
@@ -20,6 +23,12 @@ from pydantic import (
 from passgate.tasks import Settings
 from passgate.wire.values import Api
 
+MOST_DEPLOYMENTS = 256
+# Limits and budgets reserve by these before anyone knows which deployment will serve.
+_SETTLED_BEFORE_PLACING = frozenset(
+    {"max_tokens", "max_completion_tokens", "n", "service_tier", "model", "messages", "stream", "stream_options"}
+)
+
 
 class Price(Settings):
     """Dollars per million tokens."""
@@ -33,10 +42,9 @@ class Price(Settings):
     """Defaults to `output`."""
 
 
-class ModelSettings(Settings):
-    """One entry of the config's `models`."""
+class _Serving(Settings):
+    """The keys that a model and each of its deployments have."""
 
-    model: str
     base_url: str | None = None
     api: tuple[Api, ...] = Field(default=("chat",), min_length=1)
     """Those that `base_url` speaks. A client of any other is translated to the first."""
@@ -49,6 +57,8 @@ class ModelSettings(Settings):
     price: Price | None = None
     timeout: PositiveFloat | None = None
     params: dict[str, JsonValue] = Field(default_factory=dict)
+    concurrency: PositiveInt | None = None
+    """The most calls at once, to each deployment. Further ones wait their turn."""
 
     @field_validator("base_url")
     @classmethod
@@ -60,15 +70,85 @@ class ModelSettings(Settings):
     def _one_or_more(cls, value: object) -> object:
         return [value] if isinstance(value, str) else value
 
+
+class DeploymentSettings(_Serving):
+    """One entry of a model's `deployments`. A key that it leaves out is the model's."""
+
+    model: str | None = None
+    name: str | None = Field(default=None, min_length=1, max_length=200)
+    """What the ledger and the metrics call it. By default, its host and port, or else its `model`."""
+    weight: float = Field(default=1, ge=1e-6, le=1e9)
+    """Its share of the load, relative to the others'."""
+
+    @field_validator("params")
+    @classmethod
+    def _leave_the_cost_alone(cls, params: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        if shared := sorted(params.keys() & _SETTLED_BEFORE_PLACING):
+            raise ValueError(f"{shared[0]} cannot differ between deployments: put it in the model's own params")
+        return params
+
+
+class ModelSettings(_Serving):
+    """One entry of the config's `models`."""
+
+    model: str
+    deployments: tuple[DeploymentSettings, ...] = Field(default=(), max_length=MOST_DEPLOYMENTS)
+
     @model_validator(mode="after")
-    def _api_has_a_server(self) -> Self:
-        if self.provider_name == "litellm" and self.api != ("chat",):
+    def _can_be_served(self) -> Self:
+        if any(each.provider_name == "litellm" and each.api != ("chat",) for each in self.deployed):
             raise ValueError("`api` is for a base_url that is called directly; litellm chooses its own")
+        if self.deployments:
+            vars(self)["local"] = all(each.local for each in self.deployed)  # a call may reach any of them
         return self
 
     @property
     def provider_name(self) -> str:
         return self.provider or ("openai" if self.base_url else "litellm")
+
+    @property
+    def deployed(self) -> Sequence["ModelSettings"]:
+        """Whatever may serve a call, each with all its keys filled in: the deployments, or else the model itself."""
+        return self._deployed if self.deployments else (self,)
+
+    @property
+    def deployment(self) -> str | None:
+        return None
+
+    @cached_property
+    def _deployed(self) -> Sequence["Deployment"]:
+        shared = {key: value for key, value in self if key != "deployments"}
+        taken = [each.name for each in self.deployments if each.name]
+        if repeated := [name for name in taken if taken.count(name) > 1]:
+            raise ValueError(f'two deployments are named "{repeated[0]}"')
+        deployed = []
+        for each in self.deployments:
+            keys = shared | {key: value for key, value in each if key in each.model_fields_set}
+            keys |= {"model": each.model or self.model, "params": self.params | each.params}
+            if not each.name:
+                stem = urlsplit(keys["base_url"] or "").netloc or keys["model"]  # a path or a query may hold a secret
+                names = chain([stem], (f"{stem}#{number}" for number in count(2)))
+                keys["name"] = next(name for name in names if name not in taken)
+                taken.append(keys["name"])
+            deployed.append(Deployment.model_construct(**keys))
+        return tuple(deployed)
+
+    def facts(self, keys: set[str]) -> object:
+        """These keys as JSON, which one more deployment of the same kind does not change."""
+        dumps = [each.model_dump(mode="json", include=keys, exclude_defaults=True) for each in self.deployed]
+        kinds = sorted({json.dumps(dump, sort_keys=True) for dump in dumps})
+        return dumps[0] if len(kinds) == 1 else [json.loads(kind) for kind in kinds]
+
+
+class Deployment(ModelSettings):
+    """A model as one of its deployments serves it."""
+
+    name: str
+    weight: float = 1
+
+    @property
+    def deployment(self) -> str:
+        return self.name
 
 
 def checked_url(url: str) -> str:

@@ -61,12 +61,7 @@ def register(design: Design, config: Config, writer: Writer) -> None:
 
 def _row(design: Design, config: Config, name: str, route: Route) -> dict[str, Any]:
     # A server may move, or its key change, between one day's run and the next.
-    models = {
-        model: config.models[model].model_dump(
-            mode="json", include={"model", "params", "context"}, exclude_defaults=True
-        )
-        for model in route.models
-    }
+    models = {model: config.models[model].facts({"model", "params", "context"}) for model in route.models}
     settings = {
         "route": route.settings.model_dump(mode="json", exclude_defaults=True, warnings=False),
         "models": models,

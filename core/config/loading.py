@@ -167,11 +167,13 @@ def _choose(document: Document, at: Location, name: object, known: Iterable[str]
 def _model(document: Document, registry: Registry, file: File, name: str) -> ModelSettings:
     at = ("models", name)
     model = validate(document, at, ModelSettings, {"model": name, **file.models[name]})
-    _choose(document, (*at, "provider"), model.provider_name, registry.providers)
-    if model.provider_name == "openai" and not model.base_url:
-        raise document.error((*at, "base_url"), "this key is required")
-    if model.meter is not None:
-        _choose(document, (*at, "meter"), model.meter, file.meters)
+    for index, each in enumerate(model.deployed):
+        place: Location = (*at, "deployments", index) if model.deployments else at
+        _choose(document, (*place, "provider"), each.provider_name, registry.providers)
+        if each.provider_name == "openai" and not each.base_url:
+            raise document.error((*place, "base_url"), "this key is required")
+        if each.meter is not None:
+            _choose(document, (*place, "meter"), each.meter, file.meters)
     return model
 
 
@@ -199,7 +201,7 @@ def _route(document: Document, registry: Registry, file: File, models: Mapping[s
         if limits.usd and (unpriced := [m for m in bound if not is_priced(models[m], file.electricity)]):
             problem = f'model "{unpriced[0]}" has no price; give it one, or a meter and `electricity`'
             raise document.error((*place, "usd"), problem)
-        if limits.joules and bound and not any(models[m].meter for m in bound):
+        if limits.joules and bound and not any(each.meter for m in bound for each in models[m].deployed):
             raise document.error((*place, "joules"), "no model under this limit has a meter")
     if used and not settings.external and not any(models[model].local for model in used):
         raise document.error((*at, "external"), "none of the route's models is marked `local: true`")
@@ -233,7 +235,7 @@ def _limits_in(value: object, at: Location, models: Sequence[str]) -> Iterator[t
 
 
 def is_priced(model: ModelSettings, electricity: float | None) -> bool:
-    return prices.price_of(model) is not None or (model.meter is not None and electricity is not None)
+    return all(prices.price_of(each) or (each.meter is not None and electricity is not None) for each in model.deployed)
 
 
 def _own_keys(settings: BaseModel, base: type[BaseModel]) -> dict[str, Any]:

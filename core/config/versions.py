@@ -17,10 +17,7 @@ _OF_A_MODEL = {"model", "params", "context", "timeout", "local"}
 def version_of(settings: RouteSettings, policy: Policy, models: Mapping[str, ModelSettings]) -> str:
     facts = [
         settings.model_dump(mode="json", exclude_defaults=True, warnings=False),
-        {
-            name: model.model_dump(mode="json", include=_OF_A_MODEL, exclude_defaults=True)
-            for name, model in models.items()
-        },
+        {name: model.facts(_OF_A_MODEL) for name, model in models.items()},
         _plugin_source(policy),
     ]
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:12]
