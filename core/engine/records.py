@@ -105,6 +105,12 @@ class Call:
     price: Price | None = None
     started_at: float = field(default_factory=time.time)
 
+    choices: tuple[ModelSettings, ...] = ()
+    """The deployments that may serve it, if not all. Once it is sent, `model` is the one that it went to."""
+    refusals: dict[str | None, Fault] = field(default_factory=dict)
+    """By deployment: those that cost nothing, after which it went on to the next."""
+    trace_headers: dict[str, str] = field(default_factory=dict)
+    """They name this attempt's span, and go upstream in place of the client's."""
     deployment: str | None = None
     cancelled_because: str | None = None
     accepted: Mapping[str, str] | None = None
