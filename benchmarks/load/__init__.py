@@ -1,0 +1,1 @@
+"""What the benchmarks of the gateway share: a mock model, a client that checks replies, and the servers."""
