@@ -5,9 +5,11 @@ import contextlib
 import os
 import queue
 import threading
+import time
 
 MOST_WAITING_LINES = 10_000
 LAST_SECONDS = 2
+GATHER_SECONDS = 0.02  # waking the thread for each line would cost a request a tenth of its time
 
 
 class Unblocking:
@@ -30,7 +32,12 @@ class Unblocking:
 
     def _keep_writing(self) -> None:
         with contextlib.suppress(OSError):  # nobody is reading any more
-            while (text := self._waiting.get()) is not None:
-                data = text.encode(errors="replace")
+            while True:
+                texts = [self._waiting.get()]
+                texts += [self._waiting.get() for _ in range(self._waiting.qsize())]
+                data = "".join(filter(None, texts)).encode(errors="replace")
                 while data:
                     data = data[os.write(self._descriptor, data) :]
+                if None in texts:
+                    return
+                time.sleep(GATHER_SECONDS)

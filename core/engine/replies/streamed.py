@@ -11,7 +11,8 @@ from passgate.wire.sse import data_of, encode_event, parsed
 from passgate.wire.values import Json, json_object
 
 # Inside a JSON string a quote is escaped, so only keys match.
-_CLOSING = re.compile(rb'"(?:finish_reason"\s*:\s*"[^"]|usage"\s*:\s*\{|error"\s*:\s*[{"])|\[DONE\]\s*\n')
+_CLOSING = re.compile(rb'"(?:finish_reason"\s*:\s*"[^"]|usage"\s*:\s*\{|error"\s*:\s*[{"])')
+_DONE = re.compile(rb"\[DONE\]\s*\n")  # apart, because a pattern that begins with one literal is found much faster
 
 
 class StreamedReply(Reply):
@@ -41,6 +42,9 @@ class StreamedReply(Reply):
 
     def _ready(self, events: bytes) -> bytes:
         closing = _CLOSING.search(events)
+        closing = _DONE.search(events, 0, closing.start() if closing else len(events)) or closing
+        if not (closing or self.tail):
+            return events
         plain = len(events) if closing is None else events.rfind(b"\n\n", 0, closing.start()) + 2
         plain = 0 if plain < 2 or self.tail else plain
         return events[:plain] + b"".join(map(self._sort, events[plain:].split(b"\n\n")))
