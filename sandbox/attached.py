@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-import select
+import selectors
 import socket
 import ssl
 import struct
@@ -31,10 +31,13 @@ def plain_socket(attached: Any) -> socket.socket:
 
 def _relay(remote: Any, local: socket.socket) -> None:
     """A TLS or SSH stream cannot be handed to the loop once it is open, so a thread copies it."""
-    with local, contextlib.suppress(OSError):
+    # `select` refuses a descriptor past 1,023, which a busy proxy has.
+    with local, selectors.DefaultSelector() as selector, contextlib.suppress(OSError):
+        for end in (remote, local):
+            selector.register(end, selectors.EVENT_READ, end)
         while True:
             buffered = isinstance(remote, ssl.SSLSocket) and remote.pending()
-            source = remote if buffered else select.select([remote, local], [], [])[0][0]
+            source = remote if buffered else selector.select()[0][0].data
             if not (data := source.recv(65536)):
                 break
             (local if source is remote else remote).sendall(data)
