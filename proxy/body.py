@@ -94,7 +94,7 @@ def parse(raw: bytes, schema: type[Schema]) -> tuple[dict[str, Any], Schema]:
         raise ApiError(400, f"The body is not valid JSON: {error}", "invalid_json") from None
     if not isinstance(body, dict):
         raise ApiError(400, "The body should be a JSON object.", "invalid_type")
-    if raw.count(b"[") + raw.count(b"{") > MOST_DEPTH and _is_too_deep(body):
+    if _is_too_deep(body):
         raise too_deep
     try:
         envelope = schema.model_validate(body)
