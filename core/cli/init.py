@@ -3,6 +3,7 @@ import json
 import logging
 import os
 import re
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated
@@ -11,9 +12,10 @@ import typer
 
 from passgate.checks import Unverifiable
 from passgate.cli import rehearsal, text
-from passgate.config import ConfigError, load
+from passgate.config import ConfigError, editors, litellm, load
 from passgate.config.loading import DEFAULT_FILE
 from passgate.engine.done.opening import suite_of
+from passgate.registry import Registry
 from passgate.workspace import projects
 from passgate.workspace.scanning import Scanner
 from passgate.workspace.settings import WorkspaceSettings
@@ -30,19 +32,25 @@ test: {command}
 
 def init(
     config: Annotated[Path, typer.Option("--config", "-c", metavar="FILE", help="Where to write it.")] = DEFAULT_FILE,
+    from_litellm: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Convert this config of a LiteLLM proxy instead.")
+    ] = None,
 ) -> None:
     """Write a commented config to start from. In a repository, also find its tests and build their image."""
+    flag = "" if config == DEFAULT_FILE else f" --config {config}"
+    then = f"run `passgate doctor{flag}` and `passgate serve{flag}`."
+    if from_litellm:
+        _convert(from_litellm, config, then)
+        return
     root = Path.cwd()
     command = _test_command(root)
     starter = files("passgate.cli").joinpath("starter.yaml").read_text("utf-8")
-    written = [config] if _write(config, _with_workspace(starter, root, config) if command else starter) else []
+    written = [config] if _write_config(config, _with_workspace(starter, root, config) if command else starter) else []
     if command and _write(own := Path(projects.OWN_FILE), _OWN_FILE.format(command=json.dumps(command))):
         written.append(own)
     if not written:
-        raise ConfigError(f"{config} exists, and was left as it is. Name another file with --config.")
+        raise _exists(config)
 
-    flag = "" if config == DEFAULT_FILE else f" --config {config}"
-    then = f"run `passgate doctor{flag}` and `passgate serve{flag}`."
     if config in written:
         print(f"Wrote {config}. Set base_url and model in it, then {then}")
     else:
@@ -50,6 +58,32 @@ def init(
     if command:
         print(text.plain(f"{projects.OWN_FILE} has the test command, `{command}`. Trying it."), flush=True)
         print(text.plain(asyncio.run(_rehearse(config, root))))
+
+
+def _convert(source: Path, config: Path, then: str) -> None:
+    made = litellm.convert(source)
+    if not _write_config(config, made.text, mode=0o600 if made.holds_keys else 0o666):
+        raise _exists(config)
+    lines = [f"Wrote {config}, with the models {', '.join(made.models)}."]
+    if made.routes:
+        lines.append(f"Fallbacks became ladders, which also climb when code fails its tests: {', '.join(made.routes)}.")
+    if made.notes:
+        lines += ["What differs from LiteLLM:", *(f"  {note}" for note in made.notes)]
+    if made.holds_keys:
+        lines.append("Keys are written in it, so only you may read it. Before you commit it, make each a ${VARIABLE}.")
+    lines.append(f"Set {', '.join(made.variables)}, then {then}" if made.variables else f"Now {then}")
+    print(text.plain("\n".join(lines)))
+
+
+def _exists(config: Path) -> ConfigError:
+    return ConfigError(f"{config} exists, and was left as it is. Name another file with --config.")
+
+
+def _write_config(path: Path, content: str, mode: int = 0o666) -> bool:
+    """The schema goes beside it, so that an editor fetches nothing."""
+    if is_written := _write(path, f"# yaml-language-server: $schema=./{editors.FILE_NAME}\n{content}", mode):
+        _write(path.with_name(editors.FILE_NAME), editors.text(Registry()))
+    return is_written
 
 
 def _test_command(root: Path) -> str | None:
@@ -72,9 +106,9 @@ def _with_workspace(starter: str, root: Path, config: Path) -> str:
     return starter.replace("{root: .}", f"{{root: {place}}}")
 
 
-def _write(path: Path, content: str) -> bool:
+def _write(path: Path, content: str, mode: int = 0o666) -> bool:
     try:
-        with path.open("x", encoding="utf-8") as file:
+        with open(path, "x", encoding="utf-8", opener=partial(os.open, mode=mode)) as file:
             file.write(content)
     except FileExistsError:
         return False

@@ -9,20 +9,29 @@ from typing import Any
 from ruamel.yaml import YAML, MappingNode, SequenceNode
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
+from passgate import redaction
+
 MOST_BYTES = 2**20
 MOST_VALUES = 100_000
 MOST_DEPTH = 32
 
 Location = Sequence[str | int]
+_WORD = re.compile(r"^[^<].{7}")
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
 class ConfigError(Exception):
     """Each line of the message names a file, a line and a key, and says what is wrong there."""
 
+    def __str__(self) -> str:
+        return redaction.redact(super().__str__())
+
 
 class Document:
-    def __init__(self, path: Path) -> None:
+    version: tuple[int, int] | None = None
+    """Of YAML, where it is not 1.2."""
+
+    def __init__(self, path: Path, expected: str = "`models:` and `routes:`") -> None:
         self.path = path
         self._values = 0
         try:
@@ -32,7 +41,9 @@ class Document:
                 raise ConfigError(f"{path}: a config may have at most {MOST_BYTES:,} bytes")
             # Text that was copied from a web page is indented with no-break spaces.
             self._source = self._source.replace("\N{NO-BREAK SPACE}".encode(), b" ")
-            data = YAML(typ="safe", pure=True).load(self._source)
+            yaml = YAML(typ="safe", pure=True)
+            yaml.version = self.version
+            data = yaml.load(self._source)
         except FileNotFoundError:
             raise ConfigError(f"{path}: no such file; `passgate init` writes one") from None
         except OSError as error:
@@ -42,12 +53,15 @@ class Document:
         except YAMLError as error:
             raise ConfigError(f"{path}: not UTF-8 text: {str(error).splitlines()[0]}") from None
         except (ValueError, TypeError) as error:
-            raise ConfigError(f"{path}: not valid YAML: {error}") from None
+            raise ConfigError(f"{path}: not valid YAML: {_unquoted(str(error))}") from None
         except RecursionError:
             raise ConfigError(f"{path}: nested more than {MOST_DEPTH} deep") from None
         if not isinstance(data, dict):
-            raise ConfigError(f"{path}:1: should hold keys such as `models:` and `routes:`")
+            raise ConfigError(f"{path}:1: should hold keys such as {expected}")
         self.data: dict[str, Any] = data
+
+    def holds(self, text: str) -> bool:
+        return text.encode(errors="replace") in self._source
 
     def resolve(self, value: Any, at: Location = ()) -> Any:
         """Fill in ${VARIABLES}, and make every key a string."""
@@ -58,15 +72,19 @@ class Document:
             return {str(key): self.resolve(item, (*at, str(key))) for key, item in value.items()}
         if isinstance(value, list):
             return [self.resolve(item, (*at, index)) for index, item in enumerate(value)]
-        if not isinstance(value, str):
-            return value
         try:
-            return _VARIABLE.sub(lambda match: os.environ[match[1]], value)
+            return self.filled(value)
+        except ValueError as error:
+            raise self.error(at, str(error)) from None
+
+    def filled(self, value: Any) -> Any:
+        try:
+            return _VARIABLE.sub(lambda match: os.environ[match[1]], value) if isinstance(value, str) else value
         except KeyError as error:
-            raise self.error(at, f"the environment variable {error.args[0]} is not set") from None
+            raise ValueError(f"the environment variable {error.args[0]} is not set") from None
 
     def error(self, at: Location, problem: str) -> ConfigError:
-        key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in at).lstrip(".")
+        key = "".join(f"[{part}]" if isinstance(part, int) else f".{named(part)}" for part in at).lstrip(".")
         return ConfigError(f"{self.path}:{self._line(at)}: {key}: {problem}")
 
     def _line(self, at: Location) -> int:
@@ -93,4 +111,15 @@ def _syntax_problem(error: MarkedYAMLError) -> str:
     if "duplicate key" in problem:
         return problem.partition(" with value")[0]  # the value may be a secret
     hint = '; inside { } or [ ], put "${NAME}" in quotes' if "got '{'" in problem else ""
-    return f"not valid YAML: {problem}{hint}"
+    return f"not valid YAML: {_unquoted(problem)}{hint}"
+
+
+def _unquoted(problem: str) -> str:
+    """What YAML took for an alias, a tag or a number may be a secret."""
+    return re.sub(r"(?<!\w)'([^']*)'", lambda quoted: "…" if _WORD.search(quoted[1]) else quoted[0], problem)
+
+
+def named(key: str) -> str:
+    """`{api_key:sk-...}`, with no space, is one key."""
+    name = re.split(r"[:= ]", key, maxsplit=1)[0]
+    return f"{key[: len(name) + 1]}…" if name != key and redaction.is_secret(name) else key

@@ -1,5 +1,6 @@
 """Turns a config file into models, routes and meters that are bound to their plugins."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,7 +12,7 @@ from pydantic import BaseModel
 from sqlalchemy import make_url
 from sqlalchemy.exc import ArgumentError
 
-from passgate import prices
+from passgate import prices, redaction
 from passgate.config.document import Document, Location
 from passgate.config.privacy import PrivacySettings
 from passgate.config.problems import options_schema, suggestion, validate
@@ -68,6 +69,8 @@ class Config:
     """With this, every name is a route to that server's model of the same name."""
     workspace: WorkspaceSettings | None = None
     """That of every route, with `upstream`."""
+    secret_files: tuple[Path, ...] = ()
+    """The config's own file, if a key is written in it. No sandbox gets it, even from a workspace."""
 
     def model(self, name: str) -> ModelSettings | None:
         return ModelSettings(model=name, base_url=self.upstream) if self.upstream else self.models.get(name)
@@ -115,6 +118,7 @@ class Config:
 
 
 def for_upstream(url: str) -> Config:
+    redaction.note([*redaction.in_url(url), *redaction.in_environment(os.environ)])
     parts = urlsplit(checked_url(url))
     return Config(registry=Registry(), upstream=parts._replace(path=parts.path or "/v1").geturl())
 
@@ -134,13 +138,10 @@ def load(path: Path) -> Config:
     document = Document(path)
     # A section whose entries are all commented out reads as null.
     data = {key: value for key, value in document.resolve(document.data).items() if value is not None}
+    keys = [key for key in redaction.in_settings(data) if len(key) >= redaction.SHORTEST_KEY]
+    redaction.note([*keys, *redaction.in_environment(os.environ)])
     file = validate(document, (), File, data)
-    registry = Registry()
-    for index, plugin in enumerate(file.plugins):
-        try:
-            registry.load_file(path.parent / plugin.expanduser())
-        except PluginError as error:
-            raise document.error(("plugins", index), str(error)) from error
+    registry = _registry(document, file.plugins)
     _choose(document, ("sandbox", "kind"), file.sandbox.kind, registry.sandboxes)
     models = {name: _model(document, registry, file, name) for name in file.models}
     plain = [name for name, keys in file.routes.items() if "split" not in keys]
@@ -154,7 +155,25 @@ def load(path: Path) -> Config:
         database=_database(document, file.database),
         electricity=file.electricity,
         privacy=file.privacy,
+        secret_files=(path.absolute(),) if any(map(document.holds, keys)) else (),
     )
+
+
+def load_plugins(path: Path) -> Registry:
+    """No other key is read, so the rest of the config may be unfinished."""
+    document = Document(path)
+    data = document.resolve({"plugins": document.data.get("plugins") or []})
+    return _registry(document, validate(document, (), File, data | {"models": {"": {}}}).plugins)
+
+
+def _registry(document: Document, plugins: Sequence[Path]) -> Registry:
+    registry = Registry()
+    for index, plugin in enumerate(plugins):
+        try:
+            registry.load_file(document.path.parent / plugin.expanduser())
+        except PluginError as error:
+            raise document.error(("plugins", index), str(error)) from error
+    return registry
 
 
 def _choose(document: Document, at: Location, name: object, known: Iterable[str]) -> str:
@@ -248,6 +267,8 @@ def _database(document: Document, text: str) -> str:
         url = make_url(text)
     except (ArgumentError, ValueError):
         raise document.error(["database"], f"should be a URL such as {DEFAULT_DATABASE}") from None
-    if url.get_backend_name() == "sqlite" and url.database and url.database != ":memory:":
+    if url.get_backend_name() != "sqlite":
+        return text  # as it was written, so that the ledger can refuse a password that was not escaped
+    if url.database and url.database != ":memory:":
         url = url.set(database=str(document.path.parent.resolve() / Path(url.database).expanduser()))
     return url.render_as_string(hide_password=False)

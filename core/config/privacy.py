@@ -6,5 +6,8 @@ from passgate.tasks import Settings
 
 
 class PrivacySettings(Settings):
+    """Whether prompts and code are stored, and for how long."""
+
     store_text: bool | None = None
+    """Unset, they are stored for requests that have no key."""
     retention_days: PositiveFloat | None = None

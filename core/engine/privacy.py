@@ -1,20 +1,87 @@
 """What of a request's text is stored, and for how long."""
 
+import asyncio
+import logging
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
+from sqlalchemy.exc import SQLAlchemyError
+
+from passgate import redaction
 from passgate.config import Config
-from passgate.engine.records import Result
+from passgate.engine import discretion
+from passgate.engine.records import Request, Result
+from passgate.ledger import texts
+from passgate.ledger.database import LedgerError, cause
+from passgate.ledger.retention import Eraser
 from passgate.ledger.spool import Entry
 from passgate.ledger.writer import Writer
+
+log = logging.getLogger("passgate")
+
+SHORTEST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 1, 600
+BETWEEN_BATCHES_SECONDS = 0.05
+
+
+def stores_text(config: Config, request: Request) -> bool:
+    chosen = config.privacy.store_text
+    return request.account is None if chosen is None else chosen
+
+
+def receive(config: Config, request: Request) -> None:
+    if not stores_text(config, request):
+        discretion.withhold_text(True)
 
 
 def scrub(config: Config, result: Result, entry: Entry, shown: dict[str, Any] | None) -> None:
     """Take out, in place, what may not be stored: from the entry, and from the row that is shown in the log."""
+    rows: list[tuple[str, Any]] = [(table, row) for table in texts.REASONS for row in entry.get(table, ())]
+    for late in entry.get("verdicts", ()):
+        rows += [("requests", late["request"]), ("attempts", late["attempt"])]
+    if shown:
+        rows.append(("requests", shown))
+    is_stored = stores_text(config, result.request)
+    for table, row in rows:
+        for name in (*texts.TEXT[table], *texts.REASONS[table]):
+            if row.get(name):
+                row[name] = redaction.redact(row[name])
+        if not is_stored:
+            failure = row["failure"] if table == "attempts" else result.check and result.check.failure
+            row.update(texts.erasure(table, row, failure))
 
 
 @asynccontextmanager
 async def retaining(config: Config, writer: Writer) -> AsyncIterator[None]:
     """While this is entered, text is erased as it comes of age."""
-    yield
+    discretion.install()
+    if config.privacy.store_text is not None:
+        discretion.withhold_text(not config.privacy.store_text)
+    if (days := config.privacy.retention_days) is None:
+        yield
+        return
+    pause = min(max(days * 86_400 / 10, SHORTEST_PAUSE_SECONDS), LONGEST_PAUSE_SECONDS)
+    leaving = asyncio.Event()
+    erasing = asyncio.create_task(_keep_erasing(Eraser(writer.engine, days), pause, leaving))
+    try:
+        yield
+    finally:
+        leaving.set()
+        await erasing  # a batch must not outlive the database's connections
+
+
+async def _keep_erasing(eraser: Eraser, pause: float, leaving: asyncio.Event) -> None:
+    while not leaving.is_set():
+        steps, erased = eraser.sweep(), 0
+        try:
+            while not leaving.is_set() and (changed := await asyncio.to_thread(next, steps, -1)) >= 0:
+                erased += changed
+                await asyncio.sleep(BETWEEN_BATCHES_SECONDS)
+        except (SQLAlchemyError, LedgerError) as error:
+            log.warning("old text is not erased for now: %s", cause(error))
+        except Exception:
+            log.exception("erasing old text broke")
+        if erased:
+            log.info("retention: erased the text of %d rows", erased)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(leaving.wait(), pause)

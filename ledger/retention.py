@@ -1,0 +1,120 @@
+"""Erases text that has come of age, in transactions small enough that nobody else has to wait."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from sqlalchemy import Connection, Engine, RowMapping, Table, delete, select, tuple_, update
+
+from passgate.ledger import texts
+from passgate.ledger.database import BUSY_SECONDS, take_turn
+from passgate.ledger.tables import TABLES
+
+BATCH = 100
+SESSION_LIFETIME = timedelta(days=1)
+# A row may be committed a while after its time was taken, and by a machine whose clock is behind.
+OVERLAP = timedelta(hours=1)
+
+requests, attempts, arms, journal, sessions = (
+    TABLES[name] for name in ("requests", "attempts", "arms", "journal", "sessions")
+)
+
+
+class Eraser:
+    def __init__(self, engine: Engine, days: float) -> None:
+        self._engine = engine
+        self._age = timedelta(days=min(days, 36_500))
+        self._clean_until = datetime.fromtimestamp(0, UTC)
+        self._is_in_the_wal = True  # an earlier process may have been stopped before it got that far
+
+    def sweep(self) -> Iterator[int]:
+        """Each step is one transaction, and yields how many rows it changed."""
+        now = datetime.now(UTC)
+        for steps in (self._requests(now - self._age), self._journal(now - self._age), self._sessions(now)):
+            for changed in steps:
+                self._is_in_the_wal |= changed > 0
+                yield changed
+        self._clean_until = now - self._age - OVERLAP
+        if self._is_in_the_wal and self._engine.dialect.name == "sqlite":
+            self._is_in_the_wal = not _empty_the_wal(self._engine)
+
+    def _requests(self, cutoff: datetime) -> Iterator[int]:
+        order = (requests.c.recorded_at, requests.c.id)
+        last = (self._clean_until, "")
+        while True:
+            due = select(*_telling(requests), requests.c.recorded_at, requests.c.served_attempt)
+            due = due.where(requests.c.recorded_at.between(last[0], cutoff), tuple_(*order) > last)
+            with self._engine.begin() as connection:
+                _give_way(connection)
+                rows = connection.execute(due.order_by(*order).limit(BATCH)).mappings().all()
+                changed = _erase_requests(connection, rows)
+            if not rows:
+                return
+            last = rows[-1]["recorded_at"], rows[-1]["id"]
+            yield changed
+
+    def _journal(self, cutoff: datetime) -> Iterator[int]:
+        """A call's time is read here, since Postgres cannot look into JSON that holds a NUL."""
+        order = (journal.c.experiment, journal.c.key)
+        old_enough = journal.c.experiment.in_(select(arms.c.experiment).where(arms.c.started_at < cutoff))
+        kept = select(journal).where(old_enough, journal.c.call.is_not(None)).order_by(*order).limit(BATCH)
+        last = ("", "")
+        while True:
+            with self._engine.begin() as connection:
+                _give_way(connection)
+                rows = connection.execute(kept.where(tuple_(*order) > last)).mappings().all()
+                due = [row for row in rows if row["call"]["started_at"] < cutoff.timestamp()]
+                changed = sum(_erase(connection, journal, row) for row in due)
+            if not rows:
+                return
+            last = rows[-1]["experiment"], rows[-1]["key"]
+            yield changed
+
+    def _sessions(self, now: datetime) -> Iterator[int]:
+        due = select(sessions.c.key).where(sessions.c.used_at < now - min(self._age, SESSION_LIFETIME)).limit(BATCH)
+        while self._engine.dialect.name != "sqlite":
+            with self._engine.begin() as connection:
+                unused = sessions.c.key.in_(due.with_for_update(skip_locked=True))
+                changed = connection.execute(delete(sessions).where(unused)).rowcount
+            if not changed:
+                return
+            yield changed
+
+
+def _give_way(connection: Connection) -> None:
+    """Replicas erase one at a time. Against any other writer this one gives up, before Postgres picks a victim."""
+    if connection.dialect.name != "sqlite":
+        take_turn(connection, "retention")
+        connection.exec_driver_sql("SET LOCAL lock_timeout = '300ms'")
+
+
+def _telling(table: Table) -> list[Any]:
+    """A row's key, its reasons, and whether it has each text."""
+    has_text = (table.c[name].is_not(None).label(name) for name in texts.TEXT[table.name])
+    return [*table.primary_key, *has_text, *(table.c[name] for name in texts.REASONS[table.name])]
+
+
+def _erase_requests(connection: Connection, rows: Sequence[RowMapping]) -> int:
+    own = select(*_telling(attempts), attempts.c.failure).where(attempts.c.request_id.in_([row["id"] for row in rows]))
+    made = connection.execute(own).mappings().all()
+    failures = {(row["request_id"], row["number"]): row["failure"] for row in made}
+    changed = sum(_erase(connection, attempts, row, row["failure"]) for row in made)
+    return changed + sum(
+        _erase(connection, requests, row, failures.get((row["id"], row["served_attempt"]))) for row in rows
+    )
+
+
+def _erase(connection: Connection, table: Table, row: RowMapping, failure: str | None = None) -> bool:
+    if changes := texts.erasure(table.name, row, failure):
+        connection.execute(update(table).where(*(key == row[key.name] for key in table.primary_key)).values(changes))
+    return bool(changes)
+
+
+def _empty_the_wal(engine: Engine) -> bool:
+    """It holds the pages as they were. Writers wait while this does, so it does not outwait a long reader."""
+    with engine.connect() as connection:
+        connection.exec_driver_sql("PRAGMA busy_timeout=200")
+        try:
+            return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
+        finally:
+            connection.exec_driver_sql(f"PRAGMA busy_timeout={BUSY_SECONDS * 1000}")
