@@ -32,7 +32,7 @@ def bill(model: ModelSettings, usage: Usage, service_tier: str | None, meter: Me
 
 def _rates(price: Price) -> dict[str, float]:
     ordinary = {"cached": price.input, "cache_write": price.input, "reasoning": price.output}
-    return {kind: ordinary[kind] if rate is None else rate for kind, rate in price}
+    return {kind: ordinary[kind] if rate is None else rate for kind, rate in vars(price).items()}
 
 
 def _by_tokens(usage: Usage, rates: Mapping[str, float]) -> float | None:

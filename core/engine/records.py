@@ -4,6 +4,7 @@ import secrets
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Literal
 
 from passgate.checks import Candidate, Check, Verdict, VisibleTests
@@ -22,6 +23,12 @@ if TYPE_CHECKING:
 
 CLIENT_LEFT = "the client left"
 _BEST_FIRST = ("wrong_answer", "timeout", "memory", "runtime", "compile", "no_code", "tampered")
+_FIGURES = {
+    "seconds": attrgetter("seconds"),
+    "usd": attrgetter("bill.usd"),
+    **{name: attrgetter(f"usage.{name}") for name in ("prompt_tokens", "cached_tokens", "completion_tokens")},
+    **{name: attrgetter(f"energy.{name}") for name in ("joules", "gross_joules")},
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -224,7 +231,7 @@ class Result:
     def total(self, figure: str) -> float | None:
         """The sum over every attempt, or None if a part of it is unknown."""
         parts = self._parts(figure)
-        return None if None in parts else self.known(figure)
+        return sum(part for part in parts if part is not None) if parts and None not in parts else None
 
     def known(self, figure: str) -> float | None:
         parts = [part for part in self._parts(figure) if part is not None]
@@ -235,4 +242,4 @@ class Result:
         if self.free_like and not self.calls:
             return [None if getattr(self.free_like, figure.removeprefix("gross_")) is None else 0]
         costly = [call for call in self.calls if call.usage.source != "refused"]
-        return [getattr(call.energy if "joules" in figure else call.cost, figure) for call in costly or self.calls]
+        return list(map(_FIGURES[figure], costly or self.calls))

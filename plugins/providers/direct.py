@@ -3,7 +3,7 @@
 import json
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 from urllib.request import getproxies, proxy_bypass
 
@@ -117,7 +117,12 @@ def _authorization(model: ModelSettings, path: str) -> dict[str, str]:
 
 
 def _endpoint(model: ModelSettings, path: str) -> URL:
-    base = URL(model.base_url or "")
+    return _joined(model.base_url or "", path)
+
+
+@lru_cache(256)
+def _joined(base_url: str, path: str) -> URL:
+    base = URL(base_url)
     return (base / path).with_query(base.query)
 
 
