@@ -40,4 +40,4 @@ sandbox:
   # workspace_timeout: 300              # the same two, for a repository's tests
   # workspace_memory: 4g
 
-database: sqlite:///passgate.db         # beside this file
+# database: sqlite:///passgate.db       # beside this file; `passgate run` keeps a new one out of a repository

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from unittest.mock import AsyncMock
 
 import pytest
 from typer.testing import CliRunner
@@ -9,6 +10,7 @@ from typer.testing import CliRunner
 from passgate.cli import app
 from passgate.cli.run import choosing, launchers, summary
 from passgate.config import ConfigError
+from tests.support.repositories import commit
 
 URL = "http://127.0.0.1:9/v1"
 SINGLE = {"policy": "single", "model": "local"}
@@ -83,6 +85,18 @@ def test_the_ledger_is_in_the_repository_only_if_the_user_put_it_there(root):
     assert configure(root, database="sqlite:///passgate.db").database == f"sqlite:///{root}/passgate.db"
     (root / "passgate.db").touch()
     assert configure(root).database == f"sqlite:///{root}/passgate.db"
+
+
+@pytest.mark.parametrize("test", [None, "make check"])
+def test_what_init_writes_needs_no_flag_and_keeps_the_ledger_out_of_the_repository(root, monkeypatch, test):
+    monkeypatch.setattr("passgate.cli.init._rehearse", AsyncMock(return_value="not tried"))
+    (root / ".git").rmdir()
+    commit(root, {"test_cart.py": "def test_total(): pass"})
+    assert CliRunner().invoke(app, ["init"]).exit_code == 0
+    choices = choosing.Choices(config=None, upstream=None, test=test, database=None, session="s")
+    config = choosing.configure(choices, root)
+    assert config.database == f"sqlite:///{root.parent}/state/passgate/passgate.db"
+    assert choosing.model(config, root, None, None, required=True) == "repo"
 
 
 @pytest.mark.parametrize("command", ["codex exec --oss", "opencode run --attach=x", "aider --openai-api-base x"])

@@ -25,6 +25,10 @@ class Choices(BaseModel):
     session: str
 
 
+class _Lent(WorkspaceSettings):
+    """The workspace that a run gives to a route which names none."""
+
+
 def repository() -> Path:
     here = Path.cwd()
     return next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
@@ -38,7 +42,7 @@ def configure(choices: Choices, root: Path) -> Config:
         nearby = (folder / DEFAULT_FILE for folder in (Path.cwd(), *Path.cwd().parents) if folder.is_relative_to(root))
         file = next(filter(Path.exists, nearby), None)
     loaded = options.load_config(file, choices.upstream, choices.database)
-    here = WorkspaceSettings(root=root, test=choices.test)
+    here = _Lent(root=root, test=choices.test)
     loaded = replace(loaded, routes={name: _given(route, here) for name, route in loaded.routes.items()})
     if loaded.upstream:
         loaded = replace(loaded, workspace=here)
@@ -67,6 +71,7 @@ def model(config: Config, root: Path, ours: str | None, agents: str | None, *, r
         return name
     routes = [*config.splits, *config.routes]
     fitting = [name for name in routes if _serves(config, name, root)] if routes else list(config.models)
+    fitting = [name for name in fitting if _names_a_workspace(config, name)] or fitting
     if len(fitting) == 1:
         return fitting[0]
     if not required:
@@ -81,6 +86,12 @@ def model(config: Config, root: Path, ours: str | None, agents: str | None, *, r
 def check_name(config: Config, name: str) -> None:
     if not config.upstream and name not in config.names:
         raise ConfigError(f'The config has no route or model "{name}"; {suggestion(name, config.names)}')
+
+
+def _names_a_workspace(config: Config, name: str) -> bool:
+    if name in config.splits:
+        return all(_names_a_workspace(config, arm) for arm in config.splits[name].split)
+    return name in config.routes and not isinstance(config.routes[name].settings.workspace, _Lent)
 
 
 def _serves(config: Config, name: str, root: Path) -> bool:
