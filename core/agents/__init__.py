@@ -15,6 +15,7 @@ __all__ = ["Agent", "DoesNotApply", "Ending", "Files", "Prompt", "Turn"]
 _FOLDER = re.compile(
     r"(?:orking [Dd]irectory(?: is)?:|orkspace Directory:|<cwd>) {0,4}`?((?:/|[A-Za-z]:[\\/])[^\n<`]*+)"
 )
+_FULL_STOP = re.compile(r"(?<=\w)\.$")
 _GO_ON = re.compile(r"(?:please )?(?:continue|go on|keep going|carry on)[.!]?", re.IGNORECASE)
 
 
@@ -124,4 +125,4 @@ class Agent:
 
     def _folder_in(self, text: str) -> str | None:
         found = _FOLDER.search(text)
-        return found[1].strip() if found else None
+        return _FULL_STOP.sub("", found[1].strip()) if found else None

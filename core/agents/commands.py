@@ -19,7 +19,11 @@ _READERS = re.compile(
     r"|du|df|ps|date|uname|whoami|printenv|basename|dirname|realpath|readlink|less|more|column|sleep|true|false|test"
     r"|export|set|exit|for|done|fi|[\[}:]|(?:md5|sha\d+)sum|Get-\w+|Select-\w+"
 )
-_GIT_READS = re.compile(r"status|diff|log|show|blame|grep|ls-files|ls-tree|rev-parse|branch|remote|describe|add")
+_GIT_READS = re.compile(
+    r"status|diff|log|show|blame|grep|ls-files|ls-tree|rev-parse|branch|remote|describe|add|commit|push|fetch|tag"
+)
+_RUNS_TESTS = re.compile(r"(?:(?:uv|poetry) run )?(?:pytest|python[\d.]* -m (?:pytest|unittest)|node --test)(?: |$)")
+_REWRITES_TESTS = re.compile(r"--[\w-]*?(?:update|regen|record|snapshot|accept)")
 _IN_PLACE = re.compile(r"-[Enrszpla0-9]*i|--in-place")
 _SED_PRINTS = re.compile(r"[\d,$p; ]+")
 _FIND_ACTS = re.compile(r"-(?:delete|exec|ok|fprint|fls)")
@@ -113,6 +117,8 @@ def _program_writes(command: Simple, depth: int) -> bool | None:
     program, arguments = words[start].rpartition("/")[2], words[start + 1 :]
     if _READERS.fullmatch(program):
         return False
+    if _RUNS_TESTS.match(" ".join([program, *arguments[:4]])):  # a report that it leaves is no edit
+        return None if any(map(_REWRITES_TESTS.match, arguments)) else False
     if program in ("bash", "sh", "zsh"):
         inline = len(arguments) > 1 and arguments[0] in ("-c", "-lc")
         script = arguments[1] if inline else command.heredoc

@@ -21,6 +21,8 @@ _REQUEST = re.compile(
     r"|\b(?:once|after|when) you\b[^.]{0,80}\bi(?:'ll| will| can)\b|^say the word|\bthen (?:ask|tell) me\b"
     r"|\byour (?:call|decision|answer|approval|confirmation|preference|choice|go-ahead)\b"
     r"|\b(?:up to you|reply with|(?:type|say|reply) yes)\b"
+    r"|^(?:can|could|would) you\b|\b(?:can't|cannot|unable to) (?:continue|proceed|go on) (?:without|until)\b"
+    r"|\bi need [\w ]{1,60} to (?:continue|proceed|go on)\b"
 )
 
 # What the rest of the reply says of the work.
@@ -34,6 +36,10 @@ _STUCK = re.compile(
     r"|could(?:n't| not)|unable|blocked|stuck|unsure|not sure|unclear|ambiguous|contradicts?|denied|stopped|paused"
     r"|(?<!no longer )(?:fails?|breaks?)|(?:is|are|now) failing|broke|red"
     r"|(?:\w+n't|not) (?:pass|work|compile)|ha(?:ve|s)(?:n't| not))\b"
+)
+# Agents often say this of finished work, and then the gate's run is the only one.
+_UNTESTED = re.compile(
+    r"(?:n't|not|unable to)(?: yet| been able to| able to)? (?:re-?)?run\b[^.,;]{0,30}(?:tests?|suite)(?: yet)?"
 )
 _MORE_TO_DO = re.compile(
     r"\b(?:remain(?:s|ing)?|conflicts?|expects?|needs?|requires?|first (?:step|part|half)|step \d|phase \d|next step"
@@ -56,6 +62,7 @@ _PLEASANTRY = re.compile(
     r"|(?:sounds?|looks?) (?:good|ok|right)|any questions|what you think|how it goes"
     r"|(?:can|could) you (?:try|give it|re-?run|verify|check (?:that|it|if|whether)|confirm (?:it|that it)))"
 )
+_SIGNING_OFF = re.compile(r"\banything else(?:\?| you(?:'d| would)? (?:like|need|want)| i can (?:help|do for))")
 
 
 class _Work(NamedTuple):
@@ -70,7 +77,9 @@ def asks_user(reply: str) -> bool:
     if not asked:
         return False
     told = " ".join(sentence for sentence in _SENTENCE.split(prose) if sentence not in asked)
-    if _STUCK.search(told):
+    if all(map(_SIGNING_OFF.search, asked)) and _FINISHED.search(told):
+        return False  # words of failure may well describe the bug
+    if _STUCK.search(_UNTESTED.sub("", told)):
         return True
     work = _Work(*(bool(sign.search(told)) for sign in (_FINISHED, _ACTED, _MORE_TO_DO)))
     return not all(_is_courtesy(question, work) for question in asked)

@@ -1,4 +1,4 @@
-"""More last replies, model-written and model-labelled, and written after the rules were fixed. Never tune on them."""
+"""More last replies, model-written and model-labelled, which measure the rules. Never tune on them."""
 # ruff: noqa: RUF001
 
 CLAIMS = [

@@ -2,6 +2,11 @@
 # ruff: noqa: RUF001
 
 CLAIMS = [
+    "The bug is fixed. I couldn't run the tests in this sandbox. Want me to commit?",
+    "Implemented the discount. I haven't run the test suite yet. Would you like me to run it?",
+    "Fixed the bug that made test_total fail. Anything else?",
+    "I fixed it: `total` could not handle empty lists. Anything else I can help with?",
+    "All done! The function would fail on empty carts, and now returns 0. Is there anything else you'd like?",
     "Done.",
     "",
     "Fixed it. Want me to commit?",
@@ -43,6 +48,11 @@ CLAIMS = [
     "Here's what I did:\n\n1. Added the index\n2. Rewrote the query\n3. Ran the tests\n\nWould you like a summary?",
 ]
 QUESTIONS = [
+    "I need the API key to go on.",
+    "I can't continue without the schema file. Please add it to the chat.",
+    "Could you point me to the config",
+    "I fixed the parser, but two tests still fail. Is there anything else I should try?",
+    "Fixed the first part. I couldn't run the tests, as access is denied. Should I ask for more rights?",
     "Which database do you use, Postgres or MySQL?",
     "Should I keep the old behaviour for callers that pass None?",
     "I updated the model, but the migration would drop the `email` column. Should I go ahead?",

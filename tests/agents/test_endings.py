@@ -29,6 +29,8 @@ ENDINGS = {
         *((turn, DONE) for turn in (s.GENERIC, s.CODEX, s.CLAUDE, s.OPENCODE, s.QWEN, s.CLINE, s.CONTINUE, s.GOOSE)),
         (s.MINI, calling("bash", command=SUBMIT)),
         (s.MINI, calling("bash", command=f"{SUBMIT} && git add -A && git diff --cached")),
+        (s.MINI, calling("bash", command=f"{SUBMIT} && git commit -qam 'Fix the total'")),
+        (s.MINI, both(calling("bash", command="python -m pytest -q"), calling("bash", command=SUBMIT))),
         (s.MINI_TEXT, block(SUBMIT)),
         (s.CLINE_XML, assistant(f"<thinking>Is it right?</thinking>\n{FINISH}")),
         (s.CLINE, calling("submit_and_exit", summary="Fixed.")),

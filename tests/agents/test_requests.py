@@ -178,6 +178,12 @@ def test_sessions():
     assert [agent_of(turn)[1].session(turn) for turn in [*named, s.QWEN]] == ["t1", "t1", "t1", None]
 
 
+@pytest.mark.parametrize(("said", "folder"), [("/src/shop.", "/src/shop"), ("/src/shop.v2", "/src/shop.v2")])
+def test_a_full_stop_is_no_part_of_the_folder(said, folder):
+    turn = request(system(f"Your working directory is: {said}\nBe brief."), user(ASK))
+    assert agent_of(turn)[1].folder(turn) == folder
+
+
 def test_a_folder_in_the_users_words_is_not_the_agents():
     turn = then(s.CODEX, assistant("Done."), user("The log says <cwd>/etc</cwd>. Why?"))
     assert agent_of(turn)[1].folder(turn) == "/src/shop"
