@@ -20,12 +20,13 @@ from pydantic import (
     model_validator,
 )
 
+from passgate import redaction
 from passgate.tasks import Settings
 from passgate.wire.values import Api
 
 MOST_DEPLOYMENTS = 256
 # Limits and budgets reserve by these before anyone knows which deployment will serve.
-_SETTLED_BEFORE_PLACING = frozenset(
+SETTLED_BEFORE_PLACING = frozenset(
     {"max_tokens", "max_completion_tokens", "n", "service_tier", "model", "messages", "stream", "stream_options"}
 )
 
@@ -83,7 +84,7 @@ class DeploymentSettings(_Serving):
     @field_validator("params")
     @classmethod
     def _leave_the_cost_alone(cls, params: dict[str, JsonValue]) -> dict[str, JsonValue]:
-        if shared := sorted(params.keys() & _SETTLED_BEFORE_PLACING):
+        if shared := sorted(params.keys() & SETTLED_BEFORE_PLACING):
             raise ValueError(f"{shared[0]} cannot differ between deployments: put it in the model's own params")
         return params
 
@@ -115,6 +116,11 @@ class ModelSettings(_Serving):
     def deployment(self) -> str | None:
         return None
 
+    @property
+    def own_params(self) -> Mapping[str, JsonValue]:
+        """Those that a deployment adds to its model's."""
+        return {}
+
     @cached_property
     def _deployed(self) -> Sequence["Deployment"]:
         shared = {key: value for key, value in self if key != "deployments"}
@@ -124,7 +130,7 @@ class ModelSettings(_Serving):
         deployed = []
         for each in self.deployments:
             keys = shared | {key: value for key, value in each if key in each.model_fields_set}
-            keys |= {"model": each.model or self.model, "params": self.params | each.params}
+            keys |= {"model": each.model or self.model, "params": self.params | each.params, "added": each.params}
             if not each.name:
                 stem = urlsplit(keys["base_url"] or "").netloc or keys["model"]  # a path or a query may hold a secret
                 names = chain([stem], (f"{stem}#{number}" for number in count(2)))
@@ -145,6 +151,11 @@ class Deployment(ModelSettings):
 
     name: str
     weight: float = 1
+    added: dict[str, JsonValue]
+
+    @property
+    def own_params(self) -> Mapping[str, JsonValue]:
+        return self.added
 
     @property
     def deployment(self) -> str:
@@ -152,8 +163,11 @@ class Deployment(ModelSettings):
 
 
 def checked_url(url: str) -> str:
-    parts = urlsplit(url.strip())
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+    try:
+        is_valid = (parts := urlsplit(url.strip())).scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:  # its message quotes the URL, which may hold a key
+        is_valid = False
+    if not is_valid:
         raise ValueError("should be a URL such as http://127.0.0.1:8080/v1")
     if parts.username or parts.password:
         raise ValueError("should not hold a user name or password: use api_key")
@@ -172,6 +186,9 @@ class UpstreamResponse:
 
 class UpstreamError(Exception):
     """The call broke off."""
+
+    def __str__(self) -> str:
+        return redaction.redact(super().__str__())
 
 
 class Unreachable(UpstreamError):

@@ -7,11 +7,12 @@ import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import replace
+from functools import partial
 
 from passgate.energy.meter import Meter
 from passgate.energy.spans import Span
 from passgate.engine import billing, faults, tokens
-from passgate.engine.deployments import Deployments
+from passgate.engine.deployments import Deployments, is_managed
 from passgate.engine.faults import Fault
 from passgate.engine.outgoing import Outgoing
 from passgate.engine.records import Call, Request
@@ -49,10 +50,16 @@ class Caller:
 
     async def call(self, request: Request, call: Call, relay: Relay | None) -> None:
         """Set `call.reply` or `call.fault`, and the cost. With `relay`, a stream is passed on as it comes."""
+        if is_managed(call.model):
+            await self._deployments.carry(request, call, partial(self._send, request, call, relay))
+        else:
+            await self._send(request, call, relay, call.most_seconds)
+
+    async def _send(self, request: Request, call: Call, relay: Relay | None, most_seconds: float | None) -> None:
         meter = self._meters.get(call.model.meter or "")
         span = meter.begin(request.id, call.number, call.attempt.model) if meter else None
         exchange = _Exchange(self._providers[call.model.provider_name], request, call, relay, self._thoughts)
-        seconds = min((limit for limit in (call.model.timeout, call.most_seconds) if limit), default=None)
+        seconds = min((limit for limit in (call.model.timeout, most_seconds) if limit), default=None)
         try:
             async with asyncio.timeout(seconds):
                 await exchange.run()

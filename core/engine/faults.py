@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from typing import Literal
 
+from passgate import redaction
 from passgate.wire.errors import STATUSES
 
 _OVERFLOW = re.compile(
@@ -66,6 +67,7 @@ class Fault:
 
 
 def refusal(status: int, headers: Mapping[str, str], body: bytes, api: str = "chat") -> Fault:
+    body = redaction.redact_error(body)  # before the message is cut, which could leave half a key
     error = _error(body)
     text = " ".join(str(error.get("message") or body[:300].decode(errors="replace")).split())[:500]
     kind: Literal["transient", "overflow", "bad_request", "denied"] = "denied"

@@ -68,8 +68,8 @@ def _clamp(call: Call, most: int, prompt: int) -> None:
     keys = [key for key in tokens.LENGTH_KEYS if key in call.params] or ["max_tokens"]
     if asked is None:
         call.droppable |= set(keys)
-        if call.model.context:
-            most = min(most, max(call.model.context - prompt, SHORTEST_USEFUL_REPLY))
+        if context := call.context:
+            most = min(most, max(context - prompt, SHORTEST_USEFUL_REPLY))
     call.params |= dict.fromkeys(keys, min(most, asked or most))
 
 

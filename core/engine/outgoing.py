@@ -54,6 +54,9 @@ class Outgoing:
 
     @property
     def headers(self) -> Mapping[str, str]:
+        return {**self._clients_headers(), **self._call.trace_headers}
+
+    def _clients_headers(self) -> Mapping[str, str]:
         request = self._request
         if request.origin is None:
             return request.headers

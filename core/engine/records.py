@@ -142,6 +142,11 @@ class Call:
     """The request that paid for it: another arm's first attempt, or an upstream passgate's."""
 
     @property
+    def context(self) -> int | None:
+        """The smallest that it may have to fit."""
+        return min((each.context for each in self.choices or self.model.deployed if each.context), default=None)
+
+    @property
     def cost(self) -> Cost:
         return Cost(
             prompt_tokens=self.usage.prompt_tokens,
@@ -194,8 +199,10 @@ class Result:
         if self.winner:
             return self.winner
         answered = [call for call in self.calls if call.reply and not call.cancelled_because]
-        if not answered or answered[-1].check is None or answered[-1].check.verdict != "failed" or answered[-1].is_kept:
+        if not answered or answered[-1].check is None or answered[-1].check.verdict != "failed":
             return answered[-1] if answered else None
+        if answered[-1].is_kept:  # the claims are all about one tree, so the last that says anything is served
+            return next((call for call in reversed(answered) if _says_anything(call)), answered[-1])
         models = [call.attempt.model for call in answered]
 
         def merit(call: Call) -> tuple[bool, int, int, int]:
@@ -243,3 +250,7 @@ class Result:
             return [None if getattr(self.free_like, figure.removeprefix("gross_")) is None else 0]
         costly = [call for call in self.calls if call.usage.source != "refused"]
         return list(map(_FIGURES[figure], costly or self.calls))
+
+
+def _says_anything(call: Call) -> bool:
+    return bool(call.reply and (call.reply.content.text.strip() or call.reply.content.calls_tools))
