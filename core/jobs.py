@@ -122,7 +122,7 @@ class SandboxUnavailable(Exception):
 
 
 class Sandbox(Protocol):
-    """Runs jobs in confinement."""
+    """Runs jobs in confinement. It may also have `waiting` and `running`: counts of jobs, for the metrics."""
 
     async def prepare(self, environment: Environment, progress: Progress) -> str:
         """Get ready for an environment's jobs and say what will run them, or raise SandboxUnavailable."""

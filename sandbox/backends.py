@@ -4,13 +4,16 @@ from passgate.jobs import Environment, Progress, Sandbox, SandboxSettings, Sandb
 from passgate.sandbox.backend import Backend, Link
 from passgate.sandbox.bubblewrap import Bubblewrap
 from passgate.sandbox.containers import Containers, NoEngine
+from passgate.sandbox.hosts import HostedSandbox
 from passgate.sandbox.pooled import PooledSandbox
 
 __all__ = ["auto_sandbox", "bubblewrap_sandbox", "docker_sandbox"]
 
 
 def docker_sandbox(settings: SandboxSettings) -> Sandbox:
-    """Containers, on the engine that the `docker` command would use."""
+    """Containers, on the engine that the `docker` command would use, or on each of `hosts`."""
+    if settings.hosts:
+        return HostedSandbox(settings)
     return PooledSandbox(Containers(settings), settings)
 
 
@@ -20,7 +23,9 @@ def bubblewrap_sandbox(settings: SandboxSettings) -> Sandbox:
 
 
 def auto_sandbox(settings: SandboxSettings) -> Sandbox:
-    """Docker where an engine answers, and otherwise bubblewrap."""
+    """Docker where an engine answers, and otherwise bubblewrap. With `hosts`, code never runs on this machine."""
+    if settings.hosts:
+        return HostedSandbox(settings)
     return PooledSandbox(_Either(settings), settings)
 
 

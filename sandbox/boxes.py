@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
@@ -36,6 +37,8 @@ class Ticket:
     payload: bytes | None = None
     parcels: Mapping[str, bytes] = field(default_factory=dict)
     report: asyncio.Future[bytes] = field(default_factory=asyncio.Future)
+    since: float = field(default_factory=time.monotonic)
+    is_taken: bool = False
 
     def fail(self, error: Exception) -> None:
         if not self.report.done():
@@ -50,9 +53,11 @@ def supervisor_sources() -> dict[str, str]:
 
 
 class Box:
-    def __init__(self, environment: Environment, settings: SandboxSettings) -> None:
+    def __init__(self, environment: Environment, settings: SandboxSettings, owner: str | None = None) -> None:
         self.environment = environment
-        self.owner: str | None = None
+        self.owner = owner
+        self.first_used: float | None = None
+        self.idle_since = 0.0
         self.state: Literal["starting", "idle", "busy", "sweeping", "leaving"] = "starting"
         self.ticket: Ticket | None = None
         self._room = room_for(environment, settings)
@@ -74,6 +79,7 @@ class Box:
             ticket.report.set_result(b"")
             return
         self.state, self.owner, self.ticket, self._begun = "busy", ticket.owner, ticket, False
+        self.first_used, ticket.is_taken = self.first_used or time.monotonic(), True
         if self.environment.workspace:
             self._delivering = asyncio.create_task(self._deliver(ticket.payload, ticket.parcels))
         else:
@@ -140,7 +146,7 @@ class Box:
                 return "it sent something that is not a frame"
             body = await link.read(length)
             if kind == wire.READY and self.state in ("starting", "sweeping"):
-                self.state, self._was_ready = "idle", True
+                self.state, self._was_ready, self.idle_since = "idle", True, time.monotonic()
                 self._allow(None)
                 changed()
             elif kind == wire.BEGUN and self.state == "busy" and self.ticket:

@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import os
 import socket
 import time
 from collections.abc import Iterator
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from passgate.jobs import Environment, Progress, SandboxSettings, SandboxUnavailable
@@ -49,7 +51,8 @@ def _explained(what: str) -> Iterator[None]:
 
 
 class Containers:
-    def __init__(self, settings: SandboxSettings) -> None:
+    def __init__(self, settings: SandboxSettings, address: str | None = None) -> None:
+        self._address = address
         self._settings = settings
         self._api: APIClient | None = None
         self._closed = False
@@ -83,7 +86,7 @@ class Containers:
             self._api.close()
 
     def _prepare(self, environment: Environment, progress: Progress) -> str:
-        self._api = api = _connect()
+        self._api = api = _connect(self._address)
         runtime = self._settings.runtime
         with _explained("prepare the sandbox"):
             info = api.info()
@@ -147,12 +150,17 @@ class Containers:
         return str(created["Id"])
 
 
-def _connect() -> "APIClient":
+def _connect(address: str | None) -> "APIClient":
     import docker
 
+    if address and address.startswith("ssh:") and not find_spec("paramiko"):
+        raise NoEngine("an ssh:// host needs paramiko: `pip install 'docker[ssh]'`.")
+    variables = {**os.environ, "DOCKER_HOST": address} if address else None
     try:
-        api = docker.from_env(timeout=CONNECT_SECONDS).api
+        api = docker.from_env(timeout=CONNECT_SECONDS, environment=variables).api
     except Exception as error:
+        if address:
+            raise NoEngine(f"no Docker engine answers ({_cause(error)}). Try `docker -H {address} info`.") from error
         raise NoEngine(
             f"no Docker engine answers ({_cause(error)}). Start one, or point DOCKER_HOST at one, and check"
             " that `docker info` works for this user."

@@ -4,6 +4,8 @@ import asyncio
 import json
 import logging
 import time
+from abc import ABC, abstractmethod
+from collections import Counter
 from dataclasses import dataclass, field
 
 from passgate.checks import Check
@@ -35,20 +37,68 @@ class _Preparation:
             listener(line)
 
 
-class PooledSandbox:
-    def __init__(self, backend: Backend, settings: SandboxSettings) -> None:
-        self._backend = backend
+class Admitting(ABC):
+    """Bounds the jobs and their queue, and turns a report or a fault into a verdict."""
+
+    def __init__(self, settings: SandboxSettings, places: int) -> None:
         self._settings = settings
-        self._pool = Pool(backend, settings)
+        self._places = places
+        self._jobs: Counter[str] = Counter()
+
+    @property
+    @abstractmethod
+    def running(self) -> int: ...
+
+    @property
+    def waiting(self) -> int:
+        return max(self._jobs.total() - self.running, 0)
+
+    @abstractmethod
+    async def _report(self, job: Job, payload: bytes) -> bytes:
+        """Raises BoxLost or SandboxUnavailable."""
+
+    async def run(self, job: Job) -> Check:
+        # One owner's flood must not shut out another's few jobs.
+        if self._jobs.total() >= self._places + MAX_WAITING and self._jobs[job.owner] >= self._places:
+            return unverified(f"{MAX_WAITING} jobs are already waiting for the sandbox: raise sandbox.pool")
+        settings = room_for(job.environment, self._settings).settings
+        payload = json.dumps({"timeout": settings.timeout, **job.payload}).encode()
+        if len(payload) > wire.MAX_JOB_BYTES:
+            return unverified(f"the code and its tests are over {wire.MAX_JOB_BYTES // 2**20} MiB")
+        self._jobs[job.owner] += 1
+        try:
+            report = await self._report(job, payload)
+        except (BoxLost, SandboxUnavailable) as error:
+            return unverified(str(error))
+        finally:
+            self._jobs -= Counter([job.owner])
+        if len(report) > LARGE_REPORT_BYTES:
+            return await in_thread(lambda: decide(report, settings))
+        return decide(report, settings)
+
+
+class PooledSandbox(Admitting):
+    def __init__(self, backend: Backend, settings: SandboxSettings) -> None:
+        super().__init__(settings, settings.pool)
+        self._backend = backend
+        self.pool = Pool(backend, settings)
         self._preparations: dict[Environment, _Preparation] = {}
-        self._jobs = 0
-        self._closed = False
+        self.is_closed = False
+
+    @property
+    def running(self) -> int:
+        return self.pool.running
+
+    @property
+    def is_usable(self) -> bool | None:
+        """As last seen, or None until a preparation has ended."""
+        return bool(self.pool.usable) or (False if any(p.task.done() for p in self._preparations.values()) else None)
 
     async def prepare(self, environment: Environment, progress: Progress) -> str:
-        if self._closed:
+        if self.is_closed:
             raise SandboxUnavailable("the sandbox was closed")
         preparation = self._preparations.get(environment)
-        if not preparation or (preparation.task.done() and environment not in self._pool.usable):
+        if not preparation or (preparation.task.done() and environment not in self.pool.usable):
             preparation = self._preparations[environment] = _Preparation()
             preparation.task = asyncio.create_task(self._prepare(environment, preparation))
             # Its callers may all have left by the time that it fails.
@@ -68,49 +118,35 @@ class PooledSandbox:
         try:
             await in_thread(supervisor_sources)
             description = await self._backend.prepare(environment, preparation.tell)
-            self._pool.usable.add(environment)
-            await self._pool.submit(Ticket(environment))
+            self.pool.usable.add(environment)
+            await self.pool.submit(Ticket(environment))
         except (BoxLost, SandboxUnavailable) as error:
             if time.monotonic() - began > SLOW_FAILURE_SECONDS:
                 preparation.held_until = time.monotonic() + HOLD_SECONDS
             raise SandboxUnavailable(str(error)) from error
         return description
 
-    async def run(self, job: Job) -> Check:
-        if self._jobs >= self._settings.pool + MAX_WAITING:
-            return unverified(f"{MAX_WAITING} jobs are already waiting for the sandbox: raise sandbox.pool")
-        settings = room_for(job.environment, self._settings).settings
-        payload = json.dumps({"timeout": settings.timeout, **job.payload}).encode()
-        if len(payload) > wire.MAX_JOB_BYTES:
-            return unverified(f"the code and its tests are over {wire.MAX_JOB_BYTES // 2**20} MiB")
-        self._jobs += 1
-        try:
-            report = await self._report(job, payload)
-        except (BoxLost, SandboxUnavailable) as error:
-            return unverified(str(error))
-        finally:
-            self._jobs -= 1
-        if len(report) > LARGE_REPORT_BYTES:
-            return await in_thread(lambda: decide(report, settings))
-        return decide(report, settings)
+    async def require(self, environment: Environment, progress: Progress) -> str:
+        """As `prepare`, but a recent slow failure stands."""
+        earlier = self._preparations.get(environment)
+        if earlier and time.monotonic() < earlier.held_until:
+            raise SandboxUnavailable(str(earlier.task.exception()))
+        return await self.prepare(environment, progress)
 
     async def _report(self, job: Job, payload: bytes) -> bytes:
         tries = 0
         while True:
-            earlier = self._preparations.get(job.environment)
-            if earlier and time.monotonic() < earlier.held_until:
-                raise SandboxUnavailable(str(earlier.task.exception()))
-            await self.prepare(job.environment, log.info)
+            await self.require(job.environment, log.info)
             try:
-                return await self._pool.submit(Ticket(job.environment, job.owner, payload, job.parcels))
+                return await self.pool.submit(Ticket(job.environment, job.owner, payload, job.parcels))
             except NotBegun:
                 tries += 1
                 if tries == TRIES:
                     raise
 
     async def close(self) -> None:
-        self._closed = True
+        self.is_closed = True
         for preparation in self._preparations.values():
             preparation.task.cancel()
-        await self._pool.close()
+        await self.pool.close()
         self._backend.close()
