@@ -50,23 +50,27 @@ class Intake:
         request.agent = next((name for name, agent in self.agents.items() if agent.recognises(turn)), None)
         agent = self.agents[request.agent] if request.agent else self.generic
         request.session = request.session or (agent.session(turn) or "")[:256] or self.session
-        _rule_out(request)
+        _rule_out(request, edits_files=given is None and bool(route.settings.workspace and turn.params.get("tools")))
         if given is None and agent.is_side_request(turn):
             raise Unverifiable("a side request, such as for a title or a summary")
         if given is None and route.settings.workspace:
             request.follower = await self.opener.follow(request, route.settings, agent, turn, checker)
             is_known_editor = request.agent and request.follower.in_text
-            if request.follower.thread.task.skipped or is_known_editor:
+            if request.follower.thread.task.skipped or is_known_editor or _asks_for_json(request):
                 return
         elif given is None and wishes.skips_the_gate(text_of(turn.messages[-1])):
             raise Unverifiable(f"the prompt says {wishes.SKIP_WORD}")
         request.tests = await asyncio.to_thread(checker.find_tests, turn.messages, given, language)
 
 
-def _rule_out(request: Request) -> None:
+def _rule_out(request: Request, *, edits_files: bool) -> None:
     if request.is_chained:
         raise Unverifiable("a passgate nearer the agent gates this request")
     if request.body.get("n") not in (None, 1):
         raise Unverifiable("the request asks for several choices")
-    if isinstance(form := request.body.get("response_format"), dict) and form.get("type") != "text":
+    if _asks_for_json(request) and not edits_files:
         raise Unverifiable("the request asks for JSON")
+
+
+def _asks_for_json(request: Request) -> bool:
+    return isinstance(form := request.body.get("response_format"), dict) and form.get("type") != "text"

@@ -80,3 +80,15 @@ def contents(folder: Path, objects: Sequence[str]) -> Iterator[bytes]:
             raise Unverifiable(f"the repository at {folder} lacks some files of its last commit")
         yield output[start : start + int(size)]
         position = start + int(size) + 1
+
+
+def is_worktree(folder: Path) -> bool:
+    """A further checkout that `git worktree add` made, and that no link leads to. A submodule is none."""
+    marker = folder / ".git"
+    try:
+        if marker.resolve() != marker or not marker.is_file():
+            return False
+        with marker.open("rb") as file:
+            return file.read(4096).rstrip().rpartition(b"/")[0].endswith(b"/worktrees")
+    except (OSError, ValueError, RuntimeError):
+        return False

@@ -91,7 +91,7 @@ class Scanner:
 
     def _is_repository(self, path: str) -> bool:
         folder = self._root / path
-        return folder.resolve() == folder and (folder / ".git").exists()
+        return folder.resolve() == folder and (folder / ".git").exists() and not git.is_worktree(folder)
 
     def _files(self, prefix: str, depth: int) -> Iterator[tuple[str, int, os.stat_result]]:
         """Each file's path, its open folder, and its status."""

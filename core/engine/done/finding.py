@@ -1,13 +1,10 @@
 """Finds the session and the task that a request belongs to, and the repository that it works in."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from passgate.agents import Prompt
 from passgate.agents.turns import text_of
-from passgate.checks import Unverifiable
 from passgate.engine.done import history, sessions, wishes
 from passgate.engine.done.sessions import SessionState, TaskState
 from passgate.engine.done.stores import Store
@@ -56,7 +53,8 @@ async def find_thread(store: Store, request: Request, messages: Sequence[Message
     replies = history.replies_after(messages, prompt.index)
     task = await sessions.load(store, TaskState, task_key)
     if task is None or (task.has_ended and not replies):
-        task = await _new_task(store, request, session, prompt)
+        follows_a_tool = prompt.index > 0 and messages[prompt.index - 1]["role"] == "tool"
+        task = _next_task(await sessions.load(store, TaskState, session.latest_task), request, prompt, follows_a_tool)
     return Thread(
         session=session,
         task=task,
@@ -68,28 +66,12 @@ async def find_thread(store: Store, request: Request, messages: Sequence[Message
     )
 
 
-async def _new_task(store: Store, request: Request, session: SessionState, prompt: Prompt) -> TaskState:
-    earlier = await sessions.load(store, TaskState, session.latest_task)
-    is_answer = earlier and earlier.has_asked and not prompt.text.rstrip().endswith("?")
-    task = earlier if earlier and is_answer else TaskState(id=request.id)
+def _next_task(earlier: TaskState | None, request: Request, prompt: Prompt, follows_a_tool: bool) -> TaskState:
+    """An answer to the model's question goes on with its task, and so does a remark made while it works."""
+    is_part = earlier and (earlier.has_asked or (follows_a_tool and not earlier.has_ended))
+    task = earlier if earlier and is_part and not wishes.turns_away(prompt.text) else TaskState(id=request.id)
+    if earlier and task is not earlier and not earlier.is_settled:
+        task.origin = earlier.origin or (earlier.baseline if earlier.has_changed or earlier.has_acted else None)
     task.prompt = f"{task.prompt}\n\n{prompt.text}".strip()[-MOST_PROMPT_CHARACTERS:]
     task.skipped = task.skipped or wishes.skips_the_gate(prompt.text)
     return task
-
-
-def choose_root(roots: Sequence[Path], folder: str | None) -> Path:
-    """The folder is the prompt's word, so it is only compared with the roots, and never opened."""
-    if not roots:
-        raise Unverifiable("the proxy cannot see the files")
-    if folder is None:
-        if len(roots) != 1:
-            raise Unverifiable("the agent does not say which of the route's roots it works in")
-        return roots[0]
-    named = Path(os.path.normpath(folder))
-    spellings = [(root, spelling) for root in roots for spelling in (root, root.resolve())]
-    if holding := [(len(spelling.parts), root) for root, spelling in spellings if named.is_relative_to(spelling)]:
-        return max(holding)[1]
-    below = {root for root, spelling in spellings if spelling.is_relative_to(named)}
-    if len(below) != 1:
-        raise Unverifiable(f"the agent works in {folder[:200]}, which is not a root of the route's workspace")
-    return below.pop()

@@ -59,6 +59,13 @@ class Follower:
     def needs_a_call(self) -> bool:
         return self.heard is None or (self.heard.verdict == "failed" and self._may_bounce(0))
 
+    @property
+    def lost_feedback(self) -> Feedback | None:
+        """That of this very request, if it is sent again because its reply never arrived."""
+        last = self.thread.session.feedback[-1] if self.thread.session.feedback else None
+        is_resend = last and (last.task, last.index) == (self.thread.task.id, len(self.turn.messages))
+        return last if is_resend and self.heard is None else None
+
     def resumption(self) -> Resumption:
         task, news = self.thread.task, None
         if self.heard and task.claim:
@@ -143,18 +150,23 @@ class Follower:
             result.own_reply = _made(result, held.message, held)
             self._ending = "done"
         task.bounces += result.bounces or 0
-        self._note_ending()
+        self._note(served.reply if served else None)
+        is_judged = self.holds or bool(self.untested_because) or not task.origin
+        task.is_settled = task.has_ended and self._ending == "done" and is_judged and result.verdict != "failed"
         await self.thread.save(self.store, served.reply.message if served and served.reply else None)
 
-    def _note_ending(self) -> None:
+    def _note(self, reply: replies.Reply | None) -> None:
         task = self.thread.task
+        writes = self.agent.changes_files(self.turn, reply.message) if reply and not self.in_text else False
+        task.has_acted, task.has_written = task.has_acted or writes is not False, task.has_written or writes is True
         task.has_asked = self._ending == "question" and self.holds
         task.has_ended = self._ending != "working" and not task.claim
 
     async def pass_on(self, reply: replies.Reply) -> None:
         """Remember a reply that has gone out unchecked: the agent's next request will not wait for a check."""
         self._ending = self._ending_of(reply)
-        self._note_ending()
+        self._note(reply)
+        self.thread.task.is_settled = self._ending == "done"
         await self.thread.save(self.store, reply.message)
 
     def _ending_of(self, reply: replies.Reply) -> Ending:
@@ -166,13 +178,13 @@ class Follower:
     def _remember(self, result: Result, served: Call, answered: Sequence[Outcome]) -> None:
         assert served.reply
         task, session, message = self.thread.task, self.thread.session, served.reply.message
+        said = list(session.feedback.pop().messages) if self.lost_feedback else []
         if any(outcome.kept for outcome in answered):
             task.outcomes += map(PastOutcome.of, answered)
-            if said := resuming.added(served.attempt, result.request.body["messages"]):
-                given = Feedback(
-                    index=len(self.turn.messages), anchor=history.anchor(message), messages=list(map(dict, said))
-                )
-                session.feedback = [*session.feedback, given][-MOST_FEEDBACK:]
+            said += map(dict, resuming.added(served.attempt, result.request.body["messages"]))
+        if said:
+            given = Feedback(index=len(self.turn.messages), anchor=history.anchor(message), messages=said, task=task.id)
+            session.feedback = [*session.feedback, given][-MOST_FEEDBACK:]
         if self._shell_call:
             task.claim = HeldClaim(
                 message=message,

@@ -2,12 +2,15 @@
 
 import hashlib
 import json
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 
 from passgate.agents.turns import text_of
 from passgate.engine.done.sessions import Feedback
 from passgate.tasks import Message
+
+_COMMITS = re.compile(r"\bgit\b.{0,80}?\b(?:commit|merge|rebase|cherry-pick|revert|am)\b")
 
 
 def anchor(message: Message) -> str:
@@ -24,6 +27,10 @@ def digest(*parts: object) -> str:
 
 def replies_after(messages: Sequence[Message], index: int) -> list[Message]:
     return [message for message in messages[index + 1 :] if message["role"] == "assistant"]
+
+
+def may_have_committed(replies: Sequence[Message]) -> bool:
+    return any(_COMMITS.search(json.dumps([reply.get("tool_calls"), text_of(reply)])) for reply in replies)
 
 
 def with_feedback(messages: Sequence[Message], feedback: Sequence[Feedback]) -> list[Message]:

@@ -20,6 +20,7 @@ class Feedback(BaseModel):
     anchor: str
     """The place and the mark of the reply that they led to."""
     messages: list[dict[str, Any]]
+    task: str
 
 
 class HeldClaim(BaseModel):
@@ -37,12 +38,19 @@ class TaskState(BaseModel):
     prompt: str = ""
     skipped: bool = False
     baseline: str | None = None
+    origin: str | None = None
+    """The baseline of an earlier task that was left unfinished or failing: its changes to tests still count."""
+    has_acted: bool = False
+    has_written: bool = False
+    """Its tool calls may have changed a file, or plainly did. Compaction takes them out of the conversation."""
     has_changed: bool = False
     is_unseen: bool = False
     """It has changed files that the proxy cannot see."""
     has_asked: bool = False
     """Its last reply was a question, so the user's next message is a part of it."""
     has_ended: bool = False
+    is_settled: bool = False
+    """It ended in a claim that did not fail."""
     bounces: int = 0
     outcomes: list[PastOutcome] = Field(default_factory=list)
     claim: HeldClaim | None = None

@@ -19,6 +19,8 @@ class Site:
     baseline: Snapshot | None
     before: Snapshot | None = None
     """The tree that this request's edits in text apply to."""
+    origin: Snapshot | None = None
+    """An older baseline, to whose tests the tree is held."""
     is_guess: bool = False
     """The task's start was not seen, so the baseline is the last commit, if there is one."""
 
@@ -27,8 +29,8 @@ class Site:
         return self.baseline is None or tree.id != self.baseline.id
 
     def warm(self) -> None:
-        if self.baseline:
-            self.workspaces.warm(self.baseline, self.suite)
+        if baseline := self.origin or self.baseline:
+            self.workspaces.warm(baseline, self.suite)
 
     async def judge_disk(self, *, tests_may_change: bool) -> tuple[Candidate | None, Check]:
         return await self._judge(await self.workspaces.snapshot(self.root), tests_may_change or self.is_guess)
@@ -44,4 +46,6 @@ class Site:
         if baseline and tree.id == baseline.id:
             raise Unverifiable("the task changed no file")
         candidate = Candidate(code=await asyncio.to_thread(changes.diff, baseline, tree)) if baseline else None
+        if self.origin:  # the person may have changed a test since then, so that is no cause for a bounce
+            baseline, tests_may_change = self.origin, True
         return candidate, await self.workspaces.judge(baseline, tree, self.suite, tests_may_change=tests_may_change)

@@ -13,11 +13,17 @@ _CHANGES_TESTS = re.compile(
     r"|\btest\w*+(?:\W++\w++){0,3}?\W++(?:is|are)\W++(?:wrong|outdated|obsolete|stale|incorrect)\b",
     re.I,
 )
+_CALLS_OFF = re.compile(r"\b(?:stop|never ?mind|leave it|cancel|forget (?:it|that)|enough|hold on|wait)\b", re.I)
 _MOST_CHARACTERS = 20_000
 
 
 def skips_the_gate(prompt: str) -> bool:
     return bool(_SKIP.search(prompt))
+
+
+def turns_away(prompt: str) -> bool:
+    """Whether a message sets the task aside, so that its reply is no claim to have finished."""
+    return prompt.rstrip().endswith("?") or bool(_CALLS_OFF.search(prompt[:200]))
 
 
 def lets_tests_change(prompt: str) -> bool:
