@@ -2,7 +2,7 @@
 
     python -m benchmarks.endurance [--streams 1000] [--requests 100000]
 
-It needs Linux and a sandbox. Every reply is checked, and the ledger must hold a row for each. The exit status is 1
+It needs Linux and a sandbox. Every reply is checked, and must have its row in the ledger. The exit status is 1
 if anything fails, or if memory grows past the bound once the first fifth of the requests has warmed it up.
 """
 
@@ -25,7 +25,7 @@ CLIENTS = 16
 SAMPLES = 10
 WARMING_SAMPLES = 2
 MOST_GROWTH_MIB = 4  # over 80,000 requests, about 50 bytes each
-OPENING_SECONDS = 60
+OPENING_SECONDS = 120
 ROUTES = {"coder": {"policy": "repair", "model": MODEL, "attempts": 2}}
 _WHOLE, _STREAMED = Kind(), Kind(stream=True)
 
@@ -70,13 +70,13 @@ async def keep_asking(proxy: Server, requests: int) -> list[float]:
 
 async def hold_streams(proxy: Server, model: Server, count: int) -> None:
     """The model holds each stream halfway until all have reached the client, and then paces the rest."""
-    pid, begun = proxy.process.pid, asyncio.Semaphore(0)
+    pid, halfway = proxy.process.pid, asyncio.Semaphore(0)
     before = processes.resident_mib(pid)
     async with Client(proxy) as client, asyncio.TaskGroup() as group:
-        streams = [group.create_task(client.send(Kind(stream=True, prefix="hold"), begun)) for _ in range(count)]
+        streams = [group.create_task(client.send(Kind(stream=True, prefix="hold"), halfway)) for _ in range(count)]
         async with asyncio.timeout(OPENING_SECONDS):
             for _ in streams:
-                await begun.acquire()
+                await halfway.acquire()
         await asyncio.sleep(2)
         held = sum(not stream.done() for stream in streams)
         memory, descriptors = processes.resident_mib(pid), processes.descriptors(pid)
@@ -103,11 +103,11 @@ def main() -> None:
     servers.raise_descriptor_limit()
     with servers.upstream() as model:
         model.wait_until_listening()
-        with servers.passgate(model) as proxy:
+        with servers.passgate(model, key_options=[]) as proxy:
             proxy.wait_until_listening()
             uvloop.run(hold_streams(proxy, model, options.streams))
             servers.check_ledger(proxy)
-        with servers.passgate(model, routes=ROUTES) as proxy:  # a new one, in which a leak has no freed room to hide
+        with servers.passgate(model, key_options=[], routes=ROUTES) as proxy:  # anew: a leak could hide in freed room
             proxy.wait_until_listening()
             samples = uvloop.run(keep_asking(proxy, options.requests))
             servers.check_ledger(proxy)

@@ -24,8 +24,9 @@ from benchmarks.load import peers, processes, servers
 from benchmarks.load.client import Client, Kind, conversation
 from benchmarks.load.servers import Server
 
-OURS: dict[str, list[str] | None] = {"passgate": None}
+OURS: dict[str, list[str] | None] = {"passgate": None, "with a key": [], "and a budget": ["--usd", "1000000"]}
 """With the options of each one's key."""
+JUDGED = ("passgate", "with a key")  # a budget is a write to the database, and LiteLLM runs with none
 SETTLING_SECONDS = 0.15  # a proxy writes its records after it has answered: that is its time, and not the next one's
 
 
@@ -138,13 +139,13 @@ def missed(table: Table) -> list[str]:
     return [
         f"{name}: {figure.title}"
         for key, figure in FIGURES.items()
-        for name in OURS
+        for name in JUDGED
         if figure.target and not figure.times_better(table[key][name], table[key]["LiteLLM"]) >= figure.target
     ]
 
 
 def _line(title: str, cells: list[str]) -> str:
-    return f"{title:<34}" + "".join(f"{cell:>16}" for cell in cells)
+    return f"{title:<34}" + "".join(f"{cell:>14}" for cell in cells)
 
 
 def _number(value: float | None) -> str:
@@ -167,7 +168,9 @@ def show(found: dict) -> None:
     )
     print(f"Every reply was right, and the ledgers hold one row for each of {sum(found['rows'].values()):,} requests.")
     print(f"Other work kept {found['cores busy with other work']:.2f} of the {found['cores']} cores busy.")
-    print("Missed: " + "; ".join(found["missed"]) if found["missed"] else "Every target is met.")
+    print(
+        "Missed: " + "; ".join(found["missed"]) if found["missed"] else f"Every target is met by: {', '.join(JUDGED)}."
+    )
 
 
 def main() -> None:

@@ -10,7 +10,7 @@ from typing import Any, Self
 import aiohttp
 
 from benchmarks.load.servers import Server
-from benchmarks.load.upstream import MODEL, text_for
+from benchmarks.load.upstream import HALFWAY, MODEL, PIECES, text_for
 
 _LINE = '    total = sum(item["price"] for item in basket)  # what the customer pays\n'
 _numbers = itertools.count()
@@ -68,17 +68,17 @@ class Client:
             headers={"authorization": f"Bearer {server.key}"},
         )
 
-    async def send(self, kind: Kind, begun: asyncio.Semaphore | None = None) -> Exchange:
-        """`begun` is released when the first bytes of the reply have come."""
+    async def send(self, kind: Kind, halfway: asyncio.Semaphore | None = None) -> Exchange:
+        """`halfway` is released when the first half of a stream has come."""
         exchange = Exchange(kind, f"{kind.prefix}{next(_numbers)}")
         messages = [*kind.earlier, {"role": "user", "content": f"{exchange.word} Write add(a, b)."}]
         fields = {"model": kind.model, "messages": messages, "stream": kind.stream}
         body = aiohttp.JsonPayload(fields | ({"passgate": kind.extension} if kind.extension else {}))
         began = time.perf_counter()
         async with self._session.post("/v1/chat/completions", data=body) as response:
-            if begun:
-                exchange.received = await response.content.readany()
-                begun.release()
+            if halfway:
+                exchange.received = await response.content.readuntil(PIECES[HALFWAY - 1].encode())
+                halfway.release()
             exchange.received += await response.read()
         exchange.seconds = time.perf_counter() - began
         if response.status != 200:

@@ -17,6 +17,7 @@ MODEL = "mock"
 USAGE = {"prompt_tokens": 500, "completion_tokens": CHUNKS, "total_tokens": 500 + CHUNKS}
 CODE = "\n```python\ndef add(a, b):\n    return a + b\n```\n"
 PIECES = [*(f" word{number}" for number in range(CHUNKS - 2)), CODE]
+HALFWAY = CHUNKS // 2
 SLOW_SECONDS, RELEASED_SECONDS = 0.005, 0.05
 
 _COMMON = {"id": "chatcmpl-mock", "created": 1_700_000_000, "model": MODEL}
@@ -52,7 +53,7 @@ async def _complete(request: web.Request) -> web.StreamResponse:
     await response.write(_chunk({"role": "assistant", "content": word}))
     pause = SLOW_SECONDS if word.startswith("slow") else 0
     for number, event in enumerate(_later_events(bool(body.get("stream_options", {}).get("include_usage")))):
-        if number == CHUNKS // 2 and word.startswith("hold"):
+        if number == HALFWAY and word.startswith("hold"):
             await request.app[_RELEASED].wait()
             pause = RELEASED_SECONDS
         await asyncio.sleep(pause)  # streams take turns, as in a model's batch
