@@ -13,8 +13,10 @@ from passgate.config.problems import suggestion
 from passgate.engine.gate import Gate
 from passgate.engine.records import Request, Result
 from passgate.engine.splitting import assign
+from passgate.keys.account import KeyAccount
 from passgate.plugins.providers.direct import DirectProvider
 from passgate.proxy import body, headers
+from passgate.proxy.access import account_of, require_forwardable
 from passgate.proxy.aliases import Aliases
 from passgate.proxy.answers import Streamed, Whole
 from passgate.proxy.errors import ApiError
@@ -47,20 +49,22 @@ class Front:
     forwarder: DirectProvider = field(default_factory=DirectProvider)
     aliases: Aliases = field(default_factory=Aliases)
 
-    def forwarded(self, http: HttpRequest, raw: bytes) -> Response:
+    def forwarded(self, http: HttpRequest, raw: bytes, *, is_free: bool = False) -> Response:
+        """`is_free` says that it can call no model."""
         assert self.gate.config.upstream
-        return Forwarded(self.forwarder, self.gate.config.upstream, http, raw, self.aliases)
+        owner = require_forwardable(http.scope, is_free=is_free)
+        return Forwarded(self.forwarder, self.gate.config.upstream, http, raw, self.aliases, owner)
 
 
 async def handle(front: Front, http: HttpRequest, path: str) -> Response:
     raw = await body.read_bytes(http)
-    gate, config = front.gate, front.gate.config
+    gate, config, account = front.gate, front.gate.config, account_of(http.scope)
     if path in DIALECTS and config.upstream and http.headers.get("content-encoding", "identity") != "identity":
         return front.forwarded(http, raw)
     fields, envelope = body.parse(raw, ENVELOPES[path])
-    routed = is_routed(config, envelope.model, gated=path == CHAT or path in DIALECTS)
+    routed = is_routed(config, envelope.model, account, gated=path == CHAT or path in DIALECTS)
     if aliased := path == "responses" and fields.get("previous_response_id"):
-        fields["previous_response_id"] = front.aliases.resolve(aliased)
+        fields["previous_response_id"] = front.aliases.resolve(aliased, account.name if account else "")
     try:
         request = _request(config, http, path, fields, envelope)
     except Untranslatable:
@@ -69,6 +73,9 @@ async def handle(front: Front, http: HttpRequest, path: str) -> Response:
         if aliased or "passgate" in fields:
             raw = json.dumps(without(fields, ["passgate"])).encode()
         return front.forwarded(http, raw)  # the gate can do nothing with it, and the server may well take it
+    if account:
+        request.account, account.config = account, config  # it may have changed while the body came in
+        request.tags = {**request.tags, **account.terms.tags}
     if routed and request.name in config.splits:
         request.assignment = assign(config.splits[request.name], request)
     if routed and request.origin and fields.get("conversation"):
@@ -78,16 +85,20 @@ async def handle(front: Front, http: HttpRequest, path: str) -> Response:
     result = Result(request=request)
     output = NamedOutput(result, request.origin, front.aliases) if request.origin else ChatOutput(result)
     response = (Streamed if envelope.stream and path != "embeddings" else Whole)(gate, result, output)
-    return front.underway.joinable(response, path, raw, http.headers, request.session)
+    return front.underway.joinable(response, path, raw, request)
 
 
-def is_routed(config: Config, name: str, *, gated: bool) -> bool:
-    """Raises ApiError unless the name is a route's or a model's."""
+def is_routed(config: Config, name: str, account: KeyAccount | None, *, gated: bool) -> bool:
+    """Raises ApiError unless the name is a route's or a model's, and the key may use it."""
     if not (name or config.upstream):  # a server with one model may need no name
         raise ApiError(400, "model: Field required.", "invalid_type", "model")
+    if account and not account.allows_name(name):  # whether or not there is such a name
+        hint = suggestion(name, names) if (names := account.usable_names()) else "it may use none"
+        raise ApiError(403, f'This key may not use "{name}"; {hint}', "model_not_allowed", "model")
     routed = gated and (name in config.splits or config.route(name) is not None)
     if not routed and config.model(config.first_model(name)) is None:
-        raise ApiError(404, f'There is no model "{name}"; {suggestion(name, config.names)}', "model_not_found", "model")
+        hint = suggestion(name, account.usable_names() if account else config.names)
+        raise ApiError(404, f'There is no model "{name}"; {hint}', "model_not_found", "model")
     return routed
 
 

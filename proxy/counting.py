@@ -6,8 +6,10 @@ from yarl import URL
 
 from passgate.engine import faults, tokens
 from passgate.engine.calls import read_body, without_keys
+from passgate.engine.watching import visits
 from passgate.providers import UpstreamError
 from passgate.proxy import body, headers
+from passgate.proxy.access import account_of
 from passgate.proxy.completions import Front, is_routed, origin_of
 from passgate.proxy.errors import ApiError, reworded
 from passgate.wire.dialects import DIALECTS
@@ -18,13 +20,17 @@ PATH = "messages/count_tokens"
 
 
 async def handle(front: Front, http: Request) -> Response:
-    config = front.gate.config
+    config, account = front.gate.config, account_of(http.scope)
     fields, envelope = body.parse(await body.read_bytes(http), body.MessagesEnvelope)
-    is_routed(config, envelope.model, gated=True)
+    is_routed(config, envelope.model, account, gated=True)
     sent = {key: value for key, value in fields.items() if key not in ("model", "passgate")}
     origin = origin_of(config, http, "messages", sent)
     model = config.model(config.first_model(envelope.model))
-    if model and model.provider_name == "openai" and ("messages" in model.api or origin.presumed):
+    deployed = front.gate.deployments.healthy_first(config.first_model(envelope.model), model) if model else ()
+    if not (config.allows_external(envelope.model) and (account is None or account.allows_external)):
+        deployed = [each for each in deployed if each.local]
+    able = [each for each in deployed if each.provider_name == "openai" and ("messages" in each.api or origin.presumed)]
+    for place, model in enumerate(able, 1):
         query = http.url.query if origin.presumed else "beta=true" if origin.is_beta else ""
         model = model.model_copy(update={"base_url": str(URL(model.base_url or "").update_query(query))})
         going = headers.going_up(http.headers, with_credentials=origin.presumed)
@@ -33,15 +39,18 @@ async def handle(front: Front, http: Request) -> Response:
             "model": model.model,
             **Sending(origin=origin, api="messages").body(origin.messages, origin.params, {}),
         }
+        visits.note_upstream()
         try:
             async with front.forwarder.post(model, PATH, asked, going) as got:
                 content = await read_body(got)
         except UpstreamError as error:
+            if place < len(able):
+                continue
             raise ApiError(502, f"The upstream failed: {error}", "no_reply") from None
         if got.status < 300:
             return Response(content, got.status, headers.coming_back(got.headers))
         fault = without_keys(faults.refusal(got.status, got.headers, content, "messages"), model, going)
-        if not fault.is_no_such_route:
+        if not fault.is_no_such_route and (place == len(able) or fault.kind in ("bad_request", "overflow")):
             if told := reworded(fault, "messages"):
                 return JSONResponse(told[1], told[0])
             return Response(fault.body, got.status, headers.coming_back(got.headers))

@@ -4,6 +4,7 @@ from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 from yarl import URL
 
+from passgate.engine.watching import visits
 from passgate.plugins.providers.direct import DirectProvider
 from passgate.providers import UpstreamError
 from passgate.proxy import headers
@@ -13,13 +14,15 @@ from passgate.proxy.watched import WatchedResponse, body_message, start_message
 
 
 class Forwarded(WatchedResponse):
-    def __init__(self, client: DirectProvider, upstream: str, request: Request, body: bytes, aliases: Aliases) -> None:
+    def __init__(
+        self, client: DirectProvider, upstream: str, request: Request, body: bytes, aliases: Aliases, owner: str
+    ) -> None:
         super().__init__()
         self._client = client
         self._request = request
         self._body = body
         base, path = URL(upstream), request.scope["raw_path"].decode(errors="replace")
-        path = "/".join(map(aliases.resolve, path.split("/")))
+        path = "/".join(aliases.resolve(part, owner) for part in path.split("/"))
         # Our /v1 is the upstream's base; any other path starts beside that base's /v1.
         if path.startswith("/v1/"):
             path = base.raw_path + path.removeprefix("/v1")
@@ -31,6 +34,7 @@ class Forwarded(WatchedResponse):
         )
 
     async def respond(self, scope: Scope, receive: Receive, send: Send) -> None:
+        visits.note_upstream()
         sent = headers.going_up(self._request.headers, with_credentials=True)
         if encoding := self._request.headers.get("content-encoding"):
             sent["content-encoding"] = encoding

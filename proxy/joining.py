@@ -2,13 +2,12 @@
 
 import asyncio
 import hashlib
-from collections.abc import Mapping
 from typing import cast
 
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
-from passgate.engine.records import CLIENT_LEFT
+from passgate.engine.records import CLIENT_LEFT, Request
 from passgate.proxy.watched import WatchedResponse
 
 GRACE_SECONDS = 10
@@ -46,13 +45,12 @@ class Underway:
     def __init__(self) -> None:
         self._work: dict[bytes, _Work] = {}
 
-    def joinable(
-        self, response: WatchedResponse, path: str, raw: bytes, headers: Mapping[str, str], session: str | None
-    ) -> Response:
+    def joinable(self, response: WatchedResponse, path: str, raw: bytes, request: Request) -> Response:
         """Equal bodies can be deliberate samples, so a session or an idempotency key must match as well."""
+        session, headers = request.session, request.client_headers
         if not (session or headers.get("idempotency-key")):
             return response
-        sender = repr([path, session, *(headers.get(name) for name in _IDENTITY)])
+        sender = repr([path, request.owner, session, *(headers.get(name) for name in _IDENTITY)])
         return _Listener(self, hashlib.sha256(sender.encode(errors="replace") + raw).digest(), response)
 
     async def listen(self, key: bytes, response: WatchedResponse, scope: Scope, send: Send) -> None:

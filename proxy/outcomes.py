@@ -5,15 +5,18 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import TimeoutError as PoolTimeout
 from starlette.requests import Request
 
 from passgate.engine.gate import Gate
+from passgate.keys.terms import Role
 from passgate.ledger.outcomes import set_correct
 from passgate.proxy import body
+from passgate.proxy.access import account_of
 from passgate.proxy.errors import ApiError
 
 
-class _Outcome(BaseModel):
+class Outcome(BaseModel):
     model_config = ConfigDict(strict=True, extra="forbid")
 
     id: body.Label | None = None
@@ -22,14 +25,16 @@ class _Outcome(BaseModel):
 
 
 async def handle(gate: Gate, request: Request) -> dict[str, int]:
-    _, outcome = body.parse(await body.read_bytes(request), _Outcome)
+    _, outcome = body.parse(await body.read_bytes(request), Outcome)
     if (outcome.id is None) == (outcome.session is None):
         raise ApiError(400, "Give either id or session.", "invalid_type", "id")
     by: Literal["id", "session"] = "session" if outcome.id is None else "id"
     value = (outcome.session or "") if outcome.id is None else outcome.id.removeprefix("chatcmpl-")
+    account = account_of(request.scope)
+    owner = account.name if account and account.terms.role != Role.ADMIN else None
     try:
-        updated = await asyncio.to_thread(set_correct, gate.writer.engine, by, value, outcome.correct)
-    except OperationalError:
+        updated = await asyncio.to_thread(set_correct, gate.writer.engine, by, value, outcome.correct, owner)
+    except (OperationalError, PoolTimeout):
         raise ApiError(
             503, "The ledger is busy. Send this again.", "ledger_busy", headers={"retry-after": "5"}
         ) from None

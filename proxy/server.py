@@ -5,6 +5,7 @@ import socket
 import uvicorn
 
 from passgate.engine.gate import Gate
+from passgate.proxy.access import Access
 from passgate.proxy.app import create_app
 from passgate.proxy.reloading import Source
 
@@ -24,9 +25,9 @@ def base_url(listener: socket.socket) -> str:
     return f"http://{f'[{host}]' if ':' in host else host}:{port}/v1"
 
 
-def server_for(gate: Gate, source: Source | None = None) -> uvicorn.Server:
+def server_for(gate: Gate, source: Source | None = None, access: Access | None = None) -> uvicorn.Server:
     config = uvicorn.Config(
-        create_app(gate, source),
+        app := create_app(gate, source, access),
         log_level="warning",
         access_log=False,
         proxy_headers=False,
@@ -35,4 +36,6 @@ def server_for(gate: Gate, source: Source | None = None) -> uvicorn.Server:
         timeout_keep_alive=KEEPALIVE_SECONDS,
         timeout_graceful_shutdown=SHUTDOWN_SECONDS,
     )
-    return uvicorn.Server(config)
+    server = uvicorn.Server(config)
+    app.state.is_stopping = lambda: server.should_exit
+    return server

@@ -90,11 +90,13 @@ class NamedOutput:
         self._result = result
         self._api = origin.path
         self._aliases = aliases
+        self._owner = result.request.owner
         self._writer = DIALECTS[origin.path].writer(origin, result.request.id, result.request.name)
         self._passed: list[bytes] = []
 
     def whole(self, reply: WholeReply, extension: Json) -> bytes:
         if reply.api == self._api:
+            self._claim(reply.native)
             return json.dumps(reply.native | extension).encode() if extension else bytes(reply.raw)
         self._translate(reply, [reply.body])
         self._writer.finish(reply.finish_reason)
@@ -116,11 +118,12 @@ class NamedOutput:
         if not (isinstance(reply, NamedStream) and reply.api == self._api):
             events = self._translate(reply, (*reply.take(), *reply.tail)) + writer.finish(reply.finish_reason)
         else:
+            self._claim(reply.native)
             head = [] if _was_relayed(self._result) else reply.head
             if writer.has_begun:
                 events = writer.adopt([*parsed(head), *reply.closing])
                 if reply.native.get("store") is not False:
-                    self._aliases.note(writer.whole(None)["id"], text_of(reply.native.get("id")))
+                    self._aliases.note(writer.whole(None)["id"], text_of(reply.native.get("id")), self._owner)
             else:
                 sent, events = b"".join(head), reply.closing
         return sent + _encoded(writer.summarised(events, extension))
@@ -129,6 +132,10 @@ class NamedOutput:
         if passed := list(parsed(self._passed)):
             self._writer.passed(passed)
         return _encoded(self._writer.failed(body))
+
+    def _claim(self, native: Json) -> None:
+        if self._api == "responses" and native.get("store") is not False:
+            self._aliases.claim(text_of(native.get("id")), self._owner)
 
     def _translate(self, reply: Reply, parts: Iterable[Json]) -> list[Json]:
         writer, served, events = self._writer, self._result.served, []

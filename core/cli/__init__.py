@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from passgate.cli import compare, demo, doctor, evaluate, export, init, log, report, run, serve
+from passgate.cli import compare, demo, doctor, evaluate, export, init, keys, log, report, run, schema, serve
 from passgate.cli.text import plain
 from passgate.config import ConfigError
 from passgate.ledger.database import LedgerError
@@ -17,8 +17,10 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 for command in (demo.demo, init.init, doctor.doctor, serve.serve, log.log, export.export, compare.compare):
     app.command()(command)
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
+app.command()(schema.schema)
 app.command("eval")(evaluate.evaluate)
 app.add_typer(report.app, name="report")
+app.add_typer(keys.app, name="keys")
 
 
 def _print_version(asked: bool) -> None:

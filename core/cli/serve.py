@@ -1,3 +1,4 @@
+import ipaddress
 import logging
 import os
 import signal
@@ -6,14 +7,20 @@ from functools import partial
 from typing import Annotated
 
 import typer
+from sqlalchemy import Engine
+from sqlalchemy.exc import SQLAlchemyError
 
-from passgate.cli import options, text
-from passgate.cli.output import Unblocking
+from passgate.cli import logs, options
 from passgate.config.loading import DEFAULT_FILE
+from passgate.keys import store
 
 log = logging.getLogger("passgate")
 
 DEFAULT_PORT = 4100
+_EXPOSED = (
+    "Listening on %s with no keys would let whoever reaches it use your models. Either make a key with "
+    "`passgate keys create NAME`, or allow this with --allow-keyless (or PASSGATE_ALLOW_KEYLESS=1)."
+)
 
 
 def serve(
@@ -22,11 +29,25 @@ def serve(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = DEFAULT_PORT,
     database: options.Database = None,
+    allow_keyless: Annotated[
+        bool,
+        typer.Option("--allow-keyless", envvar="PASSGATE_ALLOW_KEYLESS", help="Listen beyond loopback with no keys."),
+    ] = False,
+    allow_host: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", envvar="PASSGATE_ALLOW_HOST", help="With no keys, answer to this name, and to its pages."
+        ),
+    ] = None,
+    log_format: logs.FormatOption = logs.Format.TEXT,
 ) -> None:
     """Run the proxy, and print a line for each request."""
+    output = logs.begin(log_format)
     from passgate.engine.gate import Gate  # the other commands start faster without the web stack
-    from passgate.proxy import reloading, server
+    from passgate.proxy import process, reloading, server
+    from passgate.proxy.access import Access
 
+    process.prepare()
     file, load = config or DEFAULT_FILE, partial(options.load_config, config, upstream, database)
     source = None if upstream else reloading.Source(file, load, reloading.stamp(file))
     loaded = load()
@@ -36,24 +57,31 @@ def serve(
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address"
         log.error("Cannot listen on %s port %s: %s. Choose another with --host or --port.", host, port, cause)
         raise typer.Exit(2) from None
-    out, errors = Unblocking(1), Unblocking(2)
-
-    def say(line: str) -> None:
-        out.write(text.plain(line) + "\n")
-
-    gate = Gate(loaded, on_request=lambda row: say(text.request_line(row)))
+    gate, say = Gate(loaded, on_request=output.request), output.say
+    needs_keys = not (allow_keyless or ipaddress.ip_address(listener.getsockname()[0]).is_loopback)
+    if needs_keys and _has_no_keys(gate.writer.engine):
+        log.error(_EXPOSED, host)
+        raise typer.Exit(2)
+    hosts = frozenset(name.lower() for name in allow_host or ())
+    access = Access(is_exposed=allow_keyless, needs_keys=needs_keys, hosts=hosts)
     say(f"passgate is listening: set your agent's base URL to {server.base_url(listener)}")
     if loaded.upstream:
         say(f"gating every model of {loaded.upstream}")
     else:
         routes = ", ".join([*loaded.splits, *loaded.routes]) or "none"
         say(f"routes: {routes}; passed through: {', '.join(loaded.models)}")
-    uvicorn = server.server_for(gate, source)
-    for handler in (*log.handlers, *logging.getLogger("uvicorn").handlers):
-        if isinstance(handler, logging.StreamHandler):
-            handler.setStream(errors)
+    uvicorn = server.server_for(gate, source, access)
+    output.take_over()
     # uvicorn drains on these, and then raises the signal again; exiting by an exception lets the last lines out.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
         signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
     uvicorn.run([listener])
+
+
+def _has_no_keys(engine: Engine) -> bool:
+    try:
+        with engine.connect() as connection:
+            return not store.every(connection)
+    except SQLAlchemyError:
+        return False  # nobody is let in until the database is back

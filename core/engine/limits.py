@@ -59,10 +59,10 @@ def reserve(call: Call, left: Limits, earlier: Sequence[Call]) -> None:
     for name, amount in affordable.items():
         if amount // replies < min(SHORTEST_USEFUL_REPLY, tokens.length_limit(call.params) or SHORTEST_USEFUL_REPLY):
             raise Skipped(f"the limit on {name} leaves no room for a call to {call.attempt.model}")
-        _clamp(call, amount // replies, prompt)
+        clamp(call, amount // replies, prompt)
 
 
-def _clamp(call: Call, most: int, prompt: int) -> None:
+def clamp(call: Call, most: int, prompt: int) -> None:
     call.most_tokens = min(most, call.most_tokens or most)
     asked = tokens.length_limit(call.params)
     keys = [key for key in tokens.LENGTH_KEYS if key in call.params] or ["max_tokens"]

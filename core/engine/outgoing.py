@@ -74,12 +74,13 @@ class Outgoing:
             return named | call.params
         messages = call.attempt.messages
         if self._thoughts:
-            messages = self._thoughts.restored(call.attempt.model, messages)
+            messages = self._thoughts.restored(f"{self._request.owner}\n{call.attempt.model}", messages)
         return named | self._sending.body(messages, call.params, self._model.params)
 
     def note(self, reply: Reply) -> None:
         if self._thoughts:
-            self._thoughts.note(self._call.attempt.model, self._call.attempt.messages, reply.message)
+            attempt = self._call.attempt
+            self._thoughts.note(f"{self._request.owner}\n{attempt.model}", attempt.messages, reply.message)
 
     def fall_back(self, fault: Fault) -> bool:
         """To Chat, from an API that the server was only presumed to speak."""

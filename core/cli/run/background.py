@@ -99,6 +99,7 @@ def main() -> None:
 async def _serve(choices: Choices, listener: socket.socket, scratch: Path, on_warm: Callable[[], None]) -> None:
     from passgate.engine.gate import Gate  # the other commands start faster without the web stack
     from passgate.proxy import server
+    from passgate.proxy.access import Access
 
     seen: set[str] = set()
 
@@ -109,7 +110,7 @@ async def _serve(choices: Choices, listener: socket.socket, scratch: Path, on_wa
                 file.write(json.dumps(row["session"]) + "\n")
 
     gate = Gate(choosing.configure(choices, choosing.repository()), on_request=note, session=choices.session)
-    uvicorn = server.server_for(gate)
+    uvicorn = server.server_for(gate, access=Access(asks_for_keys=False))  # it serves one agent, on loopback
     uvicorn.config.timeout_graceful_shutdown = DRAIN_SECONDS  # whoever would read the replies has gone
     loop = asyncio.get_running_loop()
 

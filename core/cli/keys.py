@@ -1,0 +1,212 @@
+"""`passgate keys`."""
+
+import math
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from sqlalchemy import Connection
+from sqlalchemy.exc import SQLAlchemyError
+
+from passgate.cli import options, text
+from passgate.config import load_for_analysis
+from passgate.keys import books, store
+from passgate.keys.terms import Key, Period, Role, Terms, day_of, worded
+from passgate.ledger.database import LedgerError, cause, connect, name_of
+from passgate.ledger.export import to_json
+from passgate.ledger.spool import drain
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Create, list, change and revoke keys.")
+
+MOST_TAGS, LONGEST_TAG = 64, 256
+_LIMITS = ("routes", "workspaces", "tags", "rpm", "tpm", "usd", "tokens", "joules")
+
+
+def _name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.@+/-]{0,127}", name, re.ASCII) or store.SECRET.search(name.encode()):
+        raise typer.BadParameter("should be the key's name: up to 128 letters, digits and ._@+/-")
+    return name
+
+
+def _finite(amount: float | None) -> float | None:
+    if amount is not None and not math.isfinite(amount):
+        raise typer.BadParameter("should be a finite number")
+    return amount
+
+
+Name = Annotated[str, typer.Argument(metavar="NAME", callback=_name, help="As the ledger's `key` shows it.")]
+RoleOption = Annotated[Role | None, typer.Option(help="A client calls models, an analyst reads, an admin does both.")]
+Routes = Annotated[list[str] | None, typer.Option("--route", metavar="NAME", help="Allow only these routes or models.")]
+Workspaces = Annotated[
+    list[Path] | None, typer.Option("--workspace", metavar="DIR", help="Allow only the workspaces in these folders.")
+]
+External = Annotated[bool | None, typer.Option("--external/--no-external", help="Allow models not marked `local`.")]
+Tags = Annotated[list[str] | None, typer.Option("--tag", metavar="KEY=VALUE", help="Put on each of its requests.")]
+Rpm = Annotated[int | None, typer.Option(min=1, max=10**9, metavar="N", help="Requests a minute.")]
+Tpm = Annotated[int | None, typer.Option(min=1, max=10**15, metavar="N", help="Tokens a minute.")]
+Usd = Annotated[float | None, typer.Option(min=0, metavar="N", callback=_finite, help="Dollars a period.")]
+Tokens = Annotated[int | None, typer.Option(min=0, max=10**15, metavar="N", help="Tokens a period.")]
+Joules = Annotated[float | None, typer.Option(min=0, metavar="N", callback=_finite, help="Joules a period.")]
+PeriodOption = Annotated[Period | None, typer.Option(help="Of the budgets, by the UTC calendar. At first: month.")]
+
+
+@app.command()
+def create(
+    name: Name,
+    role: RoleOption = None,
+    routes: Routes = None,
+    workspaces: Workspaces = None,
+    external: External = None,
+    tags: Tags = None,
+    rpm: Rpm = None,
+    tpm: Tpm = None,
+    usd: Usd = None,
+    tokens: Tokens = None,
+    joules: Joules = None,
+    period: PeriodOption = None,
+    as_json: options.AsJson = False,
+    config: options.ConfigFile = None,
+    database: options.Database = None,
+) -> None:
+    """Make a key, and show its secret once. From the first key on, every request needs one."""
+    given = _given(routes, workspaces, tags, role=role, external=external, period=period)
+    given |= _set(rpm=rpm, tpm=tpm, usd=usd, tokens=tokens, joules=joules)
+    with _ledger(config, database, create=True) as connection:
+        secret = store.create(connection, name, Terms(**given))
+        record = _record(connection, store.one(connection, name))
+    print(to_json({"key": secret, **record}) if as_json else secret)
+    if not as_json:
+        typer.echo(f'That is the key "{name}", in {name_of(connection.engine.url)}. It is not shown again.', err=True)
+
+
+@app.command()
+def update(
+    name: Name,
+    role: RoleOption = None,
+    routes: Routes = None,
+    workspaces: Workspaces = None,
+    external: External = None,
+    tags: Tags = None,
+    rpm: Rpm = None,
+    tpm: Tpm = None,
+    usd: Usd = None,
+    tokens: Tokens = None,
+    joules: Joules = None,
+    period: PeriodOption = None,
+    clear: Annotated[list[str] | None, typer.Option(metavar="WHAT", help=f"Remove: {', '.join(_LIMITS)}.")] = None,
+    as_json: options.AsJson = False,
+    config: options.ConfigFile = None,
+    database: options.Database = None,
+) -> None:
+    """Replace the settings that are given. The secret and what has been spent stay."""
+    if not set(clear or ()) <= set(_LIMITS):
+        raise typer.BadParameter(f"should be one of {', '.join(_LIMITS)}", param_hint="--clear")
+    changes = {limit: getattr(Terms(), limit) for limit in clear or ()}
+    changes |= _given(routes, workspaces, tags, role=role, external=external, period=period)
+    changes |= _set(rpm=rpm, tpm=tpm, usd=usd, tokens=tokens, joules=joules)
+    with _ledger(config, database) as connection:
+        store.change(connection, name, changes)
+        record = _record(connection, store.one(connection, name))
+    print(to_json(record) if as_json else _line(record))
+
+
+@app.command()
+def revoke(
+    name: Name, as_json: options.AsJson = False, config: options.ConfigFile = None, database: options.Database = None
+) -> None:
+    """End a key, on every replica within two seconds."""
+    with _ledger(config, database) as connection:
+        store.revoke(connection, name)
+        record = _record(connection, store.one(connection, name))
+    print(to_json(record) if as_json else _line(record))
+
+
+@app.command("list")
+def list_keys(
+    as_json: options.AsJson = False, config: options.ConfigFile = None, database: options.Database = None
+) -> None:
+    """List the keys, with what each has spent in its period."""
+    with _ledger(config, database) as connection:
+        records = [_record(connection, key) for key in store.every(connection)]
+    if as_json:
+        print(to_json(records))
+    else:
+        print("\n".join(map(_line, records)) or "There are no keys. `passgate keys create NAME` makes one.")
+
+
+@contextmanager
+def _ledger(config: Path | None, database: str | None, *, create: bool = False) -> Iterator[Connection]:
+    engine = connect(load_for_analysis(config, database).database, create=create)
+    try:
+        drain(engine)  # the latest receipts
+        with engine.begin() as connection:
+            yield connection
+    except SQLAlchemyError as error:
+        raise LedgerError(f"cannot use the ledger at {name_of(engine.url)}: {cause(error)}") from error
+    finally:
+        engine.dispose()
+
+
+def _set(**values: object) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _given(
+    routes: list[str] | None, roots: list[Path] | None, tags: list[str] | None, **rest: object
+) -> dict[str, Any]:
+    pairs = [text.plain(tag).partition("=") for tag in tags or ()]
+    if len(pairs) > MOST_TAGS or not all(
+        key and sign and max(len(key), len(v)) <= LONGEST_TAG for key, sign, v in pairs
+    ):
+        problem = f"should be KEY=VALUE: up to {MOST_TAGS} tags, each text of up to {LONGEST_TAG} characters"
+        raise typer.BadParameter(problem, param_hint="--tag")
+    return _set(
+        routes=list(dict.fromkeys(routes or ())) or None,
+        workspaces=[str(root.expanduser().resolve()) for root in roots or ()] or None,
+        tags={key: value for key, _, value in pairs} or None,
+        **rest,
+    )
+
+
+def _record(connection: Connection, key: Key) -> dict[str, Any]:
+    since, renewal = key.terms.period.around(day_of(now := time.time()))
+    if key.terms.is_counted:
+        standing = books.standing(connection, key.name, since, now, {})
+    else:
+        standing = books.Standing(books.total_in_the_ledger(connection, key.name, since), books.Amount())
+    spent = asdict(standing.spent)
+    if key.terms.usd is None and spent["tokens"] and not spent["usd"]:
+        spent["usd"] = None  # its models may have no price
+    return {
+        "name": key.name,
+        **asdict(key.terms),
+        "spent": spent,
+        "reserved": {"usd": standing.held.usd, "tokens": standing.held.tokens},
+        "renews_on": renewal and renewal.isoformat(),
+        "created_at": key.created_at,
+        "revoked_at": key.revoked_at,
+    }
+
+
+def _line(record: dict[str, Any]) -> str:
+    figures = [
+        (worded(name, spent) if spent is not None else "nothing measured")
+        + ("" if record[name] is None else f" of {worded(name, record[name])}")
+        for name, spent in record["spent"].items()
+        if spent or record[name] is not None
+    ]
+    period = {"day": "today", "total": "in all"}.get(record["period"], f"this {record['period']}")
+    parts = [f"{', '.join(figures) or 'nothing'} spent {period}"]
+    parts += [f"{worded('tokens', tokens)} reserved"] if (tokens := record["reserved"]["tokens"]) else []
+    parts += [f"{record[name]:,} {name}" for name in ("rpm", "tpm") if record[name]]
+    parts += [f"{name} {', '.join(record[name])}" for name in ("routes", "workspaces") if record[name]]
+    parts += [] if record["external"] else ["no external models"]
+    parts += [f"{key}={value}" for key, value in record["tags"].items()]
+    return text.plain(
+        f"{record['name']:<20}  {'revoked' if record['revoked_at'] else record['role']:<7}  {'; '.join(parts)}"
+    )

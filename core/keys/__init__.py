@@ -1,0 +1,1 @@
+"""Who may use the proxy, for what, and how much."""

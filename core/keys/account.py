@@ -1,0 +1,107 @@
+"""One request's use of its key: the engine's `Account`."""
+
+import hmac
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from passgate.config import Config
+from passgate.config.loading import is_priced
+from passgate.engine import limits
+from passgate.engine.records import Call, Request
+from passgate.keys import refusals, sizing
+from passgate.keys.books import Amount
+from passgate.keys.keyring import Keyring
+from passgate.keys.link import Away
+from passgate.keys.terms import Terms
+from passgate.keys.treasury import Hold
+from passgate.providers import ModelSettings
+
+WAIT_SECONDS = 8
+HELD_WAIT_SECONDS = 3
+"""A held stream begins after 4 seconds, and can then be given no status."""
+_OTHER_LENGTHS = ("n_predict", "num_predict", "max_new_tokens")  # some servers put these before max_tokens
+
+
+@dataclass(kw_only=True)
+class KeyAccount:
+    name: str
+    terms: Terms
+    config: Config = field(repr=False)
+    keyring: Keyring = field(repr=False)
+    presented: bytes = field(repr=False)
+    _holds: dict[int, Hold] = field(default_factory=dict, repr=False)
+
+    @property
+    def secret(self) -> bytes:
+        return hmac.digest(self.presented, b"sessions", "sha256")
+
+    @property
+    def allows_external(self) -> bool:
+        return self.terms.external
+
+    @property
+    def may_go_unseen(self) -> bool:
+        """Whether it has no limit that a request forwarded unread would escape."""
+        return self.terms.routes is None and self.terms.external and not self.terms.is_counted
+
+    def allows_root(self, root: Path) -> bool:
+        return self.terms.workspaces is None or any(map(root.resolve().is_relative_to, self.terms.workspaces))
+
+    def allows_name(self, name: str) -> bool:
+        return self.terms.routes is None or name in self.terms.routes
+
+    def usable_names(self) -> list[str]:
+        names = (self.terms.routes or ()) if self.config.upstream else self.config.names
+        return [name for name in names if self.allows_name(name) and self._can_be_served(name)]
+
+    def _can_be_served(self, name: str) -> bool:
+        if name in self.config.splits:
+            return any(map(self._can_be_served, self.config.splits[name].split))
+        route = self.config.route(name)
+        models = [model for each in (route.models if route else [name]) if (model := self.config.model(each))]
+        return not models or any((model.local or self.terms.external) and self._can_count(model) for model in models)
+
+    def _can_count(self, model: ModelSettings) -> bool:
+        return self.terms.usd is None or is_priced(model, self.config.electricity)
+
+    async def pace(self) -> None:
+        """Raises Refused."""
+        if self.terms.rpm is not None:
+            await self.keyring.pacer.admit(self.name, self.terms.rpm)
+
+    async def reserve(self, request: Request, call: Call, earlier: list[Call]) -> None:
+        if not self.terms.is_counted:
+            return
+        self._require_countable(request, call)
+        replies = sizing.replies_of(request.path, call)
+        need = sizing.Need(self.terms, call, limits.prompt_bound(call, earlier), replies)
+        wait = 0 if self._holds else HELD_WAIT_SECONDS if request.held else WAIT_SECONDS  # never on its own race
+        try:
+            hold = self._holds[call.number] = await self.keyring.treasury.reserve(self.name, request.id, need, wait)
+        except Away:
+            if self.terms.has_budget:
+                raise refusals.database_away() from None
+            return
+        if need.bounds_length:
+            limits.clamp(call, hold.length, need.prompt)
+            call.params |= {name: hold.length for name in _OTHER_LENGTHS if name in call.params}
+
+    def _require_countable(self, request: Request, call: Call) -> None:
+        if not self._can_count(call.model):
+            message = f'This key has a budget in dollars, and "{call.attempt.model}" has no price.'
+            raise refusals.refused(403, "model_has_no_price", message)
+        if request.origin and request.origin.body.get("background"):
+            message = "This key's use is counted, and a reply that is written in the background cannot be."
+            raise refusals.refused(403, "not_countable", message)
+
+    def settle(self, request: Request, call: Call) -> None:
+        if hold := self._holds.pop(call.number, None):
+            is_metered = call.energy_source is not None and call.usage.source != "refused"
+            self.keyring.treasury.settle(hold, _spent(hold, call), is_metered=is_metered)
+
+
+def _spent(hold: Hold, call: Call) -> Amount:
+    """What is not known keeps what was set aside for it."""
+    cost, most = call.cost, hold.need.cost(hold.length)
+    tokens = most.tokens if cost.completion_tokens is None else (cost.prompt_tokens or 0) + cost.completion_tokens
+    return Amount(most.usd if cost.usd is None else cost.usd, tokens, cost.joules)

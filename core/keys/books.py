@@ -1,0 +1,148 @@
+"""A key's spending in the database. A call's hold is replaced by its receipt, which is later added to its day."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass
+from datetime import UTC, date, datetime, time
+from typing import Any
+
+from sqlalchemy import Connection, and_, case, delete, func, null, or_, select, union_all, update
+
+from passgate.keys.terms import day_of
+from passgate.ledger.database import insert
+from passgate.ledger.key_tables import holds, keys, receipts, spend
+from passgate.ledger.tables import TABLES
+
+MINUTE = 60
+ORPHAN_SECONDS = 600
+"""A receipt may outrun its hold, if the replica gave up waiting for the database."""
+LONGEST_WAIT = 30 * 86400
+"""For a receipt from a dead replica's spool."""
+BATCH = 2000
+
+requests, attempts = TABLES["requests"], TABLES["attempts"]
+# A meter's first estimate is settled in the ledger later, and with it the cost of the electricity.
+_own_attempt = and_(receipts.c.is_metered, attempts.c.request_id == holds.c.request_id)
+_CALLS = holds.outerjoin(receipts, receipts.c.id == holds.c.id).outerjoin(
+    attempts, and_(_own_attempt, attempts.c.number == holds.c.number)
+)
+_USD = func.coalesce(attempts.c.usd, receipts.c.usd, holds.c.usd)
+_TOKENS = func.coalesce(receipts.c.tokens, holds.c.tokens)
+_JOULES = func.coalesce(attempts.c.joules, receipts.c.joules)
+
+
+@dataclass(frozen=True)
+class Amount:
+    usd: float = 0.0
+    tokens: int = 0
+    joules: float | None = None
+
+    def __add__(self, other: "Amount") -> "Amount":
+        joules = other.joules if self.joules is None else self.joules + (other.joules or 0)
+        return Amount(self.usd + other.usd, self.tokens + other.tokens, joules)
+
+
+@dataclass(frozen=True)
+class Standing:
+    spent: Amount
+    held: Amount
+    """By calls that are under way."""
+
+
+def lock(connection: Connection, name: str) -> None:
+    """A write takes the row in Postgres, and the whole file in SQLite."""
+    connection.execute(update(keys).where(keys.c.name == name).values(revision=keys.c.revision))
+
+
+def standing(connection: Connection, name: str, since: date, now: float, ended: Mapping[str, Amount]) -> Standing:
+    """`ended` has receipts, by id, that may not have arrived yet. A hold whose replica has died counts as spent."""
+    own = holds.c.key == name, holds.c.day >= since
+    under_way = select(holds.c.id, holds.c.leased_until, holds.c.usd, holds.c.tokens, null())
+    settled = select(null(), null(), func.sum(_USD), func.sum(_TOKENS), func.sum(_JOULES))
+    added = select(null(), null(), func.sum(spend.c.usd), func.sum(spend.c.tokens), func.sum(spend.c.joules))
+    parts = union_all(  # one statement, so that it sees one moment
+        under_way.select_from(_CALLS).where(*own, receipts.c.id.is_(None)),
+        settled.select_from(_CALLS).where(*own, receipts.c.id.is_not(None)),
+        added.where(spend.c.key == name, spend.c.day >= since),
+    )
+    spent = held = Amount()
+    for hold, leased_until, usd, tokens, joules in connection.execute(parts):
+        amount = Amount(usd or 0.0, int(tokens or 0), joules)
+        if hold is None or hold in ended or leased_until < now:
+            spent += ended.get(hold, amount)
+        else:
+            held += amount
+    return Standing(spent, held)
+
+
+def last_minute(connection: Connection, name: str, now: float) -> tuple[int, float]:
+    """The tokens of the calls that ended in it and of the prompts under way, and when the first of them lapse."""
+    is_recent = case((receipts.c.id.is_(None), holds.c.leased_until >= now), else_=receipts.c.ended > now - MINUTE)
+    figures = select(func.sum(func.coalesce(receipts.c.tokens, holds.c.prompt_tokens)), func.min(receipts.c.ended))
+    tokens, first = connection.execute(figures.select_from(_CALLS).where(holds.c.key == name, is_recent)).one()
+    return int(tokens or 0), (first or now) + MINUTE
+
+
+def renew(connection: Connection, ids: Collection[str], until: float) -> None:
+    # Whoever has locked one is adding it to its day.
+    unlocked = select(holds.c.id).where(holds.c.id.in_(ids)).with_for_update(skip_locked=True)
+    connection.execute(update(holds).where(holds.c.id.in_(unlocked)).values(leased_until=until))
+
+
+def _due(now: float) -> Any:
+    awaits_its_row = and_(receipts.c.is_metered, attempts.c.number.is_(None))
+    return or_(and_(receipts.c.kept_until <= now, ~awaits_its_row), holds.c.leased_until < now - LONGEST_WAIT)
+
+
+def keys_to_fold(connection: Connection, now: float) -> list[str]:
+    return list(connection.scalars(select(holds.c.key).select_from(_CALLS).where(_due(now)).distinct()))
+
+
+def fold(connection: Connection, name: str, now: float) -> None:
+    """Add finished calls to their days, so that `standing` has few rows to read."""
+    lock(connection, name)
+    due = select(holds.c.id, holds.c.day, _USD, _TOKENS, _JOULES).select_from(_CALLS)
+    rows = connection.execute(due.where(holds.c.key == name, _due(now)).limit(BATCH)).all()
+    days = _days(connection, name, min((row.day for row in rows), default=date.max))
+    for _, day, *figures in rows:
+        days[day] = days.get(day, Amount()) + Amount(*figures)
+    _write_days(connection, name, days)
+    for table in (holds, receipts):
+        connection.execute(delete(table).where(table.c.id.in_([row.id for row in rows])))
+
+
+def drop_repeated_receipts(connection: Connection, now: float) -> None:
+    has_hold = select(holds.c.id).where(holds.c.id == receipts.c.id).exists()
+    repeated = select(receipts.c.id).where(receipts.c.ended < now - ORPHAN_SECONDS, ~has_hold)
+    if ids := list(connection.scalars(repeated.limit(BATCH))):
+        connection.execute(delete(receipts).where(receipts.c.id.in_(ids)))
+
+
+def in_the_ledger(connection: Connection, name: str, since: date) -> dict[date, Amount]:
+    """The known cost of a key's attempts, by day. Those that are still held are left out."""
+    is_held = select(holds.c.id).where(holds.c.key == name, holds.c.request_id == requests.c.id).exists()
+    tokens = func.coalesce(attempts.c.prompt_tokens, 0) + func.coalesce(attempts.c.completion_tokens, 0)
+    day = func.date(requests.c.started_at)  # every connection's time zone is UTC
+    figures = select(day, func.sum(attempts.c.usd), func.sum(tokens), func.sum(attempts.c.joules))
+    own = requests.c.key == name, requests.c.started_at >= datetime.combine(since, time(), UTC), ~is_held
+    rows = connection.execute(figures.select_from(requests.join(attempts)).where(*own).group_by(day))
+    return {date.fromisoformat(str(day)): Amount(usd or 0.0, int(count), joules) for day, usd, count, joules in rows}
+
+
+def total_in_the_ledger(connection: Connection, name: str, since: date) -> Amount:
+    return sum(in_the_ledger(connection, name, since).values(), Amount())
+
+
+def catch_up(connection: Connection, name: str) -> None:
+    """A key's first budget starts from what the key has spent so far."""
+    _write_days(connection, name, in_the_ledger(connection, name, day_of(0)))
+
+
+def _days(connection: Connection, name: str, since: date) -> dict[date, Amount]:
+    rows = connection.execute(select(spend).where(spend.c.key == name, spend.c.day >= since))
+    return {row.day: Amount(row.usd, row.tokens, row.joules) for row in rows}
+
+
+def _write_days(connection: Connection, name: str, days: Mapping[date, Amount]) -> None:
+    for day, amount in days.items():
+        adding = insert(connection, spend).values(key=name, day=day, **asdict(amount))
+        connection.execute(adding.on_conflict_do_update(index_elements=["key", "day"], set_=asdict(amount)))

@@ -1,0 +1,71 @@
+"""Keys in the database. No row is ever deleted, so a name stands for one holder for good."""
+
+import hashlib
+import re
+import secrets
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import Connection, func, select, update
+
+from passgate.keys import books
+from passgate.keys.terms import Key, Period, Role, Terms
+from passgate.ledger.database import LedgerError, insert
+from passgate.ledger.key_tables import keys
+
+SECRET = re.compile(rb"pgk_[0-9a-f]{48}")
+
+
+def digest_of(secret: bytes) -> str:
+    """A secret has 192 random bits, so a slow hash would add nothing."""
+    return hashlib.sha256(secret).hexdigest()
+
+
+def create(connection: Connection, name: str, terms: Terms) -> str:
+    """Returns the secret."""
+    secret = f"pgk_{secrets.token_hex(24)}"
+    row = {"name": name, "digest": digest_of(secret.encode()), "terms": asdict(terms), "created_at": datetime.now(UTC)}
+    adding = insert(connection, keys).values(**row, revision=1, paced_until=0).on_conflict_do_nothing()
+    if connection.scalar(adding.returning(keys.c.name)) is None:
+        raise LedgerError(f'There is a key named "{name}" already. Even a revoked key keeps its name.')
+    return secret
+
+
+def change(connection: Connection, name: str, changes: Mapping[str, Any]) -> None:
+    books.lock(connection, name)
+    old = one(connection, name).terms
+    new = replace(old, **changes)
+    if new.is_counted and not old.is_counted:
+        books.catch_up(connection, name)
+    _revise(connection, name, terms=asdict(new), **({"paced_until": 0} if new.rpm != old.rpm else {}))
+
+
+def revoke(connection: Connection, name: str) -> None:
+    _revise(connection, name, revoked_at=one(connection, name).revoked_at or datetime.now(UTC))
+
+
+def _revise(connection: Connection, name: str, **values: object) -> None:
+    connection.execute(update(keys).where(keys.c.name == name).values(**values, revision=keys.c.revision + 1))
+
+
+def edition(connection: Connection) -> object:
+    """It differs after any change to any key."""
+    return tuple(connection.execute(select(func.sum(keys.c.revision), func.max(keys.c.created_at))).one())
+
+
+def every(connection: Connection) -> list[Key]:
+    return [_key(row) for row in connection.execute(select(keys).order_by(keys.c.created_at))]
+
+
+def one(connection: Connection, name: str) -> Key:
+    row = connection.execute(select(keys).where(keys.c.name == name)).first()
+    if row is None:
+        raise LedgerError("There is no key of that name. `passgate keys list` shows the names.")
+    return _key(row)
+
+
+def _key(row: Any) -> Key:
+    terms = Terms(**row.terms | {"role": Role(row.terms["role"]), "period": Period(row.terms["period"])})
+    return Key(name=row.name, digest=row.digest, terms=terms, created_at=row.created_at, revoked_at=row.revoked_at)

@@ -1,0 +1,66 @@
+"""The tables of keys and their budgets. They are passgate's own: analysts read `requests.key`."""
+
+from datetime import date, datetime
+
+from sqlalchemy import JSON, BigInteger
+from sqlmodel import Field
+
+from passgate.ledger.tables import Row, UtcTime
+
+
+class KeyRow(Row, table=True):
+    __tablename__ = "keys"
+
+    name: str = Field(primary_key=True)
+    digest: str = Field(unique=True)
+    terms: dict[str, object] = Field(sa_type=JSON)
+    created_at: datetime = Field(sa_type=UtcTime)
+    revoked_at: datetime | None = Field(default=None, sa_type=UtcTime)
+    revision: int
+    paced_until: float
+    """When its allowance of requests will be full again, in seconds since the epoch."""
+
+
+class HoldRow(Row, table=True):
+    """What is set aside for one call. It stays until its receipt has been added to `key_spend`."""
+
+    __tablename__ = "key_holds"
+
+    id: str = Field(primary_key=True)
+    key: str = Field(index=True)
+    day: date
+    request_id: str
+    number: int
+    usd: float
+    tokens: int = Field(sa_type=BigInteger)
+    prompt_tokens: int = Field(sa_type=BigInteger)
+    leased_until: float
+
+
+class ReceiptRow(Row, table=True):
+    """What a call spent. It comes through the spool, and so perhaps late, or twice."""
+
+    __tablename__ = "key_receipts"
+
+    id: str = Field(primary_key=True)
+    usd: float
+    tokens: int = Field(sa_type=BigInteger)
+    joules: float | None = None
+    is_metered: bool
+    ended: float
+    kept_until: float
+
+
+class SpendRow(Row, table=True):
+    __tablename__ = "key_spend"
+
+    key: str = Field(primary_key=True)
+    day: date = Field(primary_key=True)
+    usd: float
+    tokens: int = Field(sa_type=BigInteger)
+    joules: float | None = None
+
+
+keys, holds, receipts, spend = (
+    Row.metadata.tables[name] for name in ("keys", "key_holds", "key_receipts", "key_spend")
+)
