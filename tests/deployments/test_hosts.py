@@ -6,7 +6,7 @@ import json
 import pytest
 
 from passgate.jobs import SandboxUnavailable
-from passgate.sandbox import hosts, pool, pooled
+from passgate.sandbox import boxes, hosts, pool, pooled
 from passgate.workspace.settings import WorkspaceSettings
 from passgate.workspace.testing import Suite, Workspaces
 from tests.sandbox.jobs import Bench, until
@@ -51,14 +51,14 @@ async def two_boxes(bench):
 async def test_jobs_spread_and_one_that_waits_moves_to_the_host_that_comes_free(two):
     async with bench_on(two) as bench:
         assert "one of 2 hosts" in await bench.prepare()
-        boxes = await two_boxes(bench)
+        both = await two_boxes(bench)
         endless = asyncio.create_task(bench.run(NAP % 99))
         short = [asyncio.create_task(bench.answer(NAP % 0.3)) for _ in range(3)]
         await until(lambda: (bench.sandbox.running, bench.sandbox.waiting) == (2, 2))
-        assert set(await asyncio.gather(*short)) < boxes
+        assert set(await asyncio.gather(*short)) < both
         assert not endless.done()
         endless.cancel()
-        assert await two_boxes(bench) == boxes
+        assert await two_boxes(bench) == both
         assert (bench.sandbox.running, bench.sandbox.waiting) == (0, 0)
 
 
@@ -74,6 +74,20 @@ async def test_a_host_that_dies_loses_only_the_job_it_had_begun_and_is_taken_bac
         assert [check.verdict for check in await asyncio.gather(*queued)] == ["passed", "passed", "failed", "failed"]
         await two[0].start()
         await two_boxes(bench)
+
+
+async def test_a_job_sent_to_a_host_that_has_gone_silent_goes_elsewhere(two, monkeypatch):
+    monkeypatch.setattr(boxes, "GRACE_SECONDS", 2)
+    async with bench_on(two) as bench:
+        await two_boxes(bench)
+        await asyncio.sleep(0.3)  # until both have been swept
+        two[0].server.close()
+        for writer in two[0].writers:
+            writer.transport.pause_reading()
+        try:
+            assert len(set(await asyncio.gather(bench.box(), bench.box()))) == 1
+        finally:
+            two[0].stop()
 
 
 async def test_a_host_that_is_down_is_left_alone(two, monkeypatch):
@@ -145,15 +159,15 @@ async def test_many_owners_on_a_small_pool_cost_about_one_box_each():
 
     async with Bench(make_sandbox("bubblewrap", pool=2)) as bench:
         used = await asyncio.gather(*map(work, owners))
-    assert sum(len(set(boxes)) for boxes in used) == len(set().union(*used)) <= 2 * len(owners)
+    assert sum(len(set(own)) for own in used) == len(set().union(*used)) <= 2 * len(owners)
 
 
 async def test_owners_who_fit_the_pool_keep_their_boxes_through_bursts(monkeypatch):
     monkeypatch.setattr(pool, "TURN_SECONDS", 99)
     async with Bench(make_sandbox("bubblewrap", pool=2)) as bench:
-        boxes = {owner: await bench.box(owner) for owner in "ab"}
+        kept = {owner: await bench.box(owner) for owner in "ab"}
         for owner in "abab":
-            assert set(await asyncio.gather(*(bench.box(owner) for _ in range(4)))) == {boxes[owner]}
+            assert set(await asyncio.gather(*(bench.box(owner) for _ in range(4)))) == {kept[owner]}
 
 
 async def test_one_owners_flood_neither_shuts_out_nor_starves_another(monkeypatch):
