@@ -9,10 +9,11 @@ import threading
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import Annotated, Any, TextIO
 
 import typer
 
+from passgate import redaction
 from passgate.cli import text
 from passgate.cli.output import Unblocking
 
@@ -77,8 +78,8 @@ class JsonLog(TextLog):
         logging.captureWarnings(True)
         sys.excepthook = lambda *raised: log.critical("passgate broke", exc_info=raised)
         threading.excepthook = lambda raised: log.critical("a thread broke", exc_info=raised.exc_value)
-        sys.stdout = _Printed(lambda line: self._out.write(self._line("info", "stdout", line)))
-        sys.stderr = _Printed(lambda line: self._errors.write(self._line("error", "stderr", line)))
+        sys.stdout = self._printing(self._out, "info", "stdout")
+        sys.stderr = self._printing(self._errors, "error", "stderr")
 
     def say(self, line: str) -> None:
         self._out.write(self._line("info", "passgate", line))
@@ -90,6 +91,10 @@ class JsonLog(TextLog):
     def take_over(self) -> None:
         for logger in (log, logging.getLogger("uvicorn")):
             logger.handlers, logger.propagate = [self._handler], False
+
+    def _printing(self, stream: Unblocking, level: str, name: str) -> TextIO:
+        printed: Any = _Printed(lambda message: stream.write(self._line(level, name, message)))
+        return io.TextIOWrapper(printed, "utf-8", "backslashreplace", line_buffering=True)
 
     def _line(self, level: str, logger: str, message: str, **more: object) -> str:
         when = datetime.now(UTC).isoformat(timespec="milliseconds")
@@ -112,23 +117,16 @@ class _Formatter(logging.Formatter):
         return self._line(record.levelname.lower(), record.name, record.getMessage().rstrip(), **more).rstrip()
 
 
-class _Printed(io.TextIOBase):
-    """What a plugin or a library prints. All the whole lines of one write stay together."""
+class _Printed(io.RawIOBase):
+    """What a plugin or a library prints. The lines of one string stay together."""
 
     def __init__(self, emit: Callable[[str], None]) -> None:
         self._emit = emit
-        self._pieces: list[str] = []
 
-    def write(self, printed: str) -> int:
-        whole, newline, rest = printed.rpartition("\n")
-        if newline:
-            self._pieces.append(whole)
-            self.flush()
-        if rest:
-            self._pieces.append(rest)
-        return len(printed)
+    def writable(self) -> bool:
+        return True
 
-    def flush(self) -> None:
-        pieces, self._pieces = self._pieces, []
-        if message := "".join(pieces):
-            self._emit(message)
+    def write(self, data: Any) -> int:
+        if message := bytes(data).decode(errors="replace").strip("\n"):
+            self._emit(redaction.redact(message))
+        return len(data)

@@ -69,6 +69,8 @@ def of_call(request: Request, call: Call) -> Attributes:
 def of_outcome(call: Call) -> Attributes:
     params, server = call.params, urlsplit(call.model.base_url or "")
     told: Attributes = {
+        "gen_ai.provider.name": _provider(call),  # the deployment is known only now
+        "gen_ai.request.model": call.model.model or None,
         "server.address": server.hostname,
         "server.port": server.port or {"http": 80, "https": 443}.get(server.scheme),
         "gen_ai.request.stream": True if params.get("stream") else None,

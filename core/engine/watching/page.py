@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from operator import attrgetter
 
 from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
+from passgate.engine.deployments import State
 from passgate.engine.watching.counts import BUCKETS, Counts, Durations, Labels
 
 _BY_MODEL = ("route", "model")
@@ -18,13 +20,18 @@ _SPENT = {
     "usd": "Dollars spent on the attempts whose price is known.",
     "joules": "Energy above idle, as known when each attempt ended.",
 }
+_OF_A_DEPLOYMENT = {
+    "calls_in_flight": ("Calls that it is serving.", attrgetter("running")),
+    "calls_waiting": ("Calls that wait for a place there.", attrgetter("waiting")),
+    "cooling": ("1 while it is rested after failing.", attrgetter("is_cooling")),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Page:
     counts: Counts
     queues: Mapping[str, int | None]
-    deployments: Sequence[Mapping[str, object]]
+    deployments: Sequence[State]
     flags: Mapping[str, tuple[str, bool | None]]
     """By name: the help, and the value if it is known."""
 
@@ -68,6 +75,10 @@ class Page:
         yield _gauge("sandbox_jobs_in_flight", "Jobs that run or wait.", (), {(): counts.jobs_in_flight})
         depths: dict[Labels, int | None] = {(name,): depth for name, depth in self.queues.items()}
         yield _gauge("queue_depth", "What waits, by queue.", ("queue",), depths)
+        lanes: dict[Labels, State] = {(state.model, state.deployment): state for state in self.deployments}
+        for name, (meaning, read) in _OF_A_DEPLOYMENT.items():
+            values = {labels: read(state) for labels, state in lanes.items()}
+            yield _gauge(f"deployment_{name}", meaning, ("model", "deployment"), values)
         for name, (meaning, value) in self.flags.items():
             yield _gauge(name, meaning, (), {(): value})
 

@@ -51,7 +51,9 @@ class Tracing:
 
     @contextmanager
     def intake(self, visit: Visit, request: Request) -> Iterator[None]:
-        with _inside(self._span_of(visit, request)):
+        """An exception here is judged by the status that it leads to: bad tests are the client's fault."""
+        span = self._span_of(visit, request)
+        with trace.use_span(span, record_exception=False, set_status_on_exception=False):
             yield
 
     @contextmanager
