@@ -40,6 +40,9 @@ def serve(
         ),
     ] = None,
     log_format: logs.FormatOption = logs.Format.TEXT,
+    lame_duck: Annotated[
+        int, typer.Option(min=0, metavar="SECONDS", help="After SIGTERM, go on serving this long, with /ready at 503.")
+    ] = 0,
 ) -> None:
     """Run the proxy, and print a line for each request."""
     output = logs.begin(log_format)
@@ -71,6 +74,7 @@ def serve(
         routes = ", ".join([*loaded.splits, *loaded.routes]) or "none"
         say(f"routes: {routes}; passed through: {', '.join(loaded.models)}")
     uvicorn = server.server_for(gate, source, access)
+    uvicorn.config.timeout_lame_duck = lame_duck
     output.take_over()
     # uvicorn drains on these, and then raises the signal again; exiting by an exception lets the last lines out.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
