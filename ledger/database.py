@@ -4,13 +4,27 @@ import fcntl
 import hashlib
 import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
-from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, func, inspect, make_url, select
+from sqlalchemy import (
+    URL,
+    ColumnElement,
+    Connection,
+    Engine,
+    Table,
+    create_engine,
+    event,
+    func,
+    inspect,
+    make_url,
+    select,
+)
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
@@ -22,6 +36,10 @@ _MIGRATING = threading.Lock()  # alembic keeps its connection in a global
 
 class LedgerError(Exception):
     """The ledger cannot be opened, or lacks what was asked for."""
+
+
+class NoLedger(LedgerError):
+    """Nothing has been written to it yet."""
 
 
 def parse(text: str | URL) -> URL:
@@ -49,6 +67,14 @@ def name_of(url: str | URL) -> str:
     """For messages. It lacks the password, which may also stand in the query."""
     url = parse(url)
     return str(file_of(url) or URL.create("postgresql", host=url.host, port=url.port, database=url.database))
+
+
+def without_password(text: str) -> str:
+    """A URL that may be printed, and that works again with PGPASSWORD."""
+    if file_of(text):
+        return text
+    url = parse(text).difference_update_query(["password", "sslpassword"])
+    return str(URL.create("postgresql", url.username, None, url.host, url.port, url.database, url.query))
 
 
 def state_folder() -> Path:
@@ -83,7 +109,31 @@ def insert(bind: Connection | Engine, table: Table) -> sqlite.Insert:
 def take_turn(connection: Connection, name: str) -> None:
     """Wait for every other transaction that has taken this name. SQLite has one writer at a time anyway."""
     if connection.dialect.name != "sqlite":
-        connection.execute(select(func.pg_advisory_xact_lock(func.hashtextextended(f"passgate {name}", 0))))
+        connection.execute(select(func.pg_advisory_xact_lock(_lock_number(name))))
+
+
+@contextmanager
+def claim(engine: Engine, name: str) -> Iterator[bool]:
+    """Whether this process alone holds the name, of all that use the ledger. Its death lets the name go."""
+    if engine.dialect.name != "sqlite":
+        with engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+            try:
+                yield bool(connection.scalar(select(func.pg_try_advisory_lock(_lock_number(name)))))
+            finally:
+                with suppress(DBAPIError):  # a restart of the server has let it go already
+                    connection.execute(select(func.pg_advisory_unlock_all()))
+        return
+    with (spool_of(engine.url) / f"{name}.lock").open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            yield False
+        else:
+            yield True
+
+
+def _lock_number(name: str) -> ColumnElement[int]:
+    return func.hashtextextended(f"passgate {name}", 0)
 
 
 def cause(error: BaseException) -> str:
@@ -106,7 +156,7 @@ def connect(url: str, *, create: bool, may_be_away: bool = False) -> Engine:
 
 
 def missing(url: str | URL) -> LedgerError:
-    return LedgerError(f"there is no ledger at {name_of(url)}; name the right one with --config or --database")
+    return NoLedger(f"there is no ledger at {name_of(url)}; name the right one with --config or --database")
 
 
 def _open_file(file: Path, spool: Path, create: bool) -> Engine:
@@ -128,6 +178,7 @@ def _open_file(file: Path, spool: Path, create: bool) -> Engine:
 
 def _tune(connection: Any, _record: object) -> None:
     connection.execute("PRAGMA journal_mode=WAL")  # an analyst's long query must not block the writer
+    connection.execute("PRAGMA secure_delete=ON")  # or text that was erased would stay in free pages
 
 
 def migrate(connection: Connection) -> None:

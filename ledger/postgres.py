@@ -4,6 +4,8 @@ import logging
 from typing import Any
 
 import psycopg
+from psycopg.abc import Buffer
+from psycopg.adapt import Loader
 from psycopg.conninfo import make_conninfo
 from psycopg.pq import PGconn, Ping
 from sqlalchemy import URL, Engine, NullPool, create_engine, event, inspect
@@ -25,10 +27,18 @@ DEFAULTS = {
     "keepalives_interval": "2",
     "keepalives_count": "3",
 }
-READING = {"timezone": "UTC", "lock_timeout": "10s"}  # a report may take as long as it needs
+READING = {"timezone": "UTC", "datestyle": "ISO", "lock_timeout": "10s"}  # a report may take as long as it needs
 # A replica that freezes in a transaction must not keep its locks from the others.
 WRITING = READING | {"statement_timeout": "15s", "idle_in_transaction_session_timeout": "30s"}
 MIGRATING = {"lock_timeout": "60s", "idle_in_transaction_session_timeout": "30s"}
+
+
+class _PlainNumber(Loader):
+    """Postgres sums integers to `numeric`, which would come as a Decimal. SQLite's sums are int or float."""
+
+    def load(self, data: Buffer) -> int | float:
+        digits = bytes(data)
+        return int(digits) if digits.lstrip(b"-").isdigit() else float(digits)
 
 
 def connect(url: URL, *, create: bool, may_be_away: bool) -> Engine:
@@ -50,6 +60,7 @@ def _engine(url: URL, settings: dict[str, str], **pool: Any) -> Engine:
     def tune(connection: psycopg.Connection[Any], _record: object) -> None:
         connection.execute("; ".join(f"SET {name} = '{value}'" for name, value in settings.items()))
         connection.commit()
+        connection.adapters.register_loader("numeric", _PlainNumber)
 
     return engine
 

@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Engine, case, func, or_, select
 from sqlalchemy.exc import SQLAlchemyError
 
-from passgate.ledger.database import LedgerError, connect
+from passgate.ledger.database import LedgerError, cause, connect
 from passgate.ledger.spool import drain
 from passgate.ledger.tables import TABLES
 
@@ -29,7 +29,7 @@ def open_ledger(url: str) -> Engine:
     try:
         drain(engine)
     except (OSError, SQLAlchemyError) as error:
-        log.warning("the newest rows may be missing: %s", getattr(error, "orig", error))
+        log.warning("the newest rows may be missing: %s", cause(error))
     return engine
 
 

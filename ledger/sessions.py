@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 
 from sqlalchemy import Engine, delete, select
-from sqlalchemy.dialects.postgresql import insert
 
+from passgate.ledger.database import insert
 from passgate.ledger.tables import TABLES
 
 LIFETIME = timedelta(days=1)
@@ -19,12 +19,16 @@ def read(engine: Engine, key: str) -> bytes | None:
     return state
 
 
-def write(engine: Engine, states: Mapping[str, bytes]) -> None:
-    now = datetime.now(UTC)
-    rows = [{"key": key, "state": states[key], "used_at": now} for key in sorted(states)]  # one order, so no deadlock
-    upsert = insert(sessions)
-    expired = select(sessions.c.key).where(sessions.c.used_at < now - LIFETIME).with_for_update(skip_locked=True)
+def write(engine: Engine, states: Mapping[str, tuple[bytes, float]], *, are_late: bool = False) -> None:
+    """Each state comes with its time. One that is late does not replace what another replica has written since."""
+    rows = [
+        {"key": key, "state": state, "used_at": datetime.fromtimestamp(at, UTC)}
+        for key, (state, at) in sorted(states.items())  # one order, so no deadlock
+    ]
+    upsert = insert(engine, sessions)
+    changes = {"state": upsert.excluded.state, "used_at": upsert.excluded.used_at}
+    is_newer = sessions.c.used_at < upsert.excluded.used_at if are_late else None
+    expired = select(sessions.c.key).where(sessions.c.used_at < datetime.now(UTC) - LIFETIME).limit(100)
     with engine.begin() as connection:
-        changes = {"state": upsert.excluded.state, "used_at": upsert.excluded.used_at}
-        connection.execute(upsert.on_conflict_do_update(index_elements=["key"], set_=changes), rows)
-        connection.execute(delete(sessions).where(sessions.c.key.in_(expired.limit(100))))
+        connection.execute(upsert.on_conflict_do_update(index_elements=["key"], set_=changes, where=is_newer), rows)
+        connection.execute(delete(sessions).where(sessions.c.key.in_(expired.with_for_update(skip_locked=True))))

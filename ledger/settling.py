@@ -5,6 +5,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, case, delete, func, or_, select, update
 
+from passgate.ledger.database import take_turn
 from passgate.ledger.tables import TABLES
 
 # After this long, the attempt's request will not come, not even from an experiment that is resumed.
@@ -32,6 +33,7 @@ def apply(connection: Connection) -> None:
 
 def refresh_copies(connection: Connection, experiment: str) -> None:
     """An attempt that was borrowed before it was settled holds the first estimate."""
+    take_turn(connection, "rows")
     original = attempts.alias()
     own = select(requests.c.id).where(requests.c.experiment == experiment)
     lender = (original.c.request_id == attempts.c.borrowed_from, original.c.number == attempts.c.number)

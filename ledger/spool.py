@@ -1,31 +1,28 @@
 """Rows wait in files until the database has them. Appending takes microseconds, and outlives `kill -9`."""
 
 import fcntl
+import hashlib
 import json
 import logging
 import os
 import secrets
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from datetime import UTC, datetime
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
-from sqlalchemy import Column, Connection, Engine, update
+from sqlalchemy import Connection, Engine
+from sqlalchemy.exc import DataError, DBAPIError, IntegrityError, ProgrammingError, StatementError
 
-from passgate.ledger import settling
-from passgate.ledger.database import insert, spool_of, take_turn
-from passgate.ledger.tables import TABLES, Row
+from passgate.ledger.database import cause, spool_of
+from passgate.ledger.storing import Entry as Entry
+from passgate.ledger.storing import store as store
 
 log = logging.getLogger("passgate")
 
 BATCH = 500
-
-Entry = Mapping[str, Sequence[Mapping[str, Any]]]
-"""Rows by table name, stored all together or not at all. Times are seconds since the epoch.
-
-Under `verdicts` stand changes to a request that was stored earlier."""
+_MISSHAPEN = (StatementError, ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
 class Segment:
@@ -37,32 +34,75 @@ class Segment:
         self._file = path.open("xb", buffering=0)
         fcntl.flock(self._file, fcntl.LOCK_EX)
         path.rename(path.with_suffix(".jsonl"))  # only now may a drain see it
+        self.size = 0
 
     def append(self, entry: Entry) -> None:
         line = json.dumps(entry).encode() + b"\n"
         if self._file.write(line) != len(line):
             raise OSError("the disk is full")
+        self.size += len(line)
+
+    def sync(self) -> None:
+        os.fsync(self._file.fileno())
 
     def close(self) -> None:
-        os.fsync(self._file.fileno())
-        self._file.close()
+        with self._file:
+            self.sync()
 
 
 def drain(engine: Engine) -> None:
     """Copy every spooled entry in, by id, so that doing it twice does no harm."""
-    for path in sorted(spool_of(engine.url).glob("*.jsonl")):
-        try:
-            file = path.open("rb")
-        except FileNotFoundError:
-            continue  # another process has drained it
-        with file:
-            finished = is_abandoned(file)
-            entries = _entries(file)
-            while batch := list(islice(entries, BATCH)):
-                with engine.begin() as connection:
-                    store(connection, batch)
-            if finished:
-                path.unlink(missing_ok=True)
+    folder = spool_of(engine.url)
+    if paths := sorted(folder.glob("*.jsonl")):
+        with engine.connect() as connection:  # first, so that nothing is read while the database is away
+            for path in paths:
+                _drain_file(connection, path)
+
+
+def _drain_file(connection: Connection, path: Path) -> None:
+    try:
+        file = path.open("rb")
+    except FileNotFoundError:
+        return  # another process has drained it
+    with file:
+        finished = is_abandoned(file)
+        entries = _entries(file)
+        while batch := list(islice(entries, BATCH)):
+            _store_the_good(connection, batch, path.parent)
+        if finished:
+            path.unlink(missing_ok=True)
+
+
+def _store_the_good(connection: Connection, batch: Sequence[Entry], folder: Path) -> None:
+    try:
+        with connection.begin():
+            store(connection, batch)
+    except _MISSHAPEN as error:
+        if not _is_the_rows_fault(error):
+            raise
+        if len(batch) == 1:
+            _set_aside(batch[0], folder / "refused", error)
+        else:
+            _store_the_good(connection, batch[: len(batch) // 2], folder)
+            _store_the_good(connection, batch[len(batch) // 2 :], folder)
+
+
+def _is_the_rows_fault(error: Exception) -> bool:
+    """A missing table or privilege is not: those rows must go on waiting."""
+    if not isinstance(error, DBAPIError) or isinstance(error, DataError | IntegrityError):
+        return True
+    state = getattr(error.orig, "sqlstate", None)
+    if state is None:
+        return isinstance(error, ProgrammingError)  # the driver could not bind a value
+    return state in ("42804", "42846", "54000", "54001")  # of the wrong type, too large to index, or too deep
+
+
+def _set_aside(entry: Entry, folder: Path, error: Exception) -> None:
+    line = json.dumps(entry).encode() + b"\n"
+    folder.mkdir(exist_ok=True)
+    path = folder / f"{hashlib.sha256(line).hexdigest()[:16]}.jsonl"
+    path.write_bytes(line)
+    log.error("the ledger refused an entry, which is kept in %s: %s", path, cause(error))
 
 
 def is_abandoned(file: IO[bytes]) -> bool:
@@ -80,32 +120,4 @@ def _entries(file: IO[bytes]) -> Iterator[Entry]:
         try:
             yield json.loads(line)
         except ValueError:
-            log.error("a damaged line in %s was left out of the ledger: %r", file.name, line[:200])
-
-
-def store(connection: Connection, entries: Sequence[Entry]) -> None:
-    take_turn(connection, "rows")
-    now = time.time()
-    for table in Row.metadata.sorted_tables:
-        names = table.columns.keys()
-        rows = [{"recorded_at": now, **row} for entry in entries for row in entry.get(table.name, ())]
-        if rows:
-            values = [{name: _storable(name, row.get(name)) for name in names} for row in rows]
-            connection.execute(insert(connection, table).on_conflict_do_nothing(), values)
-    for late in (late for entry in entries for late in entry.get("verdicts", ())):
-        _revise(connection, TABLES["requests"].c.id, late["id"], late["request"])
-        _revise(connection, TABLES["attempts"].c.request_id, late["id"], late["attempt"])
-    settling.apply(connection)
-
-
-def _revise(connection: Connection, column: Column[Any], request_id: str, changes: Mapping[str, Any]) -> None:
-    values = {name: _storable(name, value) for name, value in changes.items()}
-    connection.execute(update(column.table).where(column == request_id).values(values))
-
-
-def _storable(name: str, value: object) -> object:
-    if isinstance(value, str):  # JSON can carry half a surrogate pair and NUL, which databases cannot
-        return value.encode(errors="replace").decode().replace("\0", "\ufffd")
-    if isinstance(value, float | int) and name.endswith("_at"):
-        return datetime.fromtimestamp(value, UTC)
-    return value
+            log.error("a damaged line in %s was left out of the ledger", file.name)

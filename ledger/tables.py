@@ -131,6 +131,7 @@ class EnergyRow(Row, table=True):
     idle_joules: float | None = None
     unexplained_joules: float | None = None
     idle_watts: float | None = None
+    host: str = Field(default="", primary_key=True)
 
 
 class ArmRow(Row, table=True):

@@ -6,14 +6,16 @@ from collections import deque
 
 from sqlalchemy.exc import SQLAlchemyError
 
-from passgate.ledger.database import connect, spool_of
+from passgate.ledger.database import cause, connect, spool_of
 from passgate.ledger.spool import Entry, Segment, drain
 
 log = logging.getLogger("passgate")
 
 GATHER_SECONDS = 0.05
 RETRY_SECONDS = 2.0
+CLOSING_SECONDS = 15
 MOST_UNWRITTEN = 10_000
+MOST_SEGMENT_BYTES = 8 * 2**20
 
 
 class Writer:
@@ -22,10 +24,17 @@ class Writer:
         self._folder = spool_of(url)
         self._segment: Segment | None = None
         self._unwritten: deque[Entry] = deque(maxlen=MOST_UNWRITTEN)
+        self.fault: str | None = None
+        """Why rows are waiting, if the last drain failed."""
         self._lock = threading.Lock()
         self._written = threading.Event()
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._keep_draining, name="ledger", daemon=True)
+
+    @property
+    def in_memory(self) -> int:
+        """The entries that the spool could not take."""
+        return len(self._unwritten)
 
     def start(self) -> None:
         self._written.set()  # an earlier process may have left entries behind
@@ -49,10 +58,12 @@ class Writer:
             log.error("%d entries of the ledger wait in memory: %s", len(self._unwritten), error)
 
     def close(self) -> None:
+        """A database that hangs does not keep the process: its rows are on disk."""
         self._closing.set()
         self._written.set()
-        self._thread.join()
-        self._drain()
+        self._thread.join(CLOSING_SECONDS)
+        if self._thread.is_alive() or self.fault:
+            log.warning("rows are left in %s, and arrive when passgate next runs with that spool", self._folder)
         self.engine.dispose()
 
     def _keep_draining(self) -> None:
@@ -62,17 +73,29 @@ class Writer:
                 self._closing.wait(RETRY_SECONDS)
                 self._written.set()
             if self._closing.is_set():
-                return
+                break
+        self._drain()
 
     def _drain(self) -> bool:
         with self._lock:
             self._spool()
-            segment, self._segment = self._segment, None
+            segment = self._segment
+            # Through an outage one file grows, rather than one being made for each try.
+            stays_open = segment and self.fault and segment.size < MOST_SEGMENT_BYTES and not self._closing.is_set()
+            self._segment = segment if stays_open else None
         try:
-            if segment:
+            if segment and stays_open:
+                segment.sync()
+            elif segment:
                 segment.close()
             drain(self.engine)
         except (OSError, SQLAlchemyError) as error:
-            log.warning("rows wait in %s: %s", self._folder, getattr(error, "orig", error))
+            if cause(error) != self.fault:
+                log.warning("rows wait in %s: %s", self._folder, cause(error))
+            self.fault = cause(error)
             return False
+        if self.fault:
+            log.info("the rows that waited are in the ledger")
+            self.fault = None
+            self._written.set()  # to be rid of the file that stayed open
         return not self._unwritten

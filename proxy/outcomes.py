@@ -4,7 +4,7 @@ import asyncio
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
-from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 from starlette.requests import Request
 
@@ -34,7 +34,7 @@ async def handle(gate: Gate, request: Request) -> dict[str, int]:
     owner = account.name if account and account.terms.role != Role.ADMIN else None
     try:
         updated = await asyncio.to_thread(set_correct, gate.writer.engine, by, value, outcome.correct, owner)
-    except (OperationalError, PoolTimeout):
+    except (SQLAlchemyError, PoolTimeout):
         raise ApiError(
             503, "The ledger is busy. Send this again.", "ledger_busy", headers={"retry-after": "5"}
         ) from None

@@ -1,9 +1,11 @@
 """Serves the app with uvicorn."""
 
+import os
 import socket
 
 import uvicorn
 
+from passgate.config import ConfigError
 from passgate.engine.gate import Gate
 from passgate.proxy.access import Access
 from passgate.proxy.app import create_app
@@ -34,8 +36,16 @@ def server_for(gate: Gate, source: Source | None = None, access: Access | None =
         ws="none",
         backlog=BACKLOG,
         timeout_keep_alive=KEEPALIVE_SECONDS,
-        timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+        timeout_lame_duck=_seconds("PASSGATE_LINGER_SECONDS", 0),
+        timeout_graceful_shutdown=_seconds("PASSGATE_DRAIN_SECONDS", SHUTDOWN_SECONDS),
     )
     server = uvicorn.Server(config)
     app.state.is_stopping = lambda: server.should_exit
     return server
+
+
+def _seconds(variable: str, default: int) -> int:
+    text = os.environ.get(variable) or str(default)
+    if not (text.isdecimal() and len(text) < 6):
+        raise ConfigError(f'{variable} should be a whole number of seconds, such as 30, not "{text}"')
+    return int(text)

@@ -76,7 +76,7 @@ def read_offline(connection: Connection, experiment: Experiment) -> Sample:
     arms = {name: Arm(name) for name in experiment.arms}
     query = _requests(experiment.name, "task_id", "run", "attempts").where(requests.c.arm.in_(experiment.arms))
     seen, unscored = set(), 0
-    for row in connection.execute(query).mappings():
+    for row in connection.execute(query.order_by(requests.c.id)).mappings():
         key = (row["arm"], row["task_id"], row["run"])
         if row["correct"] is None or row["task_id"] is None:
             unscored += 1
@@ -100,7 +100,7 @@ def read_live(connection: Connection, experiment: Experiment) -> list[Unit]:
     query = _requests(experiment.name, "unit", "probability", "verdict").add_columns(requests.c.seconds.label("waited"))
     units: dict[str, Unit] = {}
     ordered = query.where(requests.c.unit.is_not(None)).order_by(requests.c.started_at, requests.c.id)
-    for row in connection.execute(ordered).mappings():
+    for row in connection.execute(ordered.execution_options(yield_per=2000)).mappings():
         if row["unit"] not in units:
             if not 0 < (row["probability"] or 0) <= 1:
                 raise CompareError(f'unit "{row["unit"]}" has no probability of assignment, so it cannot be weighed')

@@ -1,9 +1,8 @@
 """Runs an evaluation's designs, and sums them up."""
 
 import asyncio
-import fcntl
-from collections.abc import Iterator, Sequence
-from contextlib import AsyncExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -22,7 +21,7 @@ from passgate.config import Config
 from passgate.engine.gate import Gate
 from passgate.jobs import SandboxUnavailable
 from passgate.ledger import settling
-from passgate.ledger.database import spool_of
+from passgate.ledger.database import claim
 from passgate.ledger.queries import open_ledger
 from passgate.ledger.spool import drain
 
@@ -48,7 +47,8 @@ class Evaluation:
         scorer = Scorer(self.config, sandboxes.pop(), self.tasks.secrets, self.hidden_timeout)
         try:
             async with AsyncExitStack() as stack:
-                stack.enter_context(self._alone())
+                if not stack.enter_context(claim(gate.writer.engine, journal.digest(first.experiment))):
+                    raise EvalError(f'experiment "{first.experiment}" is already being run')
                 await stack.enter_async_context(gate.running())
                 stack.push_async_callback(scorer.close)
                 await gate.warm.wait()
@@ -120,16 +120,6 @@ class Evaluation:
             TimeRemainingColumn(),
         )
         return Progress(*columns, console=Console(stderr=True), disable=not self.shows_progress)
-
-    @contextmanager
-    def _alone(self) -> Iterator[None]:
-        name = self.designs[0].experiment
-        with (spool_of(self.config.database) / f"{journal.digest(name)}.lock").open("a") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise EvalError(f'experiment "{name}" is already being run') from None
-            yield
 
 
 def _failed_tasks(engine: Engine, experiment: str, arm: str) -> set[str]:

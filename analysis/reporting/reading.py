@@ -98,6 +98,8 @@ def stories(connection: Connection, scope: Scope) -> Iterator[tuple[Request, Seq
         column.verdict,
         column.correct,
     ).where(*([column.experiment == scope.experiment] if named else [column.policy.is_not(None), column.run.is_(None)]))
+    if connection.dialect.name != "sqlite":  # Postgres keeps no order of its own, and a seeded bootstrap needs one
+        chosen = chosen.order_by(column.started_at, column.id)
     for batch in connection.execute(chosen.execution_options(yield_per=BATCH)).partitions():
         waiting = {row[0]: Request._make(row) for row in batch}
         own = _ATTEMPTS.where(attempts.c.request_id.in_(waiting)).execution_options(yield_per=100)

@@ -1,16 +1,18 @@
 """The `passgate` command."""
 
+import io
 import logging
 import sys
 from importlib.metadata import version
 from typing import Annotated
 
 import typer
+from sqlalchemy.exc import OperationalError
 
 from passgate.cli import compare, demo, doctor, evaluate, export, init, keys, log, report, run, schema, serve
 from passgate.cli.text import plain
 from passgate.config import ConfigError
-from passgate.ledger.database import LedgerError
+from passgate.ledger.database import LedgerError, cause
 from passgate.registry import PluginError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -44,6 +46,8 @@ class _PlainFormatter(logging.Formatter):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a locale may lack a name's characters
     handler = logging.StreamHandler()
     handler.setFormatter(_PlainFormatter())
     logger = logging.getLogger("passgate")
@@ -55,6 +59,9 @@ def main() -> None:
     except (ConfigError, LedgerError, PluginError) as error:
         print(plain(str(error)), file=sys.stderr)
         sys.exit(2)
+    except OperationalError as error:
+        print(plain(f"the ledger does not answer: {cause(error)}"), file=sys.stderr)
+        sys.exit(1)
     except OSError as error:  # such as a full disk under an export
         print(plain(str(error)), file=sys.stderr)
         sys.exit(1)

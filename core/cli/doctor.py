@@ -3,12 +3,13 @@ import json
 import logging
 import os
 from collections.abc import AsyncIterator, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 import typer
 
+from passgate import redaction
 from passgate.checks import Candidate, Unverifiable
 from passgate.cli import options, rehearsal, text
 from passgate.config import Config, ConfigError
@@ -18,7 +19,7 @@ from passgate.energy.sampling import checked
 from passgate.engine.checking import DEFAULT_LANGUAGE, Checker
 from passgate.engine.done.opening import suite_of
 from passgate.jobs import SandboxUnavailable
-from passgate.ledger.database import LedgerError, connect, file_of
+from passgate.ledger.database import LedgerError, NoLedger, connect, file_of, name_of, spool_of
 from passgate.plugins.meters import pci
 from passgate.providers import ModelSettings, UpstreamError
 from passgate.registry import Registry
@@ -51,7 +52,7 @@ def doctor(
 
     findings = asyncio.run(examine())
     if as_json:
-        print(json.dumps([asdict(finding) for finding in findings]))
+        print(json.dumps([redaction.redact(asdict(finding)) for finding in findings]))
     raise typer.Exit(any(finding.status == "fault" for finding in findings))
 
 
@@ -66,7 +67,8 @@ async def _findings(file: Path | None, upstream: str | None) -> AsyncIterator[Fi
         yield _ledger(config.database)
     models = {"upstream": ModelSettings(model="", base_url=config.upstream)} if config.upstream else config.models
     for name, model in models.items():
-        yield await _model(config, name, model)
+        for each in model.deployed:
+            yield await _model(config, f"{name} at {each.deployment}" if each.deployment else name, each)
         if not (config.upstream or is_priced(model, config.electricity)):
             yield Finding(
                 "note",
@@ -74,7 +76,9 @@ async def _findings(file: Path | None, upstream: str | None) -> AsyncIterator[Fi
                 "its dollars will be null. Give it a price, or a meter and electricity.",
             )
     for extras in config.route_sandboxes or [RouteSandbox()]:
-        yield await _sandbox(config, extras)
+        for host in config.sandbox.hosts or [None]:
+            alone = config.sandbox.model_copy(update={"hosts": (host,) if host else ()})
+            yield await _sandbox(replace(config, sandbox=alone), extras)
     async for finding in _workspaces(config):
         yield finding
     for finding in _sensors(config):
@@ -83,14 +87,16 @@ async def _findings(file: Path | None, upstream: str | None) -> AsyncIterator[Fi
 
 def _ledger(url: str) -> Finding:
     try:
-        file = file_of(url)
-        if file.exists():
-            connect(url, create=False).dispose()
-        elif not os.access(next(folder for folder in file.parents if folder.exists()), os.W_OK):
-            raise LedgerError(f"{file} cannot be created. Set database to a place that you can write to.")
+        connect(url, create=False).dispose()
+    except NoLedger:
+        pass  # the proxy will make it
     except LedgerError as error:
         return Finding("fault", "ledger", str(error))
-    return Finding("ok", "ledger", str(file))
+    place = file_of(url) or spool_of(url)
+    if not os.access(next(path for path in (place, *place.parents) if path.exists()), os.W_OK):
+        setting = "database" if file_of(url) else "PASSGATE_SPOOL"
+        return Finding("fault", "ledger", f"{place} cannot be created. Set {setting} to a place that you can write to.")
+    return Finding("ok", "ledger", name_of(url) if file_of(url) else f"{name_of(url)}, by way of {place}")
 
 
 async def _model(config: Config, name: str, model: ModelSettings) -> Finding:
@@ -151,7 +157,7 @@ def _sensors(config: Config) -> Iterator[Finding]:
             yield Finding("fault", f"meter {name}", str(error))
         else:
             yield from (_sensor(f"meter {name}", sensor) for sensor in sensors)
-        if not any(model.meter == name for model in config.models.values()):
+        if not any(each.meter == name for model in config.models.values() for each in model.deployed):
             yield Finding("note", f"meter {name}", f"no model uses it. Add `meter: {name}` to those that run on it.")
     if not config.meters:
         yield Finding("note", "meters", "the config has none, so joules will be null")

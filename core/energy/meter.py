@@ -3,10 +3,13 @@
 import hashlib
 import logging
 import math
+import socket
 import threading
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
+
+from sqlalchemy.exc import SQLAlchemyError
 
 from passgate.energy.books import TAIL_SECONDS, Books, Totals
 from passgate.energy.learning import LONE_CALLS_KEPT
@@ -15,7 +18,7 @@ from passgate.energy.sampling import Sampler
 from passgate.energy.spans import Energy, Span
 from passgate.energy.tariff import Tariff
 from passgate.ledger import queries
-from passgate.ledger.database import spool_of
+from passgate.ledger.database import cause, spool_of
 from passgate.ledger.writer import Writer
 from passgate.sensors import Sensor
 
@@ -64,9 +67,12 @@ class Meter:
         """This blocks for the first reading."""
         folder = f"meter-{hashlib.sha256(self._name.encode()).hexdigest()[:16]}"
         self._peers = Peers(spool_of(self._writer.engine.url) / folder)
-        for row in queries.lone_attempts(self._writer.engine, self._name, LONE_CALLS_KEPT):
-            prompt = row["prompt_tokens"] - (row["cached_tokens"] or 0)
-            self._books.costs.observe(row["model"], prompt, row["completion_tokens"], row["joules"])
+        try:
+            for row in queries.lone_attempts(self._writer.engine, self._name, LONE_CALLS_KEPT):
+                prompt = row["prompt_tokens"] - (row["cached_tokens"] or 0)
+                self._books.costs.observe(row["model"], prompt, row["completion_tokens"], row["joules"])
+        except SQLAlchemyError as error:
+            log.warning("meter %s starts without what earlier calls taught it: %s", self._name, cause(error))
         self._tick()
         if self._sampler.watts is not None and not self._books.accounts:
             self._books.idle.observe(self._sampler.watts)
@@ -195,6 +201,7 @@ class Meter:
         }
         return {
             "meter": self._name,
+            "host": socket.gethostname(),
             "started_at": ended - totals.seconds - totals.unread_seconds,
             "source": self.source,
             "seconds": totals.seconds,

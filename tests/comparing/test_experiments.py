@@ -18,8 +18,8 @@ CALL = {"prompt_tokens": 100, "cached_tokens": 40, "completion_tokens": 10, "usd
 
 
 class Ledger:
-    def __init__(self, folder):
-        self.url = f"sqlite:///{folder}/ledger.db"
+    def __init__(self, url):
+        self.url = url
         self.rows = {"requests": [], "attempts": [], "arms": []}
         self.count = 0
 
@@ -55,9 +55,9 @@ class Ledger:
 
 
 @pytest.fixture
-def ledger(tmp_path, monkeypatch):
+def ledger(tmp_path, monkeypatch, database):
     monkeypatch.chdir(tmp_path)
-    return Ledger(tmp_path)
+    return Ledger(database)
 
 
 def test_an_offline_experiment(ledger):

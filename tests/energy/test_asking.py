@@ -4,17 +4,18 @@ import csv
 import io
 import json
 import re
-import sqlite3
-from contextlib import closing
+from contextlib import chdir
 from datetime import UTC, datetime
 from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
+from typer.testing import CliRunner
 
+from passgate.cli import app
 from passgate.ledger.tables import TABLES
 from passgate.ledger.writer import Writer
-from tests.support.proxy import run
+from tests.support.postgres import ask
 
 MONDAY = datetime(2026, 3, 2, 23, 30, tzinfo=UTC).timestamp()
 QUERIES = re.findall(r"```sql\n(.*?)```", (Path(__file__).parents[2] / "docs" / "queries.md").read_text(), re.DOTALL)
@@ -39,10 +40,15 @@ def entry(request_id, route, verdict, *attempts, hours=0, **fields):
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
+def url(new_database):
+    return new_database()
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory, url):
     folder = tmp_path_factory.mktemp("asking")
-    (folder / "passgate.yaml").write_text("models: {m: {api_key: '${NOT_SET}'}}\ngrid_intensity: 400")
-    writer = Writer(f"sqlite:///{folder}/passgate.db")
+    (folder / "passgate.yaml").write_text("models: {m: {api_key: '${NOT_SET}'}}\ngrid_intensity: 400\ndatabase: " + url)
+    writer = Writer(url)
     writer.start()
     writer.write(entry("a", "blind", "passed", LOCAL | FAIL, LOCAL | PASS, tags={"team": "=a", "ci": "yes"}))
     writer.write(entry("b", "blind", "failed", REFUSED | FAIL, LOCAL | FAIL, tags={"team": "b"}))
@@ -54,10 +60,15 @@ def folder(tmp_path_factory):
     return folder
 
 
+def run(*arguments, cwd):
+    with chdir(cwd):
+        done = CliRunner().invoke(app, arguments, catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return done
+
+
 def report(folder, *arguments):
-    done = run("report", "cost", "--json", *arguments, cwd=folder)
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
+    return json.loads(run("report", "cost", "--json", *arguments, cwd=folder).stdout)
 
 
 def pick(rows, *names):
@@ -136,9 +147,14 @@ def test_parquet_holds_what_jsonl_does_with_types(folder, table):
     assert str(parquet.schema.field("joules").type) == "double"
 
 
-def test_the_docs_ten_queries_each_find_something(folder):
-    with closing(sqlite3.connect(folder / "passgate.db")) as ledger:
-        answers = [ledger.execute(query).fetchall() for query in QUERIES]
+def test_the_docs_ten_queries_each_find_something(folder, url):
+    answers = [ask(url, query) for query in QUERIES]
     assert len(answers) == 10 and all(answers)
     assert answers[0] == [("blind", 2, 0.5), ("ladder", 1, 1.0)]
     assert answers[3] == [("local", "wrong_answer", "escalate", 1, 1.0), ("local", "wrong_answer", "resample", 1, 1.0)]
+    assert answers[4] == [("blind", 0), ("ladder", 1)]
+    assert [(str(day), team) for day, team, _ in answers[6]] == [
+        ("2026-03-02", "=a"),
+        ("2026-03-02", "b"),
+        ("2026-03-03", None),
+    ]

@@ -1,14 +1,13 @@
 """`passgate eval` on a scripted model, with the real engine and Docker sandbox."""
 
 import json
+import os
 import re
 import shlex
 import shutil
-import sqlite3
 import subprocess
 import threading
 from collections import Counter
-from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -16,12 +15,15 @@ import pytest
 from passgate.analysis.evaluation.designing import evaluate
 from passgate.analysis.evaluation.tasksets import EvalError
 from passgate.ledger.queries import open_ledger
+from passgate.ledger.tables import TABLES
 from tests.support.gpu import make_card
+from tests.support.postgres import ask
 from tests.support.proxy import COMMAND, run, until
 from tests.support.sandboxes import require_engine
 from tests.support.upstream import Say, Upstream, refuse
 
 ROOT = Path(__file__).parents[2]
+ALWAYS_ON_POSTGRES = "test_a_shared_first_attempt_is_paid_for_once_and_charged_to_each_arm"
 CANARY = "918273645"
 RIGHT, WRONG, LUCKY = "a + b", "a * b", "a + b if a < 9 else 0"
 
@@ -86,13 +88,14 @@ def scripted_model(body):
 
 
 class Lab:
-    def __init__(self, folder, upstream):
+    def __init__(self, folder, upstream, database):
         self.folder, self.upstream = folder, upstream
         model = {"base_url": upstream.url, "price": {"input": 10, "output": 100}}  # $0.003 a call
         self.config = {
             "models": {"m": model, "big": dict(model)},
             "routes": {name: {"policy": name, "model": "m", "attempts": 2} for name in ("resample", "repair")},
             "sandbox": {"kind": "docker", "pool": 2, "timeout": 7},
+            "database": database,
         }
 
     def write(self, *tasks):
@@ -103,16 +106,20 @@ class Lab:
         return evaluate(self.folder / "tasks.jsonl", *routes, config=self.folder / "passgate.yaml", **options)
 
     def query(self, sql):
-        open_ledger(f"sqlite:///{self.folder}/passgate.db")
-        with closing(sqlite3.connect(self.folder / "passgate.db")) as ledger:
-            return ledger.execute(sql).fetchall()
+        open_ledger(self.config["database"]).dispose()
+        return ask(self.config["database"], sql)
 
 
-@pytest.fixture
-def lab(tmp_path):
+@pytest.fixture(params=["sqlite", "postgres"])
+def lab(request, tmp_path):
     require_engine()
+    database = "sqlite:///" + str(tmp_path / "passgate.db")
+    if request.param == "postgres":
+        if not (os.environ.get("PASSGATE_FULL") or request.node.originalname == ALWAYS_ON_POSTGRES):
+            pytest.skip("runs on Postgres too with PASSGATE_FULL=1")
+        database = request.getfixturevalue("postgres").fresh()
     with Upstream(lambda body: made.answer(body)) as upstream:
-        made = Lab(tmp_path, upstream)
+        made = Lab(tmp_path, upstream, database)
         made.answer = scripted_model
         yield made
 
@@ -160,6 +167,7 @@ def test_no_hidden_test_reaches_a_model_a_policy_the_gate_or_the_ledger(lab):
     assert saw_hidden == {"policy": False, "gate": False, "scoring": True}
     assert len(lab.upstream.bodies) == 6 and CANARY not in str(lab.upstream.received)
     assert not any(CANARY.encode() in file.read_bytes() for file in lab.folder.glob("passgate.db*") if file.is_file())
+    assert CANARY not in str([lab.query(f"SELECT * FROM {table}") for table in TABLES])
 
 
 def test_a_shared_first_attempt_is_paid_for_once_and_charged_to_each_arm(lab):
@@ -170,7 +178,9 @@ def test_a_shared_first_attempt_is_paid_for_once_and_charged_to_each_arm(lab):
     lab.write(task("easy"), task("mendable"))
     lab.evaluate(share_first=True)
     assert len(lab.upstream.received) == 4
-    assert lab.query("SELECT arm, round(sum(usd), 6), min(seconds) >= 0.2 FROM requests GROUP BY 1") == [
+    assert lab.query(
+        "SELECT arm, round(CAST(sum(usd) AS numeric), 6), min(seconds) >= 0.2 FROM requests GROUP BY 1 ORDER BY 1"
+    ) == [
         ("repair", 0.009, 1),
         ("resample", 0.009, 1),
     ]
@@ -191,7 +201,9 @@ def test_resuming_after_kill_9_pays_for_no_reply_twice(lab):
     assert run(*arguments, cwd=lab.folder).returncode == 0
     calls = Counter(json.dumps(body) for body in lab.upstream.bodies)
     assert sorted(calls.values()) == [1] * 7 + [2]  # only the call in flight was made again
-    assert lab.query("SELECT count(*), sum(attempts), round(sum(usd), 6) FROM requests") == [(4, 8, 0.024)]
+    assert lab.query("SELECT count(*), sum(attempts), round(CAST(sum(usd) AS numeric), 6) FROM requests") == [
+        (4, 8, 0.024)
+    ]
 
     lab.config["routes"]["repair"]["attempts"] = 5
     lab.write(*(task(f"hard{n}") for n in range(4)))
@@ -236,13 +248,15 @@ def test_the_docs_studies_run_as_written(lab, number, attempts):
     lab.write(task("hard"))
     urls = dict.fromkeys(("BASE_URL", "FALLBACK_URL"), lab.upstream.url)
     env = urls | {"MODEL": "m", "FALLBACK_A": "big", "FALLBACK_B": "m"}
-    done = run(*shlex.split(STUDIES[number].replace("TASKS", "tasks.jsonl")), "--json", cwd=lab.folder, env=env)
+    arguments = shlex.split(STUDIES[number].replace("TASKS", "tasks.jsonl"))
+    elsewhere = ["--database", lab.config["database"]] if lab.config["database"].startswith("postgres") else []
+    done = run(*arguments, *elsewhere, "--json", cwd=lab.folder, env=env)
     assert sum(arm["attempts"] for each in json.loads(done.stdout)["experiments"] for arm in each["arms"]) == attempts
 
 
 def test_the_docs_python_gives_what_the_commands_print(lab, monkeypatch):
     lab.config["routes"] = {"blind": lab.config["routes"]["resample"], "feedback": lab.config["routes"]["repair"]}
-    lab.config["database"] = "sqlite:///elsewhere.db"
+    lab.config["database"] = lab.config["database"].replace("passgate.db", "elsewhere.db")
     lab.write(*map(task, ("easy", "lucky", "mendable", "mendable2", "hard")))
     monkeypatch.chdir(lab.folder)
     exec(re.search(r"```python\n(.*?)```", (ROOT / "docs" / "experiments.md").read_text(), re.DOTALL)[1], names := {})

@@ -4,5 +4,5 @@ from tests.reporting.ledgers import Ledger
 
 
 @pytest.fixture
-def ledger(tmp_path):
-    return Ledger(tmp_path)
+def ledger(tmp_path, database):
+    return Ledger(tmp_path, database)

@@ -21,8 +21,8 @@ LIVE = {"experiment": None, "arm": None, "run": None, "correct": None}
 
 
 class Ledger:
-    def __init__(self, folder):
-        self.folder, self.url = folder, f"sqlite:///{folder}/passgate.db"
+    def __init__(self, folder, url):
+        self.folder, self.url = folder, url
         self.rows = {"arms": [], "requests": [], "attempts": []}
         self._numbers = count()
 

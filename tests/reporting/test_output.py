@@ -23,6 +23,7 @@ MARKUP = '="><img src=x onerror=alert(1)></title>{{7*7}}\x1b[2J'
 @pytest.fixture
 def filled(ledger, monkeypatch):
     monkeypatch.chdir(ledger.folder)
+    Path("passgate.yaml").write_text(f"database: {ledger.url}")
     ledger.add(MARKUP, None, WRONG, RIGHT, **LIVE)
     ledger.add("chat", None, RIGHT | {"verdict": "unverified"}, **LIVE)
     for arm in (MARKUP, "plain"):
@@ -63,8 +64,6 @@ def test_json_is_what_the_function_returns(filled):
 
 
 def test_the_function_reads_the_configs_database(filled):
-    Path("passgate.db").rename("other.db")
-    Path("passgate.yaml").write_text("database: sqlite:///other.db")
     assert report()["experiment"] == MARKUP
 
 

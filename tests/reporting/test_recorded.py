@@ -7,7 +7,7 @@ from statistics import fmean
 
 import pytest
 
-from tests.reporting.ledgers import RIGHT, WRONG, Ledger, pick
+from tests.reporting.ledgers import RIGHT, WRONG, pick
 
 KINDS = {"assertion": "wrong_answer", "timeout": "timeout", "api_error": "upstream"}
 ONLY_BY_REPAIR_AND_RESAMPLE = {
@@ -30,8 +30,7 @@ def recorded(shared_data):
     return stories
 
 
-def test_repair_against_resampling(recorded, tmp_path):
-    ledger = Ledger(tmp_path)
+def test_repair_against_resampling(recorded, ledger):
     for (model, arm, task), attempts in recorded.items():
         ledger.add(f"{model} {arm}", task, *attempts, retry=arm, correct=any(one["correct"] for one in attempts))
     found = ledger.report()
@@ -46,8 +45,8 @@ def test_repair_against_resampling(recorded, tmp_path):
     assert set(pick(found["costs"], "known_per_task", figure="usd")) == {None}
 
 
-def test_pass_at_k_of_the_five_samples(recorded, tmp_path):
-    ledger, right = Ledger(tmp_path), []
+def test_pass_at_k_of_the_five_samples(recorded, ledger):
+    right = []
     for (model, arm, task), attempts in recorded.items():
         if (model, arm) == ("Llama-3.1-8B", "resample"):
             right.append(sum(attempt["correct"] for attempt in attempts))

@@ -5,19 +5,25 @@ import os
 import random
 import shutil
 import socket
+import sqlite3
 import subprocess
 import tempfile
+from contextlib import closing
+from decimal import Decimal
 from pathlib import Path
 
 import psycopg
 import pytest
 
+from passgate.ledger.database import file_of
 from tests.support.sandboxes import missing
 
 PASSWORD = "s3cret-of-the-tests"
 # Unlike SQLite wherever a server may be: in its order of text, and in its time zone.
 LOCALE = ["--locale=C", "--encoding=UTF8", "--locale-provider=icu", "--icu-locale=en-US"]
-SETTINGS = "timezone='Pacific/Kiritimati'\nfsync=off\nshared_buffers=32MB\nunix_socket_directories=''\n"
+SETTINGS = (
+    "timezone='Pacific/Kiritimati'\nfsync=off\nmax_connections=300\nshared_buffers=32MB\nunix_socket_directories=''\n"
+)
 
 
 def _programs():
@@ -81,6 +87,13 @@ class Postgres:
             connection.execute(f"CREATE DATABASE {name}")
         return self.url(name)
 
+    def fresh_schema(self):
+        """As `fresh`, without a database's thousand files."""
+        name = f"ledger{next(self._names)}"
+        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE SCHEMA {name}")
+        return f"{self.url('postgres')}?options=-csearch_path%3D{name}"
+
     def url(self, name):
         return f"postgresql://passgate:{PASSWORD}@127.0.0.1:{self.port}/{name}"
 
@@ -89,6 +102,16 @@ class Postgres:
         done = subprocess.run(command, cwd=self.folder, user=self._user, capture_output=True, text=True)
         log = self.folder / "log"
         assert done.returncode == 0, done.stderr + (log.read_text()[-2000:] if log.exists() else "")
+
+
+def ask(url, sql):
+    """As an analyst's own client would: in UTC, and without draining the spool."""
+    file = file_of(url)
+    with closing(sqlite3.connect(file) if file else psycopg.connect(url)) as connection:
+        if not file:
+            connection.execute("SET timezone = 'UTC'")
+        rows = connection.execute(sql).fetchall()
+    return [tuple(float(value) if isinstance(value, Decimal) else value for value in row) for row in rows]
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -105,11 +128,11 @@ def postgres():
         yield server
 
 
-@pytest.fixture(scope="session", params=["sqlite", "postgres"])
+@pytest.fixture(scope="module", params=["sqlite", "postgres"])
 def new_database(request, tmp_path_factory):
     """A function that returns the URL of a new, empty database. A test that uses it runs on both kinds."""
     if request.param == "postgres":
-        return request.getfixturevalue("postgres").fresh
+        return request.getfixturevalue("postgres").fresh_schema
     return lambda: f"sqlite:///{tmp_path_factory.mktemp('ledger')}/passgate.db"
 
 

@@ -43,6 +43,8 @@ class Proxy:
     def __init__(self, folder, config=None, arguments=(), env=None, command=COMMAND):
         self.folder = folder
         self.database = f"sqlite:///{folder / 'passgate.db'}"
+        if str((config or {}).get("database")).startswith("postgres"):
+            self.database = config["database"]
         if config:
             (folder / "passgate.yaml").write_text(json.dumps({"sandbox": SANDBOX} | config, indent=1))
         self.output = []

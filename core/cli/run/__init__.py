@@ -13,6 +13,7 @@ from passgate.cli.run import choosing, launchers, summary
 from passgate.cli.run.background import Background
 from passgate.cli.run.choosing import Choices
 from passgate.cli.run.foreground import Foreground
+from passgate.ledger.database import LedgerError
 
 NOT_FOUND = 127  # as in a shell
 
@@ -62,5 +63,8 @@ def run(
             proxy.wait_until_ready()
             summary.say(choosing.describe(loaded, root, model))
             status = foreground.run([program, *arguments], environment, stdout_to_stderr=as_json)
-        summary.show(loaded.database, proxy.sessions(), started, proxy.warnings(), status, as_json=as_json)
+        try:
+            summary.show(loaded.database, proxy.sessions(), started, proxy.warnings(), status, as_json=as_json)
+        except LedgerError as error:  # the exit status stays the agent's
+            summary.say(f"there is no summary: {error}")
     raise typer.Exit(status)

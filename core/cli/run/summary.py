@@ -10,6 +10,7 @@ from sqlalchemy import select
 
 from passgate.cli import text
 from passgate.ledger import queries
+from passgate.ledger.database import without_password
 from passgate.ledger.export import to_json
 
 _FIGURES = ("prompt_tokens", "completion_tokens", "usd", "joules")
@@ -32,10 +33,13 @@ def show(
         calls = connection.execute(methods).mappings().all()
     estimated = {column for call in calls for column, method in call.items() if method == "estimated"}
     total = {"attempts": len(calls), **total_of(rows)}
+    database = without_password(database)
     for line in warnings:
         say(line)
     if not rows:
         say("no request reached a model through the proxy, so nothing was tested or metered")
+    elif not tasks:
+        say("no request was part of a task, so the repository was not tested")
     if as_json:
         print(to_json({"exit_status": status, "tasks": tasks, **total, "database": database}))
     elif rows:
