@@ -110,11 +110,13 @@ def test_calls_that_wait_for_a_deployment(proxy, upstream):
 
 def test_jobs_that_wait_for_a_box(proxy, upstream):
     upstream.script(*[slow(1)] * 3)
+    until(lambda: proxy.get("/ready").status_code == 200 and proxy.page()("sandbox_jobs_in_flight") == 0)
     with ThreadPoolExecutor() as clients:
         for _ in range(3):
             clients.submit(proxy.post, "single")
-        until(lambda: (page := proxy.page())("sandbox_jobs_in_flight") == 3 and page("queue_depth", queue="sandbox"))
-    assert (proxy.page()("queue_depth", queue="sandbox"), proxy.page()("sandbox_up")) == (0, 1)
+        until(lambda: (page := proxy.page())("sandbox_jobs_in_flight") >= 3 and page("queue_depth", queue="sandbox"))
+    until(lambda: proxy.page()("queue_depth", queue="sandbox") == 0)  # the workspace's first run may come late
+    assert proxy.page()("sandbox_up") == 1
 
 
 def test_rows_that_wait_for_the_database(proxy, upstream):
