@@ -60,8 +60,10 @@ class Gate:
         make_sandbox = registry.sandboxes[config.sandbox.kind]
         sandbox_key = (make_sandbox, config.sandbox)
         self._sandbox = parts.get(sandbox_key, lambda: self.watch.sandbox(make_sandbox(config.sandbox)), close=_close)
-        make_workspaces = partial(Workspaces, self._sandbox, config.sandbox, own_files(config.database))
-        self._workspaces = parts.get(("workspaces", sandbox_key), make_workspaces, close=_close)
+        self.sandbox = self._sandbox
+        hidden = (*own_files(config.database), *config.secret_files)
+        make_workspaces = partial(Workspaces, self._sandbox, config.sandbox, hidden)
+        self._workspaces = parts.get(("workspaces", sandbox_key, hidden), make_workspaces, close=_close)
         self._providers = {
             name: parts.get((name, make), make, close=_close) for name, make in registry.providers.items()
         }
@@ -70,7 +72,8 @@ class Gate:
         self.caller = Caller(self._providers, meters, self.deployments)
         self._checkers = {extras: Checker(registry, self._sandbox, extras) for extras in config.route_sandboxes}
         store = parts.get("sessions", partial(stores.for_ledger, self.writer.engine))
-        self._intake = Intake(registry.agents, Opener(self._workspaces, store), session)
+        unsealed = parts.get("own sessions", stores.MemoryStore) if config.privacy.store_text is False else store
+        self._intake = Intake(registry.agents, Opener(self._workspaces, store, unsealed), session)
         self._observer = Observer(self._record)
         self.warm = asyncio.Event()
         self.under_way = 0
@@ -94,6 +97,7 @@ class Gate:
             for model in self.config.models.values():
                 # This reads litellm's table now, if it is needed, and not during a request.
                 await asyncio.to_thread(prices.price_of, model)
+            self.deployments.adopt(self.config.models)
             warming = asyncio.create_task(self._warm_up())
             warming.add_done_callback(lambda _: self.warm.set())
             stack.callback(warming.cancel)
@@ -107,7 +111,8 @@ class Gate:
             except SandboxUnavailable as error:
                 log.warning("no sandbox, so replies will be unverified: %s", error)
         for model in self.config.models.values():
-            await self._providers[model.provider_name].prepare()
+            for each in model.deployed:
+                await self._providers[each.provider_name].prepare()
         for route in self.config.workspace_routes:
             for root in route.workspace.roots if route.workspace else ():
                 try:
@@ -125,16 +130,19 @@ class Gate:
         """Find what will test the reply, or say why nothing will. Raises ValueError if `given` is not valid."""
         route = self.config.route(request.route)
         assert route
+        privacy.receive(self.config, request)
         chaining.receive(request)
         self.under_way += 1
         try:
-            await self._intake.take(request, route, self.checker(route), given, language)
+            with self.watch.intake(request):
+                await self._intake.take(request, route, self.checker(route), given, language)
         finally:
             self.under_way -= 1
 
     async def answer(self, result: Result, relay: Relay | None = None) -> None:
         """Fill in the result. It is in the ledger when this returns, or is cancelled."""
         request, is_watched = result.request, False
+        privacy.receive(self.config, request)
         route = self.config.route(request.route) if request.path == "chat/completions" else None
         self.under_way += 1
         with self.watch.request(result):
@@ -160,6 +168,7 @@ class Gate:
     def _record(self, result: Result, entry: Entry, shown: dict[str, Any] | None) -> None:
         privacy.scrub(self.config, result, entry, shown)
         self.writer.write(entry)
+        self.watch.counts.add(result, entry, is_final=bool(shown), is_named_by_client=bool(self.config.upstream))
         if shown and self._on_request:
             self._on_request(shown)
 

@@ -19,7 +19,7 @@ _FUNCTIONS = {
 
 # litellm takes its own settings (api_base, mock_response, callbacks and many more) as keywords beside the
 # request's fields, so a client may send only these. The model's own `params` may hold any.
-_CLIENT_FIELDS = frozenset(
+CLIENT_FIELDS = frozenset(
     """audio best_of dimensions echo encoding_format frequency_penalty function_call functions input
     logit_bias logprobs max_completion_tokens max_tokens messages min_p modalities n output_config parallel_tool_calls
     prediction presence_penalty prompt prompt_cache_key reasoning_effort repetition_penalty response_format
@@ -52,8 +52,12 @@ class LitellmProvider:
         self, model: ModelSettings, path: str, body: Mapping[str, Any], headers: Mapping[str, str]
     ) -> AsyncIterator[UpstreamResponse]:
         await self.prepare()
-        arguments = {key: value for key, value in body.items() if key in _CLIENT_FIELDS or key in model.params}
+        arguments = {key: value for key, value in body.items() if key in CLIENT_FIELDS or key in model.params}
+        if path == "embeddings":  # they get none of a model's params, but need its credentials and API version
+            arguments |= {key: value for key, value in model.params.items() if key not in CLIENT_FIELDS}
         arguments |= {"model": model.model, "max_retries": 0, "num_retries": 0, **_access(model)}
+        if traced := {name: headers[name] for name in ("traceparent", "tracestate") if name in headers}:
+            arguments["extra_headers"] = traced | arguments.get("extra_headers", {})
         if model.timeout:
             arguments["timeout"] = model.timeout
         try:
