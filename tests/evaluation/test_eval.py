@@ -24,6 +24,7 @@ from tests.support.upstream import Say, Upstream, refuse
 
 ROOT = Path(__file__).parents[2]
 ALWAYS_ON_POSTGRES = "test_a_shared_first_attempt_is_paid_for_once_and_charged_to_each_arm"
+USD = "round(CAST(sum(usd) AS numeric), 6)"
 CANARY = "918273645"
 RIGHT, WRONG, LUCKY = "a + b", "a * b", "a + b if a < 9 else 0"
 
@@ -178,9 +179,7 @@ def test_a_shared_first_attempt_is_paid_for_once_and_charged_to_each_arm(lab):
     lab.write(task("easy"), task("mendable"))
     lab.evaluate(share_first=True)
     assert len(lab.upstream.received) == 4
-    assert lab.query(
-        "SELECT arm, round(CAST(sum(usd) AS numeric), 6), min(seconds) >= 0.2 FROM requests GROUP BY 1 ORDER BY 1"
-    ) == [
+    assert lab.query(f"SELECT arm, {USD}, min(seconds) >= 0.2 FROM requests GROUP BY 1 ORDER BY 1") == [
         ("repair", 0.009, 1),
         ("resample", 0.009, 1),
     ]
@@ -201,9 +200,7 @@ def test_resuming_after_kill_9_pays_for_no_reply_twice(lab):
     assert run(*arguments, cwd=lab.folder).returncode == 0
     calls = Counter(json.dumps(body) for body in lab.upstream.bodies)
     assert sorted(calls.values()) == [1] * 7 + [2]  # only the call in flight was made again
-    assert lab.query("SELECT count(*), sum(attempts), round(CAST(sum(usd) AS numeric), 6) FROM requests") == [
-        (4, 8, 0.024)
-    ]
+    assert lab.query(f"SELECT count(*), sum(attempts), {USD} FROM requests") == [(4, 8, 0.024)]
 
     lab.config["routes"]["repair"]["attempts"] = 5
     lab.write(*(task(f"hard{n}") for n in range(4)))

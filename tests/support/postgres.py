@@ -21,9 +21,13 @@ from tests.support.sandboxes import missing
 PASSWORD = "s3cret-of-the-tests"
 # Unlike SQLite wherever a server may be: in its order of text, and in its time zone.
 LOCALE = ["--locale=C", "--encoding=UTF8", "--locale-provider=icu", "--icu-locale=en-US"]
-SETTINGS = (
-    "timezone='Pacific/Kiritimati'\nfsync=off\nmax_connections=300\nshared_buffers=32MB\nunix_socket_directories=''\n"
-)
+SETTINGS = """
+timezone='Pacific/Kiritimati'
+fsync=off
+max_connections=300
+shared_buffers=32MB
+unix_socket_directories=''
+"""
 
 
 def _programs():
