@@ -9,9 +9,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from alembic import command
-from alembic.config import Config
-from alembic.util import CommandError
 from sqlalchemy import (
     URL,
     ColumnElement,
@@ -31,6 +28,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 BUSY_SECONDS = 10
 POSTGRES = "postgresql+psycopg"
 _EXAMPLES = "sqlite:///passgate.db or postgresql://USER:PASSWORD@HOST/NAME"
+_MIGRATIONS = Path(__file__).with_name("migrations")
 _MIGRATING = threading.Lock()  # alembic keeps its connection in a global
 
 
@@ -187,10 +185,22 @@ def migrate(connection: Connection) -> None:
         raise LedgerError(f"{name} has a table `requests` that is not passgate's")
     if "alembic_version" in tables and "requests" not in tables:
         raise LedgerError(f"{name} holds another program's tables; give passgate a database of its own")
+    if "alembic_version" in tables and _is_up_to_date(connection):
+        return
+    from alembic import command  # it stays in memory, where it takes a tenth of the proxy's
+    from alembic.config import Config
+    from alembic.util import CommandError
+
     config = Config(attributes={"connection": connection})
-    config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
+    config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
     try:
         with _MIGRATING:
             command.upgrade(config, "head")
     except CommandError as error:
         raise LedgerError(f"the ledger at {name} was written by a newer passgate ({error})") from error
+
+
+def _is_up_to_date(connection: Connection) -> bool:
+    """The file of revision N is named `vN_…`."""
+    latest = max(int(file.name[1:].partition("_")[0]) for file in _MIGRATIONS.glob("versions/v*_*.py"))
+    return connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar() == str(latest)

@@ -4,6 +4,8 @@ import json
 import os
 import resource
 import socket
+import subprocess
+import sys
 import threading
 from contextlib import ExitStack
 from dataclasses import replace
@@ -15,6 +17,7 @@ from benchmarks import endurance, overhead
 from benchmarks.load import servers
 from benchmarks.load.client import Client, Kind, WrongReply
 from passgate.cli.output import Unblocking
+from passgate.ledger.database import connect
 from passgate.sandbox import attached
 
 PAST_THE_USUAL_LIMIT = servers.USUAL_DESCRIPTORS + 50
@@ -82,6 +85,17 @@ def test_a_sandbox_is_relayed_on_a_high_descriptor():
                 receiver.settimeout(10)
                 sender.sendall(b"job")
                 assert receiver.recv(9) == b"job"
+
+
+def test_a_proxy_whose_ledger_is_up_to_date_loads_no_heavy_library(tmp_path):
+    connect(url := f"sqlite:///{tmp_path}/passgate.db", create=True).dispose()
+    program = (
+        "import sys, passgate.cli, passgate.proxy.server, passgate.ledger.database as database;"
+        "database.connect(sys.argv[1], create=True); print(*sys.modules)"
+    )
+    loaded = set(subprocess.check_output([sys.executable, "-c", program, url], text=True).split())
+    assert "aiohttp" in loaded
+    assert not loaded & {"alembic", "docker", "litellm", "numpy", "psycopg", "pyarrow", "scipy", "opentelemetry.sdk"}
 
 
 def test_gathered_lines_all_come_out_in_order():
