@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
+from datetime import date
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -78,7 +79,7 @@ def create(
     given |= _set(rpm=rpm, tpm=tpm, usd=usd, tokens=tokens, joules=joules)
     with _ledger(config, database, create=True) as connection:
         secret = store.create(connection, name, Terms(**given))
-        record = _record(connection, store.one(connection, name))
+        [record] = _records(connection, [store.one(connection, name)])
     print(to_json({"key": secret, **record}) if as_json else secret)
     if not as_json:
         typer.echo(f'That is the key "{name}", in {name_of(connection.engine.url)}. It is not shown again.', err=True)
@@ -111,7 +112,7 @@ def update(
     changes |= _set(rpm=rpm, tpm=tpm, usd=usd, tokens=tokens, joules=joules)
     with _ledger(config, database) as connection:
         store.change(connection, name, changes)
-        record = _record(connection, store.one(connection, name))
+        [record] = _records(connection, [store.one(connection, name)])
     print(to_json(record) if as_json else _line(record))
 
 
@@ -122,7 +123,7 @@ def revoke(
     """End a key, on every replica within two seconds."""
     with _ledger(config, database) as connection:
         store.revoke(connection, name)
-        record = _record(connection, store.one(connection, name))
+        [record] = _records(connection, [store.one(connection, name)])
     print(to_json(record) if as_json else _line(record))
 
 
@@ -132,7 +133,7 @@ def list_keys(
 ) -> None:
     """List the keys, with what each has spent in its period."""
     with _ledger(config, database) as connection:
-        records = [_record(connection, key) for key in store.every(connection)]
+        records = _records(connection, store.every(connection))
     if as_json:
         print(to_json(records))
     else:
@@ -173,12 +174,21 @@ def _given(
     )
 
 
-def _record(connection: Connection, key: Key) -> dict[str, Any]:
-    since, renewal = key.terms.period.around(day_of(now := time.time()))
-    if key.terms.is_counted:
-        standing = books.standing(connection, key.name, since, now, {})
-    else:
-        standing = books.Standing(books.total_in_the_ledger(connection, key.name, since), books.Amount())
+def _records(connection: Connection, keys: list[Key]) -> list[dict[str, Any]]:
+    today = day_of(now := time.time())
+    since = {key.name: key.terms.period.around(today)[0] for key in keys}
+    logged = {key.name: books.Amount() for key in keys if not key.terms.is_counted}
+    for (name, day), amount in books.in_the_ledger(connection, logged, min(since.values(), default=today)).items():
+        logged[name] += amount if day >= since[name] else books.Amount()
+    standings = {name: books.Standing(spent, books.Amount()) for name, spent in logged.items()}
+    return [
+        _record(key, standings.get(key.name) or books.standing(connection, key.name, since[key.name], now, {}), today)
+        for key in keys
+    ]
+
+
+def _record(key: Key, standing: books.Standing, today: date) -> dict[str, Any]:
+    renewal = key.terms.period.around(today)[1]
     spent = asdict(standing.spent)
     if key.terms.usd is None and spent["tokens"] and not spent["usd"]:
         spent["usd"] = None  # its models may have no price

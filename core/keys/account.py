@@ -1,6 +1,7 @@
 """One request's use of its key: the engine's `Account`."""
 
 import hmac
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from passgate.providers import ModelSettings
 WAIT_SECONDS = 8
 HELD_WAIT_SECONDS = 3
 """A held stream begins after 4 seconds, and can then be given no status."""
+UNSEEN_TOKENS_A_SECOND = 1000
 _OTHER_LENGTHS = ("n_predict", "num_predict", "max_new_tokens")  # some servers put these before max_tokens
 
 
@@ -101,7 +103,13 @@ class KeyAccount:
 
 
 def _spent(hold: Hold, call: Call) -> Amount:
-    """What is not known keeps what was set aside for it."""
+    """What is not known is charged as it was reserved."""
     cost, most = call.cost, hold.need.cost(hold.length)
+    if call.reply is None and call.usage.source == "estimated" and cost.completion_tokens is not None:
+        # A stream that was cut short never told its usage, and the model may have been reasoning unseen.
+        unseen = int((time.time() - call.started_at) * UNSEEN_TOKENS_A_SECOND)
+        most = hold.need.cost(min(cost.completion_tokens + unseen, hold.length))
+        seen = (cost.prompt_tokens or 0) + cost.completion_tokens
+        return Amount(max(most.usd, cost.usd or 0), max(most.tokens, seen), cost.joules)
     tokens = most.tokens if cost.completion_tokens is None else (cost.prompt_tokens or 0) + cost.completion_tokens
     return Amount(most.usd if cost.usd is None else cost.usd, tokens, cost.joules)

@@ -117,24 +117,26 @@ def drop_repeated_receipts(connection: Connection, now: float) -> None:
         connection.execute(delete(receipts).where(receipts.c.id.in_(ids)))
 
 
-def in_the_ledger(connection: Connection, name: str, since: date) -> dict[date, Amount]:
-    """The known cost of a key's attempts, by day. Those that are still held are left out."""
-    is_held = select(holds.c.id).where(holds.c.key == name, holds.c.request_id == requests.c.id).exists()
+def in_the_ledger(connection: Connection, names: Collection[str], since: date) -> dict[tuple[str, date], Amount]:
+    """The known cost of these keys' attempts, by day. Those that are still held are left out."""
     tokens = func.coalesce(attempts.c.prompt_tokens, 0) + func.coalesce(attempts.c.completion_tokens, 0)
-    day = func.date(requests.c.started_at)  # every connection's time zone is UTC
-    figures = select(day, func.sum(attempts.c.usd), func.sum(tokens), func.sum(attempts.c.joules))
-    own = requests.c.key == name, requests.c.started_at >= datetime.combine(since, time(), UTC), ~is_held
-    rows = connection.execute(figures.select_from(requests.join(attempts)).where(*own).group_by(day))
-    return {date.fromisoformat(str(day)): Amount(usd or 0.0, int(count), joules) for day, usd, count, joules in rows}
-
-
-def total_in_the_ledger(connection: Connection, name: str, since: date) -> Amount:
-    return sum(in_the_ledger(connection, name, since).values(), Amount())
+    group = requests.c.key, func.date(requests.c.started_at)  # every connection's time zone is UTC
+    figures = select(*group, func.sum(attempts.c.usd), func.sum(tokens), func.sum(attempts.c.joules))
+    chosen = figures.select_from(requests.join(attempts)).where(
+        requests.c.key.in_(list(names)),
+        requests.c.started_at >= datetime.combine(since, time(), UTC),
+        requests.c.id.not_in(select(holds.c.request_id)),
+    )
+    return {
+        (name, date.fromisoformat(str(day))): Amount(usd or 0.0, int(count), joules)
+        for name, day, usd, count, joules in connection.execute(chosen.group_by(*group))
+    }
 
 
 def catch_up(connection: Connection, name: str) -> None:
     """A key's first budget starts from what the key has spent so far."""
-    _write_days(connection, name, in_the_ledger(connection, name, day_of(0)))
+    days = in_the_ledger(connection, [name], day_of(0))
+    _write_days(connection, name, {day: amount for (_, day), amount in days.items()})
 
 
 def _days(connection: Connection, name: str, since: date) -> dict[date, Amount]:

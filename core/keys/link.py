@@ -1,6 +1,7 @@
 """Transactions off the event loop, which fail quickly while the database is away."""
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections.abc import Callable
@@ -35,14 +36,17 @@ class Link:
         self._threads = ThreadPoolExecutor(threads, "keys")  # its own, since a silent database keeps them
         self._turns = asyncio.Semaphore(threads)
         self._failed_at: float | None = None
-        self._is_probing = False
+        self._probe: asyncio.Event | None = None
 
     async def run(self, work: Callable[[Connection], T]) -> T:
         """After a failure, one caller at a time finds out whether the database is back."""
+        if probe := self._probe:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(probe.wait(), PAUSE_SECONDS)
         self._fail_early()
         async with self._turns:  # waiting behind a burst is no sign of trouble, so the clock starts here
             self._fail_early()
-            self._is_probing = self._failed_at is not None
+            self._probe = probe = None if self._failed_at is None else asyncio.Event()
             try:
                 async with asyncio.timeout(PATIENCE_SECONDS):
                     result = await asyncio.get_running_loop().run_in_executor(self._threads, self._transact, work)
@@ -52,12 +56,14 @@ class Link:
                 self._failed_at = time.monotonic()
                 raise Away(may_commit=True) from None
             finally:
-                self._is_probing = False
+                if probe:
+                    probe.set()
+                    self._probe = None
             self._failed_at = None
             return result
 
     def _fail_early(self) -> None:
-        if self._failed_at is not None and (self._is_probing or time.monotonic() < self._failed_at + PAUSE_SECONDS):
+        if self._failed_at is not None and (self._probe or time.monotonic() < self._failed_at + PAUSE_SECONDS):
             raise Away(may_commit=False)
 
     def _transact(self, work: Callable[[Connection], T]) -> T:

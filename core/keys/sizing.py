@@ -1,7 +1,7 @@
 """How long a reply a budget can pay for, and how much of that one call may take."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 
 from passgate.engine import limits, tokens
@@ -15,6 +15,8 @@ LONGEST_REPLY = 65536
 SHORTEST_CUT = 256
 """A length that the client has set is never lowered below this."""
 AMPLE_REPLY = 4096
+ABSURD_LENGTH = 10**7
+MOST_TEMPLATE_TOKENS = 128
 
 
 @dataclass(frozen=True)
@@ -35,11 +37,20 @@ class Need:
         written = length * self.replies if self.bounds_length else 0
         return Amount(limits.most_usd(self.call, self.prompt, written), self.prompt + written)
 
+    def hold(self, length: int, standing: Standing) -> Amount:
+        """The prompt is only estimated, so it is kept from other calls as if each byte were a token."""
+        longest = limits.prompt_estimate(self.call) * tokens.BYTES_PER_TOKEN + MOST_TEMPLATE_TOKENS
+        most, used = replace(self, prompt=max(self.prompt, longest)).cost(length), standing.spent + standing.held
+        return Amount(
+            most.usd if self.terms.usd is None else max(min(most.usd, self.terms.usd - used.usd), 0),
+            most.tokens if self.terms.tokens is None else min(most.tokens, self.terms.tokens - used.tokens),
+        )
+
     def length(self, standing: Standing, today: date, *, is_patient: bool) -> int | None:
         """None if calls under way hold too much. Raises Refused if their ending would not help."""
         self._require_something_left(standing.spent, today)
         room, scarce = self._room(standing.spent)
-        asked = tokens.length_limit(self.call.params)
+        asked = min(tokens.length_limit(self.call.params) or 0, ABSURD_LENGTH)
         least = min(asked, SHORTEST_CUT) if asked else limits.SHORTEST_USEFUL_REPLY
         if room < least:
             raise self._spent(f"has too little left for a call to {self.call.attempt.model}", scarce, today)

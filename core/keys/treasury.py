@@ -80,7 +80,7 @@ class Treasury:
             desk.read_at = time.monotonic()
             if length := need.length(standing, today, is_patient=is_patient):
                 _require_pace(connection, key, need, now)
-                cost = need.cost(length)
+                cost = need.hold(length, standing)
                 row = {"id": hold_id, "key": key, "day": today, "request_id": request_id, "number": need.call.number}
                 row |= {"usd": cost.usd, "tokens": cost.tokens, "prompt_tokens": need.prompt}
                 connection.execute(insert(holds), row | {"leased_until": now + LEASE_SECONDS})

@@ -13,6 +13,7 @@ import pytest
 from tests.support.proxy import RIGHT, SANDBOX, WRONG, Proxy, steps
 
 ROOT = Path(__file__).parents[2]
+CAPTURED = {"capture_output": True, "text": True, "timeout": 120}
 
 
 def _serves_a_gated_request(upstream, folder, **how):
@@ -50,6 +51,8 @@ def test_the_image(upstream, tmp_path):
     command = [
         *("docker", "run", "--rm", "--network", "host", "--group-add", str(socket.stat().st_gid)),
         *("--volume", f"{socket}:/var/run/docker.sock", "--volume", f"{tmp_path}/passgate.yaml:/data/passgate.yaml:ro"),
-        "passgate:test",
+        *("--env", "PASSGATE_ALLOW_KEYLESS=1", "passgate:test"),
     ]
     _serves_a_gated_request(upstream, tmp_path, command=command)
+    exposed = subprocess.run(["docker", "run", "--rm", "--network", "none", *command[7:11], command[-1]], **CAPTURED)
+    assert exposed.returncode == 2 and "PASSGATE_ALLOW_KEYLESS" in exposed.stderr
