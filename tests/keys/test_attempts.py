@@ -29,7 +29,7 @@ def test_retries_stop_where_the_budget_does_and_the_best_reply_is_served(proxy, 
     key = Key(proxy.database, "--tokens", 400)
     told = key.chat(proxy, "again", ASK, max_tokens=20).json()["passgate"]
     assert (told["verdict"], len(told["attempts"])) == ("failed", 3)
-    assert "budget of 400 tokens" in proxy.story(told["id"])[0]["stopped_because"]
+    assert "This key's budget" in proxy.story(told["id"])[0]["stopped_because"]
     assert until(lambda: key.listed()["spent"]["tokens"]) == 360
     assert code(key.chat(proxy, "again", ASK, max_tokens=20, stream=True)) == (402, "budget_exceeded")
 
