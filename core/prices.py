@@ -10,7 +10,7 @@ from typing import Any
 
 from passgate.providers import ModelSettings, Price
 
-_TABLE_KEYS = {
+TABLE_KEYS = {
     "input": "input_cost_per_token",
     "output": "output_cost_per_token",
     "cached": "cache_read_input_token_cost",
@@ -54,7 +54,7 @@ def _listed(name: str, prompt_thousands: int, service_tier: str | None) -> Price
     endings = (f"{length}_{service_tier}", length or f"_{service_tier}", f"_{service_tier}", "")
     rates = {
         field: next((round(entry[key + ending] * 1e6, 9) for ending in endings if key + ending in entry), None)
-        for field, key in _TABLE_KEYS.items()
+        for field, key in TABLE_KEYS.items()
     }
     return Price.model_validate(rates | {"output": rates["output"] or 0})
 
@@ -64,7 +64,7 @@ def _table() -> Mapping[str, Mapping[str, Any]]:
     spec = find_spec("litellm")
     assert spec and spec.origin
     entries = json.loads(Path(spec.origin).with_name("model_prices_and_context_window_backup.json").read_bytes())
-    wanted = ("litellm_provider", *_TABLE_KEYS.values())
+    wanted = ("litellm_provider", *TABLE_KEYS.values())
     return {
         name: {key: value for key, value in entry.items() if key.startswith(wanted) and value is not None}
         for name, entry in entries.items()

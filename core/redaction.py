@@ -20,7 +20,7 @@ _PLAIN_NAME = re.compile(r"(?:cache_key|cost_per\w*_token|[be]os_token)$")
 _SENT_AS_THEY_ARE = ("headers", "extra_headers", "default_headers", "extra_query", "default_query")
 _PLAIN_HEADER = re.compile(r"(?:content-type|accept|user-agent|beta|version|referer|title)$")
 # litellm also sends credentials that it has fetched by itself, which can be known only by their place.
-_SENT = re.compile(rb"(?i)(bearer |x-amz-security-token\W{1,8})[\w.~+/=-]{20,}")
+_SENT = re.compile(rb"(?i)(bearer |x-amz-security-token\W{1,8})[\w.~+/=-]{20}(?:[\w.~+=-]|\\{0,3}/)*+")
 
 _known: tuple[str, ...] = ()
 
@@ -35,8 +35,9 @@ def note(secrets: Iterable[str]) -> None:
 def _forms(secret: str) -> Iterator[str]:
     secret = secret.encode(errors="replace").decode()
     for part in (secret, re.sub(r"(?i)^(?:bearer|basic|token) +", "", secret)):
-        escaped = json.dumps(part)[1:-1]
-        yield from (part, escaped, escaped.replace("/", r"\/"), quote(part), quote(part, safe=""))
+        yield from (part, quote(part), quote(part, safe=""))
+        for escaped in (json.dumps(part)[1:-1], json.dumps(part)[1:-1].replace("/", r"\/")):
+            yield from (escaped, json.dumps(escaped)[1:-1])  # litellm puts a server's JSON inside its own
 
 
 def redact(value: T) -> T:

@@ -4,6 +4,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from yarl import URL
 
+from passgate import redaction
 from passgate.engine import faults, tokens
 from passgate.engine.calls import read_body, without_keys
 from passgate.engine.watching import visits
@@ -48,7 +49,7 @@ async def handle(front: Front, http: Request) -> Response:
                 continue
             raise ApiError(502, f"The upstream failed: {error}", "no_reply") from None
         if got.status < 300:
-            return Response(content, got.status, headers.coming_back(got.headers))
+            return Response(redaction.redact_error(content), got.status, headers.coming_back(got.headers))
         fault = without_keys(faults.refusal(got.status, got.headers, content, "messages"), model, going)
         if not fault.is_no_such_route and (place == len(able) or fault.kind in ("bad_request", "overflow")):
             if told := reworded(fault, "messages"):

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+from passgate import redaction
+
 _OF_THIS_HOP = frozenset(
     {
         "accept-encoding",
@@ -39,7 +41,7 @@ def going_up(headers: Mapping[str, str], *, with_credentials: bool) -> dict[str,
 
 def coming_back(headers: Mapping[str, str]) -> dict[str, str]:
     return {
-        name: value
+        name: redaction.redact(value)
         for name, value in headers.items()
         if name not in _OF_THIS_HOP and name != "set-cookie" and not name.startswith("x-passgate-") and value.isascii()
     }

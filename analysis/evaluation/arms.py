@@ -7,6 +7,7 @@ from typing import Any
 
 from sqlalchemy import select
 
+from passgate import redaction
 from passgate.analysis.evaluation.tasksets import EvalError
 from passgate.checks import Check
 from passgate.config import Config, Route
@@ -46,7 +47,7 @@ def choose(config: Config, names: Sequence[str]) -> dict[str, Route]:
 def register(design: Design, config: Config, writer: Writer) -> None:
     with writer.engine.connect() as connection:
         found = connection.execute(select(arms).where(arms.c.experiment == design.experiment))
-        stored = {row.arm: row.settings for row in found}
+        stored = {row.arm: redaction.redact(row.settings) for row in found}
     rows = [_row(design, config, name, route) for name, route in design.arms.items()]
     for row in rows:
         # A new arm must still face the tasks that the others did.
@@ -78,7 +79,7 @@ def _row(design: Design, config: Config, name: str, route: Route) -> dict[str, A
         "started_at": time.time(),
         "most_attempts": _most_attempts(route),
         "limits": route.settings.limits.model_dump(exclude_none=True) or None,
-        "settings": settings,
+        "settings": redaction.redact(settings),
         "source_experiment": experiment,
         "source_arm": arm,
     }

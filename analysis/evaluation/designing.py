@@ -45,6 +45,8 @@ def evaluate(
     loaded = replace(loaded, database=database or loaded.database)
     if min(runs, concurrency, bake_off_runs, 1 if limit is None else limit) < 1 or not 0 <= seed <= 1000 or runs > 999:
         raise EvalError("runs should be 1 to 999, seed 0 to 1000, and concurrency and limit at least 1")
+    if share_first and loaded.privacy.store_text is False:
+        raise EvalError("sharing first attempts needs their replies to be stored: set privacy.store_text to true")
     # A cap can hold only if a reply has a greatest length.
     params = {"temperature": temperature, "max_tokens": max_tokens or (CAPPED_MAX_TOKENS if max_usd else None)}
     design = Design(

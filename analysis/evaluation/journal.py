@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import time
 from collections.abc import Mapping
 from dataclasses import replace
@@ -9,6 +10,7 @@ from typing import Any
 
 from sqlalchemy import Engine, func, select
 
+from passgate import redaction
 from passgate.analysis.evaluation.spending import Purse, charge
 from passgate.energy.spans import Energy
 from passgate.engine.billing import Bill
@@ -19,6 +21,8 @@ from passgate.engine.records import Call, Request
 from passgate.engine.replies import WholeReply
 from passgate.engine.tokens import Usage
 from passgate.ledger.tables import TABLES
+
+log = logging.getLogger("passgate")
 
 journal = TABLES["journal"]
 
@@ -43,7 +47,12 @@ class Journal:
         self._share_first = share_first
         own = (journal.c.experiment == experiment, journal.c.key.between(self._prefix, f"{self._prefix}z"))
         with gate.writer.engine.connect() as connection:
-            self._kept = {row.key: row.call for row in connection.execute(select(journal).where(*own)) if row.call}
+            self._kept = {row.key: row.call for row in connection.execute(select(journal).where(*own))}
+
+    @property
+    def has_lost_text(self) -> bool:
+        """Whether a call was made whose reply is not stored. An interrupted one has a longer key, and had none."""
+        return any(call is None and len(key) == 2 * len(self._prefix) for key, call in self._kept.items())
 
     async def call(self, request: Request, call: Call, relay: Relay | None) -> None:
         if self._share_first and call.number == 1:
@@ -53,6 +62,8 @@ class Journal:
         if kept := self._kept.get(key):
             _replay(kept, request, call)
             return
+        if is_repeated := key in self._kept:
+            log.warning("a reply to %s was erased or never stored, so it is paid for again", request.task_id)
         waiting_since = time.monotonic()
         async with self._purse.paying(call):
             began = time.monotonic()
@@ -64,9 +75,10 @@ class Journal:
                 raise
             self._kept[key] = _record(request, call, time.monotonic() - began)
             if call.usage.source != "refused":  # a refusal was free, and deserves another try
-                self._write(key, call, self._kept[key])
+                self._write(f"{key}{time.time_ns()}" if is_repeated else key, call, self._kept[key])
 
     def _write(self, key: str, call: Call, record: Mapping[str, Any] | None) -> None:
+        record = None if self._gate.config.privacy.store_text is False else redaction.redact(record)
         row = {"experiment": self._experiment, "key": key, "usd": charge(call), "call": record}
         self._gate.writer.write({"journal": [row]})
 
@@ -90,6 +102,7 @@ def _record(request: Request, call: Call, seconds: float) -> dict[str, Any]:
         "energy": vars(call.energy),
         "energy_source": call.energy_source,
         "bill": vars(call.bill),
+        "deployment": call.deployment,
     }
 
 
@@ -102,5 +115,7 @@ def _replay(kept: Mapping[str, Any], request: Request, call: Call) -> None:
         call.reply.close()
     call.started_at, call.params, call.energy_source = kept["started_at"], dict(kept["params"]), kept["energy_source"]
     call.usage, call.energy, call.bill = Usage(**kept["usage"]), Energy(**kept["energy"]), Bill(**kept["bill"])
+    call.deployment = kept.get("deployment")
+    call.model = next((each for each in call.model.deployed if each.deployment == call.deployment), call.model)
     call.borrowed_from = None if kept["request_id"] == request.id else kept["request_id"]
     _add_seconds(request, call, kept["seconds"])

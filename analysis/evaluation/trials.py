@@ -13,7 +13,7 @@ from passgate.analysis.evaluation.journal import Journal, digest
 from passgate.analysis.evaluation.scoring import Scorer
 from passgate.analysis.evaluation.spending import CapReached, Purse
 from passgate.analysis.evaluation.tasksets import EvalError, Problem
-from passgate.engine import rows
+from passgate.engine import privacy, rows
 from passgate.engine.gate import Gate
 from passgate.engine.records import Assignment, Request, Result
 from passgate.ledger.spool import Entry
@@ -67,8 +67,8 @@ class Trials:
             async with asyncio.TaskGroup() as workers:
                 for _ in range(concurrency):
                     workers.create_task(work())
-        except* EvalError as errors:
-            raise errors.exceptions[0] from None
+        except ExceptionGroup as errors:  # Python before 3.11.4 would wrap what an `except*` raises
+            raise next((error for error in errors.exceptions if isinstance(error, EvalError)), errors) from None
         for arm in list(self._refused):
             self._release(arm)
         return not capped
@@ -82,6 +82,11 @@ class Trials:
             return
         design = self.design
         calls = Journal(self.gate, self.purse, design.experiment, problem.task_id, run, design.share_first)
+        if design.share_first and calls.has_lost_text:
+            raise EvalError(
+                f'experiment "{design.experiment}" shares first attempts, and the reply to {problem.task_id} was erased'
+                " or never stored (see `privacy` in the config). Name a new experiment with --experiment."
+            )
         scores: dict[str, bool] = {}
         for arm in arms:
             result = await self._ask(problem, run, arm, calls)
@@ -93,7 +98,9 @@ class Trials:
                 row["correct"], row["reply"] = scores[text], text[: rows.MOST_STORED_CHARACTERS] or None
             request_row["correct"] = bool(result.served and attempt_rows[result.served.number - 1]["correct"])
             request_row["language"] = request_row["language"] or problem.language
-            self._record(arm, result, {"requests": [request_row], "attempts": attempt_rows})
+            entry = {"requests": [request_row], "attempts": attempt_rows}
+            privacy.scrub(self.gate.config, result, entry, None)
+            self._record(arm, result, entry)
             self.advance()
 
     async def _ask(self, problem: Problem, run: int, arm: str, calls: Journal) -> Result:

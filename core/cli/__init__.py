@@ -3,6 +3,7 @@
 import io
 import logging
 import sys
+import traceback
 from importlib.metadata import version
 from typing import Annotated
 
@@ -64,4 +65,7 @@ def main() -> None:
         sys.exit(1)
     except OSError as error:  # such as a full disk under an export
         print(plain(str(error)), file=sys.stderr)
+        sys.exit(1)
+    except Exception:  # Python's own report would show a provider's key that the error quotes
+        print(plain(traceback.format_exc()), end="", file=sys.stderr)
         sys.exit(1)

@@ -12,7 +12,7 @@ FAILURES_BLOCK = "Every task will have to mend these, unless the workspace sets 
 @asynccontextmanager
 async def workspaces(config: Config) -> AsyncIterator[Workspaces]:
     sandbox = config.registry.sandboxes[config.sandbox.kind](config.sandbox)
-    opened = Workspaces(sandbox, config.sandbox)
+    opened = Workspaces(sandbox, config.sandbox, config.secret_files)
     try:
         yield opened
     finally:

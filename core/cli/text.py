@@ -8,14 +8,16 @@ from typing import Any
 
 from rich.cells import cell_len
 
+from passgate import redaction
+
 Record = Mapping[str, Any]
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def plain(text: str) -> str:
-    """Users' and models' text must not steer the terminal."""
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+    """Users' and models' text must not steer the terminal, and no provider's key may reach it."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], redaction.redact(text).replace("\r\n", "\n"))
 
 
 def one_line(text: str, most: int = 160) -> str:
@@ -95,6 +97,8 @@ def _story_lines(request: Record, attempts: Sequence[Record]) -> Iterator[str]:
         if request[name]:
             yield f"  {name.replace('_', ' ')}: {one_line(str(request[name]), 300)}"
     yield from _section("prompt", request["prompt"], "  ")
+    if request["test_source"] and not (request["prompt"] or any(row["reply"] for row in attempts)):
+        yield "  text: not stored, or erased"
     for row in attempts:
         yield ""
         yield attempt_line(row) + ("  <- served" if row["number"] == request["served_attempt"] else "")

@@ -8,6 +8,7 @@ from typing import Any
 
 from ruamel.yaml import YAML, MappingNode, SequenceNode
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.resolver import VersionedResolver
 
 from passgate import redaction
 
@@ -28,8 +29,7 @@ class ConfigError(Exception):
 
 
 class Document:
-    version: tuple[int, int] | None = None
-    """Of YAML, where it is not 1.2."""
+    resolver: type[VersionedResolver] = VersionedResolver
 
     def __init__(self, path: Path, expected: str = "`models:` and `routes:`") -> None:
         self.path = path
@@ -42,7 +42,7 @@ class Document:
             # Text that was copied from a web page is indented with no-break spaces.
             self._source = self._source.replace("\N{NO-BREAK SPACE}".encode(), b" ")
             yaml = YAML(typ="safe", pure=True)
-            yaml.version = self.version
+            yaml.Resolver = self.resolver
             data = yaml.load(self._source)
         except FileNotFoundError:
             raise ConfigError(f"{path}: no such file; `passgate init` writes one") from None

@@ -35,7 +35,7 @@ def schema(registry: Registry) -> Schema:
     """In draft 7, which every editor reads."""
     routes = {name: _options(f"{name}Route", policy, RouteSettings, 1) for name, policy in registry.policies.items()}
     meters = {name: _options(f"{name}Meter", find, MeterSettings, 0) for name, find in registry.meters.items()}
-    classes = [File, ModelSettings, Split, *routes.values(), *meters.values()]
+    classes: list[type[BaseModel]] = [File, ModelSettings, Split, *routes.values(), *meters.values()]
     made, shared = models_json_schema(
         [(each, "validation") for each in classes], ref_template="#/definitions/{model}", schema_generator=_Generator
     )
@@ -43,7 +43,7 @@ def schema(registry: Registry) -> Schema:
     definitions = {name: _as_written(each) for name, each in shared["$defs"].items()}
     definitions["Variable"] = {"type": "string", "pattern": r"\$\{\w+\}"}
     definitions["ModelSettings"].pop("required")  # `model` defaults to the entry's name
-    root = definitions.pop("File")
+    root: Schema = definitions.pop("File")
     sections = root["properties"]
     sections["models"]["additionalProperties"] = refs[ModelSettings]
     sections["meters"]["additionalProperties"] = _chosen_by("kind", meters, refs)

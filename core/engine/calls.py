@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import replace
 from functools import partial
 
+from passgate import redaction
 from passgate.energy.meter import Meter
 from passgate.energy.spans import Span
 from passgate.engine import billing, faults, tokens
@@ -167,6 +168,8 @@ class _Exchange:
                 usable = self._call.passes_through and self._is_read and not wants_stream and self._is_the_clients(api)
             if not usable:
                 raise
+            if isinstance(reply, WholeReply):  # it may be an error, with status 200
+                reply.raw[:] = redaction.redact_error(bytes(reply.raw))
         return reply.as_stream() if wants_stream and isinstance(reply, WholeReply) else reply
 
     async def _feed(self, reply: Reply, chunks: AsyncIterator[bytes]) -> None:

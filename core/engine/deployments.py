@@ -14,6 +14,7 @@ from passgate.engine.billing import Bill
 from passgate.engine.faults import Fault
 from passgate.engine.fleets import MOST_WAITING, Fleet, Lane, QueueFull
 from passgate.engine.records import Call, Request
+from passgate.ledger.reasons import without_text
 from passgate.providers import ModelSettings
 from passgate.wire import errors
 
@@ -206,4 +207,4 @@ def _hopelessness(fault: Fault) -> tuple[bool, bool, float]:
 
 def _gist(fault: Fault) -> str:
     """A server's own words may quote the prompt."""
-    return f"status {fault.status}" if fault.status else fault.message
+    return f"status {fault.status}" if fault.status else without_text(fault.message) or ""

@@ -47,8 +47,7 @@ def scrub(config: Config, result: Result, entry: Entry, shown: dict[str, Any] | 
             if row.get(name):
                 row[name] = redaction.redact(row[name])
         if not is_stored:
-            failure = row["failure"] if table == "attempts" else result.check and result.check.failure
-            row.update(texts.erasure(table, row, failure))
+            row.update(texts.erasure(table, row, row.get("failure", result.check.failure if result.check else None)))
 
 
 @asynccontextmanager

@@ -97,7 +97,7 @@ class Workspaces:
         try:
             await self._runs.of(await asyncio.to_thread(projects.describe, baseline, suite), baseline)
         except Unverifiable as error:
-            log.warning("the workspace %s cannot be tested: %s", baseline.root, _one_line(str(error)))
+            log.warning("the workspace %s cannot be tested: %s", baseline.root, Unverifiable(_one_line(str(error))))
         except Exception:
             log.exception("the first run of the tests in %s broke", baseline.root)
 

@@ -1,13 +1,13 @@
 """LiteLLM's file and those that it includes, as one piece of plain data."""
 
 import re
-import warnings
 from collections import deque
 from datetime import date
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml.error import MantissaNoDotYAML1_1Warning
+from ruamel.yaml.nodes import ScalarNode
+from ruamel.yaml.resolver import VersionedResolver
 
 from passgate.config.document import ConfigError, Document
 
@@ -15,8 +15,16 @@ MOST_FILES = 200
 _VARIABLE = re.compile(r"os\.environ/(\w+)")
 
 
+class _Resolver(VersionedResolver):
+    """As LiteLLM's PyYAML reads it, a bare `no` is false. In YAML 1.1 itself, the key `n` would be too."""
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        is_switch = kind is ScalarNode and implicit[0] and value.lower() in ("yes", "no", "on", "off")
+        return super().resolve(kind, "true" if is_switch else value, implicit)
+
+
 class _LitellmDocument(Document):
-    version = (1, 1)  # as LiteLLM reads it: `no` is false
+    resolver = _Resolver
 
     def filled(self, value: Any) -> Any:
         if isinstance(value, date):  # api_version: 2024-02-01
@@ -57,9 +65,7 @@ def read(path: Path) -> dict[str, Any]:
 def _open(file: Path) -> Document:
     if not file.exists():
         raise ConfigError(f"{file}: no such file")
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", MantissaNoDotYAML1_1Warning)  # 1e-6 is a common way to write a price
-        return _LitellmDocument(file, expected="`model_list:`")
+    return _LitellmDocument(file, expected="`model_list:`")
 
 
 def mapping(value: object, where: str) -> dict[str, Any]:
