@@ -122,6 +122,15 @@ def test_a_signal_reaches_the_agent_and_the_summary_still_comes(laptop, closed_u
     assert not is_listening(url)
 
 
+def test_a_run_that_had_no_task_says_so(laptop):
+    with Upstream(lambda body: scripted.answer(laptop.repo, body)) as upstream:
+        laptop.configure(models={"small": models(upstream.url)["small"]})
+        run = start(laptop, f"{ASKS}ask({{'role': 'user', 'content': 'Hello'}})", "--config", laptop.config)
+        errors = run.communicate()[1]
+    assert "the repository was not tested" in errors
+    assert "in all: 1 request" in errors
+
+
 def test_when_killed_it_leaves_no_proxy_and_no_container(laptop, closed_url):
     memory = 251  # tells its boxes from those of other tests
     laptop.configure(
