@@ -85,6 +85,12 @@ def test_a_replica_that_did_not_see_the_task_begin_still_catches_a_weakened_test
     assert steps(told) == [("small", "first", "tampered")]
 
 
+def test_an_outcome_may_go_at_once_to_the_other_replica(proxies, upstream):
+    upstream.script("Hello.")
+    request_id = proxies[0].post("small").headers["x-passgate-id"]
+    assert proxies[1].http.post("/outcomes", json={"id": request_id, "correct": True}).json() == {"updated": 1}
+
+
 @pytest.mark.anyio
 async def test_what_was_written_in_an_outage_is_shared_later_unless_it_has_been_overtaken(server, monkeypatch):
     monkeypatch.setattr(stores, "PAUSE_SECONDS", 0)
