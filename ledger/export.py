@@ -33,9 +33,12 @@ def write_jsonl(rows: Iterable[Mapping[str, Any]], out: "SupportsWrite[str]") ->
         out.write(to_json(row) + "\n")
 
 
-def write_csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]], out: "SupportsWrite[str]") -> None:
+def write_csv(
+    columns: Sequence[str], rows: Iterable[Mapping[str, Any]], out: "SupportsWrite[str]", *, has_heading: bool = True
+) -> None:
     writer = csv.writer(out)
-    writer.writerow(map(_cell, columns))
+    if has_heading:
+        writer.writerow(map(_cell, columns))
     writer.writerows([_cell(row[column]) for column in columns] for row in rows)
 
 

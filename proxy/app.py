@@ -11,7 +11,7 @@ from starlette.responses import JSONResponse
 from passgate.engine.accounts import Refused
 from passgate.engine.gate import Gate
 from passgate.keys.keyring import Keyring
-from passgate.proxy import body, completions, counting, models, openapi, outcomes, reloading, watching
+from passgate.proxy import body, completions, counting, models, openapi, outcomes, reloading, ui, watching
 from passgate.proxy.access import OPENAPI_PATH, Access, Door, account_of
 from passgate.proxy.completions import Front
 from passgate.proxy.errors import BROKE, ApiError, api_of
@@ -21,7 +21,7 @@ _METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 
 
 def create_app(gate: Gate, source: reloading.Source | None = None, access: Access | None = None) -> FastAPI:
-    front, keyring = Front(gate), Keyring(gate.writer)
+    front, keyring, pages = Front(gate), Keyring(gate.writer), ui.Pages(gate.config.database)
 
     @asynccontextmanager
     async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
@@ -29,6 +29,7 @@ def create_app(gate: Gate, source: reloading.Source | None = None, access: Acces
             yield
             await front.underway.close()
         await front.forwarder.close()
+        pages.close()
 
     # The documentation pages would load scripts from another host, and shadow an upstream's paths.
     app = FastAPI(title="passgate", lifespan=lifespan, openapi_url=None)
@@ -55,6 +56,7 @@ def create_app(gate: Gate, source: reloading.Source | None = None, access: Acces
         return JSONResponse(openapi.document())
 
     watching.add_routes(app, front)
+    pages.add_routes(app, _METHODS)
 
     if gate.config.upstream:
 

@@ -73,6 +73,7 @@ def serve(
     else:
         routes = ", ".join([*loaded.splits, *loaded.routes]) or "none"
         say(f"routes: {routes}; passed through: {', '.join(loaded.models)}")
+    say(f"pages: {server.base_url(listener).removesuffix('/v1')}/ui")
     uvicorn = server.server_for(gate, source, access)
     uvicorn.config.timeout_lame_duck = lame_duck
     output.take_over()

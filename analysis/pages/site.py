@@ -1,0 +1,91 @@
+"""From an address to an answer. It knows nothing of the server that calls it."""
+
+import io
+import logging
+import threading
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from importlib import import_module
+from itertools import islice
+
+from sqlalchemy import Engine
+from sqlalchemy.exc import SQLAlchemyError
+
+from passgate.analysis.pages.frame import TEMPLATES, Page, Problem, Query, Sheet
+from passgate.ledger import export
+from passgate.ledger.database import LedgerError, cause, connect
+
+log = logging.getLogger("passgate")
+
+VIEWS = {"": "overview", "requests": "listing", "request": "story", "arms": "arms"}
+"""Paths under /ui, and their modules. Each is imported when first asked for, since some need scipy."""
+STYLES = ("style.css", "pages.css")
+
+
+@dataclass(frozen=True)
+class Answer:
+    body: str
+    status: int = 200
+    media_type: str = "text/html"
+    headers: Mapping[str, str] = field(default_factory=dict)
+    rest: Iterator[str] | None = None
+    """What follows `body`. Each step may query the database."""
+
+
+class Site:
+    """It has connections of its own, so that no page keeps one from the proxy."""
+
+    def __init__(self, database: str) -> None:
+        self._database = database
+        self._engine: Engine | None = None
+        self._opening = threading.Lock()
+
+    def answer(self, path: str, parameters: Mapping[str, str]) -> Answer:
+        """`path` is what follows /ui/."""
+        try:
+            return self._answer(path, Query(parameters))
+        except Problem as problem:
+            return refusal(str(problem), problem.status)
+        except (SQLAlchemyError, LedgerError) as error:
+            log.warning("a page cannot read the ledger: %s", cause(error))
+            return refusal("The ledger's database does not answer. Try again in a moment.", 503)
+
+    def close(self) -> None:
+        if self._engine:
+            self._engine.dispose()
+
+    def _answer(self, path: str, query: Query) -> Answer:
+        if path == "style.css":
+            return Answer("\n".join(TEMPLATES.get_template(name).render() for name in STYLES), media_type="text/css")
+        if path not in VIEWS:
+            raise Problem("There is no such page.", 404)
+        view = import_module(f"{__package__}.{VIEWS[path]}")
+        if query.choice("format", ["csv"]):
+            sheet: Sheet = view.sheet(self._open(), query)
+            parts = _csv(sheet)
+            named = {"content-disposition": f'attachment; filename="passgate-{sheet.name}.csv"'}
+            return Answer(next(parts), media_type="text/csv", headers=named, rest=parts)
+        return Answer(_html(view.page(self._open(), query), path, query))
+
+    def _open(self) -> Engine:
+        with self._opening:
+            self._engine = self._engine or connect(self._database, create=False)
+            return self._engine
+
+
+def refusal(message: str, status: int) -> Answer:
+    title = {404: "Not found", 503: "Not available just now"}.get(status, "This cannot be shown")
+    return Answer(_html(Page("problem.html", title, {"message": message}), None, Query({})), status)
+
+
+def _html(page: Page, path: str | None, query: Query) -> str:
+    return TEMPLATES.get_template(page.template).render(page.context, title=page.title, path=path, query=query)
+
+
+def _csv(sheet: Sheet) -> Iterator[str]:
+    rows, is_first = iter(sheet.rows), True
+    while (batch := list(islice(rows, export.BATCH))) or is_first:
+        out = io.StringIO()
+        export.write_csv(sheet.columns, batch, out, has_heading=is_first)
+        yield out.getvalue()
+        is_first = False
