@@ -10,6 +10,7 @@ from passgate.analysis.reporting.columns import Row
 from passgate.analysis.reporting.reading import Scope
 from passgate.analysis.reporting.retries import Retries
 from passgate.analysis.reporting.tally import Tally
+from passgate.analysis.worth import worth
 
 FEW_TASKS = 100
 
@@ -37,6 +38,7 @@ def build(connection: Connection, experiment: str | None, live: bool) -> dict[st
         "mends": list(retries.mends()),
         "anchoring": list(retries.anchoring()),
         "false_passes": [row for tally in tallies for row in success.false_passes(tally)],
+        "worth": worth(connection, scope),
         "costs": list(spending.costs(tallies)),
         "bakeoff": standings,
     }

@@ -9,7 +9,7 @@ from passgate.analysis.reporting import plots, scales
 from passgate.analysis.reporting.columns import FIGURES, Row
 from passgate.analysis.reporting.plots import Estimate, Point, Series
 from passgate.analysis.reporting.sections import Report, sections, title
-from passgate.analysis.reporting.wording import COST_NAMES, amount, percent, with_interval
+from passgate.analysis.reporting.wording import COST_NAMES, amount, percent, upper_percent, with_interval
 
 Styles = Mapping[str, int]
 
@@ -23,6 +23,7 @@ def page(report: Report) -> str:
         "failures": _failures(report),
         "anchoring": _anchoring(report),
         "false_passes": _false_passes(report, styles),
+        "worth": _worth(report, styles),
         "costs": _frontiers(report, styles),
     }
     shown = [(section, Markup().join(figures.get(section.name, ()))) for section in sections(report)]
@@ -99,6 +100,16 @@ def _false_passes(report: Report, styles: Styles) -> Iterator[Markup]:
         rows = [row for row in report["false_passes"] if row["scored"]]
         if lines := [_estimate(row, "rate", styles) for row in rows if row["stage"] == stage]:
             yield plots.estimates(heading, lines, scales.shares([0, *(row["rate_high"] for row in rows)]))
+
+
+def _worth(report: Report, styles: Styles) -> Iterator[Markup]:
+    if rows := [row for row in report["worth"] if row["scored"]]:
+        lines = []
+        for row in rows:
+            arm, share, bound = row["arm"], row["share_wrong"], row["at_most_wrong"]
+            lines.append(Estimate(arm, share, f"≤ {upper_percent(bound)}", (share, bound), styles[arm]))
+        scale = scales.shares([0, *(row["at_most_wrong"] for row in rows)])
+        yield plots.estimates("Passed but wrong: the share seen, and up to its 95% bound", lines, scale)
 
 
 def _frontiers(report: Report, styles: Styles) -> Iterator[Markup]:

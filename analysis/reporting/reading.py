@@ -6,7 +6,7 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import Connection, case, func, select
+from sqlalchemy import ColumnElement, Connection, case, func, select
 
 from passgate.config.problems import suggestion
 from passgate.ledger.database import LedgerError
@@ -29,6 +29,22 @@ class Scope:
     @property
     def offline(self) -> bool:
         return self.kind != "live"
+
+    @property
+    def holds(self) -> ColumnElement[bool]:
+        """Whether a request is in it."""
+        if self.experiment is None:
+            return requests.c.policy.is_not(None) & requests.c.run.is_(None)
+        return requests.c.experiment == self.experiment
+
+    @property
+    def arm(self) -> ColumnElement[str]:
+        return requests.c.route if self.experiment is None else func.coalesce(requests.c.arm, requests.c.route)
+
+    @property
+    def cluster(self) -> ColumnElement[str]:
+        column = requests.c
+        return func.coalesce(*(() if self.offline else (column.unit, column.session)), column.task_id, column.id)
 
 
 class Request(NamedTuple):
@@ -88,16 +104,8 @@ def stories(connection: Connection, scope: Scope) -> Iterator[tuple[Request, Seq
     An ordered join would have the database sort every program's text. Batches by primary key need no sorting.
     """
     column = requests.c
-    named = scope.experiment is not None
-    cluster = (column.task_id,) if scope.offline else (column.unit, column.session, column.task_id)
-    chosen = select(
-        column.id,
-        func.coalesce(column.arm, column.route) if named else column.route,
-        func.coalesce(*cluster, column.id),
-        column.language,
-        column.verdict,
-        column.correct,
-    ).where(*([column.experiment == scope.experiment] if named else [column.policy.is_not(None), column.run.is_(None)]))
+    chosen = select(column.id, scope.arm, scope.cluster, column.language, column.verdict, column.correct)
+    chosen = chosen.where(scope.holds)
     if connection.dialect.name != "sqlite":  # Postgres keeps no order of its own, and a seeded bootstrap needs one
         chosen = chosen.order_by(column.started_at, column.id)
     for batch in connection.execute(chosen.execution_options(yield_per=BATCH)).partitions():

@@ -6,7 +6,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from passgate.analysis.reporting.columns import FIGURES, Row
-from passgate.analysis.reporting.wording import COST_NAMES, amount, amount_or_floor, percent, points, with_interval
+from passgate.analysis.reporting.wording import (
+    COST_NAMES,
+    amount,
+    amount_or_floor,
+    percent,
+    points,
+    upper_percent,
+    with_interval,
+)
 
 Report = Mapping[str, Any]
 
@@ -31,9 +39,10 @@ def title(report: Report) -> str:
 
 def sections(report: Report) -> list[Section]:
     """Those that have something to show."""
-    makers = [_standings, _against_the_best, _fallback_price, _pass_at_k, _failures, _false_passes, _costs]
+    makers = [_standings, _against_the_best, _fallback_price, _pass_at_k, _failures]
     if report["kind"] != "bakeoff":
-        makers = [_arms, _pass_at_k, _curves, _failures, _transitions, _mends, _anchoring, _false_passes, _costs]
+        makers = [_arms, _pass_at_k, _curves, _failures, _transitions, _mends, _anchoring]
+    makers += [_false_passes, worth_section, _costs]
     return [section for make in makers if len((section := make(report)).rows) > 1]
 
 
@@ -126,6 +135,28 @@ def _false_passes(report: Report) -> Section:
             rows.append([row["arm"], stage, *counts, with_interval(row, "rate")])
     judge = "the hidden ones" if report["basis"] == "hidden" else "an outcome that was sent in later"
     return Section("false_passes", "False passes", f"Passed the visible tests, but wrong by {judge}.", rows, 2)
+
+
+def worth_section(report: Report) -> Section:
+    """It reads only `basis` and `worth`."""
+    hidden = report["basis"] == "hidden"
+    unit, score = ("tasks", "hidden-test result") if hidden else ("sessions", "outcome")
+    found = [row for row in report["worth"] if row["passed"]]
+    rows = [["arm", "passed", f"no {score}", "scored", f"in {unit}", "wrong", "share wrong", "at most"]]
+    for row in found:
+        counts = (f"{row[name]:,}" for name in ("passed", "unscored", "scored", "units", "wrong"))
+        rows.append([row["arm"], *counts, percent(row["share_wrong"]), upper_percent(row["at_most_wrong"])])
+    about = (
+        "At most is a one-sided 95% confidence bound on the share of passed answers that are wrong. Answers within "
+        f"one {unit[:-1]} tend to be wrong together, so the bound rests on the number of {unit}."
+    )
+    if unscored := sum(row["unscored"] for row in found):
+        about += (
+            f" There is no {score} for {unscored:,} of {sum(row['passed'] for row in found):,} passes: a bound holds "
+            "only if those scored are a fair sample."
+        )
+        about += "" if hidden else " Send outcomes to POST /v1/outcomes, the right ones as well as the wrong."
+    return Section("worth", "What passed is worth", about, rows)
 
 
 def _costs(report: Report) -> Section:

@@ -1,6 +1,6 @@
 """Figures as people read them. One that is unknown is a dash."""
 
-from math import floor, log10
+from math import ceil, floor, log10
 
 from passgate.analysis.reporting.columns import Row
 
@@ -9,6 +9,11 @@ COST_NAMES = {"tokens": "tokens", "usd": "dollars", "joules": "joules"}
 
 def percent(share: float | None) -> str:
     return "-" if share is None else f"{share:.1%}"
+
+
+def upper_percent(bound: float | None) -> str:
+    """Rounded up, so that it is still a bound, and never 0."""
+    return "-" if bound is None else percent(ceil(round(bound * 1000, 9)) / 1000)
 
 
 def with_interval(row: Row, name: str) -> str:
