@@ -13,6 +13,7 @@ from sqlalchemy.exc import OperationalError
 from passgate.cli import compare, demo, doctor, evaluate, export, init, keys, log, report, run, schema, serve
 from passgate.cli.text import plain
 from passgate.config import ConfigError
+from passgate.engine import discretion
 from passgate.ledger.database import LedgerError, cause
 from passgate.registry import PluginError
 
@@ -49,6 +50,7 @@ class _PlainFormatter(logging.Formatter):
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a locale may lack a name's characters
+    discretion.install()
     handler = logging.StreamHandler()
     handler.setFormatter(_PlainFormatter())
     logger = logging.getLogger("passgate")

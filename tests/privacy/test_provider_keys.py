@@ -28,7 +28,10 @@ ENVIRONMENT = {
     "LITELLM_LOG": "DEBUG",
 }
 LEAKING = """
+import logging
 from passgate import hookimpl
+
+logging.getLogger("LiteLLM").setLevel(logging.DEBUG)  # at its most talkative
 
 class Leaking:
     def post(self, model, *_):
