@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from passgate.analysis.reporting import reading, spending, success
-from passgate.analysis.reporting.columns import Row
+from passgate.analysis.reporting.columns import FIGURES, Row
 from passgate.analysis.reporting.reading import Scope
 from passgate.analysis.reporting.retries import Retries
 from passgate.analysis.reporting.tally import Tally
@@ -15,7 +15,9 @@ from passgate.analysis.worth import worth
 FEW_TASKS = 100
 
 
-def build(connection: Connection, experiment: str | None, live: bool) -> dict[str, Any]:
+def build(
+    connection: Connection, experiment: str | None, live: bool, figures: Sequence[str] = FIGURES
+) -> dict[str, Any]:
     scope = reading.choose(connection, experiment, live)
     tallies, retries = _count(connection, scope)
     budgeted = [(tally, scope.budgets.get(tally.arm, 1)) for tally in tallies]
@@ -39,7 +41,7 @@ def build(connection: Connection, experiment: str | None, live: bool) -> dict[st
         "anchoring": list(retries.anchoring()),
         "false_passes": [row for tally in tallies for row in success.false_passes(tally)],
         "worth": worth(connection, scope),
-        "costs": list(spending.costs(tallies)),
+        "costs": list(spending.costs(tallies, figures)),
         "bakeoff": standings,
     }
     notes = [*_sample_notes(scope, tallies), *_bakeoff_notes(tallies, source), *_cost_notes(tallies)]

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from markupsafe import Markup
 
 from passgate.analysis.reporting import plots, scales
-from passgate.analysis.reporting.columns import FIGURES, Row
+from passgate.analysis.reporting.columns import Row
 from passgate.analysis.reporting.plots import Estimate, Point, Series
 from passgate.analysis.reporting.sections import Report, sections, title
 from passgate.analysis.reporting.wording import COST_NAMES, amount, percent, upper_percent, with_interval
@@ -15,6 +15,13 @@ Styles = Mapping[str, int]
 
 
 def page(report: Report) -> str:
+    drawn = drawings(report)
+    shown = [(section, drawn.get(section.name, "")) for section in sections(report)]
+    return plots.TEMPLATES.get_template("report.html").render(title=title(report), notes=report["notes"], shown=shown)
+
+
+def drawings(report: Report) -> dict[str, Markup]:
+    """The plots of each section that has any, by its name."""
     styles = {row["arm"]: index for index, row in enumerate(report["arms"])}
     figures = {
         "arms": _solved(report["arms"], styles),
@@ -26,8 +33,7 @@ def page(report: Report) -> str:
         "worth": _worth(report, styles),
         "costs": _frontiers(report, styles),
     }
-    shown = [(section, Markup().join(figures.get(section.name, ()))) for section in sections(report)]
-    return plots.TEMPLATES.get_template("report.html").render(title=title(report), notes=report["notes"], shown=shown)
+    return {name: Markup().join(parts) for name, parts in figures.items()}
 
 
 def _side_by_side(figures: Sequence[Markup]) -> Markup:
@@ -115,8 +121,7 @@ def _worth(report: Report, styles: Styles) -> Iterator[Markup]:
 def _frontiers(report: Report, styles: Styles) -> Iterator[Markup]:
     solved = {row["arm"]: row["solved"] for row in report["arms"] if row["solved"] is not None}
     panels, drawn = [], {}
-    for figure in FIGURES:
-        name = COST_NAMES[figure]
+    for figure, name in COST_NAMES.items():
         rows = [row for row in report["costs"] if row["figure"] == figure and row["per_task"] is not None]
         if not rows:
             continue

@@ -6,9 +6,9 @@ from passgate.analysis.reporting.columns import FIGURES, Row
 from passgate.analysis.reporting.tally import Tally
 
 
-def costs(tallies: Sequence[Tally]) -> Iterator[Row]:
+def costs(tallies: Sequence[Tally], figures: Sequence[str] = FIGURES) -> Iterator[Row]:
     solved = [tally.mean(tally["solved"]) or 0 for tally in tallies]
-    for figure in FIGURES:
+    for figure in figures:
         rows = [_row(tally, figure, share) for tally, share in zip(tallies, solved, strict=True)]
         # Rounded, so that the order of summing cannot part two equal arms.
         known = [

@@ -40,6 +40,7 @@ class Tally:
             "correct": nan if request.correct is None else request.correct,
             "independent": self._is_new_sample(request, attempts),
             "seconds": sum(attempt.seconds for attempt in attempts),
+            "first_seconds": attempts[0].seconds if attempts else 0,
             "error": not attempts,
             "timeout": False,
         }
@@ -52,6 +53,7 @@ class Tally:
             self.counts[f"known_{figure}"] += len(parts) - unknown
             row[figure] = sum(filter(None, parts))
             row[f"first_{figure}"] = getattr(attempts[0], figure) or 0 if attempts else 0
+        self.counts["known_seconds"] += len(attempts)
         for name, value in row.items():
             self._columns[name].append(value)
         for attempt in attempts:

@@ -4,7 +4,7 @@ from math import ceil, floor, log10
 
 from passgate.analysis.reporting.columns import Row
 
-COST_NAMES = {"tokens": "tokens", "usd": "dollars", "joules": "joules"}
+COST_NAMES = {"tokens": "tokens", "usd": "dollars", "joules": "joules", "seconds": "seconds"}
 
 
 def percent(share: float | None) -> str:
