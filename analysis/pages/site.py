@@ -19,7 +19,7 @@ log = logging.getLogger("passgate")
 
 VIEWS = {"": "overview", "requests": "listing", "request": "story", "arms": "arms"}
 """Paths under /ui, and their modules. Each is imported when first asked for, since some need scipy."""
-STYLES = ("style.css", "pages.css")
+STYLES = ("style.css", "pages.css", "arms.css")
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,110 @@
+"""/ui/arms: an experiment's arms side by side, and whether one of a pair is really ahead."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from markupsafe import Markup
+from sqlalchemy import Connection, Engine, case, func, select
+
+from passgate.analysis.pages import arms_sheet
+from passgate.analysis.pages.arms_jobs import Jobs, Question
+from passgate.analysis.pages.frame import Page, Problem, Query, Sheet
+from passgate.analysis.reporting import plots
+from passgate.analysis.reporting.columns import Row
+from passgate.analysis.reporting.page import drawings
+from passgate.analysis.reporting.scales import Scale
+from passgate.analysis.reporting.sections import Section, sections
+from passgate.ledger.tables import TABLES
+
+requests, planned = TABLES["requests"], TABLES["arms"]
+
+MOST_LISTED = 500
+SECTIONS = ("arms", "bakeoff", "worth", "costs", "curves")
+JOBS = Jobs()
+
+
+@dataclass(frozen=True)
+class Choice:
+    experiments: Sequence[str]
+    experiment: str
+    arms: Sequence[str]
+    pair: tuple[str, ...]
+    """Empty if there is only one arm."""
+    stamp: object
+
+
+def page(engine: Engine, query: Query) -> Page:
+    choice = _choose(engine, query)
+    found = choice and _figures(engine, choice)
+    context: Row = {"choice": choice, "found": found}
+    if choice and found:
+        drawn = drawings(found["report"])
+        shown = sorted(_wanted(sections(found["report"])), key=lambda section: SECTIONS.index(section.name))
+        context["shown"] = [(section, drawn.get(section.name, "")) for section in shown]
+        context["gap"] = found["comparison"] and _gap(found["comparison"])
+        context["command"] = shlex.join(["passgate", "compare", "--experiment", choice.experiment, *choice.pair])
+    return Page("arms.html", "Arms", context)
+
+
+def sheet(engine: Engine, query: Query) -> Sheet:
+    if not (choice := _choose(engine, query)):
+        return Sheet("arms", arms_sheet.COLUMNS, [])
+    if not (found := _figures(engine, choice)):
+        raise Problem("The figures are still being worked out. Try again in a moment.", 503)
+    return Sheet("arms", arms_sheet.COLUMNS, arms_sheet.rows(found["report"], found["comparison"]))
+
+
+def _wanted(every: Sequence[Section]) -> Iterator[Section]:
+    return (section for section in every if section.name in SECTIONS)
+
+
+def _figures(engine: Engine, choice: Choice) -> Row | None:
+    database = engine.url.render_as_string(hide_password=False)
+    return JOBS.answer(Question(database, choice.experiment, choice.pair), choice.stamp)
+
+
+def _choose(engine: Engine, query: Query) -> Choice | None:
+    """What the address asks for. By default, the first two arms of the latest experiment."""
+    name = requests.c.experiment
+    with engine.connect() as connection:
+        names = select(name).where(name.is_not(None))
+        experiments = list(connection.scalars(names.distinct().order_by(name).limit(MOST_LISTED)))
+        if not experiments and "experiment" not in query:
+            return None
+        latest = names.order_by(requests.c.started_at.desc()).limit(1)
+        experiment = query.get("experiment") or connection.scalar(latest) or experiments[0]
+        stamps = _arms(connection, experiment)
+    if not stamps:
+        raise Problem(f'The ledger has no experiment "{experiment}".', 404)
+    arms = [arm for arm in stamps if arm is not None]
+    for side in "ab":
+        if side in query and query[side] not in arms:
+            raise Problem(f'Experiment "{experiment}" has no arm "{query[side]}".', 404)
+    spare = (arm for arm in arms if arm not in (query.get("a"), query.get("b")))
+    pair = tuple(query.get(side) or next(spare) for side in "ab") if len(arms) > 1 else ()
+    return Choice(list(dict.fromkeys([*experiments, experiment])), experiment, arms, pair, stamps)
+
+
+def _arms(connection: Connection, experiment: str) -> dict[str | None, tuple[object, ...]]:
+    """In the order that `passgate compare` gives them, each with sums that change when its rows do."""
+    r = requests.c
+    sums = func.count(), func.count(r.correct), func.count(case((r.correct, 1))), func.count(r.joules)
+    grouped = select(r.arm, func.max(r.recorded_at), *sums).where(r.experiment == experiment).group_by(r.arm)
+    found = {arm: tuple(stamp) for arm, *stamp in connection.execute(grouped)}
+    ordered = select(planned.c.arm).where(planned.c.experiment == experiment).order_by(planned.c.started_at, "arm")
+    return {arm: found[arm] for arm in [*connection.scalars(ordered), *sorted(found, key=str)] if arm in found}
+
+
+def _gap(pair: Row) -> Markup:
+    """The difference and its interval, on an axis that has no difference at its middle."""
+    if not pair["ci"]:
+        return Markup()
+    low, high = pair["ci"]
+    reach = next((end for end in (2, 4, 10, 20, 40) if end >= 100 * max(-low, high)), 100)
+    ticks = [(step * reach / 200, f"{step * reach // 2:+}" if step else "0") for step in range(-2, 3)]
+    line = plots.Estimate("A minus B", pair["difference"], f"{100 * pair['difference']:+.1f}", (low, high))
+    what = "Accuracy" if pair["measure"] == "correct" else "Visible passes"
+    return plots.estimates(
+        f"{what}, in points: 95% interval {100 * low:+.1f} to {100 * high:+.1f}", [line], Scale(ticks)
+    )

@@ -1,0 +1,58 @@
+"""Works out the comparison page's figures, with the functions behind `passgate report` and `passgate compare`.
+
+It is the program of a child process (see arms_jobs.py): it reads a line of JSON, and prints one.
+"""
+
+import json
+import os
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+
+from passgate.analysis.comparing import CompareError, compare
+from passgate.analysis.comparing.conclusions import amount, cost_noun
+from passgate.analysis.reporting.building import build
+from passgate.analysis.reporting.columns import FIGURES, Row
+from passgate.ledger.database import cause
+from passgate.ledger.export import to_json
+from passgate.ledger.queries import open_ledger
+
+
+def figures(database: str, experiment: str, pair: Sequence[str]) -> Row:
+    with open_ledger(database).connect() as connection:
+        report = build(connection, experiment, live=False, figures=(*FIGURES, "seconds"))
+    found: Row = {"report": report, "comparison": None, "obstacle": None}
+    try:
+        if pair:
+            found["comparison"] = compare(*pair, database=database, experiment=experiment)
+            found["cost_rows"] = list(_cost_rows(found["comparison"]))
+    except CompareError as error:
+        found["obstacle"] = str(error)
+    return found
+
+
+def _cost_rows(pair: Row) -> Iterator[list[str]]:
+    counted = "units" if pair["design"] == "live" else "tasks"
+    yield [f"for each {counted.removesuffix('s')}", "A", "B", "A minus B", "95% interval", counted]
+    for name in ("tokens", "usd", "joules", "seconds"):
+        if cost := pair["costs"][name]:
+            interval = " to ".join(amount(end, "+") for end in cost["ci"]) if cost["ci"] else "-"
+            means = amount(cost["a"]), amount(cost["b"]), amount(cost["difference"], "+")
+            yield [cost_noun(name), *means, interval, f"{cost[counted]:,}"]
+        else:
+            yield [cost_noun(name), *"----", "0"]
+
+
+def _end_with_the_proxy() -> None:
+    os.read(0, 1)  # the proxy holds the pipe open for as long as it lives
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    asked = json.loads(sys.stdin.readline())
+    threading.Thread(target=_end_with_the_proxy, daemon=True).start()
+    try:
+        answer = figures(**asked)
+    except Exception as error:
+        answer = {"error": f"{type(error).__name__}: {cause(error)}"}
+    print(to_json(answer), flush=True)
