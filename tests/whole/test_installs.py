@@ -44,6 +44,7 @@ def test_a_pip_install(upstream, tmp_path, kind):
         subprocess.run([venv / "bin" / "passgate", command], cwd=venv, check=True)
 
 
+@pytest.mark.skipif(not os.environ.get("PASSGATE_FULL"), reason="installs every dependency again: set PASSGATE_FULL=1")
 @pytest.mark.timeout(900)
 def test_the_image(upstream, tmp_path):
     subprocess.run(["docker", "build", "--quiet", "--network", "host", "--tag", "passgate:test", ROOT], check=True)
