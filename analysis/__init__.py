@@ -1,4 +1,4 @@
-"""What analysts ask of the ledger. `evaluate`, `compare` and `report` return what their commands print as JSON."""
+"""What analysts ask of the ledger. Each function returns what its command prints as JSON."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -7,10 +7,11 @@ if TYPE_CHECKING:
     from passgate.analysis.comparing import compare
     from passgate.analysis.evaluation.designing import evaluate
     from passgate.analysis.reporting import report
+    from passgate.analysis.tuning import tune
 
-__all__ = ["compare", "evaluate", "report"]
+__all__ = ["compare", "evaluate", "report", "tune"]
 
-_MODULES = {"compare": "comparing", "evaluate": "evaluation.designing", "report": "reporting"}
+_MODULES = {"compare": "comparing", "evaluate": "evaluation.designing", "report": "reporting", "tune": "tuning"}
 
 
 def __getattr__(name: str) -> object:

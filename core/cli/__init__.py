@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 from sqlalchemy.exc import OperationalError
 
-from passgate.cli import compare, demo, doctor, evaluate, export, init, keys, log, report, run, schema, serve
+from passgate.cli import compare, demo, doctor, evaluate, export, init, keys, log, report, run, schema, serve, tune
 from passgate.cli.text import plain
 from passgate.config import ConfigError
 from passgate.engine import discretion
@@ -23,6 +23,7 @@ for command in (demo.demo, init.init, doctor.doctor, serve.serve, log.log, expor
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
 app.command()(schema.schema)
 app.command("eval")(evaluate.evaluate)
+app.command()(tune.tune)
 app.add_typer(report.app, name="report")
 app.add_typer(keys.app, name="keys")
 

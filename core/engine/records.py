@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from passgate.engine.done.following import Follower
 
 CLIENT_LEFT = "the client left"
-_BEST_FIRST = ("wrong_answer", "timeout", "memory", "runtime", "compile", "no_code", "tampered")
+BEST_FIRST = ("wrong_answer", "timeout", "memory", "runtime", "compile", "no_code", "tampered")
 _FIGURES = {
     "seconds": attrgetter("seconds"),
     "usd": attrgetter("bill.usd"),
@@ -207,7 +207,7 @@ class Result:
 
         def merit(call: Call) -> tuple[bool, int, int, int]:
             assert call.check
-            rank = _BEST_FIRST.index(call.check.failure) if call.check.failure in _BEST_FIRST else 0
+            rank = BEST_FIRST.index(call.check.failure) if call.check.failure in BEST_FIRST else 0
             # Among equals, a later model is the stronger, and its first reply is the least contorted.
             return (
                 call.check.failure != "tampered",

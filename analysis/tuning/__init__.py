@@ -1,0 +1,44 @@
+"""`passgate tune`: the best route for a goal, found from the log. Start reading at `building.py`."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+__all__ = ["tune"]
+
+COSTS = ("usd", "joules", "seconds")
+
+
+def tune(
+    experiment: str | None = None,
+    *,
+    database: str | None = None,
+    config: Path | str | None = None,
+    live: bool = False,
+    route: str | None = None,
+    cost: str = "usd",
+    within: float | None = None,
+    under: float | None = None,
+    most_wrong: float | None = None,
+    seed: int = 0,
+    tasks: Path | str = "tasks.jsonl",
+    output: Path | str | None = None,
+) -> dict[str, Any]:
+    """What `passgate tune --json` prints. docs/tuning.md describes each option and key.
+
+    Raises ValueError if the goal or the log does not allow a search, and LedgerError if there is no such ledger.
+    """
+    from passgate.analysis.tuning.choosing import Goal  # numpy, scipy and the engine are slow to import
+    from passgate.analysis.tuning.running import Source, search
+    from passgate.analysis.tuning.samples import TuneError
+
+    if cost not in COSTS:
+        raise TuneError(f"the cost should be one of {', '.join(COSTS)}")
+    if within is not None and under is not None:
+        raise TuneError("give one goal: `within` or `under`")
+    for name, value, most in (("within", within, 100), ("under", under, math.inf), ("most_wrong", most_wrong, 1)):
+        if value is not None and not (0 <= value <= most and math.isfinite(value)):
+            raise TuneError(f"`{name}` should be a number from 0" + (f" to {most}" if most < math.inf else " up"))
+    goal = Goal(1.0 if within is None and under is None else within, under, most_wrong)
+    source = Source(experiment, database, Path(config) if config else None, live, route, seed)
+    return search(source, goal, cost, str(tasks), Path(output) if output else None)

@@ -1,0 +1,80 @@
+"""Picks a route for a goal from some of the tasks, as warily as their number demands."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from passgate.analysis.stats.bounds import upper_share
+from passgate.analysis.tuning.searching import Field
+from passgate.analysis.tuning.steps import Floats
+
+Indexes = NDArray[np.intp]
+
+NEARLY_AS_CHEAP = 1.05
+_ROUNDING = 1e-9
+
+
+@dataclass(frozen=True)
+class Goal:
+    within: float | None = None
+    """Points of accuracy that may be given up against the baseline."""
+    under: float | None = None
+    most_wrong: float | None = None
+
+
+class Chooser:
+    """The best of many noisy figures flatters its route. So a route must meet a goal with a standard error to
+    spare, and the simplest is taken of those that the tasks cannot tell from the best."""
+
+    def __init__(self, field: Field, tasks: Indexes, baselines: Indexes) -> None:
+        self._field, self._tasks, self._weights = field, tasks, field.weights[tasks]
+        self._right, self._costs = field.scores.right[:, tasks], field.scores.cost[:, tasks]
+        self.accuracy = self._right.sum(axis=1) / self._weights.sum()
+        self.cost = self._costs.sum(axis=1) / self._weights.sum()
+        self.baseline = int(baselines[np.argmax(self.accuracy[baselines].round(9))])
+        self._bound = cache(self._wrong_bound)
+
+    def choose(self, goal: Goal, *, spare_cost: bool = True) -> int | None:
+        priced = np.flatnonzero(~np.isnan(self.cost))
+        if goal.under is None:
+            return self._cheapest(priced, goal)
+        margin = self._error(self._costs[priced]) if spare_cost else 0
+        return self._most_accurate(priced[self.cost[priced] + margin <= goal.under * (1 + _ROUNDING)], goal)
+
+    def _cheapest(self, routes: Indexes, goal: Goal) -> int | None:
+        least = self.accuracy[self.baseline] - (goal.within or 0) / 100 - _ROUNDING
+        routes = routes[self.accuracy[routes] >= least]
+        routes = routes[self.accuracy[routes] - self._error(self._right[routes] - self._right[self.baseline]) >= least]
+        best = self._first_allowed(routes[np.argsort(self.cost[routes], kind="stable")], goal)
+        if best is None:
+            return None
+        near = routes[self.cost[routes] <= self.cost[best] * NEARLY_AS_CHEAP]
+        return self._simplest(near, goal)
+
+    def _most_accurate(self, routes: Indexes, goal: Goal) -> int | None:
+        best = self._first_allowed(routes[np.argsort(-self.accuracy[routes], kind="stable")], goal)
+        if best is None:
+            return None
+        errors = self._error(self._right[routes] - self._right[best])
+        return self._simplest(routes[self.accuracy[routes] + errors + _ROUNDING >= self.accuracy[best]], goal)
+
+    def _simplest(self, routes: Indexes, goal: Goal) -> int | None:
+        return self._first_allowed(routes[np.lexsort((self.cost[routes], self._field.complexity[routes]))], goal)
+
+    def _first_allowed(self, routes: Iterable[np.intp], goal: Goal) -> int | None:
+        most = goal.most_wrong
+        return next((int(route) for route in routes if most is None or self._bound(int(route), most) <= most), None)
+
+    def _wrong_bound(self, route: int, most: float) -> float:
+        wrong, scored = self._field.scores.wrong[route, self._tasks], self._field.scores.scored[route, self._tasks]
+        bound = upper_share(wrong, scored) if wrong.sum() <= most * scored.sum() else None
+        return math.inf if bound is None else bound
+
+    def _error(self, sums: Floats) -> Floats:
+        total = self._weights.sum()
+        residuals = sums - sums.sum(axis=1, keepdims=True) / total * self._weights
+        return np.asarray(np.sqrt(np.einsum("ij,ij->i", residuals, residuals)) / total)

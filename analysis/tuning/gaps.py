@@ -1,0 +1,68 @@
+"""What the log cannot tell, and the `passgate eval` that would."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from passgate.analysis.tuning.samples import Ask, Log
+from passgate.analysis.tuning.searching import Ladder, Search
+from passgate.analysis.tuning.steps import Step
+
+MOST_GAPS = 6
+
+
+def route_keys(ladder: Ladder) -> dict[str, Any]:
+    return {"policy": "ladder", "steps": [step.keys() for step in ladder]}
+
+
+def gaps(log: Log, search: Search, chosen: Ladder, taken: Sequence[str]) -> list[dict[str, Any]]:
+    """The chosen route's neighbours that lack an attempt on some task. `taken` are names that are in use."""
+    found: list[dict[str, Any]] = []
+    names = (name for number in range(1, 10**6) if (name := f"untried-{number}") not in taken)
+    for question, ladder in _questions(log, search, chosen):
+        keys = route_keys(ladder)
+        missing = search.tally.tasks_missing(search.climb(ladder))
+        if missing and len(found) < MOST_GAPS and all(keys != each["route"] for each in found):
+            found.append({"question": question, "tasks_missing": missing, "name": next(names), "route": keys})
+    return found
+
+
+def _questions(log: Log, search: Search, chosen: Ladder) -> Iterator[tuple[str, Ladder]]:
+    singles: dict[str, Step] = {}
+    for step in search.steps:
+        if step.attempts == 1:
+            known = singles.setdefault(step.first.model, step)
+            singles[step.first.model] = min(known, step, key=lambda each: search.climb((each,)).missing.sum())
+    for model in sorted({sample.ask.model for sample in log.samples()}):
+        yield f"how {model} does by itself", (singles.setdefault(model, Step(Ask(model, None, "{}"))),)
+    for place, step in enumerate(chosen):
+        warmths = [each.temperature for each in search.steps if each.first == step.first and each.attempts > 1]
+        for retry in ("repair", "resample"):
+            ladders = [
+                (*chosen[:place], _retrying(step, retry, warmth), *chosen[place + 1 :])
+                for warmth in dict.fromkeys(warmths or [step.first.temperature or None])
+            ]
+            nearest = min(ladders, key=lambda ladder: search.tally.tasks_missing(search.climb(ladder)))
+            yield f"whether a {retry} by {step.first.model} helps", nearest
+    for model, single in singles.items():
+        if chosen and all(step.first.model != model for step in chosen):
+            yield f"whether {model} mends what {chosen[0].first.model} fails at once", (Step(chosen[0].first), single)
+
+
+def _retrying(step: Step, retry: str, temperature: float | None) -> Step:
+    return replace(step, attempts=2, retry=retry, temperature=temperature, exception=None)
+
+
+def eval_command(log: Log, routes: Sequence[str], tasks: str, where: Sequence[str]) -> str:
+    """It adds arms to the same experiment, asked in the same way, so that the next search can pool them."""
+    words = ["passgate", "eval", tasks, *(word for route in routes for word in ("--route", route))]
+    if not log.is_live:
+        design = log.design
+        params = design.get("params") or {}
+        options = {"experiment": log.experiment, "runs": design["runs"], "seed": design.get("seed") or None}
+        options |= {"temperature": params.get("temperature"), "max-tokens": params.get("max_tokens")}
+        for name, value in (options | {"prompt": design.get("prompt")}).items():
+            words += [] if value is None else [f"--{name}", str(value)]
+        words += ["--share-first"] if design.get("share_first") else []
+    return shlex.join([*words, *where])

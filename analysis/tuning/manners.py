@@ -1,0 +1,47 @@
+"""How a route asks each of its models. Attempts stand in for each other only where this is the same."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+LADDERS = ("ladder", "single", "resample", "repair")
+_WORDING = {"history": "all", "timeout_hint": True}
+
+
+@dataclass(frozen=True, order=True)
+class Manner:
+    """Each part is the JSON of a step's keys, or None where no one step can say it."""
+
+    params: str | None = "{}"
+    wording: str | None = "{}"
+    """Of its repairs."""
+    starts_blind: bool = True
+
+
+def steps_of(route: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """Those of a built-in policy, from a route's keys."""
+    if route.get("policy") not in LADDERS:
+        return []
+    return list(route.get("steps") or ()) if route["policy"] == "ladder" else [route]
+
+
+def manner_of(route: Mapping[str, Any], model: str, is_live: bool) -> Manner:
+    """Live, the temperature that was sent is often the client's, so what counts is the one that the step sets."""
+    if route.get("policy", "ladder") not in LADDERS:
+        return Manner(wording=None)
+    found = {_of_step(step, is_live) for step in steps_of(route) if step.get("model") == model} or {Manner()}
+    if len(found) == 1:
+        return found.pop()
+    params = {each.params for each in found}
+    is_plain = len(params) == 1 and all(each.starts_blind for each in found)
+    return Manner(params.pop() if is_plain else None, None)
+
+
+def _of_step(step: Mapping[str, Any], is_live: bool) -> Manner:
+    params = {key: value for key, value in (step.get("params") or {}).items() if is_live or key != "temperature"}
+    keys: dict[str, Any] = {"params": params} if params else {}
+    if is_live and step.get("temperature") is not None:
+        keys["temperature"] = step["temperature"]
+    wording = {key: step[key] for key, usual in _WORDING.items() if step.get(key, usual) != usual}
+    return Manner(json.dumps(keys, sort_keys=True, default=str), json.dumps(wording), step.get("start") != "repair")

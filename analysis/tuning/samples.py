@@ -1,0 +1,92 @@
+"""Logged attempts, and which of them may answer for which."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from passgate.engine import faults
+from passgate.engine.faults import Fault
+
+Record = Mapping[Any, Any]
+SampleId = tuple[str, int]
+
+
+class TuneError(ValueError):
+    """The log or the goal does not allow a search."""
+
+
+class Ask(NamedTuple):
+    """What was asked of a model. Samples of one task with equal asks are draws from one distribution."""
+
+    model: str
+    temperature: float | None
+    params: str | None
+    repairs: SampleId | None = None
+    wording: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    id: SampleId
+    """Arms that share a first attempt hold it under one id."""
+    ask: Ask
+    row: Record
+    fault: Fault | None
+    is_whole: bool
+    """False if a race or its own route's limit cut it short, so that it says nothing of another route."""
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    """A logged request, and all that a replay in its place may draw on: its own attempts, then other arms'."""
+
+    request: Record
+    arm: str
+    task: int
+    own: Sequence[Sample]
+    others: Sequence[Sequence[Sample]] = ()
+
+    def shelves(self) -> dict[Ask, list[Sample]]:
+        """A sample that is not whole keeps its place: passing over it would favour short replies."""
+        found: dict[Ask, list[Sample]] = {}
+        seen = set()
+        for samples in (self.own, *self.others):
+            for sample in samples:
+                if sample.id not in seen:
+                    seen.add(sample.id)
+                    found.setdefault(sample.ask, []).append(sample)
+        return found
+
+
+@dataclass(kw_only=True)
+class Log:
+    experiment: str | None
+    is_live: bool
+    trials: list[Trial]
+    tasks: int
+    routes: dict[str, Record]
+    """The keys of each arm's route, as far as they are known."""
+    design: Record = field(default_factory=dict)
+    """How `passgate eval` ran the arms."""
+    notes: list[str] = field(default_factory=list)
+
+    def samples(self) -> Iterable[Sample]:
+        """Each once, also those of unfinished arms."""
+        lists = {id(each): each for trial in self.trials for each in (trial.own, *trial.others)}
+        return {sample.id: sample for each in lists.values() for sample in each}.values()
+
+
+def fault_of(row: Record, request: Record, is_opening: bool) -> Fault | None:
+    """The ledger has a fault's status and perhaps its words. What the engine did next tells the rest."""
+    if row["failure"] != "upstream":
+        return None
+    message, status = row["reason"] or "", row["status"] or 0
+    if status < 400:
+        return Fault(kind="transient", message=message)
+    kind = faults.refusal(status, {}, json.dumps({"error": {"message": message}}).encode()).kind
+    if kind == "bad_request" and is_opening and row["verdict"]:  # a rejection would have gone to the client
+        kind = "overflow"
+    if request["stopped_because"] == f"{row['model']} denies access" and row["number"] == request["attempts"]:
+        kind = "denied"
+    return Fault(kind=kind, message=message, status=status)

@@ -1,0 +1,195 @@
+"""One step of a ladder over every trial. It is a fast model of the engine, and a test holds it to the engine's loop.
+
+A searched route names each model once, so its steps draw on different samples and can be worked out apart.
+"""
+
+import json
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from passgate.analysis.tuning.samples import Ask, Log, Record, Sample, SampleId
+from passgate.engine.records import BEST_FIRST
+
+MOST_ATTEMPTS = 10
+MOST_FAILURE_KINDS = 3
+MOST_TEMPERATURES = 3
+MOST_UNKNOWN = 0.05
+
+Floats = NDArray[np.float64]
+Shelves = Mapping[Ask, Sequence[Sample]]
+
+
+@dataclass(frozen=True)
+class Step:
+    first: Ask
+    attempts: int = 1
+    temperature: float | None = None
+    """Of its retries."""
+    retry: str = "resample"
+    exception: tuple[str, str] | None = None
+    """A failure, and the other kind of retry that follows it."""
+    wording: str | None = "{}"
+
+    @property
+    def complexity(self) -> int:
+        """A further model counts for more than a further attempt, or a rule."""
+        return 1 + self.attempts + (self.exception is not None)
+
+    def keys(self) -> dict[str, Any]:
+        """As a config has them."""
+        keys: dict[str, Any] = {"model": self.first.model, "attempts": self.attempts}
+        keys |= json.loads(self.first.params or "{}")
+        if self.first.temperature is not None:
+            keys["params"] = keys.get("params", {}) | {"temperature": self.first.temperature}
+        if self.attempts > 1:
+            keys["retry"] = dict([self.exception, ("default", self.retry)]) if self.exception else self.retry
+            keys |= {} if self.temperature is None else {"temperature": self.temperature}
+            keys |= json.loads(self.wording or "{}")
+        return keys
+
+
+class Played(NamedTuple):
+    """By trial. Of a failed step, the answer is the one that the engine would serve."""
+
+    missing: Floats
+    settled: Floats
+    rejected: Floats
+    """As the first step, it would return the model's refusal to the client."""
+    merit: Floats
+    right: Floats
+    passed: Floats
+    scored: Floats
+    """Passed, and its `correct` is known."""
+    cost: Floats
+
+
+class Charges:
+    """What each attempt costs. NaN is unknown, and makes unknown whatever it is added to."""
+
+    def __init__(self, log: Log, figure: str) -> None:
+        self._figure = figure
+        by_model = defaultdict(list)
+        for sample in log.samples():
+            if sample.row["tokens_source"] != "refused":
+                by_model[sample.ask.model].append(sample.row[figure])
+        gaps = {model: each.count(None) for model, each in by_model.items() if None in each}
+        self.unknown = sorted(model for model, count in gaps.items() if count > MOST_UNKNOWN * len(by_model[model]))
+        self.filled = {model: count for model, count in gaps.items() if model not in self.unknown}
+        self._dearest = {model: max(x for x in by_model[model] if x is not None) for model in self.filled}
+
+    def of(self, row: Record) -> float:
+        if row[self._figure] is not None:
+            return float(row[self._figure])
+        if row["tokens_source"] == "refused" and row["model"] not in self.unknown:
+            return 0.0
+        return float(self._dearest.get(row["model"], math.nan))
+
+
+def play(step: Step, shelves: Sequence[Shelves], charges: Charges, opening: Played | None = None) -> Played:
+    """`opening` is what its first attempt alone gave, which spares the trials that ended there."""
+    if opening is None:
+        return Played(*np.array([_play(step, each, charges) for each in shelves], dtype=float).T)
+    table = np.array(opening)
+    if len(going_on := np.flatnonzero((opening.missing + opening.settled) == 0)):
+        table[:, going_on] = np.array([_play(step, shelves[index], charges) for index in going_on]).T
+    return Played(*table)
+
+
+def _play(step: Step, shelves: Shelves, charges: Charges) -> tuple[float, ...]:
+    drawn: dict[Ask, int] = {}
+    barred: set[SampleId | None] = set()
+    ask, last, cost, best, rejected, is_over = step.first, None, 0.0, (-1.0, False), False, False
+    for _ in range(step.attempts):
+        failure = "upstream"  # as the policy hears of an attempt that the engine skips
+        if ask.repairs not in barred:
+            place = drawn[ask] = drawn.get(ask, -1) + 1
+            shelf = shelves.get(ask, ())
+            if place >= len(shelf) or not shelf[place].is_whole:
+                return 1, 0, 0, -1, 0, 0, 0, 0
+            sample, row = shelf[place], shelf[place].row
+            cost, failure = cost + charges.of(row), row["failure"]
+            if sample.fault:
+                kind = sample.fault.kind
+                rejected = rejected or (kind == "bad_request" and last is None)
+                barred |= set() if kind == "transient" else {ask.repairs}
+                is_over = kind == "denied" or (kind == "overflow" and ask.repairs is None)
+            elif row["verdict"] != "failed":
+                passed, known = row["verdict"] == "passed", row["correct"] is not None
+                return 0, 1, 0, math.inf, row["correct"] if known else passed, passed, passed and known, cost
+            else:
+                last, is_over = sample.id, row["finish_reason"] == "length"
+                best = max(best, (_merit(row), bool(row["correct"])), key=lambda each: each[0])
+        retry = step.exception[1] if step.exception and step.exception[0] == failure else step.retry
+        if is_over or retry == "escalate":
+            break
+        ask = Ask(ask.model, step.temperature, ask.params)
+        if retry == "repair" and last:
+            ask = ask._replace(repairs=last, wording=step.wording)
+    return 0, 0, rejected, *best, 0, 0, cost
+
+
+def _merit(row: Record) -> float:
+    rank = BEST_FIRST.index(row["failure"]) if row["failure"] in BEST_FIRST else 0
+    return float((row["failure"] != "tampered") * 2**40 + (row["tests_passed"] or 0) * 16 + 15 - rank)
+
+
+def climb(steps: Sequence[Played]) -> Played:
+    whole = steps[0]._replace(settled=np.maximum(steps[0].settled, steps[0].rejected))
+    for step in steps[1:]:
+        reached = whole.settled == 0
+        served = reached & (step.merit >= whole.merit)
+        whole = whole._replace(
+            missing=np.maximum(whole.missing, reached * step.missing),
+            settled=np.maximum(whole.settled, step.settled),
+            cost=np.where(reached, whole.cost + step.cost, whole.cost),
+            **{name: np.where(served, getattr(step, name), getattr(whole, name)) for name in _OF_THE_ANSWER},
+        )
+    return whole
+
+
+_OF_THE_ANSWER = ("merit", "right", "passed", "scored")
+
+
+def possible(log: Log) -> Iterator[Step]:
+    """The steps that the log has samples for, each model's single attempt before its longer ones."""
+    by_model: dict[tuple[str, str], list[Sample]] = defaultdict(list)
+    for sample in log.samples():
+        if sample.ask.params is not None:
+            by_model[sample.ask.model, sample.ask.params].append(sample)
+    longest: Counter[str] = Counter()
+    for trial in log.trials:
+        longest |= Counter(sample.ask.model for sample in trial.own)
+    for (model, params), samples in sorted(by_model.items()):
+        blind = _commonest([each.ask.temperature for each in samples if each.ask.repairs is None], MOST_TEMPERATURES)
+        warmths = _commonest([each.ask.temperature for each in samples], MOST_TEMPERATURES)
+        wordings = sorted({each.ask.wording for each in samples if each.ask.wording})
+        failed = [each.row["failure"] for each in samples if each.row["failure"] not in (None, "upstream")]
+        rules = list(_rules(_commonest(failed, MOST_FAILURE_KINDS), wordings))
+        for first in (Ask(model, temperature, params) for temperature in blind):
+            yield Step(first)
+            for attempts in range(2, min(max(longest[model], 2), MOST_ATTEMPTS) + 1):
+                for warmth in warmths:
+                    if warmth is not None or first.temperature is None:  # a step cannot unset its own temperature
+                        yield from (Step(first, attempts, warmth, *rule) for rule in rules)
+
+
+def _rules(failures: Sequence[str], wordings: Sequence[str]) -> Iterator[tuple[str, tuple[str, str] | None, str]]:
+    yield "resample", None, "{}"
+    yield from (("repair", None, wording) for wording in wordings)
+    for failure in failures if len(failures) > 1 else ():
+        yield "resample", (failure, "escalate"), "{}"
+        for wording in wordings:
+            yield "resample", (failure, "repair"), wording
+            yield "repair", (failure, "resample"), wording
+            yield "repair", (failure, "escalate"), wording
+
+
+def _commonest(values: Sequence[Any], count: int) -> list[Any]:
+    counts = Counter(values)
+    return sorted(counts, key=lambda value: (-counts[value], str(value)))[:count]

@@ -1,0 +1,83 @@
+"""Repeated cross-validation of the whole choice, and intervals in which the task is the unit."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy.special import stdtrit
+
+from passgate.analysis.stats import ALPHA
+from passgate.analysis.stats.bounds import upper_share
+from passgate.analysis.tuning.choosing import Chooser, Goal, Indexes
+from passgate.analysis.tuning.searching import Field, Scores
+from passgate.analysis.tuning.steps import Floats
+
+FOLDS = 5
+REPEATS = 10
+
+
+def held_out(field: Field, baselines: Indexes, goal: Goal, budgets: Sequence[float], seed: int) -> Indexes:
+    """The route that each task gets from a choice that never saw it, by [choice, repeat, task].
+
+    The choices are the baseline, the goal's route (-1 where none met it), and the best under each budget.
+    """
+    count, random = len(field.weights), np.random.default_rng(seed)
+    picks = np.empty((2 + len(budgets), REPEATS, count), dtype=np.intp)
+    for repeat in range(REPEATS):
+        folds = random.permutation(count) % FOLDS
+        for fold in range(FOLDS):
+            chooser = Chooser(field, np.flatnonzero(folds != fold), baselines)
+            chosen = [chooser.baseline, -1 if (pick := chooser.choose(goal)) is None else pick]
+            for budget in budgets:
+                pick = chooser.choose(Goal(under=budget), spare_cost=False)
+                chosen.append(int(np.nanargmin(chooser.cost)) if pick is None else pick)
+            picks[:, repeat, folds == fold] = np.array(chosen)[:, None]
+    return picks
+
+
+def gathered(field: Field, picks: Indexes) -> Scores:
+    return Scores(*(column[picks, np.arange(picks.shape[1])] for column in field.scores))
+
+
+def figures(scores: Scores, weights: Floats, baseline: Scores | None = None) -> dict[str, Any]:
+    """Each of the scores is by [repeat, task]."""
+    accuracy, reach = _ratio(scores.right, weights, unseen=weights.mean())
+    wrong, scored = scores.wrong.mean(axis=0), scores.scored.mean(axis=0)
+    found = {
+        "accuracy": accuracy,
+        "accuracy_ci": [max(accuracy - reach, 0.0), min(accuracy + reach, 1.0)],
+        **_positive("cost", scores.cost, weights),
+        "passed": float(scores.passed.mean(axis=0).sum() / weights.sum()),
+        "wrong_passed": float(wrong.sum() / scored.sum()) if scored.any() else None,
+        "wrong_passed_upper": upper_share(wrong, scored) if scored.any() else None,
+    }
+    if baseline is None:
+        return found
+    difference, reach = _ratio(scores.right - baseline.right, weights, unseen=weights.mean())
+    interval = [max(difference - reach, -1.0), min(difference + reach, 1.0)]
+    compared = {"difference": difference, "difference_ci": interval, "gain": interval[0] > 0}
+    return found | compared | _positive("cost_ratio", scores.cost, baseline.cost)
+
+
+def _positive(name: str, above: Floats, below: Floats) -> dict[str, Any]:
+    """A cost is skewed and never negative, so its interval is set on the log scale."""
+    if np.isnan(above).any() or np.isnan(below).any() or not below.any():
+        return {name: None, f"{name}_ci": None}
+    value, reach = _ratio(above, below)
+    factor = math.exp(min(reach / value, 50)) if value else 1
+    return {name: value, f"{name}_ci": [value / factor, value * factor]}
+
+
+def _ratio(above: Floats, below: Floats, unseen: float = 0) -> tuple[float, float]:
+    """The ratio of two sums over tasks, and half its interval.
+
+    Repeats reuse the same tasks, so the variance is that of one repeat, plus that between them. `unseen` adds a task
+    of the rare kind that a sample misses, without which tasks that all agree would give an interval of no width.
+    """
+    below = np.broadcast_to(below, above.shape)
+    count, total = above.shape[1], below.sum(axis=1).mean()
+    value = above.sum(axis=1).mean() / total
+    residuals = above - value * below
+    variance = ((residuals**2).sum(axis=1).mean() + unseen**2) * count / (count - 1) + residuals.sum(axis=1).var()
+    return float(value), float(stdtrit(count - 1, 1 - ALPHA / 2) * math.sqrt(variance) / total)
