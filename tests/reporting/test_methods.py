@@ -12,7 +12,7 @@ from passgate.analysis.reporting import rates, scales
 from passgate.analysis.reporting.similarity import read, similarity
 from passgate.analysis.reporting.tally import served
 from passgate.checks import Failure
-from passgate.engine.records import Result
+from passgate.engine.records import Call, Result
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,8 @@ def test_intervals_cover_when_runs_of_a_task_agree(tasks, runs, shape):
 @given(st.lists(st.tuples(st.sampled_from("ab"), st.sampled_from(get_args(Failure)), st.integers(0, 2)), min_size=1))
 def test_the_served_attempt_is_the_engines(failures):
     rows = [SimpleNamespace(model=m, verdict="failed", failure=kind, tests_passed=n) for m, kind, n in failures]
-    calls = [SimpleNamespace(attempt=row, check=row, reply=row.failure != "upstream") for row in rows]
+    facts = {"number": 1, "model": None, "action": "first", "params": {}}
+    calls = [Call(attempt=row, check=row, reply=row.failure != "upstream", **facts) for row in rows]
     chosen = Result(request=None, calls=calls).served
     assert served(rows) is (chosen and chosen.check)
 
