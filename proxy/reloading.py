@@ -88,7 +88,7 @@ class _Gates:
             log.info("config reloaded from %s", source.file)
 
     def _retire_idle(self) -> None:
-        for gate in [gate for gate in self._running if gate is not self._front.gate and not gate.under_way]:
+        for gate in [gate for gate in self._running if gate is not self._front.gate and gate.is_idle]:
             closing = asyncio.create_task(self._running.pop(gate).aclose())
             self._closing.add(closing)
             closing.add_done_callback(self._closing.discard)

@@ -42,12 +42,16 @@ Calling = Callable[[Request, Call, Relay | None], Awaitable[None]]
 
 class Caller:
     def __init__(
-        self, providers: Mapping[str, Provider], meters: Mapping[str, Meter], deployments: Deployments
+        self,
+        providers: Mapping[str, Provider],
+        meters: Mapping[str, Meter],
+        deployments: Deployments,
+        thoughts: Thoughts,
     ) -> None:
         self._deployments = deployments
         self._providers = providers
         self._meters = meters
-        self._thoughts = Thoughts()
+        self._thoughts = thoughts
 
     async def call(self, request: Request, call: Call, relay: Relay | None) -> None:
         """Set `call.reply` or `call.fault`, and the cost. With `relay`, a stream is passed on as it comes."""

@@ -31,6 +31,8 @@ from passgate.jobs import SandboxUnavailable
 from passgate.ledger.database import own_files
 from passgate.ledger.spool import Entry
 from passgate.ledger.writer import Writer
+from passgate.wire.thoughts import Thoughts
+from passgate.workspace.recent import Recent
 from passgate.workspace.testing import Workspaces
 
 log = logging.getLogger("passgate")
@@ -62,21 +64,22 @@ class Gate:
         self._sandbox = parts.get(sandbox_key, lambda: self.watch.sandbox(make_sandbox(config.sandbox)), close=_close)
         self.sandbox = self._sandbox
         hidden = (*own_files(config.database), *config.secret_files)
-        make_workspaces = partial(Workspaces, self._sandbox, config.sandbox, hidden)
+        baselines = parts.get("snapshots", Recent)  # without its own, a task under way could weaken its tests
+        make_workspaces = partial(Workspaces, self._sandbox, config.sandbox, hidden, baselines)
         self._workspaces = parts.get(("workspaces", sandbox_key, hidden), make_workspaces, close=_close)
         self._providers = {
             name: parts.get((name, make), make, close=_close) for name, make in registry.providers.items()
         }
         meters = {name: self._meter(name, meter) for name, meter in config.meters.items()}
         self.deployments = parts.get("deployments", Deployments)
-        self.caller = Caller(self._providers, meters, self.deployments)
+        self.caller = Caller(self._providers, meters, self.deployments, parts.get("thoughts", Thoughts))
         self._checkers = {extras: Checker(registry, self._sandbox, extras) for extras in config.route_sandboxes}
         store = parts.get("sessions", partial(stores.for_ledger, self.writer.engine))
         unsealed = parts.get("own sessions", stores.MemoryStore) if config.privacy.store_text is False else store
         self._intake = Intake(registry.agents, Opener(self._workspaces, store, unsealed), session)
         self._observer = Observer(self._record)
         self.warm = asyncio.Event()
-        self.under_way = 0
+        self._under_way = 0
 
     def _meter(self, name: str, meter: MeterConfig) -> Meter:
         tariff = Tariff.of(self.config.electricity, meter.settings.usd_per_hour)
@@ -84,6 +87,10 @@ class Gate:
         make = partial(Meter, name, meter.find, meter.settings.idle_watts, tariff, self.writer)
         running: Meter = self._parts.get(key, make, start=_start, close=_close_in_thread)
         return running
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self._under_way or self._observer.is_busy)
 
     def successor(self, config: Config) -> "Gate":
         return Gate(config, self._on_request, self._session, self._parts)
@@ -132,19 +139,19 @@ class Gate:
         assert route
         privacy.receive(self.config, request)
         chaining.receive(request)
-        self.under_way += 1
+        self._under_way += 1
         try:
             with self.watch.intake(request):
                 await self._intake.take(request, route, self.checker(route), given, language)
         finally:
-            self.under_way -= 1
+            self._under_way -= 1
 
     async def answer(self, result: Result, relay: Relay | None = None) -> None:
         """Fill in the result. It is in the ledger when this returns, or is cancelled."""
         request, is_watched = result.request, False
         privacy.receive(self.config, request)
         route = self.config.route(request.route) if request.path == "chat/completions" else None
-        self.under_way += 1
+        self._under_way += 1
         with self.watch.request(result):
             try:
                 if route is None:
@@ -160,7 +167,7 @@ class Gate:
                 result.cancelled_because = CLIENT_LEFT if CLIENT_LEFT in error.args else "the proxy shut down"
                 raise
             finally:
-                self.under_way -= 1
+                self._under_way -= 1
                 row = rows.request_row(result)
                 entry = {"requests": [row], "attempts": rows.attempt_rows(result)}
                 self._record(result, entry, None if is_watched else row)

@@ -21,6 +21,10 @@ class Observer:
         self._record = record
         self._checks: set[asyncio.Task[None]] = set()
 
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._checks)
+
     def watch(self, result: Result, judge: Judge) -> bool:
         """Whether a check was begun. It starts only after the caller has written the request's own rows."""
         call = result.served

@@ -26,13 +26,15 @@ MAX_REASON = 600
 
 
 class Workspaces:
-    def __init__(self, sandbox: Sandbox, settings: SandboxSettings, own_files: Sequence[Path] = ()) -> None:
+    def __init__(
+        self, sandbox: Sandbox, settings: SandboxSettings, own_files: Sequence[Path] = (), recent: Recent | None = None
+    ) -> None:
         """`own_files` are passgate's, such as its ledger. They and what lies beside them by name are no change."""
         self._sandbox = sandbox
         self._own_files = [path.resolve() for path in own_files]
         self._most_warming = min(MOST_WARMING, settings.pool)
         self._scanners: OrderedDict[Path, Scanner] = OrderedDict()
-        self._recent = Recent()
+        self._recent = recent or Recent()
         self._runs = Runs(sandbox)
         self._warming: dict[tuple[str, Suite], asyncio.Task[None]] = {}
 
