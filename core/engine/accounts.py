@@ -33,7 +33,10 @@ class Account(Protocol):
     def allows_root(self, root: Path) -> bool: ...
 
     async def reserve(self, request: "Request", call: "Call", earlier: "list[Call]") -> None:
-        """Set aside the most that the call can cost, which may lower its length limit. Raises Refused."""
+        """Set aside the most that the call can cost, which may lower its length limit.
+
+        Raises Refused, or Skipped if it must wait for the end of the request's other calls.
+        """
 
     def settle(self, request: "Request", call: "Call") -> None:
         """Replace what was set aside by what was spent. It is called once for each reserved call, however that ends."""

@@ -75,7 +75,10 @@ class Outgoing:
         messages = call.attempt.messages
         if self._thoughts:
             messages = self._thoughts.restored(f"{self._request.owner}\n{call.attempt.model}", messages)
-        return named | self._sending.body(messages, call.params, self._model.params)
+        configured = self._model.params
+        if call.most_tokens and self.api == "responses":  # a client's stray `max_tokens` would bound nothing there
+            configured = present(call.params, *LENGTH_KEYS) | configured
+        return named | self._sending.body(messages, call.params, configured)
 
     def note(self, reply: Reply) -> None:
         if self._thoughts:

@@ -9,6 +9,7 @@ from passgate.config import Config
 from passgate.config.loading import is_priced
 from passgate.engine import limits
 from passgate.engine.records import Call, Request
+from passgate.engine.tokens import length_limit
 from passgate.keys import refusals, sizing
 from passgate.keys.books import Amount
 from passgate.keys.keyring import Keyring
@@ -32,6 +33,8 @@ class KeyAccount:
     keyring: Keyring = field(repr=False)
     presented: bytes = field(repr=False)
     _holds: dict[int, Hold] = field(default_factory=dict, repr=False)
+    _waits_until: dict[int, float] = field(default_factory=dict, repr=False)
+    """By the call's number, which a policy's next wish has too if this one is refused."""
 
     @property
     def secret(self) -> bytes:
@@ -77,7 +80,11 @@ class KeyAccount:
         self._require_countable(request, call)
         replies = sizing.replies_of(request.path, call)
         need = sizing.Need(self.terms, call, limits.prompt_bound(call, earlier), replies)
-        wait = 0 if self._holds else HELD_WAIT_SECONDS if request.held else WAIT_SECONDS  # never on its own race
+        if self._holds and need.bounds_length and not (call.params.get("stream") or length_limit(call.params)):
+            raise limits.Skipped("the loser of a race would be charged the longest reply that there could be")
+        now, patience = time.monotonic(), HELD_WAIT_SECONDS if request.held else WAIT_SECONDS
+        # Never on its own race.
+        wait = 0 if self._holds else self._waits_until.setdefault(call.number, now + patience) - now
         try:
             hold = self._holds[call.number] = await self.keyring.treasury.reserve(self.name, request.id, need, wait)
         except Away:
@@ -105,11 +112,12 @@ class KeyAccount:
 def _spent(hold: Hold, call: Call) -> Amount:
     """What is not known is charged as it was reserved."""
     cost, most = call.cost, hold.need.cost(hold.length)
-    if call.reply is None and call.usage.source == "estimated" and cost.completion_tokens is not None:
+    is_stream = cost.completion_tokens is not None or (call.params.get("stream") and call.accepted is None)
+    if call.reply is None and call.usage.source == "estimated" and is_stream:
         # A stream that was cut short never told its usage, and the model may have been reasoning unseen.
         unseen = int((time.time() - call.started_at) * UNSEEN_TOKENS_A_SECOND)
-        most = hold.need.cost(min(cost.completion_tokens + unseen, hold.length))
-        seen = (cost.prompt_tokens or 0) + cost.completion_tokens
+        most = hold.need.cost(min((cost.completion_tokens or 0) + unseen, hold.length))
+        seen = (cost.prompt_tokens or 0) + (cost.completion_tokens or 0)
         return Amount(max(most.usd, cost.usd or 0), max(most.tokens, seen), cost.joules)
     tokens = most.tokens if cost.completion_tokens is None else (cost.prompt_tokens or 0) + cost.completion_tokens
     return Amount(most.usd if cost.usd is None else cost.usd, tokens, cost.joules)

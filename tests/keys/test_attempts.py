@@ -1,11 +1,15 @@
 """A budget on a gated route, with a scripted model and a real sandbox."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
 import pytest
 
 from tests.support.keys import Key, code
 from tests.support.proxy import ASK, RIGHT, WRONG, Proxy, steps, until
 from tests.support.sandboxes import require_engine
-from tests.support.upstream import Say
+from tests.support.upstream import Raw, Say
 
 
 @pytest.fixture(scope="module")
@@ -14,9 +18,14 @@ def proxy(_upstream, tmp_path_factory):
     at = {"base_url": _upstream.url}
     ladder = [{"model": "unpriced", "attempts": 1}, {"model": "paid", "attempts": 1}]
     config = {
-        "models": {"paid": at | {"price": {"input": 1, "output": 1}}, "unpriced": at},
+        "models": {
+            "paid": at | {"price": {"input": 1, "output": 1}},
+            "unpriced": at,
+            "native": at | {"api": "responses"},
+        },
         "routes": {
             "again": {"policy": "resample", "model": "paid", "attempts": 9},
+            "race": {"policy": "resample", "model": "paid", "attempts": 3, "parallel": 3},
             "up": {"policy": "ladder", "steps": ladder},
         },
     }
@@ -38,3 +47,42 @@ def test_a_budget_in_dollars_steps_over_a_model_with_no_price(proxy, upstream):
     upstream.answer = lambda body: Say(RIGHT)
     told = Key(proxy.database, "--usd", 1).chat(proxy, "up", ASK).json()["passgate"]
     assert steps(told) == [("paid", "first", "passed")]
+
+
+def test_whole_replies_of_no_set_length_do_not_race_a_budget_away(proxy, upstream):
+    upstream.answer = lambda body: Say(RIGHT, hold=threading.Event() if len(upstream.received) > 1 else None)
+    key = Key(proxy.database, "--tokens", 100_000)
+    assert key.chat(proxy, "race", ASK).json()["passgate"]["verdict"] == "passed"
+    assert (key.listed()["spent"]["tokens"], len(upstream.received)) == (120, 1)
+    upstream.received.clear()
+    assert len(key.chat(proxy, "race", ASK, max_tokens=50).json()["passgate"]["attempts"]) > 1
+
+
+def test_a_stream_that_is_left_before_it_begins_is_charged_by_its_time(proxy, upstream):
+    async def queued(request, body):
+        return await Say("hi", hold=threading.Event())(request, body | {"stream": False})
+
+    upstream.answer = lambda body: queued
+    key, body = Key(proxy.database, "--tokens", 1_000_000), {"model": "paid", "messages": ASK, "stream": True}
+    with pytest.raises(httpx.ReadTimeout):
+        proxy.http.post("/chat/completions", json=body, headers=key.headers, timeout=1)
+    assert 0 < until(lambda: key.listed()["spent"]["tokens"]) < upstream.bodies[0]["max_tokens"] / 2
+
+
+def test_a_streamed_race_that_the_budget_has_no_room_for_gets_its_status(proxy, upstream):
+    release = threading.Event()
+    upstream.answer = lambda body: Say("hi", hold=release)
+    key = Key(proxy.database, "--tokens", 1000)
+    with ThreadPoolExecutor() as pool:
+        pool.submit(key.chat, proxy, max_tokens=900)
+        until(lambda: upstream.received)
+        refused = key.chat(proxy, "race", ASK, max_tokens=800, stream=True)
+        release.set()
+    assert refused.status_code == 429
+
+
+@pytest.mark.parametrize("name", ["max_tokens", "max_completion_tokens"])
+def test_the_reserved_length_reaches_a_responses_model_under_its_own_name(proxy, upstream, name):
+    upstream.answer = lambda body: Raw({"output": []})
+    Key(proxy.database, "--tokens", 1000).post(proxy, "/responses", model="native", input="a", **{name: 20})
+    assert upstream.bodies[0]["max_output_tokens"] == 20
