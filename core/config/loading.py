@@ -1,5 +1,6 @@
 """Turns a config file into models, routes and meters that are bound to their plugins."""
 
+import inspect
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -36,6 +37,8 @@ from passgate.workspace.settings import WorkspaceSettings
 DEFAULT_FILE = Path("passgate.yaml")
 UPSTREAM_ATTEMPTS = 3
 UPSTREAM_RETRY_SECONDS = 90
+# Policies were written before routes had these, so one with a parameter of such a name keeps it.
+_LATER_ROUTE_KEYS = ("mode", "external")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -216,6 +219,9 @@ def _route(document: Document, registry: Registry, file: File, models: Mapping[s
         used.append(model)
 
     settings: Any = validate(document, at, options_schema(policy, RouteSettings, skip=1), data, note_model)
+    version = version_of(settings, policy, {model: models[model] for model in used})
+    taken = {key: getattr(settings, key) for key in _LATER_ROUTE_KEYS if key in inspect.signature(policy).parameters}
+    settings = settings.model_copy(update={key: RouteSettings.model_fields[key].default for key in taken})
     for place, limits, bound in _limits_in(settings, at, used):
         if limits.usd and (unpriced := [m for m in bound if not is_priced(models[m], file.electricity)]):
             problem = f'model "{unpriced[0]}" has no price; give it one, or a meter and `electricity`'
@@ -224,13 +230,11 @@ def _route(document: Document, registry: Registry, file: File, models: Mapping[s
             raise document.error((*place, "joules"), "no model under this limit has a meter")
     if used and not settings.external and not any(models[model].local for model in used):
         raise document.error((*at, "external"), "none of the route's models is marked `local: true`")
-    version = version_of(settings, policy, {model: models[model] for model in used})
     if settings.workspace and settings.workspace.root:
         roots = tuple(document.path.parent.absolute() / root.expanduser() for root in settings.workspace.roots)
         settings = settings.model_copy(update={"workspace": settings.workspace.model_copy(update={"root": roots})})
-    return Route(
-        settings=settings, start=partial(policy, **_own_keys(settings, RouteSettings)), models=used, version=version
-    )
+    start = partial(policy, **_own_keys(settings, RouteSettings), **taken)
+    return Route(settings=settings, start=start, models=used, version=version)
 
 
 def _split(document: Document, file: File, name: str, routes: Sequence[str]) -> Split:

@@ -132,3 +132,20 @@ def test_an_unreasonable_file_is_refused(load, text):
 def test_an_analyst_needs_no_provider_keys(tmp_path):
     (file := tmp_path / "passgate.yaml").write_text(GOOD.replace("TEST_KEY", "UNSET") + "database: sqlite:///a/b.db")
     assert config.load_for_analysis(file).database == f"sqlite:///{tmp_path}/a/b.db"
+
+
+def test_a_policy_keeps_a_parameter_whose_name_routes_have_since_taken(load, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from passgate import ModelName, hookimpl\n"
+        "def mine(task, model: ModelName, mode: str = 'careful', external: int = 0):\n"
+        "    yield mode, external\n"
+        "@hookimpl\n"
+        "def passgate_policies():\n"
+        "    return {'mine': mine}\n"
+    )
+    route = load(
+        "plugins: [mine.py]\nmodels: {m: {base_url: 'http://127.0.0.1:8080/v1'}}\n"
+        "routes: {r: {policy: mine, model: m, mode: fast}}"
+    ).routes["r"]
+    assert next(route.start(None)) == ("fast", 0)
+    assert (route.settings.mode, route.settings.external) == ("enforce", True)
