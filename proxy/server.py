@@ -36,7 +36,6 @@ def server_for(gate: Gate, source: Source | None = None, access: Access | None =
         ws="none",
         backlog=BACKLOG,
         timeout_keep_alive=KEEPALIVE_SECONDS,
-        timeout_lame_duck=_seconds("PASSGATE_LINGER_SECONDS", 0),
         timeout_graceful_shutdown=_seconds("PASSGATE_DRAIN_SECONDS", SHUTDOWN_SECONDS),
     )
     server = uvicorn.Server(config)

@@ -3,10 +3,10 @@ from concurrent.futures import ThreadPoolExecutor
 from tests.support.proxy import Proxy
 
 
-def replica(folder, config, **env):
+def replica(folder, config, *arguments, **env):
     """Like one on a machine of its own, it has no file in common with another."""
     folder.mkdir(exist_ok=True)
-    return Proxy(folder, config, env={"PASSGATE_SPOOL": str(folder / "spool"), **env})
+    return Proxy(folder, config, arguments, env={"PASSGATE_SPOOL": str(folder / "spool"), **env})
 
 
 def pair(stack, folder, config):

@@ -115,7 +115,7 @@ def test_sigterm_lets_a_stream_and_a_gated_request_finish_and_the_commands_find_
     hold, url = threading.Event(), server.fresh_schema()
     with Upstream(lambda _: Say(RIGHT, hold=hold)) as upstream, ThreadPoolExecutor() as clients:
         config = {"models": {"m": {"base_url": upstream.url}}, "routes": {"r": {"policy": "single", "model": "m"}}}
-        with replica(tmp_path, config | {"database": url}, PASSGATE_LINGER_SECONDS="2") as proxy:
+        with replica(tmp_path, config | {"database": url}, "--lame-duck", "2") as proxy:
             ready = proxy.url.removesuffix("v1") + "ready"
             until(lambda: proxy.http.get(ready).status_code == 200)
             stream, gated = clients.submit(proxy.ask, "m", CHAT, stream=True), clients.submit(proxy.ask, "r")
