@@ -77,6 +77,7 @@ class Loop:
     async def _race(self, wishes: Wishes) -> list[Outcome] | None:
         """As many as the limits admit, which may be none. The first pass wins."""
         runners: dict[asyncio.Task[Outcome | None], Call] = {}
+        why: str | None = OUTRUN
         share = self.attempter.left().shared_by(len(wishes.pending))
         try:
             for place, attempt in enumerate(wishes.pending, wishes.place):
@@ -89,10 +90,13 @@ class Loop:
             running = set(runners)
             while running and not (self.attempter.result.client_fault or _passed(list(runners.values()))):
                 _, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+        except asyncio.CancelledError:
+            why = None  # the request's own row tells
+            raise
         finally:
             for runner, call in runners.items():
                 if runner.cancel():
-                    call.cancelled_because = OUTRUN
+                    call.cancelled_because = why
             await asyncio.gather(*runners, return_exceptions=True)
         outcomes = {call.number: runner.result() for runner, call in runners.items() if not runner.cancelled()}
         settling = [call for call in runners.values() if call.number in outcomes and not outcomes[call.number]]

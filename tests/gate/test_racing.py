@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from tests.support.proxy import ALSO_WRONG, CHAT, RIGHT, WRONG, steps, until
+from tests.support.proxy import ALSO_WRONG, ASK, CHAT, RIGHT, WRONG, steps, until
 from tests.support.upstream import Say, refuse
 
 
@@ -47,3 +47,14 @@ def test_a_batch_shares_the_limits(proxy, upstream):
 def test_the_clients_own_error_ends_a_race(proxy, upstream):
     upstream.script(*[refuse(400, "bad tools")] * 3)
     assert proxy.post("race").status_code == 400
+
+
+def test_a_race_that_the_client_leaves_blames_no_winner(proxy, upstream):
+    upstream.script(*[Say(RIGHT, hold=threading.Event())] * 3)
+    body = {"model": "race", "messages": ASK, "stream": True}
+    with proxy.http.stream("POST", "/chat/completions", json=body) as response:
+        until(lambda: len(upstream.received) == 3)
+    request_id = response.headers["x-passgate-id"]
+    until(lambda: any(request_id[:8] in line for line in proxy.output))
+    request, attempts = proxy.story(request_id)
+    assert (request["reason"], [row["reason"] for row in attempts]) == ("cancelled: the client left", [None] * 3)
