@@ -1,7 +1,7 @@
 """/ui/arms: an experiment's arms side by side, and whether one of a pair is really ahead."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from markupsafe import Markup
@@ -14,13 +14,12 @@ from passgate.analysis.reporting import plots
 from passgate.analysis.reporting.columns import Row
 from passgate.analysis.reporting.page import drawings
 from passgate.analysis.reporting.scales import Scale
-from passgate.analysis.reporting.sections import Section, sections
+from passgate.analysis.reporting.sections import sections
 from passgate.ledger.tables import TABLES
 
 requests, planned = TABLES["requests"], TABLES["arms"]
 
 MOST_LISTED = 500
-SECTIONS = ("arms", "bakeoff", "worth", "costs", "curves")
 JOBS = Jobs()
 
 
@@ -40,10 +39,11 @@ def page(engine: Engine, query: Query) -> Page:
     context: Row = {"choice": choice, "found": found}
     if choice and found:
         drawn = drawings(found["report"])
-        shown = sorted(_wanted(sections(found["report"])), key=lambda section: SECTIONS.index(section.name))
-        context["shown"] = [(section, drawn.get(section.name, "")) for section in shown]
+        every = sections(found["report"])
+        context["shown"] = [(one, drawn[name]) for name in arms_sheet.TABLES for one in every if one.name == name]
         context["gap"] = found["comparison"] and _gap(found["comparison"])
-        context["command"] = shlex.join(["passgate", "compare", "--experiment", choice.experiment, *choice.pair])
+        arms = ["--", *choice.pair] if any(arm.startswith("-") for arm in choice.pair) else choice.pair
+        context["command"] = shlex.join(["passgate", "compare", "--experiment", choice.experiment, *arms])
     return Page("arms.html", "Arms", context)
 
 
@@ -53,10 +53,6 @@ def sheet(engine: Engine, query: Query) -> Sheet:
     if not (found := _figures(engine, choice)):
         raise Problem("The figures are still being worked out. Try again in a moment.", 503)
     return Sheet("arms", arms_sheet.COLUMNS, arms_sheet.rows(found["report"], found["comparison"]))
-
-
-def _wanted(every: Sequence[Section]) -> Iterator[Section]:
-    return (section for section in every if section.name in SECTIONS)
 
 
 def _figures(engine: Engine, choice: Choice) -> Row | None:

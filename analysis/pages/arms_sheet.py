@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from passgate.analysis.reporting.columns import Row
 
 COLUMNS = ("experiment", "table", "arm", "against", "attempt", "figure", "name", "value", "low", "high")
-_TABLES = ("arms", "bakeoff", "worth", "costs", "curves")
+TABLES = ("arms", "bakeoff", "worth", "costs", "curves")
+"""Those of the report that the page shows, in its order."""
 
 
 def rows(report: Row, pair: Row | None) -> Iterator[Row]:
@@ -13,7 +14,7 @@ def rows(report: Row, pair: Row | None) -> Iterator[Row]:
     if pair:
         for row in _pair(pair):
             yield blank | {"table": "comparison", "arm": pair["a"], "against": pair["b"]} | row
-    for table in _TABLES:
+    for table in TABLES:
         for row in report[table]:
             keys = {name: value for name, value in row.items() if name in COLUMNS}
             for name in row:
