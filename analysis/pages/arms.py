@@ -12,7 +12,7 @@ from passgate.analysis.pages.arms_jobs import Jobs, Question
 from passgate.analysis.pages.frame import Page, Problem, Query, Sheet
 from passgate.analysis.reporting import plots
 from passgate.analysis.reporting.columns import Row
-from passgate.analysis.reporting.page import drawings
+from passgate.analysis.reporting.page import illustrated
 from passgate.analysis.reporting.scales import Scale
 from passgate.analysis.reporting.sections import sections
 from passgate.ledger.tables import TABLES
@@ -38,9 +38,9 @@ def page(engine: Engine, query: Query) -> Page:
     found = choice and _figures(engine, choice)
     context: Row = {"choice": choice, "found": found}
     if choice and found:
-        drawn = drawings(found["report"])
         every = sections(found["report"])
-        context["shown"] = [(one, drawn[name]) for name in arms_sheet.TABLES for one in every if one.name == name]
+        wanted = [section for name in arms_sheet.TABLES for section in every if section.name == name]
+        context["shown"] = illustrated(found["report"], wanted)
         context["gap"] = found["comparison"] and _gap(found["comparison"])
         arms = ["--", *choice.pair] if any(arm.startswith("-") for arm in choice.pair) else choice.pair
         context["command"] = shlex.join(["passgate", "compare", "--experiment", choice.experiment, *arms])

@@ -8,20 +8,19 @@ from markupsafe import Markup
 from passgate.analysis.reporting import plots, scales
 from passgate.analysis.reporting.columns import Row
 from passgate.analysis.reporting.plots import Estimate, Point, Series
-from passgate.analysis.reporting.sections import Report, sections, title
+from passgate.analysis.reporting.sections import Report, Section, sections, title
 from passgate.analysis.reporting.wording import COST_NAMES, amount, percent, upper_percent, with_interval
 
 Styles = Mapping[str, int]
 
 
 def page(report: Report) -> str:
-    drawn = drawings(report)
-    shown = [(section, drawn.get(section.name, "")) for section in sections(report)]
+    shown = illustrated(report, sections(report))
     return plots.TEMPLATES.get_template("report.html").render(title=title(report), notes=report["notes"], shown=shown)
 
 
-def drawings(report: Report) -> dict[str, Markup]:
-    """The plots of each section that has any, by its name."""
+def illustrated(report: Report, chosen: Sequence[Section]) -> list[tuple[Section, Markup]]:
+    """Each section with its plots, if it has any."""
     styles = {row["arm"]: index for index, row in enumerate(report["arms"])}
     figures = {
         "arms": _solved(report["arms"], styles),
@@ -33,7 +32,7 @@ def drawings(report: Report) -> dict[str, Markup]:
         "worth": _worth(report, styles),
         "costs": _frontiers(report, styles),
     }
-    return {name: Markup().join(parts) for name, parts in figures.items()}
+    return [(section, Markup().join(figures.get(section.name, ()))) for section in chosen]
 
 
 def _side_by_side(figures: Sequence[Markup]) -> Markup:
