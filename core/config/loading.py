@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -39,6 +40,7 @@ UPSTREAM_ATTEMPTS = 3
 UPSTREAM_RETRY_SECONDS = 90
 # Policies were written before routes had these, so one with a parameter of such a name keeps it.
 _LATER_ROUTE_KEYS = ("mode", "external")
+_WRITTEN_PASSWORD = re.compile(r"://[^:/@]*+:(?!\$\{\w+\}@)[^@/]++@|password=(?!\$\{\w+\})")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -158,8 +160,13 @@ def load(path: Path) -> Config:
         database=_database(document, file.database),
         electricity=file.electricity,
         privacy=file.privacy,
-        secret_files=(path.absolute(),) if any(map(document.holds, keys)) else (),
+        secret_files=(path.absolute(),) if any(map(document.holds, keys)) or _has_password(document) else (),
     )
+
+
+def _has_password(document: Document) -> bool:
+    """The database's is not redacted like a key, since it is often a word such as "postgres"."""
+    return bool(_WRITTEN_PASSWORD.search(str(document.data.get("database"))))
 
 
 def load_plugins(path: Path) -> Registry:

@@ -149,3 +149,16 @@ def test_a_policy_keeps_a_parameter_whose_name_routes_have_since_taken(load, tmp
     ).routes["r"]
     assert next(route.start(None)) == ("fast", 0)
     assert (route.settings.mode, route.settings.external) == ("enforce", True)
+
+
+@pytest.mark.parametrize(
+    ("url", "is_hidden"),
+    [
+        ("me:hunter2@db.example/passgate", True),
+        ("me@db.example/passgate?password=hunter2", True),
+        ("me:${TEST_KEY}@db.example/passgate", False),
+        ("me@db.example:5432/passgate", False),
+    ],
+)
+def test_a_config_with_the_databases_password_is_kept_from_sandboxes(load, url, is_hidden):
+    assert bool(load(f"{GOOD}database: 'postgresql://{url}'").secret_files) == is_hidden
