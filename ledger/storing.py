@@ -9,7 +9,7 @@ from typing import Any
 
 from sqlalchemy import JSON, BigInteger, Column, Connection, Float, Integer, Table, update
 
-from passgate.ledger import key_tables, settling  # noqa: F401 (receipts come through the spool)
+from passgate.ledger import key_tables, settling, sum_tables  # noqa: F401 (they declare their tables)
 from passgate.ledger.database import insert, take_turn
 from passgate.ledger.tables import TABLES, Row, UtcTime
 

@@ -2,10 +2,12 @@
 
 import logging
 import threading
+import time
 from collections import deque
 
 from sqlalchemy.exc import SQLAlchemyError
 
+from passgate.ledger import summing
 from passgate.ledger.database import cause, connect, spool_of
 from passgate.ledger.spool import Entry, Segment, drain
 
@@ -13,6 +15,7 @@ log = logging.getLogger("passgate")
 
 GATHER_SECONDS = 0.05
 RETRY_SECONDS = 2.0
+SUMMING_SECONDS = 2.0
 CLOSING_SECONDS = 15
 MOST_UNWRITTEN = 10_000
 MOST_SEGMENT_BYTES = 8 * 2**20
@@ -26,6 +29,7 @@ class Writer:
         self._unwritten: deque[Entry] = deque(maxlen=MOST_UNWRITTEN)
         self.fault: str | None = None
         """Why rows are waiting, if the last drain failed."""
+        self._next_summing = 0.0
         self._lock = threading.Lock()
         self._written = threading.Event()
         self._closing = threading.Event()
@@ -72,9 +76,21 @@ class Writer:
             if not self._drain():
                 self._closing.wait(RETRY_SECONDS)
                 self._written.set()
+            elif time.monotonic() >= self._next_summing:
+                self._sum()
             if self._closing.is_set():
                 break
         self._drain()
+
+    def _sum(self) -> None:
+        """Seldom, since a large batch costs less for each row. A page sums what is left before it reads."""
+        try:
+            if summing.step(self.engine):
+                self._written.set()
+                return
+        except SQLAlchemyError as error:
+            log.warning("the sums for the pages are behind: %s", cause(error))
+        self._next_summing = time.monotonic() + SUMMING_SECONDS
 
     def _drain(self) -> bool:
         with self._lock:

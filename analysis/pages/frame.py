@@ -11,6 +11,7 @@ from urllib.parse import urlencode
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
+from passgate.analysis.pages import words
 from passgate.analysis.reporting import wording
 from passgate.ledger.storing import text
 
@@ -69,4 +70,5 @@ TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 TEMPLATES.globals["link"] = link
-TEMPLATES.filters.update(percent=wording.percent, amount=wording.amount)
+TEMPLATES.filters.update(percent=wording.percent, amount=wording.amount, cost=words.cost, count=words.count)
+TEMPLATES.filters.update(minute=words.minute, second=words.second, field=words.field)

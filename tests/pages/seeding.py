@@ -53,18 +53,20 @@ def week(count=600):
         )
         for _ in range(count)
     ]
-    case = {"name": "assert add(2, 3) == 5"}
+    case = {"id": "1", "input": "add(2, 3)", "expected": "5"}
     wrong = FAIL | {"code": FIRST, "tests_passed": 0, "tests_total": 1, "reason": "expected 5, got 6"}
-    wrong["results"] = [case | {"passed": False, "message": "expected 5, got 6"}]
-    right = PASS | {"code": SECOND, "tests_passed": 1, "tests_total": 1, "results": [case | {"passed": True}]}
+    wrong["results"] = [case | {"outcome": "failed", "actual": "6"}]
+    right = PASS | {"code": SECOND, "tests_passed": 1, "tests_total": 1, "results": [case | {"outcome": "passed"}]}
     right["feedback"] = "add(2, 3) gave 6, and the test expects 5."
-    marked = {name: MARKUP for name in ("model", "code", "feedback", "reply", "reason")}
-    marked["results"] = [{"name": MARKUP, "passed": False, "message": MARKUP}]
-    names = {name: MARKUP for name in ("route", "key", "session", "prompt", "reason", "agent")}
+    marked = dict.fromkeys(("model", "code", "feedback", "reply", "reason"), MARKUP)
+    marked["results"] = [dict.fromkeys(("id", "outcome", "input", "expected", "actual", "trace"), MARKUP)]
+    names = dict.fromkeys(("route", "key", "session", "prompt", "reason", "agent"), MARKUP)
     task = {"session": "s1", "task": "turn", "test_source": "workspace"}
     return [
         *entries,
-        entry("turn", now - 90, {"verdict": "unverified"}, **task | {"test_source": None}),
+        entry(
+            "turn", now - 90, {"verdict": "unverified", "finish_reason": "tool_calls"}, **task | {"test_source": None}
+        ),
         entry("rescued", now - 60, wrong, right, prompt="Write add(a, b).", tags={"team": "a"}, **task),
         entry("markup", now - 50, FAIL | marked, FAIL | marked | {"code": MARKUP * 2}, tags={MARKUP: MARKUP}, **names),
         entry("textless", now - 40, FAIL, PASS | {"usd": None}, test_source="prompt", tags={"formula": "=1+1"}),

@@ -28,6 +28,11 @@ NOT_TEXT = {
     "key_holds": "id key day request_id",
     "key_receipts": "id",
     "key_spend": "key day",
+    "unsummed": "request_id",
+    "summands": "request_id route model key experiment verdict failure",
+    "sums": "route model key",
+    "kinds": "route model key experiment verdict failure",
+    "tagged": "request_id tag",
 }
 SEALED_OR_NOT_WRITTEN = {"sessions": ["state"]}
 

@@ -1,0 +1,29 @@
+"""Brings the sums up to the moment before a page reads them."""
+
+import time
+
+from sqlalchemy import Engine, func, select
+
+from passgate.analysis.pages.frame import Problem
+from passgate.ledger import summing
+from passgate.ledger.sum_tables import unsummed
+
+PATIENCE_SECONDS = 10
+PAUSE_SECONDS = 0.05  # in which other writers get their turn
+
+
+def catch_up(engine: Engine) -> int:
+    """Returns how many requests are still left out, as after the upgrade of a large ledger."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while summing.step(engine):
+        if time.monotonic() > deadline:
+            with engine.connect() as connection:
+                return connection.scalar(select(func.count()).select_from(unsummed)) or 0
+        time.sleep(PAUSE_SECONDS)
+    return 0
+
+
+def require_whole(engine: Engine) -> None:
+    """A download has no place for a note."""
+    if behind := catch_up(engine):
+        raise Problem(f"{behind:,} requests are still being counted. Try again in a minute.", 503)

@@ -1,0 +1,119 @@
+"""The time of the overview and the list over N attempts, beside a tenth as many in the same 30 days.
+
+usage: python -m benchmarks.pages_scale [ATTEMPTS]
+
+The ledgers are made up: 4 routes, 20 keys and 3 models, in SQLite, with random ids and no text. Each is served by a
+real `passgate serve`, and the two are asked in turn. A million attempts need 1.5 GB in the temporary folder.
+"""
+
+import random
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from statistics import median
+
+from passgate.ledger import summing
+from passgate.ledger.database import connect
+from tests.support.proxy import Proxy
+
+MOST_RATIO, ROUNDS, DAYS, RARE = 3, 9, 30, 5
+NOW = datetime.now(UTC)
+REQUEST = "id, started_at, recorded_at, route, key, session, tags, experiment, verdict, model, attempts, "
+REQUEST += "served_attempt, usd, joules, seconds"
+ATTEMPT = "request_id, number, started_at, model, action, verdict, failure, usd, joules, seconds"
+HALFWAY = f"{NOW - timedelta(days=DAYS / 2):%Y-%m-%d}"
+ADDRESSES = [
+    "?period=all",
+    "?period=all&by=key",
+    "?period=7d&by=model",
+    "?period=24h",
+    "?period=all&route=route-1&key=key-7",
+    "/requests",
+    "/requests?before=rare-2",
+    "/requests?verdict=failed",
+    "/requests?model=big&failure=timeout",
+    f"/requests?key=key-7&until={HALFWAY}",
+    "/requests?tag=team%3D3",
+    "/requests?experiment=split",
+    # Each of the rest matches at most five requests, in either ledger.
+    "/requests?route=rare",
+    "/requests?failure=tampered",
+    "/requests?session=rare",
+    "/requests?tag=team%3Drare",
+    "/requests?tag=team%3D3&route=rare",
+    "/requests?route=route-0&verdict=passed",
+    "/requests?key=nobody",
+]
+
+
+def story(rng, share, rare):
+    """One request and its attempts, at this share of the way through the days. route-0 is passed through."""
+    at = f"{NOW - timedelta(days=DAYS * (1 - share)):%Y-%m-%d %H:%M:%S.%f}"
+    id_, route, made = rare or f"{rng.getrandbits(96):024x}", f"route-{rng.randrange(4)}", []
+    for number, model in enumerate(("small", "small", "middle", "big"), 1):
+        verdict = None if route == "route-0" else "passed" if rng.random() < 0.6 else "failed"
+        failure = rng.choice(("wrong_answer", "runtime", "compile", "timeout")) if verdict == "failed" else None
+        action = ("first", "repair", "escalate", "escalate")[number - 1]
+        made.append((id_, number, at, model, action, verdict, "tampered" if rare else failure, 0.002, 300, 2))
+        if verdict != "failed":
+            break
+    session, team = f"session-{rng.getrandbits(16)}", rng.randrange(8)
+    if rare:
+        route = session = team = "rare"
+    labels = (route, f"key-{rng.randrange(20)}", session, f'{{"team": "{team}"}}', "split" if team == 1 else None)
+    return (id_, at, at, *labels, verdict, model, number, number, 0.002 * number, 300 * number, 2 * number), made
+
+
+def fill(folder, count):
+    """Straight into the tables. Returns the seconds that summing them then took."""
+    rng, engine, done, rare = random.Random(count), connect(f"sqlite:///{folder}/passgate.db", create=True), 0, 0
+    with engine.begin() as connection:
+        connection.exec_driver_sql("PRAGMA cache_size=-500000")
+        while done < count:
+            requests, attempts = [], []
+            while done < count and len(requests) < 10_000:
+                is_rare = done >= rare * count / RARE
+                request, made = story(rng, done / count, f"rare-{rare}" if is_rare else None)
+                requests.append(request)
+                attempts += made
+                done, rare = done + len(made), rare + is_rare
+            for table, columns, rows in (("requests", REQUEST, requests), ("attempts", ATTEMPT, attempts)):
+                marks = ", ".join("?" * len(rows[0]))
+                connection.exec_driver_sql(f"INSERT INTO {table} ({columns}) VALUES ({marks})", rows)
+    engine.dispose()
+    began = time.perf_counter()
+    while summing.step(engine):
+        pass
+    engine.dispose()
+    return time.perf_counter() - began
+
+
+def seconds(proxy, address):
+    began = time.perf_counter()
+    proxy.http.get(f"{proxy.url.removesuffix('/v1')}/ui{address}").raise_for_status()
+    return time.perf_counter() - began
+
+
+def main(most=1_000_000):
+    with ExitStack() as stack:
+        proxies, ratios = [], []
+        for count in (most // 10, most):
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            print(f"{count:,} attempts were summed in {fill(folder, count):.1f} s", flush=True)
+            never_called = {"models": {"small": {"base_url": "http://127.0.0.1:9/v1"}}}
+            proxies.append(stack.enter_context(Proxy(folder, never_called)))
+        print(f"{'median ms':50}{most // 10:>10,}{most:>11,}  ratio")
+        for address in ADDRESSES:
+            rounds = [[seconds(proxy, address) for proxy in proxies] for _ in range(ROUNDS)]
+            small, large = map(median, zip(*rounds, strict=True))
+            ratios.append(large / small)
+            print(f"/ui{address:47}{1000 * small:10.1f}{1000 * large:11.1f}{ratios[-1]:7.2f}")
+    print(f"the largest ratio is {max(ratios):.2f}; the target is at most {MOST_RATIO}")
+    return max(ratios) > MOST_RATIO
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(int, sys.argv[1:])))
