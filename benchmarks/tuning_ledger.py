@@ -24,7 +24,8 @@ from passgate.engine.replies import WholeReply
 from passgate.ledger.queries import open_ledger
 from passgate.ledger.spool import drain
 
-EXPERIMENT, RUNS, HIDDEN_SECONDS, AT_ONCE = "recorded", 5, 30, 8
+EXPERIMENT, RUNS, HIDDEN_SECONDS, AT_ONCE = "recorded", 5, 5, 8
+UNRECORDED = "no further reply was recorded"
 GPT35, GPT35_0125, GPT4 = "gpt-3.5-turbo-0613", "gpt-3.5-turbo-0125", "gpt-4-turbo-2024-04-09"
 LLAMA_8B, LLAMA_70B = "llama-3-8b", "llama-3-70b"
 PRICES = {GPT35: (0.5, 1.5), GPT35_0125: (0.5, 1.5), GPT4: (10, 30), LLAMA_8B: (0.2, 0.2), LLAMA_70B: (0.9, 0.9)}
@@ -75,6 +76,21 @@ def judge_once(checker):
     checker.judge = remembered
 
 
+class ResumingScorer(Scorer):
+    """It does not score again a reply that the ledger has."""
+
+    def recall(self, engine):
+        sql = "select task_id, reply, a.correct from requests join attempts a on request_id = id"
+        with engine.connect() as connection:
+            self._known = {(task, reply): bool(correct) for task, reply, correct in connection.exec_driver_sql(sql)}
+        judge_once(self._checker)
+
+    async def is_correct(self, problem, reply):
+        if (key := (problem.task_id, reply)) not in self._known:
+            self._known[key] = await super().is_correct(problem, reply)
+        return self._known[key]
+
+
 class RecordedGate(Gate):
     def __init__(self, config, replies):
         super().__init__(config)
@@ -97,7 +113,7 @@ class RecordedGate(Gate):
                 policy.send(outcome)
             except StopIteration:
                 return
-            result.stopped_because = "no further reply was recorded"
+            result.stopped_because = UNRECORDED
 
         async def replay(request, call, relay):
             _answer(call, recorded[call.number - 1])
@@ -149,15 +165,15 @@ async def _run(config, tasks, replies):
         tasks_digest=tasks.digest,
     )
     gate, route = RecordedGate(config, replies), config.routes["gpt4-single"]
-    scorer = Scorer(config, route.settings.sandbox, tasks.secrets, HIDDEN_SECONDS)
+    scorer = ResumingScorer(config, route.settings.sandbox, tasks.secrets, HIDDEN_SECONDS)
     judge_once(gate.checker(route))
-    judge_once(scorer._checker)
     async with AsyncExitStack() as stack:
         await stack.enter_async_context(gate.running())
         stack.push_async_callback(scorer.close)
         await gate.warm.wait()
         await scorer.prepare()
         drain(gate.writer.engine)
+        scorer.recall(gate.writer.engine)
         arms.register(design, config, gate.writer)
         trials = Trials(gate=gate, scorer=scorer, design=design, purse=Purse(None, 0), advance=lambda: None)
         await trials.run(tasks.problems, AT_ONCE)
