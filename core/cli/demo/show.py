@@ -4,7 +4,6 @@ import asyncio
 import json
 import tempfile
 import textwrap
-from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from importlib.resources import files
@@ -16,6 +15,7 @@ from aiohttp import web
 
 from passgate import config
 from passgate.cli import text
+from passgate.cli.demo import experiment, offer
 from passgate.engine.gate import Gate
 from passgate.ledger import queries
 from passgate.proxy import server
@@ -31,30 +31,36 @@ Each client got only the reply that passed. To gate a model of your own:
   passgate serve --upstream http://127.0.0.1:8080/v1"""
 
 
-async def show() -> int:
+async def show(serve: bool | None = None) -> int:
     tasks = json.loads(files(__package__).joinpath("recorded.json").read_bytes())["tasks"]
     print(INTRODUCTION, flush=True)
     with tempfile.TemporaryDirectory() as folder:
-        async with _replaying(tasks) as upstream, _proxy(Path(folder), upstream) as (url, database):
+        async with _replaying(tasks) as upstream, _proxy(Path(folder), upstream) as (url, loaded):
             for task in tasks:
                 request_id = await _ask(url, task["prompt"])
-                if not _tell(*queries.story(queries.open_ledger(database), request_id)):
+                if not _tell(*queries.story(queries.open_ledger(loaded.database), request_id)):
                     print("\nThe demo needs a sandbox. `passgate doctor` says how to get one.")
                     return 1
-    print(ENDING)
+            print(ENDING)
+            if not (offer.is_at_terminal() if serve is None else serve):
+                print(offer.later())
+                return 0
+            print(offer.FILLING, flush=True)
+            await experiment.run(loaded, tasks)
+            await offer.until_stopped(url.removesuffix("/v1"), request_id)
     return 0
 
 
 @asynccontextmanager
 async def _replaying(tasks: Sequence[Any]) -> AsyncIterator[str]:
     recorded = {task["prompt"]: task["replies"] for task in tasks}
-    served: Counter[tuple[str, str]] = Counter()
 
     async def complete(request: web.Request) -> web.Response:
         body = await request.json()
         prompt, model = body["messages"][0]["content"], body["model"]
-        reply = recorded[prompt][model][served[prompt, model]]
-        served[prompt, model] += 1
+        if not isinstance(prompt, str) or prompt not in recorded:
+            return web.json_response({"error": {"message": "the demo has no recorded reply to this"}}, status=400)
+        reply = recorded[prompt][model][-1 if body.get("temperature") else 0]  # the first was recorded at temperature 0
         message = {"role": "assistant", "content": reply["content"]}
         choice = {"index": 0, "message": message, "finish_reason": reply["finish_reason"]}
         return web.json_response({"model": model, "choices": [choice], "usage": reply["usage"]})
@@ -71,7 +77,7 @@ async def _replaying(tasks: Sequence[Any]) -> AsyncIterator[str]:
 
 
 @asynccontextmanager
-async def _proxy(folder: Path, upstream: str) -> AsyncIterator[tuple[str, str]]:
+async def _proxy(folder: Path, upstream: str) -> AsyncIterator[tuple[str, config.Config]]:
     file = folder / "passgate.yaml"
     file.write_text(files(__package__).joinpath("route.yaml").read_text().replace("REPLAY_URL", upstream))
     gate, listener = Gate(config.load(file)), server.listen("127.0.0.1", 0)
@@ -79,7 +85,7 @@ async def _proxy(folder: Path, upstream: str) -> AsyncIterator[tuple[str, str]]:
     serving = asyncio.create_task(uvicorn.serve([listener]))
     try:
         await gate.warm.wait()
-        yield server.base_url(listener), gate.config.database
+        yield server.base_url(listener), gate.config
     finally:
         uvicorn.should_exit = True
         await serving
