@@ -1,6 +1,7 @@
 """`passgate tune`: the best route for a goal, found from the log. Start reading at `building.py`."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,8 @@ def tune(
     under: float | None = None,
     most_wrong: float | None = None,
     seed: int = 0,
-    tasks: Path | str = "tasks.jsonl",
+    replay: Sequence[str] = (),
+    tasks: Path | str | None = None,
     output: Path | str | None = None,
 ) -> dict[str, Any]:
     """What `passgate tune --json` prints. docs/tuning.md describes each option and key.
@@ -41,4 +43,4 @@ def tune(
             raise TuneError(f"`{name}` should be a number from 0" + (f" to {most}" if most < math.inf else " up"))
     goal = Goal(1.0 if within is None and under is None else within, under, most_wrong)
     source = Source(experiment, database, Path(config) if config else None, live, route, seed)
-    return search(source, goal, cost, str(tasks), Path(output) if output else None)
+    return search(source, goal, cost, replay, Path(tasks) if tasks else None, Path(output) if output else None)

@@ -17,7 +17,7 @@ from passgate.analysis.tuning.validating import FOLDS, REPEATS, figures, gathere
 
 LEAST_TASKS = 10
 FEW_TASKS = 100
-MOST_BUDGETS = 12
+MOST_BUDGETS = 10
 
 
 def build(log: Log, goal: Goal, figure: str, seed: int, taken: Sequence[str] = ()) -> dict[str, Any]:
@@ -48,13 +48,15 @@ def build(log: Log, goal: Goal, figure: str, seed: int, taken: Sequence[str] = (
     if field.ladders:
         baselines, is_a_model = _baselines(log, field)
         chooser = Chooser(field, np.arange(log.tasks), baselines)
-        chosen, points = chooser.choose(goal), _frontier(chooser)
+        chosen, points = chooser.choose(goal), _frontier(field, chooser)
         picks = held_out(field, baselines, goal, list(points.values()), seed)
         if chosen is not None and (unmet := float((picks[1] < 0).mean())):
             notes.append(f"No route met the goal in {unmet:.0%} of the folds, where the baseline stands in for it.")
         picks[1] = np.where(picks[1] < 0, picks[0], picks[1])
         result["baseline"] = _point(field, chooser.baseline, picks[0], picks[0]) | {"is_a_model": is_a_model}
         result["chosen"] = None if chosen is None else _point(field, chosen, picks[1], picks[0])
+        if result["chosen"]:
+            result["chosen"]["holds"] = _holds(goal, result["chosen"])
         result["frontier"] = [_point(field, *each, picks[0]) for each in zip(points, picks[2:], strict=True)]
         around = field.ladders[chooser.baseline if chosen is None else chosen]
         if not is_a_model:
@@ -63,6 +65,16 @@ def build(log: Log, goal: Goal, figure: str, seed: int, taken: Sequence[str] = (
                 " The baseline is the most accurate route that can be replayed."
             )
     return result | {"gaps": gaps(log, search, around, [*taken, *log.routes]), "notes": notes}
+
+
+def _holds(goal: Goal, point: dict[str, Any]) -> bool:
+    """Whether the held-out figures meet the goal too."""
+    bound, cost = point["wrong_passed_upper"], point["cost"]
+    if goal.most_wrong is not None and (bound is None or bound > goal.most_wrong):
+        return False
+    if goal.under is not None:
+        return cost is not None and round(cost, 12) <= goal.under
+    return bool(round(point["difference"] * 100, 9) >= -(goal.within or 0))
 
 
 def _baselines(log: Log, field: Field) -> tuple[Indexes, bool]:
@@ -78,7 +90,7 @@ def _baselines(log: Log, field: Field) -> tuple[Indexes, bool]:
     return np.arange(len(field.ladders)), False
 
 
-def _frontier(chooser: Chooser) -> dict[int, float]:
+def _frontier(field: Field, chooser: Chooser) -> dict[int, float]:
     """Routes that are the best under some budget, each with such a budget, well clear of its own cost."""
     costs, best = [], -1.0
     for route in np.lexsort((-chooser.accuracy, chooser.cost)):
@@ -87,11 +99,15 @@ def _frontier(chooser: Chooser) -> dict[int, float]:
             best = chooser.accuracy[route]
     budgets: dict[int, list[float]] = {}
     for budget in [math.sqrt(low * high) for low, high in pairwise(costs)] + [math.inf] * bool(costs):
-        if (route_there := chooser.choose(Goal(under=budget), spare_cost=False)) is not None:
+        if (route_there := chooser.near(budget)) is not None:
             budgets.setdefault(route_there, []).append(budget)
     routes = sorted(budgets, key=lambda route: chooser.cost[route])
-    spread = np.unique(np.linspace(0, len(routes) - 1, min(len(routes), MOST_BUDGETS)).round().astype(int))
-    return {routes[place]: budgets[routes[place]][len(budgets[routes[place]]) // 2] for place in spread}
+    highest = np.maximum.accumulate(chooser.accuracy[routes])
+    routes = [route for place, route in enumerate(routes) if not place or highest[place] > highest[place - 1]]
+    while len(routes) > MOST_BUDGETS:  # of the two that are nearest in accuracy, the simpler stays
+        place = int(np.argmin(np.diff(chooser.accuracy[routes])))
+        del routes[place + int(field.complexity[routes[place + 1]] >= field.complexity[routes[place]])]
+    return {route: budgets[route][len(budgets[route]) // 2] for route in routes}
 
 
 def _point(field: Field, route: int, picks: Indexes, baseline: Indexes) -> dict[str, Any]:
@@ -107,6 +123,7 @@ def _label(step: Step) -> str:
     if step.attempts == 1:
         return step.first.model
     exception = f" ({step.exception[0]}: {step.exception[1]})" if step.exception else ""
+    exception += "" if step.temperature in (None, step.first.temperature) else f" at {step.temperature:g}"
     return f"{step.first.model} x{step.attempts} {step.retry}{exception}"
 
 

@@ -27,8 +27,8 @@ class Goal:
 
 
 class Chooser:
-    """The best of many noisy figures flatters its route. So a route must meet a goal with a standard error to
-    spare, and the simplest is taken of those that the tasks cannot tell from the best."""
+    """The best of many noisy figures flatters its route, and the more knobs a route has, the likelier it is to be
+    that one. So the simplest is taken of those within a standard error of the best."""
 
     def __init__(self, field: Field, tasks: Indexes, baselines: Indexes) -> None:
         self._field, self._tasks, self._weights = field, tasks, field.weights[tasks]
@@ -38,29 +38,37 @@ class Chooser:
         self.baseline = int(baselines[np.argmax(self.accuracy[baselines].round(9))])
         self._bound = cache(self._wrong_bound)
 
-    def choose(self, goal: Goal, *, spare_cost: bool = True) -> int | None:
+    def choose(self, goal: Goal) -> int | None:
         priced = np.flatnonzero(~np.isnan(self.cost))
         if goal.under is None:
             return self._cheapest(priced, goal)
-        margin = self._error(self._costs[priced]) if spare_cost else 0
-        return self._most_accurate(priced[self.cost[priced] + margin <= goal.under * (1 + _ROUNDING)], goal)
+        return self._most_accurate(priced[self.cost[priced] <= goal.under * (1 + _ROUNDING)], goal)
+
+    def near(self, budget: float) -> int | None:
+        """A point of the frontier. Its budget is no promise, so a simpler route may cost a little more."""
+        routes = np.flatnonzero(self.cost <= budget * (1 + _ROUNDING))
+        if not len(routes):
+            return None
+        best = int(routes[np.lexsort((self.cost[routes], -self.accuracy[routes].round(9)))[0]])
+        routes = np.flatnonzero(self._field.complexity <= self._field.complexity[best])
+        return self._simplest(self._as_accurate(self._as_cheap(routes, best), best), Goal())
 
     def _cheapest(self, routes: Indexes, goal: Goal) -> int | None:
-        least = self.accuracy[self.baseline] - (goal.within or 0) / 100 - _ROUNDING
-        routes = routes[self.accuracy[routes] >= least]
-        routes = routes[self.accuracy[routes] - self._error(self._right[routes] - self._right[self.baseline]) >= least]
+        routes = routes[self.accuracy[routes] >= self.accuracy[self.baseline] - (goal.within or 0) / 100 - _ROUNDING]
         best = self._first_allowed(routes[np.argsort(self.cost[routes], kind="stable")], goal)
-        if best is None:
-            return None
-        near = routes[self.cost[routes] <= self.cost[best] * NEARLY_AS_CHEAP]
-        return self._simplest(near, goal)
+        return None if best is None else self._simplest(self._as_cheap(routes, best), goal)
 
     def _most_accurate(self, routes: Indexes, goal: Goal) -> int | None:
         best = self._first_allowed(routes[np.argsort(-self.accuracy[routes], kind="stable")], goal)
-        if best is None:
-            return None
+        return None if best is None else self._simplest(self._as_accurate(routes, best), goal)
+
+    def _as_cheap(self, routes: Indexes, best: int) -> Indexes:
+        errors = self._error(self._costs[routes] - self._costs[best])
+        return routes[self.cost[routes] <= np.maximum(self.cost[best] + errors, self.cost[best] * NEARLY_AS_CHEAP)]
+
+    def _as_accurate(self, routes: Indexes, best: int) -> Indexes:
         errors = self._error(self._right[routes] - self._right[best])
-        return self._simplest(routes[self.accuracy[routes] + errors + _ROUNDING >= self.accuracy[best]], goal)
+        return routes[self.accuracy[routes] + errors + _ROUNDING >= self.accuracy[best]]
 
     def _simplest(self, routes: Indexes, goal: Goal) -> int | None:
         return self._first_allowed(routes[np.lexsort((self.cost[routes], self._field.complexity[routes]))], goal)

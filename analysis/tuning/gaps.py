@@ -3,9 +3,11 @@
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from passgate.analysis.tuning.samples import Ask, Log
+from passgate.analysis.evaluation import tasksets
+from passgate.analysis.tuning.samples import Ask, Log, TuneError
 from passgate.analysis.tuning.searching import Ladder, Search
 from passgate.analysis.tuning.steps import Step
 
@@ -38,7 +40,7 @@ def _questions(log: Log, search: Search, chosen: Ladder) -> Iterator[tuple[str, 
         yield f"how {model} does by itself", (singles.setdefault(model, Step(Ask(model, None, "{}"))),)
     for place, step in enumerate(chosen):
         warmths = [each.temperature for each in search.steps if each.first == step.first and each.attempts > 1]
-        for retry in ("repair", "resample"):
+        for retry in (each for each in ("repair", "resample") if step.attempts == 1 or each != step.retry):
             ladders = [
                 (*chosen[:place], _retrying(step, retry, warmth), *chosen[place + 1 :])
                 for warmth in dict.fromkeys(warmths or [step.first.temperature or None])
@@ -54,15 +56,34 @@ def _retrying(step: Step, retry: str, temperature: float | None) -> Step:
     return replace(step, attempts=2, retry=retry, temperature=temperature, exception=None)
 
 
-def eval_command(log: Log, routes: Sequence[str], tasks: str, where: Sequence[str]) -> str:
+def eval_command(log: Log, routes: Sequence[str], tasks: Path | None, where: Sequence[str]) -> str:
     """It adds arms to the same experiment, asked in the same way, so that the next search can pool them."""
-    words = ["passgate", "eval", tasks, *(word for route in routes for word in ("--route", route))]
+    words = [
+        "passgate",
+        "eval",
+        str(tasks or "tasks.jsonl"),
+        *(word for route in routes for word in ("--route", route)),
+    ]
     if not log.is_live:
         design = log.design
         params = design.get("params") or {}
         options = {"experiment": log.experiment, "runs": design["runs"], "seed": design.get("seed") or None}
+        options |= {"limit": tasks and _limit(log, tasks)}
         options |= {"temperature": params.get("temperature"), "max-tokens": params.get("max_tokens")}
         for name, value in (options | {"prompt": design.get("prompt")}).items():
             words += [] if value is None else [f"--{name}", str(value)]
         words += ["--share-first"] if design.get("share_first") else []
     return shlex.join([*words, *where])
+
+
+def _limit(log: Log, file: Path) -> int | None:
+    """The ledger knows neither the task set's path nor how far into it the experiment went."""
+    try:
+        tasks = tasksets.read(file)
+    except tasksets.EvalError as error:
+        raise TuneError(str(error)) from None
+    if tasks.digest != log.design.get("tasks", tasks.digest):
+        raise TuneError(f'experiment "{log.experiment}" was not run on the tasks in {file}')
+    logged = {trial.request["task_id"] for trial in log.trials}
+    last = max((place for place, each in enumerate(tasks.problems, 1) if each.task_id in logged), default=None)
+    return None if last == len(tasks.problems) else last

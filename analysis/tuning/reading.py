@@ -45,10 +45,9 @@ def read(
     if route is not None:
         raise TuneError("a route is chosen only of live traffic: an experiment's arms are all used")
     assert scope.experiment is not None
-    log = reader.offline(scope.experiment, seed)
-    if scope.source:
-        log.notes.append("This is a bake-off, whose tasks are those that another route failed.")
-    return log
+    if scope.source and experiment is not None:
+        raise TuneError(f'a bake-off holds only the tasks that a route failed: tune on "{scope.source[0]}"')
+    return reader.offline(scope.source[0] if scope.source else scope.experiment, seed)
 
 
 class _Reader:

@@ -1,5 +1,6 @@
 """Opens the ledger and the config for a search, and writes what it found."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,10 +9,11 @@ from typing import Any
 from passgate.analysis.tuning import reading
 from passgate.analysis.tuning.building import build
 from passgate.analysis.tuning.choosing import Goal
+from passgate.analysis.tuning.configured import replay_routes
 from passgate.analysis.tuning.gaps import eval_command
 from passgate.analysis.tuning.samples import Log, TuneError
 from passgate.analysis.tuning.writing import as_yaml, check_output, write_config
-from passgate.config import load_for_analysis
+from passgate.config import load, load_for_analysis
 from passgate.config.document import Document
 from passgate.config.loading import DEFAULT_FILE
 from passgate.ledger.queries import open_ledger
@@ -59,11 +61,14 @@ class Source:
             engine.dispose()
 
 
-def search(source: Source, goal: Goal, cost: str, tasks: str, output: Path | None) -> dict[str, Any]:
+def search(
+    source: Source, goal: Goal, cost: str, replay: Sequence[str], tasks: Path | None, output: Path | None
+) -> dict[str, Any]:
     if output:
         check_output(source.document, output)
-    log, taken = source.read(), [*source.section("routes"), *source.section("models")]
+    log, taken = source.read(bool(replay)), [*source.section("routes"), *source.section("models")]
     result = build(log, goal, cost, source.seed, taken)
+    result["replayed"] = replay_routes(load(source.config or DEFAULT_FILE), replay, log, cost) if replay else []
     first, *rest = log.routes.values()
     shared = {key: first[key] for key in _CARRIED_OVER if key in first and all(r.get(key) == first[key] for r in rest)}
     for each in filter(None, [result["baseline"], result["chosen"], *result["frontier"], *result["gaps"]]):
@@ -72,15 +77,19 @@ def search(source: Source, goal: Goal, cost: str, tasks: str, output: Path | Non
     name = next(name for name in names if name not in taken)
     chosen = {name: result["chosen"]["route"]} if result["chosen"] else {}
     untried = {gap["name"]: gap["route"] for gap in result["gaps"]}
+    unplayed = [each["name"] for each in result["replayed"] if each["tasks_missing"]]
+    controls = [arm for arm in log.routes if log.is_live and arm in taken]
+    command = None
     written = output if chosen or untried else None
+    if untried or unplayed:
+        where = ["--config", str(file)] if (file := written or source.config) else []
+        where += ["--database", source.database] if source.database else []
+        command = eval_command(log, list(dict.fromkeys([*untried, *unplayed, *controls])), tasks, where)
     if written and source.document:
         write_config(source.document, chosen | untried, written)
-    where = ["--config", str(file)] if (file := written or source.config) else []
-    where += ["--database", source.database] if source.database else []
-    arms = [*untried, *log.routes] if log.is_live and log.routes.keys() <= set(taken) else list(untried)
     return result | {
         "yaml": as_yaml({"routes": chosen}) if chosen else None,
         "gaps_yaml": as_yaml({"routes": untried}) if untried else None,
-        "gaps_command": eval_command(log, arms, tasks, where) if untried else None,
+        "gaps_command": command,
         "output": str(written) if written else None,
     }

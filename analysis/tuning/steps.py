@@ -69,6 +69,9 @@ class Played(NamedTuple):
     cost: Floats
 
 
+LACKING = (1, 0, 0, -1, 0, 0, 0, 0)
+
+
 class Charges:
     """What each attempt costs. NaN is unknown, and makes unknown whatever it is added to."""
 
@@ -111,7 +114,7 @@ def _play(step: Step, shelves: Shelves, charges: Charges) -> tuple[float, ...]:
             place = drawn[ask] = drawn.get(ask, -1) + 1
             shelf = shelves.get(ask, ())
             if place >= len(shelf) or not shelf[place].is_whole:
-                return 1, 0, 0, -1, 0, 0, 0, 0
+                return LACKING
             sample, row = shelf[place], shelf[place].row
             cost, failure = cost + charges.of(row), row["failure"]
             if sample.fault:
@@ -120,8 +123,7 @@ def _play(step: Step, shelves: Shelves, charges: Charges) -> tuple[float, ...]:
                 barred |= set() if kind == "transient" else {ask.repairs}
                 is_over = kind == "denied" or (kind == "overflow" and ask.repairs is None)
             elif row["verdict"] != "failed":
-                passed, known = row["verdict"] == "passed", row["correct"] is not None
-                return 0, 1, 0, math.inf, row["correct"] if known else passed, passed, passed and known, cost
+                return 0, 1, 0, math.inf, *answer(row), cost
             else:
                 last, is_over = sample.id, row["finish_reason"] == "length"
                 best = max(best, (_merit(row), bool(row["correct"])), key=lambda each: each[0])
@@ -132,6 +134,12 @@ def _play(step: Step, shelves: Shelves, charges: Charges) -> tuple[float, ...]:
         if retry == "repair" and last:
             ask = ask._replace(repairs=last, wording=step.wording)
     return 0, 0, rejected, *best, 0, 0, cost
+
+
+def answer(row: Record) -> tuple[bool, bool, bool]:
+    """Whether it is right, passed, and scored. Where `correct` is not known, the visible verdict stands in."""
+    passed, known = row["verdict"] == "passed", row["correct"] is not None
+    return row["correct"] if known else passed, passed, passed and known
 
 
 def _merit(row: Record) -> float:

@@ -30,7 +30,7 @@ def held_out(field: Field, baselines: Indexes, goal: Goal, budgets: Sequence[flo
             chooser = Chooser(field, np.flatnonzero(folds != fold), baselines)
             chosen = [chooser.baseline, -1 if (pick := chooser.choose(goal)) is None else pick]
             for budget in budgets:
-                pick = chooser.choose(Goal(under=budget), spare_cost=False)
+                pick = chooser.near(budget)
                 chosen.append(int(np.nanargmin(chooser.cost)) if pick is None else pick)
             picks[:, repeat, folds == fold] = np.array(chosen)[:, None]
     return picks

@@ -36,7 +36,10 @@ def tune(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write a copy of the config with the routes.")
     ] = None,
-    tasks: Annotated[str, typer.Option(metavar="FILE", help="The task set to name in `eval`.")] = "tasks.jsonl",
+    replay: Annotated[
+        list[str] | None, typer.Option(metavar="ROUTE", help="Also replay this route of the config. Repeat it.")
+    ] = None,
+    tasks: Annotated[Path | None, typer.Option(metavar="FILE", help="The task set, for the `eval` to run.")] = None,
     seed: Annotated[int, typer.Option(min=0, help="Chooses the folds, and the order of pooled attempts.")] = 0,
     as_json: options.AsJson = False,
     config: options.ConfigFile = None,
@@ -48,7 +51,7 @@ def tune(
     source: dict[str, Any] = {"database": database, "config": config, "live": live, "route": route, "seed": seed}
     goal: dict[str, Any] = {"within": within, "under": under, "most_wrong": most_wrong}
     try:
-        result = tuning.tune(experiment, cost=cost, tasks=tasks, output=output, **goal, **source)
+        result = tuning.tune(experiment, cost=cost, replay=replay or (), tasks=tasks, output=output, **goal, **source)
     except TuneError as error:
         print(text.plain(str(error)), file=sys.stderr)
         raise typer.Exit(2) from None
@@ -58,29 +61,36 @@ def tune(
 
 def _lines(result: Record) -> Iterator[str]:
     yield from _prose(
-        f"{_subject(result)} Routes searched: {result['searched']:,}. Every figure is of tasks that were held out of"
-        f" the search ({result['folds']} folds, {result['repeats']} times), with its 95% interval."
+        f"{_subject(result)} Routes searched: {result['searched']:,}. Their figures are of tasks that were held out of"
+        f" the search ({result['folds']} folds, {result['repeats']} times), with 95% intervals."
     )
     yield from _notes(result)
+    named = [("frontier", each) for each in result["frontier"]]
     if baseline := result["baseline"]:
-        named = [("frontier", each) for each in result["frontier"]]
         named += [("best model" if baseline["is_a_model"] else "baseline", baseline), ("chosen", result["chosen"])]
+    rows = [(role, each["label"], each) for role, each in named if each]
+    rows += [("replayed", each["name"], each["figures"]) for each in result["replayed"] if each["figures"]]
+    if rows:
         yield ""
-        yield from _table(result, [(role, each["label"], each) for role, each in named if each])
+        yield from _table(result, rows)
     yield ""
     yield from _prose(f"Goal: {_goal(result)}. {_finding(result)}")
     if result["yaml"]:
         yield "\n" + result["yaml"].rstrip()
-    if result["gaps"]:
-        yield "\nThe log cannot tell:"
-        for gap in result["gaps"]:
-            yield f"- {gap['question']}: {gap['name']} lacks an attempt on {gap['tasks_missing']:,} of the tasks"
-        if not result["output"]:
-            yield "\nTo find out, add these to the config's routes:\n\n" + result["gaps_yaml"].rstrip()
-        yield f"\n{'To find out,' if result['output'] else 'Then'} run this on your task set:\n"
-        yield "  " + result["gaps_command"]
+    if result["gaps_command"]:
+        yield from _gaps(result)
     if result["output"]:
         yield f"\nWrote {result['output']}"
+
+
+def _gaps(result: Record) -> Iterator[str]:
+    yield "\nThe log cannot tell:"
+    for gap in [*result["gaps"], *(each for each in result["replayed"] if each["tasks_missing"])]:
+        question = gap.get("question", "how a route of the config does")
+        yield f"- {question}: {gap['name']} lacks an attempt on {gap['tasks_missing']:,} of the tasks"
+    if result["gaps_yaml"] and not result["output"]:
+        yield "\nAdd these to the config's routes, or have --output do it:\n\n" + result["gaps_yaml"].rstrip()
+    yield "\nTo find out, run this on your task set, and then tune again:\n\n  " + result["gaps_command"]
 
 
 def _subject(result: Record) -> str:
@@ -97,18 +107,18 @@ def _notes(result: Record) -> Iterator[str]:
 
 def _table(result: Record, rows: Sequence[tuple[str, str, Record]]) -> Iterator[str]:
     accuracy = "passed, %" if result["basis"] == "visible" else "correct, %"
-    heading = ["", "route", accuracy, f"{_UNITS[result['cost']]} a request", "wrong `passed`"]
+    heading = ["", accuracy, f"{_UNITS[result['cost']]} a request", "wrong `passed`"]
     cells = [
         [
             role,
-            text.one_line(label),
             _ranged(each, "accuracy", "{:.1f}", 100),
             _ranged(each, "cost", "{:.6f}" if result["cost"] == "usd" else "{:,.2f}"),
             text.figure(each["wrong_passed_upper"], "up to {:.1%}"),
         ]
-        for role, label, each in rows
+        for role, _, each in rows
     ]
-    yield from text.table([heading, *cells], 2)
+    labels = ["route", *(text.one_line(label, 400) for _, label, _ in rows)]
+    yield from map("  ".join, zip(text.table([heading, *cells], 1), labels, strict=True))
 
 
 def _ranged(row: Record, name: str, form: str, scale: float = 1) -> str:
@@ -134,7 +144,9 @@ def _finding(result: Record) -> str:
     said += [] if chosen["cost_ratio"] is None else ["of its cost."]
     is_same = chosen["route"] == result["baseline"]["route"]
     said.append("That is a gain in accuracy." if chosen["gain"] else "No gain in accuracy is shown.")
-    if goal["within"] is not None and chosen["difference_ci"][0] * 100 < -goal["within"] and not is_same:
+    if not chosen["holds"]:
+        said.append("Warning: it met the goal in the search, but not on held-out tasks.")
+    elif goal["within"] is not None and chosen["difference_ci"][0] * 100 < -goal["within"] and not is_same:
         said.append("The interval allows a larger loss than the goal does; more tasks would narrow it.")
     return " ".join([*said, f"This very route was chosen in {chosen['stability']:.0%} of the folds."])
 
