@@ -60,7 +60,8 @@ def test_every_column_is_documented():
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", PAGES[page]):
         linked = (page.parent / target).resolve() if target else page
-        headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+        assert linked.is_file()
+        headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE) if anchor else []
         assert anchor in ["", *(re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings)]
 
 
