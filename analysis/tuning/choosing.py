@@ -14,7 +14,7 @@ from passgate.analysis.tuning.steps import Floats
 
 Indexes = NDArray[np.intp]
 
-NEARLY_AS_CHEAP = 1.05
+NEARLY = 0.05
 _ROUNDING = 1e-9
 
 
@@ -64,11 +64,11 @@ class Chooser:
 
     def _as_cheap(self, routes: Indexes, best: int) -> Indexes:
         errors = self._error(self._costs[routes] - self._costs[best])
-        return routes[self.cost[routes] <= np.maximum(self.cost[best] + errors, self.cost[best] * NEARLY_AS_CHEAP)]
+        return routes.compress(self.cost[routes] <= self.cost[best] + np.maximum(errors, self.cost[best] * NEARLY))
 
     def _as_accurate(self, routes: Indexes, best: int) -> Indexes:
         errors = self._error(self._right[routes] - self._right[best])
-        return routes[self.accuracy[routes] + errors + _ROUNDING >= self.accuracy[best]]
+        return routes.compress(self.accuracy[routes] + errors + _ROUNDING >= self.accuracy[best])
 
     def _simplest(self, routes: Indexes, goal: Goal) -> int | None:
         return self._first_allowed(routes[np.lexsort((self.cost[routes], self._field.complexity[routes]))], goal)

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from passgate.analysis.tuning.samples import TuneError
+
 LADDERS = ("ladder", "single", "resample", "repair")
 _WORDING = {"history": "all", "timeout_hint": True}
 
@@ -23,7 +25,12 @@ def steps_of(route: Mapping[str, Any]) -> list[Mapping[str, Any]]:
     """Those of a built-in policy, from a route's keys."""
     if route.get("policy") not in LADDERS:
         return []
-    return list(route.get("steps") or ()) if route["policy"] == "ladder" else [route]
+    steps = route.get("steps") if route["policy"] == "ladder" else [route]
+    if not isinstance(steps, list) or not all(
+        isinstance(s, dict) and isinstance(s.get("params", {}), dict) for s in steps
+    ):
+        raise TuneError("a route's `steps` are not valid: `passgate doctor` says where")
+    return steps
 
 
 def manner_of(route: Mapping[str, Any], model: str, is_live: bool) -> Manner:

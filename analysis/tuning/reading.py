@@ -9,7 +9,7 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import ColumnElement, Connection, func, select
 
 from passgate.analysis.reporting.reading import BATCH, arms, attempts, choose, requests
 from passgate.analysis.tuning.manners import manner_of, steps_of
@@ -17,7 +17,7 @@ from passgate.analysis.tuning.samples import Ask, Log, Record, Sample, Trial, Tu
 from passgate.config.problems import suggestion
 
 MOST_LIVE_REQUESTS = 20_000
-MOST_REQUESTS = 200_000
+MOST_REQUESTS = 100_000
 
 _OF_REQUEST = "id route arm run task_id unit session policy_version verdict attempts stopped_because language correct"
 _OF_ATTEMPT = (
@@ -98,7 +98,7 @@ class _Reader:
         """Routes see different requests, so none can answer for another."""
         column = requests.c
         name = func.coalesce(column.arm, column.route)
-        gated = [column.run.is_(None), column.policy.is_not(None)]
+        gated: list[ColumnElement[bool]] = [column.run.is_(None), column.policy.is_not(None)]
         gated += [column.experiment == experiment] if experiment is not None else []
         tested = [column.test_source.in_(("request", "prompt")), column.task.is_(None), column.verdict.is_not(None)]
         counted = self._connection.execute(select(name, func.count()).where(*gated, *tested).group_by(name))

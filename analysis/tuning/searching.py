@@ -48,7 +48,7 @@ class Tally:
         self.weights = np.bincount(self._tasks).astype(float) if log.is_live else np.ones(log.tasks)
 
     def usable(self, played: Played) -> NDArray[np.bool_]:
-        """An arm's trials count all together or not at all: whether an attempt exists depends on how hard its task is."""
+        """An arm's trials count all together or not at all, since it is the easy tasks that lack attempts."""
         return np.asarray(np.bincount(self._arms, played.missing) == 0)[self._arms]
 
     def tasks_missing(self, played: Played) -> int:
@@ -93,7 +93,8 @@ class Search:
         return climb([self._played.get(step) or self._play(step) for step in ladder])
 
     def field(self) -> Field:
-        ladders, found, seen, tried = [], [], set(), 0
+        found: list[Scores] = []
+        ladders, seen, tried = [], set(), 0
         waiting: list[tuple[int, tuple[int, ...]]] = [(self.steps[0].complexity, (0,))] if self.steps else []
         while waiting and tried < MOST_TRIED and len(found) * self._log.tasks < MOST_CELLS:
             _, places = heapq.heappop(waiting)

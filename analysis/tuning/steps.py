@@ -100,7 +100,7 @@ def play(step: Step, shelves: Sequence[Shelves], charges: Charges, opening: Play
         return Played(*np.array([_play(step, each, charges) for each in shelves], dtype=float).T)
     table = np.array(opening)
     if len(going_on := np.flatnonzero((opening.missing + opening.settled) == 0)):
-        table[:, going_on] = np.array([_play(step, shelves[index], charges) for index in going_on]).T
+        table[:, going_on] = np.array([_play(step, shelves[index], charges) for index in going_on.tolist()]).T
     return Played(*table)
 
 

@@ -1,0 +1,191 @@
+"""What `tune` finds, and what it refuses to guess, on made-up logs."""
+
+import json
+import os
+
+import pytest
+
+from passgate import config
+from passgate.analysis import tune
+from tests.reporting.ledgers import BROKEN, FALSE_PASS, LIVE, RIGHT, WRONG, Ledger
+from tests.support.proxy import run
+from tests.tuning.logs import by, equal_models, ledger_in, small_and_big, write_config
+
+FULL = os.environ.get("PASSGATE_FULL") == "1"
+
+
+@pytest.fixture
+def ledger(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return ledger_in(tmp_path)
+
+
+def labels(result):
+    return [point["label"] for point in result["frontier"]]
+
+
+def test_the_cheapest_route_near_the_best_model_escalates(tmp_path, monkeypatch, database):
+    monkeypatch.chdir(tmp_path)
+    result = tune(database=small_and_big(Ledger(tmp_path, database)).save())
+    chosen = result["chosen"]
+    assert (result["basis"], result["baseline"]["label"]) == ("correct", "big")
+    assert labels(result) == ["small", "small > big"]
+    assert (chosen["label"], chosen["stability"], chosen["gain"], chosen["holds"]) == ("small > big", 1, False, True)
+    assert [chosen["accuracy"], chosen["cost"], chosen["cost_ratio"]] == pytest.approx([0.9, 0.007, 0.35])
+    assert chosen["difference_ci"][0] < 0 < chosen["difference_ci"][1]
+    assert chosen["wrong_passed_upper"] == pytest.approx(1 - 0.05 ** (1 / 108))
+
+
+def test_other_goals(ledger):
+    url = small_and_big(ledger).save()
+    assert tune(database=url, under=0.005)["chosen"]["label"] == "small"
+    assert tune(database=url, within=35)["chosen"]["label"] == "small"
+    assert tune(database=url, under=0.0001)["chosen"] is None
+    assert tune(database=url, cost="joules")["chosen"]["label"] == "big"
+    assert tune(database=url, seed=3) == tune(database=url, seed=3)
+
+
+def test_a_bound_on_wrong_passes_rules_out_a_lucky_model(ledger):
+    for number in range(200):
+        ledger.add("small", f"t{number}", by("small", RIGHT if number % 5 else FALSE_PASS))
+        ledger.add("big", f"t{number}", by("big", RIGHT if number % 5 else WRONG))
+    url = ledger.save()
+    assert tune(database=url)["chosen"]["label"] == "small"
+    assert tune(database=url, most_wrong=0.1)["chosen"]["label"] == "big"
+    assert tune(database=url, most_wrong=0.001)["chosen"] is None
+
+
+def test_runs_of_one_task_do_not_narrow_an_interval(ledger):
+    once = tune(database=small_and_big(ledger).save())["chosen"]["accuracy_ci"]
+    small_and_big(ledger)
+    for row in ledger.rows["requests"]:
+        row["run"] = 2
+    assert tune(database=ledger.save())["chosen"]["accuracy_ci"] == pytest.approx(once)
+
+
+def test_the_retry_is_fitted_to_the_failure(ledger):
+    """A repair mends what does not compile, a resample mends a wrong answer, and neither mends the other."""
+    for number in range(60):
+        first = by("small", [RIGHT, BROKEN, WRONG][number % 3])
+        retries = {"repair": [None, RIGHT, WRONG], "resample": [None, BROKEN, RIGHT]}
+        paid = None
+        for arm, outcomes in retries.items():
+            second = [by("small", outcomes[number % 3])] if number % 3 else []
+            paid = ledger.add(arm, f"t{number}", first | {"borrowed_from": paid}, *second, retry=arm)
+    chosen = tune(database=ledger.save(), under=1)["chosen"]
+    [step] = chosen["route"]["steps"]
+    retry = {failure: step["retry"].get(failure, step["retry"]["default"]) for failure in ("compile", "wrong_answer")}
+    assert retry == {"compile": "repair", "wrong_answer": "resample"}
+    assert (chosen["accuracy"], chosen["gain"]) == (1, True)
+
+
+def test_a_shared_first_attempt_is_one_sample(ledger):
+    for number in range(20):
+        paid = ledger.add("a", f"t{number}", by("small", WRONG))
+        ledger.add("b", f"t{number}", by("small", WRONG, borrowed_from=paid))
+    assert tune(database=ledger.save())["searched"] == 1
+
+
+def test_a_model_that_saw_only_failures_is_not_judged_on_them(ledger):
+    for number in range(40):
+        ledger.add(
+            "up", f"t{number}", *([by("small", RIGHT)] if number % 2 else [by("small", WRONG), by("big", RIGHT)])
+        )
+    result = tune(database=ledger.save())
+    assert labels(result) == ["small", "small > big"]
+    assert (result["baseline"]["label"], result["baseline"]["is_a_model"]) == ("small > big", False)
+    assert {gap["question"]: gap["tasks_missing"] for gap in result["gaps"]} == {
+        "how big does by itself": 20,
+        "whether a repair by small helps": 20,
+        "whether a resample by small helps": 20,
+    }
+
+
+def test_samples_at_other_parameters_are_not_pooled(ledger):
+    ledger.arm(
+        "top", 1, settings={"route": {"policy": "ladder", "steps": [{"model": "small", "params": {"top_p": 1}}]}}
+    )
+    for number in range(20):
+        ledger.add("cold", f"t{number}", by("small", WRONG, temperature=0))
+        ledger.add("top", f"t{number}", by("small", RIGHT, temperature=0))
+    result = tune(database=ledger.save())
+    assert result["searched"] == 2
+    assert result["chosen"]["route"]["steps"][0]["params"] == {"top_p": 1, "temperature": 0}
+
+
+def test_an_unknown_cost_is_never_free(ledger):
+    result = tune(database=small_and_big(ledger, usd=None).save())
+    assert result["chosen"]["label"] == "big"
+    assert labels(result) == ["big"]
+    assert any("`usd` is unknown" in note and "small" in note for note in result["notes"])
+
+
+def test_a_rare_unknown_cost_is_charged_as_the_dearest(ledger):
+    small_and_big(ledger)
+    ledger.rows["attempts"][0]["usd"], ledger.rows["attempts"][2]["usd"] = None, 0.061
+    result = tune(database=ledger.save(), within=35)
+    assert result["chosen"]["cost"] == pytest.approx(0.002)
+    assert any("dearest" in note for note in result["notes"])
+
+
+def test_live_traffic_is_tuned_with_a_warning(ledger):
+    """The third attempt never helps."""
+    for number in range(90):
+        made = [[RIGHT], [WRONG, RIGHT], [WRONG] * 3][number % 3]
+        made = [by("small", each, correct=None, temperature=number / 100) for each in made]
+        ledger.add("coder", None, *made, **LIVE, test_source="prompt", session=f"s{number // 3}")
+    ledger.add("coder", None, by("small", RIGHT), **LIVE, test_source="workspace", task="an agent's")
+    result = tune(database=ledger.save(), under=1)
+    chosen = result["chosen"]
+    assert (result["kind"], result["basis"], result["tasks"]) == ("live", "visible", 30)
+    assert chosen["route"]["steps"] == [{"model": "small", "attempts": 2, "retry": "resample"}]
+    assert (chosen["accuracy"], chosen["wrong_passed_upper"]) == (pytest.approx(2 / 3), None)
+    assert result["notes"][0].startswith("Warning")
+    assert any(note.startswith("1 of the route's 91") for note in result["notes"])
+
+
+def test_equal_models_show_no_gain(tmp_path, monkeypatch):
+    """A two-sided 95% interval may wrongly lie above 0 once in 40."""
+    monkeypatch.chdir(tmp_path)
+    seeds, claims, differences = 100 if FULL else 2, 0, []
+    for seed in range(seeds):
+        (folder := tmp_path / str(seed)).mkdir()
+        result = tune(database=equal_models(ledger_in(folder), seed).save(), under=1)
+        claims += result["chosen"]["gain"]
+        differences.append(result["chosen"]["difference"])
+    print(f"{claims} claims in {seeds}; mean difference {sum(differences) / seeds:+.4f}")
+    assert claims <= seeds * 0.05
+    assert abs(sum(differences) / seeds) < 0.06 / seeds**0.5
+
+
+@pytest.mark.parametrize(
+    "options, cause",
+    [
+        ({"within": 1, "under": 1}, "one goal"),
+        ({"under": float("nan")}, "a number"),
+        ({"most_wrong": 5}, "from 0 to 1"),
+        ({"cost": "euros"}, "usd, joules"),
+        ({"live": True}, "no request with visible tests"),
+        ({"output": "new.yaml"}, "needs a config"),
+        ({}, "at least 10 tasks"),
+    ],
+)
+def test_bad_input_names_its_cause(ledger, options, cause):
+    with pytest.raises(ValueError, match=cause):
+        tune(database=small_and_big(ledger, tasks=3).save(), **options)
+
+
+def test_the_command_writes_a_config_that_loads_and_never_overwrites(ledger, tmp_path):
+    small_and_big(ledger).save()
+    write_config(tmp_path, {"tuned": {"policy": "single", "model": "mid"}})
+    done = run("tune", "--output", "new.yaml", "--replay", "tuned", "--replay", "big", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    for words in ("90.0 (", "No gain in accuracy", "tuned lacks an attempt on 120", "--config new.yaml", "replayed"):
+        assert words in " ".join(done.stdout.split())
+    routes = config.load(tmp_path / "new.yaml").routes
+    assert (routes["tuned"].models, routes["tuned-2"].models) == (["mid"], ["small", "big"])
+    written = (tmp_path / "new.yaml").read_text()
+    with pytest.raises(ValueError, match="exists"):
+        tune(output="new.yaml")
+    assert (tmp_path / "new.yaml").read_text() == written
+    assert json.loads(json.dumps(tune(), allow_nan=False))["chosen"]["label"] == "small > big"
