@@ -1,21 +1,19 @@
-"""Checks `tune` from outside, with a replay and a cross-validation that share none of its code.
-
-`tune` is shown a ledger without one fold's tasks, and the route that it writes is played on those tasks.
-"""
+"""Checks `tune`'s held-out figures. Its search picks each fold's route; the folds, replay and intervals are apart."""
 
 import random
 import sqlite3
-import tempfile
 from collections import Counter, defaultdict
 from contextlib import closing
-from pathlib import Path
+from functools import cache
 
 import numpy as np
 
 from benchmarks.tuning_ledger import EXPERIMENT, ROUTES, RUNS
-from passgate.analysis import tune
+from passgate.analysis.tuning.choosing import Chooser, Goal
+from passgate.analysis.tuning.running import Source
+from passgate.analysis.tuning.searching import Search
 
-FOLDS, BASELINE, DRAWS = 5, "gpt4-single", 10_000
+FOLDS, REPEATS, BASELINE, DRAWS = 5, 10, "gpt4-single", 10_000
 
 
 def query(ledger, sql, *values):
@@ -56,7 +54,7 @@ def play(steps, attempts):
     return served["correct"], sum(row["usd"] for _, row in made), short
 
 
-def score(route, attempts):
+def score(steps, attempts):
     """A task's mean over its runs, with each arm's replies taking a turn to be used first."""
     arms, plays = list(ROUTES), []
     for run in range(1, RUNS + 1):
@@ -64,27 +62,26 @@ def score(route, attempts):
             turn = sorted(
                 attempts, key=lambda row: ((row["run"] - run) % RUNS, (arms.index(row["arm"]) - lead) % len(arms))
             )
-            plays.append(play(route.get("steps") or [route], turn))
+            plays.append(play(steps, turn))
     return np.mean(plays, axis=0)
 
 
-def cross_validate(ledger, repeats):
-    """Each task's held-out score, as a mean over the repeats, and how often each route was chosen."""
-    attempts, chosen, scores = read_attempts(ledger), Counter(), defaultdict(list)
-    with tempfile.TemporaryDirectory() as scratch:
-        copy = Path(scratch, "passgate.db")
-        query(ledger, "vacuum into ?", str(copy))
-        for repeat in range(repeats):
-            tasks = random.Random(repeat).sample(sorted(attempts), len(attempts))
-            for held in (tasks[fold::FOLDS] for fold in range(FOLDS)):
-                marks = ",".join("?" * len(held))
-                query(copy, f"update requests set experiment = iif(task_id in ({marks}), 'held', ?)", *held, EXPERIMENT)
-                found = tune(EXPERIMENT, database=f"sqlite:///{copy}", config=ledger.with_suffix(".yaml"), within=1)
-                assert found["tasks"] == len(tasks) - len(held)
-                chosen[found["chosen"]["label"]] += 1
-                for task in held:
-                    scores[task].append(score(found["chosen"]["route"], attempts[task]))
-    return {task: np.mean(each, axis=0) for task, each in scores.items()}, chosen
+def cross_validate(ledger, goal):
+    """Each task's mean held-out score, `tune`'s own [correct, dollars] for the same picks, and the picks' models."""
+    attempts, chosen, scores, its_own = read_attempts(ledger), Counter(), defaultdict(list), []
+    log = Source(EXPERIMENT, f"sqlite:///{ledger}", ledger.with_suffix(".yaml"), False, None, 0).read()
+    field, names = Search(log, "usd").field(), {trial.task: trial.request["task_id"] for trial in log.trials}
+    singles = np.array([place for place, steps in enumerate(field.ladders) if sum(s.attempts for s in steps) == 1])
+    replayed = cache(lambda pick, task: score([step.keys() for step in field.ladders[pick]], attempts[task]))
+    for repeat in range(REPEATS):
+        tasks = random.Random(repeat).sample(sorted(names), len(names))
+        for held in (tasks[fold::FOLDS] for fold in range(FOLDS)):
+            pick = Chooser(field, np.setdiff1d(tasks, held), singles).choose(Goal(**goal))
+            chosen[" > ".join(f"{step.first.model} x{step.attempts}" for step in field.ladders[pick])] += 1
+            for task in held:
+                scores[names[task]].append(replayed(pick, names[task]))
+                its_own.append([field.scores.right[pick, task], field.scores.cost[pick, task]])
+    return {task: np.mean(each, axis=0) for task, each in scores.items()}, np.mean(its_own, axis=0), chosen
 
 
 def against_baseline(ledger, scores):
