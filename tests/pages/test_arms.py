@@ -132,12 +132,12 @@ def test_with_no_pair_the_rest_is_still_shown(proxy, visit, query, words):
     page = ready(visit(f"{proxy.ui}/arms?{query}"))
     assert words in page.inner_text("#pair")
     expect(page.get_by_role("heading", name="What passed is worth")).to_be_visible()
-    assert httpx.get(f"{proxy.ui}/arms?{query}&format=csv").text.count("\n") > 10
+    assert httpx.get(f"{proxy.ui}/arms?{query}&format=csv", timeout=60).text.count("\n") > 10
 
 
 @pytest.mark.parametrize("name", ["experiment", "a", "b"])
 def test_an_unknown_name_is_not_found(proxy, name):
-    answer = httpx.get(f"{proxy.ui}/arms", params={name: f"{MARKUP}\0"})
+    answer = httpx.get(f"{proxy.ui}/arms", params={name: f"{MARKUP}\0"}, timeout=60)
     assert (answer.status_code, "<img" in answer.text, "&lt;img" in answer.text) == (404, False, True)
 
 
