@@ -55,6 +55,10 @@ def step(engine: Engine) -> bool:
     with engine.begin() as connection:
         waiting = select(unsummed.c.request_id).order_by(unsummed.c.number).limit(BATCH)
         if ids := connection.scalars(waiting).all():
+            if engine.dialect.name != "sqlite":
+                # A page's connection has no such limit, and a replica that freezes here must not keep the turn.
+                connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '30s'")
+                connection.exec_driver_sql("SET LOCAL jit = off")  # compiling would take longer than the batch
             take_turn(connection, "rows")
             for statement in _statements(engine.dialect.name):
                 connection.execute(statement, {"ids": ids})

@@ -1,8 +1,10 @@
 """Brings the sums up to the moment before a page reads them."""
 
 import time
+from contextlib import suppress
 
 from sqlalchemy import Engine, func, select
+from sqlalchemy.exc import OperationalError
 
 from passgate.analysis.pages.frame import Problem
 from passgate.ledger import summing
@@ -15,12 +17,13 @@ PAUSE_SECONDS = 0.05  # in which other writers get their turn
 def catch_up(engine: Engine) -> int:
     """Returns how many requests are still left out, as after the upgrade of a large ledger."""
     deadline = time.monotonic() + PATIENCE_SECONDS
-    while summing.step(engine):
-        if time.monotonic() > deadline:
-            with engine.connect() as connection:
-                return connection.scalar(select(func.count()).select_from(unsummed)) or 0
-        time.sleep(PAUSE_SECONDS)
-    return 0
+    with suppress(OperationalError):  # a ledger that another program has locked can still be read
+        while time.monotonic() < deadline:
+            if not summing.step(engine):
+                return 0
+            time.sleep(PAUSE_SECONDS)
+    with engine.connect() as connection:
+        return connection.scalar(select(func.count()).select_from(unsummed)) or 0
 
 
 def require_whole(engine: Engine) -> None:

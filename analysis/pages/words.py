@@ -34,7 +34,7 @@ def field(time: datetime) -> str:
 
 
 def _dollars(value: float) -> str:
-    return f"${value:,.2f}" if value >= 1 else f"${amount(value)}"
+    return f"${value:,.2f}" if value >= 1 or not value else f"${amount(value).rstrip('0'):0<4}"
 
 
 def _joules(value: float) -> str:

@@ -16,7 +16,7 @@ from tests.pages.seeding import MARKUP
 from tests.support.keys import Key
 from tests.support.postgres import Postgres
 from tests.support.proxy import CHAT, Proxy
-from tests.support.upstream import Upstream
+from tests.support.upstream import Say, Upstream
 
 full = pytest.mark.skipif(not os.environ.get("PASSGATE_FULL"), reason="set PASSGATE_FULL=1")
 
@@ -132,7 +132,10 @@ def test_a_bad_address_gets_a_page_that_names_the_cause(seeded):
 
 
 def test_an_empty_ledger_fills_and_with_keys_needs_an_analyst_and_no_page_goes_upstream(tmp_path, visit):
-    with Upstream() as upstream, Proxy(tmp_path, arguments=["--upstream", upstream.url]) as proxy:
+    with (
+        Upstream(lambda _: Say("Hello.")) as upstream,
+        Proxy(tmp_path, arguments=["--upstream", upstream.url]) as proxy,
+    ):
         ui = proxy.url.removesuffix("/v1") + "/ui"
         page = visit(ui)
         for path in ("/requests", ""):
@@ -140,7 +143,7 @@ def test_an_empty_ledger_fills_and_with_keys_needs_an_analyst_and_no_page_goes_u
             assert "No requests yet" in page.inner_text("main")
         assert download(page)[0]["requests"] == "0"
         assert proxy.http.post(f"{ui}/requests").status_code == 405
-        assert not upstream.requests
+        assert not upstream.received
 
         proxy.story(proxy.post("m", CHAT).headers["x-passgate-id"])
         analyst = Key(proxy.database, "--role", "analyst")

@@ -4,8 +4,10 @@ import csv
 import io
 import os
 import random
+import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -23,7 +25,7 @@ from passgate.ledger.outcomes import set_correct
 from passgate.ledger.queries import attempts, requests
 from passgate.ledger.storing import store
 from passgate.ledger.writer import Writer
-from tests.pages.seeding import FAIL, PASS, entry, week
+from tests.pages.seeding import FAIL, PASS, entry, save, week
 from tests.support.postgres import ask
 from tests.support.proxy import until
 
@@ -185,6 +187,16 @@ def test_an_older_ledger_is_summed_by_the_writer_with_no_page_asked_for(database
     writer.start()
     until(lambda: ask(database, "SELECT sum(rescued) FROM sums WHERE grain = 24") == [(7,)])
     writer.close()
+
+
+def test_a_page_of_a_locked_ledger_says_that_it_is_not_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr("passgate.ledger.database.BUSY_SECONDS", 0)
+    site = Site(save(f"sqlite:///{tmp_path}/passgate.db", week(3)))
+    with closing(sqlite3.connect(tmp_path / "passgate.db")) as other:
+        other.execute("BEGIN IMMEDIATE")
+        assert "7 requests are still being counted" in site.answer("", {}).body
+        assert site.answer("", {"format": "csv"}).status == 503
+    assert "still being counted" not in site.answer("", {}).body
 
 
 def test_a_download_longer_than_a_batch_has_one_heading_and_every_row(tmp_path):
