@@ -72,6 +72,7 @@ def fill(folder, count):
     rng, engine, done, rare = random.Random(count), connect(f"sqlite:///{folder}/passgate.db", create=True), 0, 0
     with engine.begin() as connection:
         connection.exec_driver_sql("PRAGMA cache_size=-500000")
+        connection.exec_driver_sql("PRAGMA temp_store=MEMORY")  # or each row's triggers journal to a file
         while done < count:
             requests, attempts = [], []
             while done < count and len(requests) < 10_000:

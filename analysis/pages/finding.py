@@ -57,7 +57,7 @@ def _ordered(source: FromClause, filters: Filters, before: ColumnElement[str] | 
     if before is not None:
         last = requests.alias()
         then = select(last.c.started_at).where(last.c.id == before).scalar_subquery()
-        query = query.where(started_at <= then, tuple_(started_at, id_) < tuple_(then, before))  # type: ignore[arg-type]
+        query = query.where(started_at <= then, tuple_(started_at, id_) < tuple_(then, before))
     elif filters.until:  # a second upper bound might be the one that the index is given
         query = query.where(started_at < filters.until)
     if filters.since:
@@ -80,11 +80,11 @@ def _stretches(connection: Connection, filters: Filters, before: str | None) -> 
     heads = heads.outerjoin(requests, requests.c.id == head.limit(1).correlate(kinds).scalar_subquery())
     heads = heads.where(*(kinds.c[name] == value for name, value in filters.kind.items()))
     more = _ordered(summands, filters, bindparam("last")).where(*(summands.c[name] == bindparam(name) for name in KIND))
-    more = more.add_columns(summands.c.started_at).limit(CHUNK)
+    chunk = more.with_only_columns(summands.c.request_id, summands.c.started_at).limit(CHUNK)
 
     def stretch(started_at: datetime, id_: str, *kind: str) -> Iterator[tuple[datetime, str]]:
         yield started_at, id_
-        while rows := connection.execute(more, dict(zip(KIND, kind, strict=True), last=id_)).all():
+        while rows := connection.execute(chunk, dict(zip(KIND, kind, strict=True), last=id_)).all():
             for id_, started_at in rows:
                 yield started_at, id_
 
