@@ -74,7 +74,8 @@ def test_every_route_but_health_needs_the_right_key(mode, request, upstream, tmp
             continue
         upstream.received.clear()
         assert [status(headers) for headers in strangers] == [401] * 4, (method, path)
-        right = {"analyst", "admin"} if path.startswith(("/metrics", "/ui")) else {"client", "admin"}
+        is_analysts = method in ("GET", "HEAD") and path.startswith(("/metrics", "/ui"))
+        right = {"analyst", "admin"} if is_analysts else {"client", "admin"}
         right = set(holders) if path == "/passgate/openapi.json" else right
         assert all(status(holders[role].headers) == 403 for role in holders.keys() - right), (method, path)
         assert not upstream.received
