@@ -49,7 +49,7 @@ def build(log: Log, goal: Goal, figure: str, seed: int, taken: Sequence[str] = (
         baselines, is_a_model = _baselines(log, field)
         chooser = Chooser(field, np.arange(log.tasks), baselines)
         chosen, points = chooser.choose(goal), _frontier(field, chooser)
-        picks = held_out(field, baselines, goal, list(points.values()), seed)
+        picks = held_out(field, baselines, goal, points, seed)
         if chosen is not None and (unmet := float((picks[1] < 0).mean())):
             notes.append(f"No route met the goal in {unmet:.0%} of the folds, where the baseline stands in for it.")
         picks[1] = np.where(picks[1] < 0, picks[0], picks[1])

@@ -1,7 +1,7 @@
 """Repeated cross-validation of the whole choice, and intervals in which the task is the unit."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ FOLDS = 5
 REPEATS = 10
 
 
-def held_out(field: Field, baselines: Indexes, goal: Goal, budgets: Sequence[float], seed: int) -> Indexes:
+def held_out(field: Field, baselines: Indexes, goal: Goal, budgets: Mapping[int, float], seed: int) -> Indexes:
     """The route that each task gets from a choice that never saw it, by [choice, repeat, task].
 
     The choices are the baseline, the goal's route (-1 where none met it), and the best under each budget.
@@ -29,9 +29,10 @@ def held_out(field: Field, baselines: Indexes, goal: Goal, budgets: Sequence[flo
         for fold in range(FOLDS):
             chooser = Chooser(field, np.flatnonzero(folds != fold), baselines)
             chosen = [chooser.baseline, -1 if (pick := chooser.choose(goal)) is None else pick]
-            for budget in budgets:
-                pick = chooser.near(budget)
-                chosen.append(int(np.nanargmin(chooser.cost)) if pick is None else pick)
+            for route, budget in budgets.items():
+                # Costs differ from fold to fold, and just under a dear model's the frontier falls off a cliff.
+                pick = chooser.near(max(budget, chooser.cost[route]))
+                chosen.append(route if pick is None else pick)
             picks[:, repeat, folds == fold] = np.array(chosen)[:, None]
     return picks
 
