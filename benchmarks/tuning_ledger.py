@@ -24,7 +24,7 @@ from passgate.engine.replies import WholeReply
 from passgate.ledger.queries import open_ledger
 from passgate.ledger.spool import drain
 
-EXPERIMENT, RUNS, HIDDEN_SECONDS, AT_ONCE = "recorded", 5, 5, 8
+EXPERIMENT, RUNS, HIDDEN_SECONDS, AT_ONCE = "recorded", 5, 30, 8
 UNRECORDED = "no further reply was recorded"
 GPT35, GPT35_0125, GPT4 = "gpt-3.5-turbo-0613", "gpt-3.5-turbo-0125", "gpt-4-turbo-2024-04-09"
 LLAMA_8B, LLAMA_70B = "llama-3-8b", "llama-3-70b"
