@@ -3,6 +3,7 @@
 import fcntl
 import hashlib
 import os
+import shlex
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -154,7 +155,11 @@ def connect(url: str, *, create: bool, may_be_away: bool = False) -> Engine:
 
 
 def missing(url: str | URL) -> LedgerError:
-    return NoLedger(f"there is no ledger at {name_of(url)}; name the right one with --config or --database")
+    message = f"there is no ledger at {name_of(url)}; name the right one with --config or --database"
+    with suppress(OSError, RuntimeError):  # the user may have no home
+        if (of_run := state_folder() / "passgate.db").is_file():
+            message += f". For that of `passgate run`: --database {shlex.quote(f'sqlite:///{of_run}')}"
+    return NoLedger(message)
 
 
 def _open_file(file: Path, spool: Path, create: bool) -> Engine:

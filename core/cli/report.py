@@ -96,7 +96,7 @@ def _moment(value: str) -> datetime:
 @app.command()
 def cost(
     by: Annotated[
-        list[str] | None, typer.Option(help="route (default), model, key, day, tag or tag:NAME. It may be repeated.")
+        list[str] | None, typer.Option(help=f"{', '.join(GROUPS)} or tag:NAME. Default: route. It may be repeated.")
     ] = None,
     since: Annotated[datetime | None, typer.Option(parser=_moment, metavar="DATE", help="From this time, UTC.")] = None,
     until: Annotated[datetime | None, typer.Option(parser=_moment, metavar="DATE", help="Before this time.")] = None,

@@ -177,6 +177,18 @@ def test_reading_does_not_create_a_ledger(url):
     assert not (file.exists() if (file := file_of(url)) else inspect(create_engine(parse(url))).get_table_names())
 
 
+def test_a_missing_ledger_points_to_the_one_that_run_keeps(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    url = f"sqlite:///{tmp_path}/shop.db"
+    with pytest.raises(LedgerError, match=r"or --database$"):
+        queries.open_ledger(url)
+    (tmp_path / "passgate").mkdir()
+    (tmp_path / "passgate" / "passgate.db").touch()
+    with pytest.raises(LedgerError) as raised:
+        queries.open_ledger(url)
+    assert str(raised.value).endswith(f"--database sqlite:///{tmp_path}/passgate/passgate.db")
+
+
 def test_a_newer_ledger_is_left_alone(url):
     with connect(url, create=True).begin() as connection:
         connection.exec_driver_sql("UPDATE alembic_version SET version_num = 'future'")
