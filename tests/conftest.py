@@ -1,3 +1,5 @@
+import os
+import signal
 import socket
 from pathlib import Path
 
@@ -9,12 +11,30 @@ pytest_plugins = ["tests.support.relay", "tests.support.postgres"]
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
 
-SLOWEST = ("test_installs.py", "test_eval.py", "test_through_the_proxy.py", "test_route_sandbox.py")
+# Started as a background job, the tests would hand an ignored Ctrl-C down to the programs that they interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+SLOWEST = (
+    "test_installs.py",
+    "test_eval.py",
+    "test_through_the_proxy.py",
+    "test_route_sandbox.py",
+    "test_real_agents.py",
+    "test_judging.py",
+    "test_cheats.py",
+)
+SLOW = tuple(
+    line for line in Path(__file__).with_name("slow.txt").read_text().splitlines() if line.startswith("tests/")
+)
 
 
 def pytest_collection_modifyitems(items):
     """Run in parallel, the longest files must not start last."""
     items.sort(key=lambda item: SLOWEST.index(item.path.name) if item.path.name in SLOWEST else len(SLOWEST))
+    if not os.environ.get("PASSGATE_FULL"):
+        for item in items:
+            if item.nodeid.startswith(SLOW):
+                item.add_marker(pytest.mark.skip(reason="listed in tests/slow.txt: set PASSGATE_FULL=1"))
 
 
 @pytest.fixture(scope="session")

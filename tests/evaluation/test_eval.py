@@ -23,7 +23,7 @@ from tests.support.sandboxes import require_engine
 from tests.support.upstream import Say, Upstream, refuse
 
 ROOT = Path(__file__).parents[2]
-ALWAYS_ON_POSTGRES = "test_a_shared_first_attempt_is_paid_for_once_and_charged_to_each_arm"
+ALWAYS_ON_POSTGRES = "test_every_attempt_is_scored_and_unfit_tasks_are_named"
 USD = "round(CAST(sum(usd) AS numeric), 6)"
 CANARY = "918273645"
 RIGHT, WRONG, LUCKY = "a + b", "a * b", "a + b if a < 9 else 0"

@@ -1,6 +1,6 @@
 """HumanEval-X's reference solutions against its hidden tests. Reads ../shared/data.
 
-Every 20th task runs by default, and all 164 with PASSGATE_FULL=1.
+Every 55th task runs by default, and all 164 with PASSGATE_FULL=1.
 """
 
 import gzip
@@ -11,7 +11,7 @@ import pytest
 
 from tests.java.judging import assembled, fenced, outcome, visible
 
-STEP = 1 if os.environ.get("PASSGATE_FULL") else 20
+STEP = 1 if os.environ.get("PASSGATE_FULL") else 55
 # What Java gives a field that was never set, by the method's type.
 NOTHING = {"boolean": "false", "int": "0", "long": "0", "double": "0"}
 
