@@ -6,6 +6,8 @@ from typing import Literal
 
 Verdict = Literal["passed", "failed", "unverified"]
 Failure = Literal["no_code", "compile", "runtime", "wrong_answer", "timeout", "memory", "tampered", "upstream"]
+BEST_FIRST = ("wrong_answer", "timeout", "memory", "runtime", "compile", "no_code", "tampered")
+"""When nothing passes, the order in which failed replies are preferred."""
 
 
 @dataclass(frozen=True, kw_only=True)

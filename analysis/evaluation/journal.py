@@ -1,6 +1,5 @@
 """Keeps each call that was paid for. A resumed run replays them, and so do arms that share a first attempt."""
 
-import hashlib
 import json
 import logging
 import time
@@ -12,6 +11,7 @@ from sqlalchemy import Engine, func, select
 
 from passgate import redaction
 from passgate.analysis.evaluation.spending import Purse, charge
+from passgate.digests import json_digest
 from passgate.energy.spans import Energy
 from passgate.engine.billing import Bill
 from passgate.engine.calls import Relay
@@ -28,7 +28,7 @@ journal = TABLES["journal"]
 
 
 def digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:20]
+    return json_digest(parts)[:20]
 
 
 def spent(engine: Engine, experiment: str) -> float:

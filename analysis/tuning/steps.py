@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from passgate.analysis.tuning.samples import Ask, Log, Record, Sample, SampleId
-from passgate.engine.records import BEST_FIRST
+from passgate.checks import BEST_FIRST
 
 MOST_ATTEMPTS = 10
 MOST_FAILURE_KINDS = 3

@@ -2,11 +2,11 @@
 
 import hashlib
 import inspect
-import json
 from collections.abc import Mapping
 from pathlib import Path
 
 from passgate.config.schema import RouteSettings
+from passgate.digests import json_digest
 from passgate.providers import ModelSettings
 from passgate.tasks import Policy
 
@@ -20,7 +20,7 @@ def version_of(settings: RouteSettings, policy: Policy, models: Mapping[str, Mod
         {name: model.facts(_OF_A_MODEL) for name, model in models.items()},
         _plugin_source(policy),
     ]
-    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:12]
+    return json_digest(facts)[:12]
 
 
 def _plugin_source(policy: Policy) -> str | None:

@@ -1,6 +1,5 @@
 """One passgate in front of another: the nearer one retries, and the further one pays."""
 
-import math
 from dataclasses import replace
 from urllib.parse import quote, unquote
 
@@ -35,4 +34,4 @@ def adopt_cost(call: Call) -> None:
 
 
 def _figure(value: object) -> float | None:
-    return float(value) if isinstance(value, int | float) and 0 <= value < 1e15 and math.isfinite(value) else None
+    return float(value) if isinstance(value, int | float) and 0 <= value < 1e15 else None

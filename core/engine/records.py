@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Literal
 
-from passgate.checks import Candidate, Check, Verdict, VisibleTests
+from passgate.checks import BEST_FIRST, Candidate, Check, Verdict, VisibleTests
 from passgate.energy.spans import Energy
 from passgate.engine.billing import Bill
 from passgate.engine.faults import Fault
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from passgate.engine.done.following import Follower
 
 CLIENT_LEFT = "the client left"
-BEST_FIRST = ("wrong_answer", "timeout", "memory", "runtime", "compile", "no_code", "tampered")
 _FIGURES = {
     "seconds": attrgetter("seconds"),
     "usd": attrgetter("bill.usd"),

@@ -1,11 +1,10 @@
 """Assigns live traffic to the arms of an experiment. A hash decides, so every process agrees and none keeps state."""
 
-import hashlib
-import json
 from bisect import bisect
 from itertools import accumulate
 
 from passgate.config.schema import Split
+from passgate.digests import json_digest
 from passgate.engine.records import Assignment, Request
 
 
@@ -13,7 +12,7 @@ def assign(split: Split, request: Request) -> Assignment:
     experiment, unit = split.experiment or request.name, _unit(split, request)
     arms = sorted(split.split)  # reordering the config must not move anybody
     edges = list(accumulate(split.split[arm] for arm in arms))
-    draw = int(_digest([experiment, unit])[:12], 16) / 16**12
+    draw = int(json_digest([experiment, unit])[:12], 16) / 16**12
     arm = arms[min(bisect(edges, draw * edges[-1]), len(arms) - 1)]
     return Assignment(experiment=experiment, arm=arm, unit=unit, probability=split.split[arm] / edges[-1])
 
@@ -30,8 +29,4 @@ def _unit(split: Split, request: Request) -> str:
             break
         if message["role"] == "user":
             opening.append(message.get("content"))
-    return f"conversation:{_digest([request.session, opening])[:20]}"
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+    return f"conversation:{json_digest([request.session, opening])[:20]}"

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
+from passgate.agents.turns import text_of
 from passgate.checks import Block, Candidate, Unverifiable, VisibleTests
 from passgate.jobs import Extractor, Language
 from passgate.reading import choosing, prose
@@ -88,7 +89,7 @@ class Reader:
         if messages[-1].get("role") != "user":  # a tool's result, or a reply to continue
             return None
         for index in reversed(range(len(messages))):
-            message, text = messages[index], _text(messages[index])
+            message, text = messages[index], text_of(messages[index])
             if _is_tool_use(message) or len(text) > MAX_MESSAGE_CHARS:
                 return None
             if message.get("role") != "user" or prose.asks_again(text):
@@ -122,19 +123,11 @@ class Reader:
         return replace(tests, context=f"{tests.context}\n{earlier.code}") if earlier else tests
 
 
-def _text(message: Message) -> str:
-    content = message.get("content")
-    if isinstance(content, list):
-        texts = (part.get("text") for part in content if isinstance(part, Mapping))
-        return "\n\n".join(text for text in texts if isinstance(text, str))
-    return content if isinstance(content, str) else ""
-
-
 def _latest(messages: Sequence[Message], role: str) -> list[str]:
     """The last messages of a role, oldest first, as many as fit in the limit for one."""
     texts = []
     room = MAX_MESSAGE_CHARS
-    for text in (_text(message) for message in reversed(messages) if message.get("role") == role):
+    for text in (text_of(message) for message in reversed(messages) if message.get("role") == role):
         if len(text) <= room:
             texts.append(text)
             room -= len(text)
@@ -142,7 +135,7 @@ def _latest(messages: Sequence[Message], role: str) -> list[str]:
 
 
 def _is_side_request(messages: Sequence[Message]) -> bool:
-    return messages[0].get("role") in _INSTRUCTORS and prose.is_side_request(_text(messages[0]))
+    return messages[0].get("role") in _INSTRUCTORS and prose.is_side_request(text_of(messages[0]))
 
 
 def _is_tool_use(message: Message) -> bool:
@@ -160,6 +153,6 @@ def _model_lines(messages: Sequence[Message]) -> set[str]:
     """The lines that the model wrote before the user did."""
     first_writer: dict[str, object] = {}
     for message in messages:
-        for line in _lines(_text(message)[:MAX_MESSAGE_CHARS]):
+        for line in _lines(text_of(message)[:MAX_MESSAGE_CHARS]):
             first_writer.setdefault(line, message.get("role"))
     return {line for line, role in first_writer.items() if role == "assistant"}

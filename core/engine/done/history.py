@@ -1,12 +1,12 @@
 """The agent and the model each know a part of the conversation that the other does not."""
 
-import hashlib
 import json
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 
 from passgate.agents.turns import text_of
+from passgate.digests import json_digest
 from passgate.engine.done.sessions import Feedback
 from passgate.tasks import Message
 
@@ -22,7 +22,7 @@ def anchor(message: Message) -> str:
 
 
 def digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+    return json_digest(parts)[:32]
 
 
 def replies_after(messages: Sequence[Message], index: int) -> list[Message]:
