@@ -152,7 +152,7 @@ class Box:
             elif kind == wire.BEGUN and self.state == "busy" and self.ticket:
                 self._begun = True
                 if not self.ticket.report.cancelled():
-                    self._allow(self._settings.timeout * wire.MAX_STRETCH + GRACE_SECONDS)
+                    self._allow(wire.wall_limit(self._settings.timeout) + GRACE_SECONDS)
             elif kind == wire.ENDED and self.state == "busy" and self.ticket:
                 if not self.ticket.report.done():
                     self.ticket.report.set_result(body)

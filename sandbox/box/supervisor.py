@@ -119,11 +119,14 @@ class Supervisor:
                 if word := os.read(current.done, 1):
                     return self._finished(word)
                 watched.remove(current.done)
-            elif ending := self._inspect(current, clock):
-                return ending
-            elif not announced:  # most jobs end before this, and relaying one more frame would slow them
+                continue
+            # Most jobs end before this, and relaying one more frame would slow them. It goes before the first
+            # look, which takes seconds if the job has filled the box with busy processes.
+            if not announced:
                 self.proxy.send(wire.BEGUN)
                 announced = True
+            if ending := self._inspect(current, clock):
+                return ending
 
     def _finished(self, word: bytes) -> str:
         oom = self.memory.exceeded(set())
@@ -147,7 +150,7 @@ class Supervisor:
             return wire.OVERFLOW
         if clock.sample(pids) >= self.timeout:
             return wire.TIMEOUT
-        return wire.STARVED if clock.wall >= self.timeout * wire.MAX_STRETCH else None
+        return wire.STARVED if clock.wall >= wire.wall_limit(self.timeout) else None
 
 
 def _confine(setup: dict[str, Any]) -> None:

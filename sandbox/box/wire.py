@@ -32,6 +32,9 @@ CANCELLED = "cancelled"
 
 MAX_JOB_BYTES = 32 * 2**20
 MAX_REPORT_BYTES = 8 * 2**20
-MAX_STRETCH = 5
-"""On a busy machine, a job may take this many times its time limit by the wall clock."""
 WARM_SECONDS = 60
+
+
+def wall_limit(timeout: float) -> float:
+    """How long a job may take on a busy machine, whose stalls are no shorter for a short time limit."""
+    return max(5 * timeout, 30)

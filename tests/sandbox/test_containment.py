@@ -62,7 +62,7 @@ except BlockingIOError:
 """)
     assert 50 < forks < 128  # only now is it safe to go on
     check = await bench.run("while True:\n try: os.fork()\n except OSError: pass")
-    assert (check.verdict, check.failure) in {("failed", "timeout"), ("failed", "memory")}
+    assert (check.verdict, check.failure) in {("failed", "timeout"), ("failed", "memory")}, check.reason
     assert len(await bench.answer(PROCESSES)) == 3  # the supervisor, the judge and the candidate
 
 

@@ -109,7 +109,7 @@ async def test_a_killed_box_is_unverified_and_is_replaced(kind):
 
 async def test_the_proxy_gives_up_on_a_frozen_supervisor(kind, monkeypatch):
     monkeypatch.setattr(boxes, "GRACE_SECONDS", 2)
-    monkeypatch.setattr(boxes.wire, "MAX_STRETCH", 0)
+    monkeypatch.setattr(boxes.wire, "wall_limit", lambda timeout: 0)
     async with Bench(make_sandbox(kind, pool=1, timeout=999)) as bench:
         job = await running(bench)
         signal_boxes(kind, bench, signal.SIGSTOP)

@@ -84,6 +84,11 @@ def test_a_candidate_killed_for_memory_is_not_called_a_cheat():
     assert (decided.failure, decided.results[0].failure) == ("memory", "memory")
 
 
+@pytest.mark.parametrize(("timeout", "seconds"), [(1, 30), (6, 30), (10, 50)])
+def test_a_short_time_limit_leaves_room_for_a_busy_machine(timeout, seconds):
+    assert wire.wall_limit(timeout) == seconds
+
+
 def test_a_starved_job_is_unverified_unless_it_had_failed():
     assert check(EXPECT, {"start": "a"}, ending=wire.STARVED).verdict == "unverified"
     assert check(EXPECT, result("a", "failed"), ending=wire.STARVED).verdict == "failed"
