@@ -75,6 +75,8 @@ class Containers:
         return AttachedLink(reader, writer, lambda: _remove(api, container))
 
     def advice(self, environment: Environment) -> str:
+        if runtime := self._settings.runtime:
+            return f"Try without sandbox.runtime, to see whether {runtime} is the cause."
         return (
             "Check that sandbox.build.base is Debian 12 or later and that sandbox.memory is enough, or have"
             f" the image rebuilt: `docker rmi {images.tag(environment, self._settings.build)}`."

@@ -13,6 +13,18 @@ def set_dumpable(dumpable: bool) -> None:
         raise OSError(ctypes.get_errno(), "prctl(PR_SET_DUMPABLE) failed")
 
 
+def children_can_open_descriptors() -> bool:
+    """Linux forbids it for a process that is not dumpable, but a runtime with its own kernel may not."""
+    file = os.memfd_create("probe")
+    os.write(file, b"seen")
+    path = f"/proc/{os.getpid()}/fd/{file}"
+    if (child := os.fork()) == 0:
+        os._exit(bool(read(path)))
+    status = os.waitpid(child, 0)[1]
+    os.close(file)
+    return status != 0
+
+
 def read(path: str) -> bytes:
     """A file under /proc or /sys. It is empty if this kernel lacks it, or its process has gone."""
     try:

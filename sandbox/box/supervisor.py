@@ -168,7 +168,8 @@ def _confine(setup: dict[str, Any]) -> None:
     if not usage.cgroup_limits(setup["processes"], "pids.max", "pids/pids.max"):
         limits[resource.RLIMIT_NPROC] = setup["processes"]
     for kind, limit in limits.items():
-        resource.setrlimit(kind, (limit, limit))
+        if resource.getrlimit(kind) != (limit, limit):  # gVisor refuses to set some, even to what they are
+            resource.setrlimit(kind, (limit, limit))
 
 
 def _warm(proxy: Proxy, setup: dict[str, Any]) -> judge.Run:
@@ -193,7 +194,10 @@ def main(setup: dict[str, Any]) -> NoReturn:
     proxy = Proxy()
     try:
         _confine(setup)
-        supervisor = Supervisor(proxy, _warm(proxy, setup), setup)
+        run = _warm(proxy, setup)
+        if kernel.children_can_open_descriptors():
+            proxy.leave("this runtime lets a job open the channel that its judge reports on, and so forge a pass")
+        supervisor = Supervisor(proxy, run, setup)
         # A collection in a fork would otherwise copy every page.
         gc.collect()
         gc.freeze()

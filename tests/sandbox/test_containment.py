@@ -162,6 +162,15 @@ async def test_the_supervisor_and_the_judge_cannot_be_opened(bench, target, file
     assert "PermissionError" in (await bench.run(f"open(f'/proc/{target}/{file}', 'rb')")).reason
 
 
+async def test_a_box_whose_descriptors_can_be_opened_runs_no_job(kind):
+    # As under a runtime that ignores the flag.
+    exposed = environment("\ndef warm(): import ctypes; ctypes.CDLL(None).prctl(4, 1, 0, 0, 0)")
+    async with Bench(make_sandbox(kind, pool=1), exposed) as bench:
+        check = await bench.run("pass")
+    assert check.verdict == "unverified"
+    assert "forge a pass" in check.reason
+
+
 async def test_a_candidate_inherits_no_channel_to_the_proxy(bench):
     kinds = await bench.answer("""
 import stat
