@@ -70,13 +70,16 @@ def _cost_clause(pair: Row, counted: str) -> str:
         return f"The cost of {pair['a']} against {pair['b']} is not known"
     name = max(costs, key=lambda each: costs[each][counted])
     cost, each = costs[name], counted.removesuffix("s")
-    details = [] if cost["relative"] is None else [f"{cost['relative']:+.1%}"]
+    noun, count = cost_noun(name), cost[counted]
     if cost["ci"]:
-        details.append(f"95% interval {amount(cost['ci'][0], '+')} to {amount(cost['ci'][1], '+')}")
+        doubt = f"95% interval {amount(cost['ci'][0], '+')} to {amount(cost['ci'][1], '+')} {noun}"
     else:
-        details.append(f"too few {counted} for an interval")
-    size = f"{amount(abs(cost['difference']))} {'fewer' if cost['difference'] < 0 else 'more'} {cost_noun(name)}"
-    return f"{pair['a']} used {size} a {each} than {pair['b']} ({', '.join(details)})"
+        doubt = f"{count:,} {f'{each} is' if count == 1 else f'{counted} are'} too few to bound that"
+    if not cost["difference"]:
+        return f"{pair['a']} used as many {noun} a {each} as {pair['b']} ({doubt})"
+    relative = "" if cost["relative"] is None else f"{cost['relative']:+.1%}; "
+    size = f"{amount(abs(cost['difference']))} {'fewer' if cost['difference'] < 0 else 'more'} {noun}"
+    return f"{pair['a']} used {size} a {each} than {pair['b']} ({relative}{doubt})"
 
 
 def _accuracy_clause(pair: Row, counted: str, measure: str) -> str:

@@ -49,6 +49,7 @@ def test_a_plain_file(of):
     assert result["costs"]["usd"]["difference"] == approx((0.7625 - 2.375) / 3)
     assert (result["costs"]["tokens"]["tasks"], result["costs"]["tokens"]["difference"]) == (2, -500)
     assert (result["arms"][1]["tokens"], result["costs"]["joules"]) == (None, None)
+    assert "(-67.9%; 3 tasks are too few to bound that)" in result["conclusion"]
     assert result["warnings"] == ["a and b are compared in tokens on only 2 of 3 tasks: the rest are not known."]
 
 
@@ -140,7 +141,7 @@ def test_holm_can_leave_open_what_one_test_would_settle(of):
 def test_the_closing_sentence(of, a, margin, words):
     sentence = of(rows(a=a, b=50), margin=margin)["conclusion"]
     assert words in sentence
-    assert "tokens a task than b" in sentence
+    assert f"tokens a task {'as' if a == 50 else 'than'} b" in sentence
     assert not any(word in sentence for word in ("same", "equal", "no difference"))
 
 
