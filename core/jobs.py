@@ -45,7 +45,7 @@ class SandboxSettings(BaseModel):
     hosts: tuple[Annotated[str, AfterValidator(_docker_address)], ...] = Field(default=(), max_length=64)
     """Docker engines to spread the jobs over, each written as DOCKER_HOST would be."""
     runtime: str | None = None
-    """The Docker engine's name for an OCI runtime, such as gVisor's `runsc`."""
+    """The Docker engine's name for an OCI runtime."""
     build: BuildSettings = BuildSettings()
     workspace_timeout: float = Field(default=300, gt=0)
     workspace_memory: ByteSize = Field(default=ByteSize(4 * 2**30), ge=32 * 2**20)

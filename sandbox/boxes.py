@@ -128,7 +128,9 @@ class Box:
             why = "it was killed, or its engine stopped"
         finally:
             failed_to_start = self.state == "starting"
-            self.state, self._deadline = "leaving", None
+            self._deadline = None
+            if not failed_to_start:  # else jobs go on waiting for it, so that they get its reason
+                self.state = "leaving"
             if self.ticket:
                 self.ticket.fail((BoxLost if self._begun else NotBegun)(f"the sandbox was lost: {why}"))
             if self._was_ready:

@@ -95,7 +95,7 @@ class Containers:
             if runtime and runtime not in (known := info.get("Runtimes") or {}):
                 raise SandboxUnavailable(
                     f"the Docker engine has no runtime {runtime!r}, only {', '.join(sorted(known))}."
-                    " Install it (for gVisor, `runsc install`), or remove sandbox.runtime."
+                    " Install it, or remove sandbox.runtime."
                 )
             _reap(api)
             images.ensure(api, environment, self._settings.build, progress)

@@ -118,7 +118,8 @@ async def test_the_proxy_gives_up_on_a_frozen_supervisor(kind, monkeypatch):
         assert await bench.answer("answer = 1") == 1
 
 
-async def test_a_runner_that_cannot_warm_up_is_explained(kind):
+async def test_a_runner_that_cannot_warm_up_is_explained(kind, monkeypatch):
+    monkeypatch.setattr("passgate.sandbox.pool.TURN_SECONDS", 0.001)  # so it looks while a failed box is removed
     slow_failure = environment("\ndef warm(): import time; time.sleep(0.6); import absent_package")
     async with Bench(make_sandbox(kind), slow_failure) as bench:
         with pytest.raises(SandboxUnavailable, match=r"absent_package.*(apt install|docker rmi)"):
