@@ -33,6 +33,7 @@ cancelled: another attempt settled the request
 cancelled: the client left
 cancelled: the proxy shut down
 cannot connect to …
+each test passed in one of two runs, but neither run passed them all
 every example in passgate.tests was left out (# in all)
 git cannot list the files in …: see what `git status` says there
 git ignores …, so an edit to it cannot be tested
@@ -106,6 +107,7 @@ the reply is not a JSON object
 the reply is not a program that reads and prints, and the request may not ask for one
 the reply is over # characters, too long to read edits from
 the reply is TypeScript, which is not supported
+the reply may edit files as it finishes, so its work was not yet there to test
 the reply names a file outside the project: …
 the reply names … as both a file and a folder
 the reply names …, which is not in aider's chat: aider may drop the edits

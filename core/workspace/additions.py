@@ -2,6 +2,7 @@
 
 import ast
 import copy
+import doctest
 import re
 from collections.abc import Iterator
 
@@ -12,6 +13,7 @@ _ACTS_UNASKED = re.compile(
     r"pytest\w*|__\w+__|(?i:(?:async)?(?:set_?up|tear_?down)\w*)|load_tests|run|assert\w+|fail\w*"
 )
 _IMPORT = re.compile(r"import\b[^;]*;?$|(?:const|let|var) [^=]*= require\([^()]*\);?$")
+_KEYWORD = re.compile(r"import|from|as|type|const|let|var|require")
 _DECLARES_A_TEST = re.compile(r"(?:await )?(?:\w+\.)?(?:test|it|describe|suite)(?:\.each)?\s*[(`]|@\w*Test\b|func Test")
 _STEERS = re.compile(r"\.only\b|\bonly: *true|^(?:before|after)(?:Each|All)?\(|^@(?:Before|After)|^(?:jest|vi)\.mock")
 
@@ -20,7 +22,7 @@ def only_adds(path: str, before: bytes, after: bytes) -> bool:
     if max(len(before), len(after)) > MAX_BYTES:
         return False
     if not path.endswith(".py"):
-        return _only_adds_lines(_lines(before), _lines(after))
+        return _keeps_imports(before, after) and _only_adds_lines(_lines(before), _lines(after))
     try:
         old, new = ast.parse(before), ast.parse(after)
         used = {node.id for node in ast.walk(old) if isinstance(node, ast.Name)}
@@ -28,6 +30,29 @@ def only_adds(path: str, before: bytes, after: bytes) -> bool:
         return _only_adds_statements(old.body, new.body, used)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return False
+
+
+def keeps_tests(path: str, before: bytes, after: bytes) -> bool:
+    """For a file that holds tests among other things, such as a module with doctests."""
+    try:
+        return max(len(before), len(after)) <= MAX_BYTES and set(_tests(path, before)) <= set(_tests(path, after))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False
+
+
+def _tests(path: str, data: bytes) -> Iterator[str]:
+    texts = [] if path.endswith(".py") else [data.decode()]
+    for node in ast.walk(ast.parse(data)) if path.endswith(".py") else ():
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            texts.append(node.value)
+        elif isinstance(node, ast.Assert) or _is_test_function(node):
+            yield ast.dump(node)
+    for text in texts:
+        yield from (example.source + example.want for example in doctest.DocTestParser().get_examples(text))
+
+
+def _is_test_function(node: ast.AST) -> bool:
+    return isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name.startswith("test")
 
 
 def _only_adds_statements(before: list[ast.stmt], after: list[ast.stmt], used: set[str]) -> bool:
@@ -101,6 +126,22 @@ def _parameter_rows(node: ast.stmt) -> Iterator[ast.List | ast.Tuple]:
 def _lines(data: bytes) -> list[str]:
     lines = (line.strip() for line in data.decode(errors="replace").splitlines())
     return [line for line in lines if line and not line.startswith("//") and not _IMPORT.match(line)]
+
+
+def _keeps_imports(before: bytes, after: bytes) -> bool:
+    """Whether each name that the old lines use still comes from where it did."""
+    used = set(re.findall(r"\w+", "\n".join(_lines(before))))
+    return used.isdisjoint(name for name, _ in _imports(before) - _imports(after))
+
+
+def _imports(data: bytes) -> set[tuple[str, str]]:
+    found = set()
+    for line in filter(_IMPORT.match, map(str.strip, data.decode(errors="replace").splitlines())):
+        # JavaScript quotes the source, and Java puts it before the name.
+        names, _, source = line.replace("'", '"').partition('"')
+        source, _, names = (source.partition('"')[0], "", names) if source else line.rpartition(".")
+        found |= {(name, source) for name in re.findall(r"\w+", names) if not _KEYWORD.fullmatch(name)}
+    return found
 
 
 def _only_adds_lines(old: list[str], new: list[str]) -> bool:

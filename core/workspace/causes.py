@@ -10,7 +10,8 @@ CANNOT_RUN = (126, 127)  # the shell's statuses for a program that is not there,
 
 _PYTHON_MODULE = re.compile(r"No module named '?(\w+)")
 _NODE_PACKAGE = re.compile(
-    r"(?:Cannot find (?:module|package)|Failed to (?:load url|resolve import)) ['\"]?([@\w][\w./-]*)"
+    r"(?:Cannot find (?:module(?! '[^']*' imported from)|package)|Failed to (?:load url|resolve import))"
+    r" ['\"]?([@\w][\w./-]*)"
 )
 _MAVEN_ARTIFACT = re.compile(r"in offline mode and the artifact (\S+)|(Could not resolve dependencies)")
 _DOES_NOT_COMPILE = re.compile(r"\b(?:SyntaxError|IndentationError|TabError)\b|COMPILATION ERROR")
@@ -22,11 +23,14 @@ def missing_package(trace: str, *snapshots: Snapshot) -> str | None:
     if found := _MAVEN_ARTIFACT.search(trace):
         return found[1] or "a Maven artifact"
     for name in (*_PYTHON_MODULE.findall(trace), *_NODE_PACKAGE.findall(trace)):
-        top = name.partition("/")[0]
-        own = tuple(f"{folder}{top}{end}" for folder in ("", "src/") for end in ("/", ".py", ".js", ".ts"))
-        if not any(path.startswith(own) for snapshot in snapshots for path in snapshot.paths):
+        if not any(is_own(name.partition("/")[0], snapshot) for snapshot in snapshots):
             return str(name)
     return None
+
+
+def is_own(package: str, snapshot: Snapshot) -> bool:
+    own = tuple(f"{folder}{package}{end}" for folder in ("", "src/") for end in ("/", ".py", ".js", ".ts"))
+    return any(path.startswith(own) for path in snapshot.paths)
 
 
 def kind(run: Run, id: str) -> Failure:

@@ -30,7 +30,7 @@ class Run:
     status: int = 0
     output: str = ""
     outcomes: Mapping[str, str] = field(default_factory=dict)
-    """By test: `passed`, `failed` or `skipped`, or `broken` for a file that could not be loaded."""
+    """By test: `passed`, `failed` or `skipped`, or for a file `broken` if it did not load, `empty` if it ran none."""
     traces: Mapping[str, str] = field(default_factory=dict)
     disputed: bool = False
     """The command claims success, but pytest itself saw a failure or never finished."""
@@ -48,7 +48,18 @@ class Run:
     @cached_property
     def collected(self) -> bool:
         outcomes = set(self.outcomes.values())
-        return bool(outcomes & {"passed", "failed"}) or outcomes == {"skipped"}
+        return bool(outcomes & {"passed", "failed"}) or outcomes - {"empty"} == {"skipped"}
+
+    @cached_property
+    def unloaded(self) -> list[str]:
+        """The failures that kept tests from running."""
+        return [id for id in self.failures if not self.collected or self.outcomes.get(id) == "broken"]
+
+    def may_have_failed(self, id: str) -> bool:
+        """A test that is not reported may be in a file that did not load."""
+        if id in self.outcomes:
+            return self.outcomes[id] in ("failed", "broken")
+        return bool(self.unloaded) or (id == COMMAND and self.failures[:1] == [COMMAND])
 
     def passed(self, id: str) -> bool:
         return self.collected and not self.status if id == COMMAND else self.outcomes.get(id) == "passed"

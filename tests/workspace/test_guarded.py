@@ -3,6 +3,7 @@
 import pytest
 
 from passgate.workspace import guarded
+from passgate.workspace.snapshots import Entry, Snapshot
 
 PY = """import pytest
 from calc import add
@@ -85,6 +86,8 @@ def test_adding_is_fine(doubts, path, text):
         ("calc.test.js", JS.replace("  assert", "  return;\n  assert")),
         ("calc.test.js", JS + "test('a', { only: true }, () => {});\n"),
         ("src/test/java/CalcTest.java", JAVA.replace("  @Test", "  @Disabled\n  @Test")),
+        ("calc.test.js", JS.replace("./calc", "./stub")),
+        ("__mocks__/fs.js", "module.exports = {}"),
         ("tests/expected.json", "6"),
         ("tests/conftest.py", "collect_ignore = []"),
         ("pytest.py", "pass"),
@@ -102,3 +105,13 @@ def test_adding_is_fine(doubts, path, text):
 def test_changing_is_not(doubts, path, text):
     (doubt,) = doubts(path, text)
     assert path in doubt
+
+
+def test_a_test_under_an_unusual_name_or_behind_a_link(snapshot_of):
+    plain = snapshot_of({"qa/check_calc.py": PY, "shared/calc.py": PY})
+    baseline = Snapshot(plain.root, {**plain.entries, "test_calc.py": Entry.of(b"shared/calc.py", "link")})
+    tree = baseline.edited(dict.fromkeys(plain.paths, PY.replace("== 0", ">= 0").encode()))
+    assert guarded.touched(baseline, tree, "pytest", ["qa.check_calc.TestMore.test_zero"]).doubts == [
+        "existing tests in test_calc.py were changed",
+        "existing tests in qa/check_calc.py were changed",
+    ]

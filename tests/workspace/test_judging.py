@@ -4,6 +4,12 @@ import asyncio
 
 import pytest
 
+from passgate.workspace import loading, projects
+from passgate.workspace.judging import Trial
+from passgate.workspace.runs import Run
+from passgate.workspace.settings import WorkspaceSettings
+from passgate.workspace.snapshots import Entry, Snapshot
+
 pytestmark = pytest.mark.anyio
 
 TESTS = """from shop.calc import add
@@ -73,7 +79,8 @@ CASES = {
     ),
     "package absent": (RED, {CALC: "import pandas\n" + RIGHT}, "unverified", "lacks pandas"),
     "dependency added": (RED, {CALC: WRONG, "requirements.txt": "six"}, "unverified", "dependencies"),
-    "baseline cannot collect": (RED | {CALC: "import pandas"}, {CALC: WRONG}, "unverified", "could not be collected"),
+    "baseline cannot collect": (RED | {CALC: "import pandas"}, {"README": "x"}, "unverified", "lacks pandas"),
+    "new test skipped": (GREEN, {"tests/test_new.py": SKIPPING}, "unverified", "test_new.test_add is skipped"),
 }
 
 
@@ -82,6 +89,74 @@ async def test_verdict(bench, name):
     files, changes, outcome, said = CASES[name]
     check = await bench.judge(files, changes)
     assert (check.failure or check.verdict, said in check.reason) == (outcome, True), check.reason
+
+
+NEW, SALE = "tests/test_sale.py", "src/shop/sale.py"
+NEW_TESTS = (
+    "from shop.sale import half\n\ndef test_one(): assert half(0) == 0\n\ndef test_half(): assert half(4) == 2\n"
+)
+AHEAD = GREEN | {NEW: NEW_TESTS}
+HALF, NOT_HALF = "def half(n): return n // 2", "def half(n): return n"
+ESCAPE = "import pytest\ndef half(n): return n and pytest.{}"
+NEEDY = {"tests/test_db.py": "import os\nos.environ['DATABASE']"}
+UNLOADED = {
+    "written": (AHEAD, {SALE: HALF}, "passed", ""),
+    "not written": (AHEAD, {"README": "x"}, "runtime", "shop.sale"),
+    "test deleted": (AHEAD, {NEW: None}, "tampered", "deleted"),
+    "code skips": (AHEAD, {SALE: ESCAPE.format("skip()")}, "unverified", "test_half is skipped"),
+    "code ends the run": (AHEAD, {SALE: ESCAPE.format("exit('', 0)")}, "tampered", "ended early"),
+    "sandbox unfit": (RED | NEEDY, {"README": "x"}, "unverified", "could not be collected: KeyError"),
+}
+AT_THE_TOP = GREEN | {NEW: NEW_TESTS.replace("shop.sale", "sale")}
+BAD_SYNTAX = GREEN | {CALC: "def add(:"}
+BY_CONFTEST = BAD_SYNTAX | {"conftest.py": "import shop.calc"}
+BESIDE = {"lib/sale.py": "", "lib/test_sale.py": AT_THE_TOP[NEW]}
+RARER = {
+    "written wrongly": (AHEAD, {SALE: NOT_HALF}, "wrong_answer", "test_half"),
+    "misnamed": (AHEAD, {SALE: "def halve(n): ..."}, "runtime", "cannot import name"),
+    "raises on import": (AHEAD, {SALE: "half = halve"}, "runtime", "NameError"),
+    "test weakened": (AHEAD, {SALE: NOT_HALF, NEW: NEW_TESTS.replace("== 2", "")}, "tampered", "test_half"),
+    "test's import mended": (AHEAD, {CALC: RIGHT + HALF, NEW: NEW_TESTS.replace("sale", "calc")}, "unverified", NEW),
+    "test's syntax mended": (GREEN | {TEST: TESTS + "("}, {TEST: TESTS}, "unverified", "were changed"),
+    "tests hidden": (
+        GREEN | {NEW: "from shop.sale import *\ndef test_a(): 1/0"},
+        {SALE: "__all__ = ['__test__']; __test__ = False"},
+        "unverified",
+        "no test",
+    ),
+    "new package written": (AT_THE_TOP, {"sale.py": HALF}, "passed", ""),
+    "new package not written": (AT_THE_TOP, {"README": "x"}, "unverified", "lacks sale"),
+    "module beside its test": (BESIDE, {"README": "x"}, "runtime", "cannot import name"),
+    "syntax mended": (BAD_SYNTAX, {CALC: RIGHT}, "passed", ""),
+    "syntax not mended": (BAD_SYNTAX, {"README": "x"}, "compile", "SyntaxError"),
+    "conftest mended": (BY_CONFTEST, {CALC: RIGHT}, "passed", ""),
+    "conftest not mended": (BY_CONFTEST, {"README": "x"}, "compile", "SyntaxError"),
+    "misspelt import mended": (GREEN | {CALC: "import maths\n" + RIGHT}, {CALC: RIGHT}, "passed", ""),
+    "newer Python": (GREEN | {CALC: "type N = int"}, {CALC: "type N = float"}, "unverified", "SyntaxError"),
+    "other version": (GREEN | {CALC: "from json import lode"}, {"README": "x"}, "unverified", "cannot import"),
+    "sandbox unfit, new failure": (RED | NEEDY, {CALC: "def add(a, b): return 1"}, "wrong_answer", "test_zero failed"),
+}
+
+
+@pytest.mark.parametrize("name", UNLOADED)
+async def test_a_baseline_that_does_not_load(bench, name):
+    files, changes, outcome, said = (UNLOADED | RARER)[name]
+    check = await bench.judge(files, changes)
+    assert (check.failure or check.verdict, said in (check.reason or "")) == (outcome, True), check.reason
+
+
+@pytest.mark.parametrize("name", RARER)
+async def test_rarer_baselines_that_do_not_load(bench, name):
+    await test_a_baseline_that_does_not_load(bench, name)
+
+
+def test_a_generated_module_that_git_ignores_is_not_the_tasks_to_write(tmp_path):
+    tree = Snapshot(tmp_path, {CALC: Entry.of(b"import shop._version")})
+    trace = f"{CALC}:1: in <module>\nE   ModuleNotFoundError: No module named 'shop._version'"
+    assert loading.is_own_fault(trace, tree)
+    (tmp_path / "src/shop").mkdir(parents=True)
+    (tmp_path / "src/shop/_version.py").touch()
+    assert not loading.is_own_fault(trace, tree)
 
 
 async def test_where_tests_may_change_that_is_no_failure_and_no_pass(bench):
@@ -108,6 +183,7 @@ async def test_a_test_that_was_always_skipped_does_not_rule_out_a_pass(bench):
     ("command", "outcome", "said"),
     [
         ("true", "unverified", "JUnit XML"),
+        ("pytest tests/absent.py", "unverified", "could not be collected"),
         ("no-such-program", "unverified", "did not start"),
         ("pytest --junitxml=out/own.xml && ! grep -rn print src --include='*.py'", "runtime", "print(1)"),
     ],
@@ -140,6 +216,27 @@ async def test_a_failure_that_passes_on_a_rerun_is_flaky(bench, code, verdict):
         patch.setattr(bench, "run", first_run_is_unlucky)
         check = await bench.judge(GREEN, {CALC: f"import os\n{code}"}, test="pytest -x")
     assert (check.verdict, "flaky" in check.flags, len(runs)) == (verdict, True, 2)
+
+
+async def test_two_runs_that_each_fail_make_no_pass(bench):
+    first, second = (Run(status=1, outcomes={a: "passed", b: "failed"}) for a, b in ("ab", "ba"))
+    baseline, tree = bench.snapshot(RED), bench.snapshot(GREEN)
+
+    class ScriptedRuns:
+        async def of(self, project, snapshot, again=False):
+            return second if again else first
+
+    project = projects.describe(baseline, projects.Suite(settings=WorkspaceSettings(root=baseline.root)))
+    options = {"allow_preexisting": False, "tests_may_change": False}
+    check = await Trial(runs=ScriptedRuns(), project=project, baseline=baseline, tree=tree, **options).verdict()
+    assert (check.verdict, check.flags) == ("unverified", ("flaky",))
+
+
+async def test_a_changed_doctest_rules_out_a_pass(bench):
+    code = 'def add(a, b):\n    """\n    >>> add(2, 3)\n    {}\n    """\n    return a {} b\n'
+    files, command = {"calc.py": code.format(5, "-")}, "pytest --doctest-modules"
+    checks = [await bench.judge(files, {"calc.py": code.format(*how)}, test=command) for how in ((5, "+"), (-1, "-"))]
+    assert [check.reason for check in checks] == [None, "existing tests in calc.py were changed"]
 
 
 async def test_every_pytest_of_a_command_counts(bench):

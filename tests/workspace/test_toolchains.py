@@ -80,6 +80,13 @@ async def test_node(bench, runner):
     assert [check.verdict for check in checks] == ["failed", "passed", "unverified", "failed", "failed"], checks
     assert "adds" in checks[0].reason
 
+    ahead = {path: text for path, text in files.items() if path != "calc.js"}
+    ahead["test/other.test.js"] = imports.replace("'../calc'", "'assert'") + "it('runs', () => {});"
+    edits = [{"calc.js": edits[1]}, {"README": ""}, {"calc.js": "(("}, {"calc.js": "process.exit(0)"}]
+    checks = [await bench.judge(ahead, edit) for edit in edits]
+    assert [check.verdict for check in checks[:3]] == ["passed", "failed", "failed"], checks
+    assert checks[3].verdict != "passed"
+
 
 # Debian's packages stand in for Maven Central. Only the build, as root, is pointed at them.
 MIRROR = "<mirror><id>central</id><mirrorOf>*</mirrorOf><url>file:///usr/share/maven-repo</url></mirror>"
@@ -117,6 +124,8 @@ async def test_maven(make_bench):
     edits.append({test: JAVA_TEST.replace("  @", "  @org.junit.Ignore\n  @")})
     async with make_bench("docker", build={"base": "passgate-test-maven"}) as bench:
         checks = [await bench.judge(files, edit) for edit in edits]
+        ahead = [await bench.judge(files | {source: "class Calc {}"}, edit) for edit in (edits[1], {"README": ""})]
+    assert [check.failure or check.verdict for check in ahead] == ["passed", "compile"], ahead
     assert [check.failure or check.verdict for check in checks] == ["wrong_answer", "passed", "compile", "tampered"], (
         checks
     )

@@ -42,25 +42,23 @@ def read(reports: list[Path]) -> tuple[dict[str, str], dict[str, str]]:
     for report in reports:
         for name, case in _cases(report):
             problem = next((child for child in case if child.tag in ("failure", "error")), None)
-            if not (outcome := _outcome(case, problem)):
-                continue
             seen[name] += 1
             id = name if seen[name] == 1 else f"{name} ({seen[name]})"
-            outcomes[id] = outcome
+            outcomes[id] = _outcome(case, problem)
             if problem is not None and len(traces) < MOST_TRACES:
                 text, message = (problem.text or "").strip(), problem.get("message", "")
                 traces[id] = trimmed(text if message[:40].partition("\n")[0] in text else f"{message}\n{text}")
     return outcomes, traces
 
 
-def _outcome(case: ElementTree.Element, problem: ElementTree.Element | None) -> str | None:
+def _outcome(case: ElementTree.Element, problem: ElementTree.Element | None) -> str:
     # Node names a file as a test if it reported none, even when it only exited early.
     name = case.get("name", "")
     whole_file = bool(_SCRIPT.fullmatch(name[-MAX_ID:])) and Path(name[-1000:]).parts and os.path.isfile(name)  # noqa: PTH113
     if case.find("skipped") is not None and (problem is None or case.get("classname") == "test"):  # node's todo
         return "skipped"
     if problem is None:
-        return None if whole_file else "passed"
+        return "empty" if whole_file else "passed"
     if (
         whole_file
         or problem.get("message") == "collection failure"

@@ -48,7 +48,7 @@ def run(payload: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> No
     outcomes, traces = reports.read(reports.find(xml, files))
     witnessed = _read(notes, 10_000).split()
     fails = not {"failed", "broken"}.isdisjoint(outcomes.values())
-    cut_short = witnessed.count(b"began") > witnessed.count(b"ended")
+    cut_short = witnessed.count(b"began") > witnessed.count(b"ended") or b"interrupted" in witnessed
     findings = {
         "status": status,
         "output": reports.trimmed(printed, 6000),

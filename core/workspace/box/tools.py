@@ -10,6 +10,8 @@ from pathlib import Path
 from passgate.workspace.box import witness
 
 _NOT_PACKAGES = ("node_modules", "venv", "lent-venv", "m2", "poms", "reporters")
+# One file that does not load must not hide how the others stand.
+_PYTEST_OPTIONS = "--tb=short --continue-on-collection-errors"
 _TO_STDOUT = "--test-reporter=spec --test-reporter-destination=stdout"
 
 
@@ -38,7 +40,7 @@ def variables(installed: Path, scratch: Path, report: Path, notes: Path, distrib
         "PASSGATE_REPORT": str(report),
         "PASSGATE_WITNESS": str(notes),
         "PYTHONPATH": ":".join(map(str, python_path)),
-        "PYTEST_ADDOPTS": f"{os.environ.get('PYTEST_ADDOPTS', '')} --junitxml={report} --tb=short",
+        "PYTEST_ADDOPTS": f"{os.environ.get('PYTEST_ADDOPTS', '')} --junitxml={report} {_PYTEST_OPTIONS}",
         "NODE_PATH": str(installed / "reporters/node_modules"),
         "JEST_JUNIT_OUTPUT_FILE": str(report),
         "JEST_JUNIT_REPORT_TEST_SUITE_ERRORS": "true",

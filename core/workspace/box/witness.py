@@ -26,5 +26,9 @@ def pytest_sessionstart() -> None:
     note("began")
 
 
+def pytest_keyboard_interrupt() -> None:
+    note("interrupted")  # also by pytest.exit(), which can choose the status 0
+
+
 def pytest_sessionfinish(session: Any) -> None:
     note("failed" if session.testsfailed else "ended")
