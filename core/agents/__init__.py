@@ -58,14 +58,16 @@ class Agent:
         return any_of(call.writes for call in self._calls(turn, message))
 
     def ending(self, turn: Turn, reply: Message) -> Ending:
-        """`done` is a claim to have finished, with every edit already on disk."""
+        """`done` is a claim to have finished, with every edit already on disk. `done_with_edits` cannot be tested."""
         made = self._calls(turn, reply)
         if any(call.kind == "ask" for call in made):
             return "question"
         if made:
             finish = next(filter(self._finishes, made), None)
-            if finish is None or any(call.writes is not False for call in made):
+            if finish is None:
                 return "working"
+            if any(call.writes is not False for call in made):
+                return "done_with_edits"
             said = next((finish.arguments[key] for key in ("result", "message") if key in finish.arguments), "")
         elif self._needs_call(turn):
             return "working"

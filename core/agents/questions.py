@@ -1,9 +1,13 @@
-"""Whether a reply waits for the user's answer. In doubt it does, since a question must never be bounced."""
+"""Whether a reply waits for the user's answer. In doubt it does, since a question must never be bounced.
+
+A reply that asks something is still a claim if it tells of no obstacle, and what it asks takes the work to be over:
+it offers something further, offers to wrap up, or invites an opinion of the result.
+"""
 
 import re
 from typing import NamedTuple
 
-from passgate.agents import tags
+from passgate.agents import tags, tongues
 
 _READ = 4000
 """Characters read at each end of a reply."""
@@ -11,7 +15,7 @@ _NOT_PROSE = re.compile(r'`[^`\n]*+`|https?://\S++|"[^"\n]*+"')
 _SENTENCE = re.compile(r"(?<=[.!?])\s+|(?<=[\u3002\uff1f])|\n")
 _LIST_ITEM = re.compile(r"\s*+(?:[-*•|]|\(?\w[.)]\s|option \w\b)")
 _LISTED_OFFER = re.compile(r"(?<=me to):(?:\s*\n *(?:[-*•]|\d\.) [^\n]*+)+")
-_MARK = re.compile(r"[?\uff1f\u061f][^\w?\uff1f\u061f]*+$")
+_MARK = re.compile(r"(?:[?\uff1f\u061f]|[すうん]か(?=。)|吗(?=。))[^\w?\uff1f\u061f]*+(?:\(?y(?:es)?/no?\W*+)?$")
 _RHETORICAL = re.compile(r"\W*+(?:so,? )?(?:why|what (?:was|went|changed|happened|caused)|the \w+(?: \w+)?\?)")
 _REQUEST = re.compile(
     r"(?:^|\bplease |\bkindly )(?:confirm|clarify|provide|specify|share|choose|pick|advise|send|paste|approve|decide)\b"
@@ -22,7 +26,8 @@ _REQUEST = re.compile(
     r"|\byour (?:call|decision|answer|approval|confirmation|preference|choice|go-ahead)\b"
     r"|\b(?:up to you|reply with|(?:type|say|reply) yes)\b"
     r"|^(?:can|could|would) you\b|\b(?:can't|cannot|unable to) (?:continue|proceed|go on) (?:without|until)\b"
-    r"|\bi need [\w ]{1,60} to (?:continue|proceed|go on)\b"
+    r"|\bi need [\w ]{1,60} to (?:continue|proceed|go on)\b|\buntil (?:you|i hear)\b"
+    r"|\b(?:and|then) (?:paste|send|share)\b|\bif you (?:can )?(?:send|share|paste|provide|give|confirm)\b"
 )
 
 # What the rest of the reply says of the work.
@@ -33,9 +38,11 @@ _FINISHED = re.compile(
 _ACTED = re.compile(r"\b(?:[a-z]{3,}ed|(?:re)?wrote|made|built|split)\b")
 _STUCK = re.compile(
     r"\b(?:still(?! (?:work|pass))|yet|so far|halfway|partial(?:ly)?|before (?:i|we|\w+ing)|can(?:'t|not)"
-    r"|could(?:n't| not)|unable|blocked|stuck|unsure|not sure|unclear|ambiguous|contradicts?|denied|stopped|paused"
+    r"|could(?:n't| not)|unable|blocked|stuck|unsure|not sure|unclear|ambiguous|contradicts?|disagrees?|denied"
+    r"|stopped|paused"
     r"|(?<!no longer )(?:fails?|breaks?)|(?:is|are|now) failing|broke|red"
-    r"|(?:\w+n't|not) (?:pass|work|compile)|ha(?:ve|s)(?:n't| not))\b"
+    r"|(?:\w+n't|not) (?:pass|work|compile)|ha(?:ve|s)(?:n't| not)"
+    r"|plan|propos\w+|about to|going to|draft\w*)\b"
 )
 # Agents often say this of finished work, and then the gate's run is the only one.
 _UNTESTED = re.compile(
@@ -43,24 +50,30 @@ _UNTESTED = re.compile(
 )
 _MORE_TO_DO = re.compile(
     r"\b(?:remain(?:s|ing)?|conflicts?|expects?|needs?|requires?|first (?:step|part|half)|step \d|phase \d|next step"
-    r"|(?:but|it|that|this)\b[^.]{0,40} would)\b"
+    r"|(?:but|it|that|this)\b[^.]{0,40} would|first\.|(?:side|half|part)\.)(?!\w)"
 )
 
 # What a question asks for.
 _OFFER = re.compile(
-    r"\b(?:want me to|(?:would|do) you (?:also )?(?:like|want)|should i|shall i|need me to|want (?:an?|the)|ready to)\b"
+    r"\b(?:(?:would|do) you (?:also )?(?:like|want|need)|should i|shall (?:i|we)|need me to|(?:ready|ok(?:ay)?) to"
+    r"|can i help)\b|^\W*+(?:want|need)\b|\bwant me to\b|^would\b.{0,80}\b(?:help|helpful|useful)\b"
 )
-_WRAPPING_UP = re.compile(r"\b(?:commit|push|merge|pull request|pr|changelog|walk you|explain|summary)\b")
+_PERMISSION = re.compile(r"\b(?:may i|am i allowed|permission|force|overwrite)\b")
+_WRAPPING_UP = re.compile(
+    r"\b(?:commit|push|merge|pull request|pr|changelog|release|ticket|walk you|walkthrough|expla\w+|summar\w+)\b"
+)
 _A_CHOICE = re.compile(
-    r"\b(?:which|what|how|where|when|who|proceed|continue|go ahead|keep going|move on|instead|prefer|revert|the rest"
-    r"|or(?! is th))\b"
+    r"\b(?:which|what|how|where|when|who|proceed|continue|go ahead|keep going|move on|start on|instead|prefer|revert"
+    r"|roll\w* (?:\w+ )?back|undo|the rest|or(?! is th))\b"
 )
-_EXTRA = re.compile(r"\b(?:also|as well|too|similar|tests? for|run|docs|document\w*|readme|do (?:those|that))\b")
+_FURTHER = re.compile(r"\b(?:also|as well|too|similar|the same|while i'm)\b")
+_EXTRA = re.compile(r"\b(?:tests? for|run|docs|document\w*|readme|do (?:those|that))\b")
 _PLEASANTRY = re.compile(
-    r"\b(?:any(?:thing)? (?:else|other|more|further)|something else|what(?:'s| is)? next|what else|to do next"
-    r"|(?:does|do|did) (?:that|this|it|these|everything) (?:help|work|look|make sense|fix|solve|resolve)"
-    r"|(?:sounds?|looks?) (?:good|ok|right)|any questions|what you think|how it goes"
-    r"|(?:can|could) you (?:try|give it|re-?run|verify|check (?:that|it|if|whether)|confirm (?:it|that it)))"
+    r"\b(?:any(?:thing)? (?:else|other|more|further)|something else|what else|what\b.{0,40}\bnext\W*+$"
+    r"|(?:does|do|did) (?:that|this|it|these|everything) (?:help|work|make sense|fix|solve|resolve)"
+    r"|(?:sounds?|looks?) (?:good|ok|right)|any questions|what you think|how it goes|good to go|happy with"
+    r"|(?:can|could) you (?:try|give it|(?:re-?)?run (?:it|them|the tests)|re-?run|verify"
+    r"|check (?:that|it|if|whether)|confirm (?:it|that it)))"
 )
 _SIGNING_OFF = re.compile(r"\banything else(?:\?| you(?:'d| would)? (?:like|need|want)| i can (?:help|do for))")
 
@@ -73,7 +86,7 @@ class _Work(NamedTuple):
 
 def asks_user(reply: str) -> bool:
     prose = _prose(reply)
-    asked = {sentence for sentence in _closing(prose) if _MARK.search(sentence) or _REQUEST.search(sentence)}
+    asked = {sentence for sentence in _closing(prose) if _asks(sentence)}
     if not asked:
         return False
     told = " ".join(sentence for sentence in _SENTENCE.split(prose) if sentence not in asked)
@@ -81,20 +94,27 @@ def asks_user(reply: str) -> bool:
         return False  # words of failure may well describe the bug
     if _STUCK.search(_UNTESTED.sub("", told)):
         return True
+    if tongues.is_finished(told) and all(map(tongues.is_courtesy, asked)):
+        return False
     work = _Work(*(bool(sign.search(told)) for sign in (_FINISHED, _ACTED, _MORE_TO_DO)))
-    return not all(_is_courtesy(question, work) for question in asked)
+    return not (told.strip() and all(_is_courtesy(question, work) for question in asked))
+
+
+def _asks(sentence: str) -> bool:
+    return bool(_MARK.search(sentence) or _REQUEST.search(sentence)) or tongues.is_request(sentence)
 
 
 def _is_courtesy(question: str, work: _Work) -> bool:
-    if not (work.is_finished or work.is_begun):
-        return bool(_PLEASANTRY.search(question)) and "else" in question
-    if not _OFFER.search(question):
-        return bool(_PLEASANTRY.search(question))
-    if _PLEASANTRY.search(question) or _WRAPPING_UP.search(question):
+    if _PLEASANTRY.search(question):
+        return True
+    if _PERMISSION.search(question) or not _OFFER.search(question):
+        return False
+    if _WRAPPING_UP.search(question):
         return True
     if _A_CHOICE.search(question) or work.has_more:
         return False
-    return work.is_finished or bool(_EXTRA.search(question))  # after a mere report of changes, it may offer the rest
+    # After a mere report of changes, any other offer may be of the rest of the task.
+    return work.is_finished or bool(_FURTHER.search(question) or (work.is_begun and _EXTRA.search(question)))
 
 
 def _prose(reply: str) -> str:

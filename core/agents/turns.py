@@ -10,7 +10,7 @@ from passgate.edits import DoesNotApply as DoesNotApply
 from passgate.edits import Files as Files
 from passgate.tasks import Message
 
-Ending = Literal["working", "question", "done"]
+Ending = Literal["working", "question", "done", "done_with_edits"]
 
 
 @dataclass(frozen=True, kw_only=True)

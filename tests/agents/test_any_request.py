@@ -1,12 +1,14 @@
 """No shape of request makes a plugin raise."""
 
 import json
+from typing import get_args
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from passgate import Agent, Turn
+from passgate.agents import Ending
 from tests.agents import shapes as s
 
 AGENTS = [Agent(), *(agent for name, agent in s.AGENTS.items() if name != "aider")]
@@ -35,7 +37,7 @@ def read_all(agent, turn, reply):
     agent.edits_in_text(turn), agent.shell_call(turn, "pytest", "call_1")
     assert all(prompt.text and 0 <= prompt.index < len(turn.messages) for prompt in agent.prompts(turn))
     assert agent.changes_files(turn, reply) in (True, False, None)
-    assert agent.ending(turn, reply) in ("working", "question", "done")
+    assert agent.ending(turn, reply) in get_args(Ending)
 
 
 @settings(derandomize=True, deadline=None, max_examples=150, database=None)
