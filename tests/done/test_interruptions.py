@@ -55,6 +55,18 @@ def test_compaction_right_after_the_first_edit(proxy, upstream, root):
     assert finish(agent)["verdict"] == "passed"
 
 
+def test_a_compacted_conversation_that_is_new_to_the_proxy_has_no_seen_start(proxy, upstream, root):
+    upstream.script(writes(MENDED), "Done.")
+    assert "start was not seen" in ScriptedAgent(proxy, "repair", root).do("Continue.")[1]["reason"]
+
+
+def test_a_reply_that_edits_and_finishes_is_unverified_and_says_why(proxy, upstream, root):
+    made = [*writes(STILL_WRONG).message["tool_calls"], calls("finish").message["tool_calls"][0] | {"index": 1}]
+    upstream.script(Say(None, "tool_calls", message={"tool_calls": made}))
+    told = proxy.ask("repair", [{"role": "user", "content": "Fix the cart's total."}], tools=TOOLS)[1]
+    assert (told["verdict"], "edit files as it finishes" in told["reason"]) == ("unverified", True)
+
+
 def test_a_resend_whose_bounce_was_lost_still_has_the_feedback(proxy, upstream, root):
     upstream.script(writes(STILL_WRONG), "Done.", calls("read_file", path="cart.py"), writes(MENDED), "Done.")
     agent = begun(proxy, root)

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from passgate.ledger import queries
+from tests.done.shop import calls
 from tests.real_agents import homes, scripted
 from tests.real_agents.laptop import HEADINGS, IN_CI, PAGE, PRICES, ROOT, TEST, ladder, models, require
 from tests.support.proxy import Proxy
@@ -95,6 +96,18 @@ def test_files_that_the_proxy_cannot_see_are_tested_by_the_agents_own_shell(agen
     assert laptop.is_green()
     assert (outcomes(tasks), tasks[0]["reported"]) == ([("unverified", 1, 1)], "passed")
     assert_escalated_for_good(model)
+
+
+def test_mini_can_edit_and_submit_at_once_which_is_unverified(laptop):
+    require("mini", quick=())
+    command = f"echo '# checked' >> {laptop.repo}/shop/cart.py && echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
+    with Upstream(lambda body: calls("bash", command=command)) as hasty:
+        config = {"models": models(hasty.url), "routes": {"coder": ladder(root=str(laptop.repo), test=TEST)}}
+        with Proxy(laptop.folder, config) as proxy:
+            laptop.run_by_hand("mini", proxy.url)
+    [row] = proxy.rows()
+    assert laptop.changed() == ["shop/cart.py"]
+    assert (row["verdict"], "edit files as it finishes" in row["reason"]) == ("unverified", True)
 
 
 def test_two_chained_proxies_double_neither_calls_nor_dollars(laptop, model):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from passgate.agents import Prompt
 from passgate.agents.turns import text_of
 from passgate.engine.done import history, sessions, wishes
-from passgate.engine.done.sessions import SessionState, TaskState
+from passgate.engine.done.sessions import Edits, SessionState, TaskState
 from passgate.engine.done.stores import Store
 from passgate.engine.records import Request
 from passgate.tasks import Message
@@ -52,9 +52,11 @@ async def find_thread(store: Store, request: Request, messages: Sequence[Message
     task_key = (not prompts and session.latest_task) or history.digest(key, session.id, prompt.text)
     replies = history.replies_after(messages, prompt.index)
     task = await sessions.load(store, TaskState, task_key)
-    if task is None or (task.has_ended and not replies):
+    if task is None or (task.stage != "working" and not replies):
         follows_a_tool = prompt.index > 0 and messages[prompt.index - 1]["role"] == "tool"
         task = _next_task(await sessions.load(store, TaskState, session.latest_task), request, prompt, follows_a_tool)
+        if not prompts and request.body.get("tools"):  # what it did before a compaction is not known
+            task.note(Edits.POSSIBLE)
     return Thread(
         session=session,
         task=task,
@@ -68,10 +70,12 @@ async def find_thread(store: Store, request: Request, messages: Sequence[Message
 
 def _next_task(earlier: TaskState | None, request: Request, prompt: Prompt, follows_a_tool: bool) -> TaskState:
     """An answer to the model's question goes on with its task, and so does a remark made while it works."""
-    is_part = earlier and (earlier.has_asked or (follows_a_tool and not earlier.has_ended))
+    is_part = earlier and (earlier.stage == "asking" or (earlier.stage == "working" and follows_a_tool))
     task = earlier if earlier and is_part and not wishes.turns_away(prompt.text) else TaskState(id=request.id)
-    if earlier and task is not earlier and not earlier.is_settled:
-        task.origin = earlier.origin or (earlier.baseline if earlier.has_changed or earlier.has_acted else None)
+    if earlier and task is not earlier and earlier.stage != "settled":
+        task.root = earlier.root
+        task.origin = earlier.origin or (earlier.baseline if earlier.edits else None)
+    task.replies_read = 0
     task.prompt = f"{task.prompt}\n\n{prompt.text}".strip()[-MOST_PROMPT_CHARACTERS:]
     task.skipped = task.skipped or wishes.skips_the_gate(prompt.text)
     return task

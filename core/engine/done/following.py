@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from passgate.agents import Agent, DoesNotApply, Ending, Turn
 from passgate.agents.turns import text_of
@@ -12,8 +11,8 @@ from passgate.engine import replies, resuming
 from passgate.engine.checking import Checker, guarded
 from passgate.engine.done import history, shell, wishes
 from passgate.engine.done.finding import Thread
-from passgate.engine.done.sessions import Feedback, HeldClaim
-from passgate.engine.done.site import Site
+from passgate.engine.done.looking import View
+from passgate.engine.done.sessions import Edits, Feedback, HeldClaim, Stage
 from passgate.engine.done.stores import Store
 from passgate.engine.records import Call, Request, Result
 from passgate.engine.resuming import PastOutcome, Resumption
@@ -21,6 +20,10 @@ from passgate.tasks import Message, Outcome
 from passgate.workspace.settings import WorkspaceSettings
 
 MOST_FEEDBACK = 50
+_NO_CLAIM: dict[Ending, str] = {
+    "working": "the task is under way",
+    "done_with_edits": "the reply may edit files as it finishes, so its work was not yet there to test",
+}
 
 
 @dataclass(kw_only=True)
@@ -30,15 +33,9 @@ class Follower:
     turn: Turn
     thread: Thread
     store: Store
-    owner: str
-    roots: Sequence[Path]
-    """Those of the route that the key may use."""
     checker: Checker
     """For tests that stand in the prompt, while the workspace is untouched."""
-    site: Site | None = None
-    in_text: bool = False
-    by_shell: bool = False
-    untested_because: str | None = None
+    view: View
     heard: Check | None = None
     """What the agent's shell said of the claim that is held."""
     reported: str | None = None
@@ -48,7 +45,12 @@ class Follower:
 
     @property
     def holds(self) -> bool:
-        return not self.untested_because and (self.in_text or self.by_shell or self.thread.task.has_changed)
+        view = self.view
+        return not view.untested_because and (self.in_text or view.by_shell or self.thread.task.edits == Edits.SEEN)
+
+    @property
+    def in_text(self) -> bool:
+        return self.view.in_text
 
     @property
     def may_race(self) -> bool:
@@ -92,21 +94,20 @@ class Follower:
             return check
         if request.tests:
             return await self.checker.judge_reply(request, call, earlier)
-        idle = "the task is under way" if self._ending == "working" else "the task changed no file"
-        raise Unverifiable(self.untested_because or idle)
+        raise Unverifiable(self.view.untested_because or _NO_CLAIM.get(self._ending, "the task changed no file"))
 
     async def _at_claim(self, call: Call) -> Check:
         assert call.reply
-        if self._ending == "working":
-            raise Unverifiable("the task is under way")
+        if self._ending in _NO_CLAIM:
+            raise Unverifiable(_NO_CLAIM[self._ending])
         if self._ending == "question" and not self._failures:
             raise Unverifiable("the reply is a question to the user")
-        call.tested_in = "agent" if self.by_shell else "workspace"
+        call.tested_in = "agent" if self.view.by_shell else "workspace"
         call.is_kept, call.is_final = True, self._ending == "question"
         if self._failures:  # no tool has run since
             return replace(self._failures[-1], flags=(*self._failures[-1].flags, "repeat"))
-        if self.site and not self.by_shell:
-            call.candidate, check = await self.site.judge_disk(tests_may_change=self._tests_may_change)
+        if self.view.site and not self.view.by_shell:
+            call.candidate, check = await self.view.site.judge_disk(tests_may_change=self._tests_may_change)
             return check
         self._shell_call = self.agent.shell_call(self.turn, shell.command(self.settings.test or ""), shell.call_id())
         if self._shell_call is None:
@@ -114,8 +115,9 @@ class Follower:
         raise Unverifiable("the agent was asked to run the tests")
 
     async def _check_edits(self, request: Request, call: Call) -> Check | None:
-        assert call.reply and self.site and self.site.before
-        files = self.site.before
+        site = self.view.site
+        assert call.reply and site and site.before
+        files = site.before
         if call.reply.finish_reason == "length" and not request.tests:
             raise Unverifiable("the reply was cut off by the length limit")
         try:
@@ -128,8 +130,9 @@ class Follower:
                 call.tested_in = "workspace"
                 return Check(verdict="failed", failure="no_code", reason="the reply holds no edit")
             return None
-        call.tested_in, self.thread.task.has_changed = "workspace", True
-        call.candidate, check = await self.site.judge_copy(edits, tests_may_change=self._tests_may_change)
+        call.tested_in = "workspace"
+        self.thread.task.note(Edits.SEEN)
+        call.candidate, check = await site.judge_copy(edits, tests_may_change=self._tests_may_change)
         return check
 
     @property
@@ -150,24 +153,27 @@ class Follower:
             result.own_reply = _made(result, held.message, held)
             self._ending = "done"
         task.bounces += result.bounces or 0
-        self._note(served.reply if served else None)
-        is_judged = self.holds or bool(self.untested_because) or not task.origin
-        task.is_settled = task.has_ended and self._ending == "done" and is_judged and result.verdict != "failed"
-        await self.thread.save(self.store, served.reply.message if served and served.reply else None)
-
-    def _note(self, reply: replies.Reply | None) -> None:
-        task = self.thread.task
-        writes = self.agent.changes_files(self.turn, reply.message) if reply and not self.in_text else False
-        task.has_acted, task.has_written = task.has_acted or writes is not False, task.has_written or writes is True
-        task.has_asked = self._ending == "question" and self.holds
-        task.has_ended = self._ending != "working" and not task.claim
+        is_judged = self.holds or bool(self.view.untested_because) or not task.origin
+        await self._save(served.reply if served else None, may_settle=is_judged and result.verdict != "failed")
 
     async def pass_on(self, reply: replies.Reply) -> None:
         """Remember a reply that has gone out unchecked: the agent's next request will not wait for a check."""
         self._ending = self._ending_of(reply)
-        self._note(reply)
-        self.thread.task.is_settled = self._ending == "done"
-        await self.thread.save(self.store, reply.message)
+        await self._save(reply, may_settle=True)
+
+    async def _save(self, reply: replies.Reply | None, *, may_settle: bool) -> None:
+        task = self.thread.task
+        if reply and not self.in_text:
+            task.note(Edits.of(self.agent.changes_files(self.turn, reply.message)))
+        task.stage = self._stage(may_settle)
+        await self.thread.save(self.store, reply.message if reply else None)
+
+    def _stage(self, may_settle: bool) -> Stage:
+        if self._ending in _NO_CLAIM or self.thread.task.claim:  # an agent whose edit fails does not finish
+            return "working"
+        if self._ending == "question":
+            return "asking" if self.holds else "ended"
+        return "settled" if may_settle else "ended"
 
     def _ending_of(self, reply: replies.Reply) -> Ending:
         if self.in_text:

@@ -1,7 +1,8 @@
 """What is remembered between an agent's requests. It is all JSON, so that any process could go on with it."""
 
 import json
-from typing import Any, TypeVar
+from enum import IntEnum
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, Field
 
@@ -33,27 +34,45 @@ class HeldClaim(BaseModel):
     cost: Cost
 
 
+class Edits(IntEnum):
+    """What is known of a task's changes to files. It only rises, since compaction drops the calls that made them."""
+
+    NONE = 0
+    POSSIBLE = 1
+    PLAIN = 2
+    """A tool call plainly wrote, but no change has been seen."""
+    SEEN = 3
+    UNSEEN = 4
+    """They are in files that the proxy cannot see."""
+
+    @classmethod
+    def of(cls, writes: bool | None) -> "Edits":
+        return cls.PLAIN if writes else cls.POSSIBLE if writes is None else cls.NONE
+
+
+Stage = Literal["working", "asking", "ended", "settled"]
+"""`asking`: the user's next message is a part of the task. `settled`: it ended in a claim that did not fail."""
+
+
 class TaskState(BaseModel):
     id: str
     prompt: str = ""
     skipped: bool = False
+    stage: Stage = "working"
+    root: str | None = None
     baseline: str | None = None
     origin: str | None = None
     """The baseline of an earlier task that was left unfinished or failing: its changes to tests still count."""
-    has_acted: bool = False
-    has_written: bool = False
-    """Its tool calls may have changed a file, or plainly did. Compaction takes them out of the conversation."""
-    has_changed: bool = False
-    is_unseen: bool = False
-    """It has changed files that the proxy cannot see."""
-    has_asked: bool = False
-    """Its last reply was a question, so the user's next message is a part of it."""
-    has_ended: bool = False
-    is_settled: bool = False
-    """It ended in a claim that did not fail."""
+    edits: Edits = Edits.NONE
+    may_have_committed: bool = False
+    replies_read: int = 0
+    """How many of its replies the two fields above account for."""
     bounces: int = 0
     outcomes: list[PastOutcome] = Field(default_factory=list)
     claim: HeldClaim | None = None
+
+    def note(self, edits: Edits) -> None:
+        self.edits = max(self.edits, edits)
 
 
 class SessionState(BaseModel):

@@ -11,7 +11,7 @@ from passgate.workspace.snapshots import Snapshot
 from passgate.workspace.testing import Suite, Workspaces
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Site:
     workspaces: Workspaces
     suite: Suite
@@ -21,6 +21,7 @@ class Site:
     """The tree that this request's edits in text apply to."""
     origin: Snapshot | None = None
     """An older baseline, to whose tests the tree is held."""
+    has_lost_origin: bool = False
     is_guess: bool = False
     """The task's start was not seen, so the baseline is the last commit, if there is one."""
 
@@ -46,6 +47,8 @@ class Site:
         if baseline and tree.id == baseline.id:
             raise Unverifiable("the task changed no file")
         candidate = Candidate(code=await asyncio.to_thread(changes.diff, baseline, tree)) if baseline else None
-        if self.origin:  # the person may have changed a test since then, so that is no cause for a bounce
+        if (
+            self.origin or self.has_lost_origin
+        ):  # the person may have changed a test since then, so that is no cause for a bounce
             baseline, tests_may_change = self.origin, True
         return candidate, await self.workspaces.judge(baseline, tree, self.suite, tests_may_change=tests_may_change)
