@@ -62,6 +62,7 @@ def cost_report(engine: Engine, by: Sequence[str], selection: Selection, grid_in
 
 def _query(by: Sequence[str], selection: Selection) -> Select[Any]:
     tested = requests.c.verdict.in_(("passed", "failed"))
+    passed = and_(requests.c.verdict == "passed", attempts.c.verdict == "passed")
     costly = and_(attempts.c.number.is_not(None), attempts.c.tokens_source.is_distinct_from("refused"))
     values: dict[str, Any] = {name: attempts.c[name] for name in FIGURES if name != "tokens"}
     values["tokens"] = attempts.c.prompt_tokens + attempts.c.completion_tokens
@@ -70,7 +71,7 @@ def _query(by: Sequence[str], selection: Selection) -> Select[Any]:
     columns = {
         "requests": func.count(distinct(requests.c.id)),
         "tested": func.count(distinct(case((tested, requests.c.id)))),
-        "passed": _count(and_(requests.c.verdict == "passed", attempts.c.verdict == "passed")),
+        "passed": func.count(distinct(case((passed, requests.c.id)))),  # raced attempts may pass together
         "attempts": func.count(attempts.c.number),
         "costly": _count(costly),
         "estimated_tokens": _count(attempts.c.tokens_source == "estimated"),
