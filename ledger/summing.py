@@ -12,24 +12,30 @@ from passgate.ledger.database import take_turn
 from passgate.ledger.sum_tables import GRAINS, GROUPS, KIND, LONGEST_NAME, LONGEST_TAG, MEASURES, unsummed
 
 BATCH = 2000
+MID_TASK_REASONS = (
+    "the task is under way",
+    "the reply calls a tool",
+    "the reply is a tool call written as text",
+    "the agent was asked to run the tests",
+)
 
 _OWN = "attempts own WHERE own.request_id = r.id"
 _LEADS = f"""(a.number IS NULL OR a.number = coalesce(
     (SELECT own.number FROM {_OWN} AND own.number = r.served_attempt), (SELECT min(own.number) FROM {_OWN})))"""
 _TESTED = "r.verdict IN ('passed', 'failed')"
-_FAILED_BEFORE = f"""(EXISTS (SELECT 1 FROM {_OWN} AND own.verdict = 'failed') OR r.task IS NOT NULL AND EXISTS (
-    SELECT 1 FROM requests earlier WHERE earlier.session = r.session AND earlier.task = r.task
-    AND earlier.bounces > 0 AND earlier.started_at <= r.started_at))"""
+_RESCUED = f"""r.verdict = 'passed' AND (
+    EXISTS (SELECT 1 FROM {_OWN} AND own.verdict = 'failed' AND own.number < r.served_attempt)
+    OR r.task IS NOT NULL AND EXISTS (SELECT 1 FROM requests earlier WHERE earlier.session = r.session
+        AND earlier.task = r.task AND earlier.bounces > 0 AND earlier.started_at <= r.started_at))"""
 _PAID = "(a.borrowed_from IS NULL OR NOT EXISTS (SELECT 1 FROM requests payer WHERE payer.id = a.borrowed_from))"
 _COSTLY = f"a.number IS NOT NULL AND coalesce(a.tokens_source, '') <> 'refused' AND {_PAID}"
-_GOES_ON = """(a.finish_reason = 'tool_calls'
-    OR r.reason IN ('the task is under way', 'the reply calls a tool', 'the reply is a tool call written as text'))"""
+_GOES_ON = f"(a.finish_reason = 'tool_calls' OR r.reason IN {MID_TASK_REASONS})"
 _COUNTED_IF = {
     "requests": _LEADS,
     "turns": f"{_GOES_ON} AND coalesce(r.verdict, 'unverified') = 'unverified' AND {_LEADS}",
     "tested": f"{_TESTED} AND {_LEADS}",
     "passed": f"r.verdict = 'passed' AND {_LEADS}",
-    "rescued": f"r.verdict = 'passed' AND {_LEADS} AND {_FAILED_BEFORE}",
+    "rescued": f"{_LEADS} AND {_RESCUED}",
     "scored": f"r.correct IS NOT NULL AND {_LEADS}",
     "correct": f"r.correct AND {_LEADS}",
     "attempts": "a.number IS NOT NULL",
@@ -51,9 +57,9 @@ _TAGS = {
 
 
 def step(engine: Engine) -> bool:
-    """Sum one batch, and say whether more may wait."""
+    """Sum one batch, and say whether more may wait. The latest marks go first, so no backlog hides live traffic."""
     with engine.begin() as connection:
-        waiting = select(unsummed.c.request_id).order_by(unsummed.c.number).limit(BATCH)
+        waiting = select(unsummed.c.request_id).order_by(unsummed.c.number.desc()).limit(BATCH)
         if ids := connection.scalars(waiting).all():
             if engine.dialect.name != "sqlite":
                 # A page's connection has no such limit, and a replica that freezes here must not keep the turn.
@@ -88,10 +94,9 @@ def _statements(dialect: str) -> list[TextClause]:
 def _make_summands(dialect: str) -> str:
     columns = {"request_id": "r.id", "number": "coalesce(a.number, 0)", "started_at": "r.started_at"}
     columns["hour"] = f"coalesce({_HOUR[dialect]}, 0)"
-    for name in KIND:
-        columns[name] = (
-            f"substr(coalesce({'a' if name in ('model', 'failure') else 'r'}.{name}, ''), 1, {LONGEST_NAME})"
-        )
+    kind = {name: f"r.{name}" for name in KIND} | {"model": "a.model", "failure": "a.failure"}
+    kind["verdict"] = f"CASE WHEN {_RESCUED} THEN 'rescued' ELSE r.verdict END"
+    columns |= {name: f"substr(coalesce({value}, ''), 1, {LONGEST_NAME})" for name, value in kind.items()}
     columns |= {name: f"CASE WHEN {condition} THEN 1 ELSE 0 END" for name, condition in _COUNTED_IF.items()}
     columns |= {name: f"CASE WHEN {_PAID} THEN coalesce(a.{name}, 0) ELSE 0 END" for name in ("usd", "joules")}
     return f"""INSERT INTO summands ({", ".join(columns)}) SELECT {", ".join(columns.values())}

@@ -19,6 +19,7 @@ from passgate.ledger.tables import TABLES
 
 requests, planned = TABLES["requests"], TABLES["arms"]
 
+PARAMETERS = ("experiment", "a", "b")
 MOST_LISTED = 500
 JOBS = Jobs()
 

@@ -10,9 +10,10 @@ import threading
 from collections.abc import Iterator, Sequence
 
 from passgate.analysis.comparing import CompareError, compare
-from passgate.analysis.comparing.conclusions import amount, cost_noun
+from passgate.analysis.comparing.conclusions import cost_noun
 from passgate.analysis.reporting.building import build
 from passgate.analysis.reporting.columns import FIGURES, Row
+from passgate.analysis.reporting.wording import amount
 from passgate.ledger.database import cause
 from passgate.ledger.export import to_json
 from passgate.ledger.queries import open_ledger
@@ -36,11 +37,11 @@ def _cost_rows(pair: Row) -> Iterator[list[str]]:
     yield [f"for each {counted.removesuffix('s')}", "A", "B", "A minus B", "95% interval", counted]
     for name in ("tokens", "usd", "joules", "seconds"):
         if cost := pair["costs"][name]:
-            interval = " to ".join(amount(end, "+") for end in cost["ci"]) if cost["ci"] else "-"
+            interval = " to ".join(amount(end, "+") for end in cost["ci"]) if cost["ci"] else f"too few {counted}"
             means = amount(cost["a"]), amount(cost["b"]), amount(cost["difference"], "+")
             yield [cost_noun(name), *means, interval, f"{cost[counted]:,}"]
         else:
-            yield [cost_noun(name), *"----", "0"]
+            yield [cost_noun(name), "unknown", "unknown", "-", "-", "0"]
 
 
 def _end_with_the_proxy() -> None:

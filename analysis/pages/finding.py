@@ -21,11 +21,16 @@ FEW_TAGGED, CHUNK = 2000, 20
 
 @dataclass(frozen=True, kw_only=True)
 class Filters:
-    kind: Mapping[str, str]
+    kind: Mapping[str, Sequence[str]]
+    """By column of `kinds`, the values that it may have."""
     session: str | None
     tag: str | None
     since: datetime | None
     until: datetime | None
+
+    @property
+    def need_sums(self) -> bool:
+        return bool(self.kind or self.tag)
 
 
 def newest(connection: Connection, filters: Filters, before: str | None, count: int) -> Sequence[str]:
@@ -42,7 +47,7 @@ def newest(connection: Connection, filters: Filters, before: str | None, count: 
         query = query.where(requests.c.session == filters.session)
     if filters.kind:
         # `|| ''` keeps the planner on the request's own rows, and off the index of kinds.
-        matches = (summands.c[name] + "" == value for name, value in filters.kind.items())
+        matches = ((summands.c[name] + "").in_(values) for name, values in filters.kind.items())
         query = query.where(select(summands).where(summands.c.request_id == _id_of(source), *matches).exists())
     return connection.scalars(query.limit(count)).all()
 
@@ -78,7 +83,7 @@ def _stretches(connection: Connection, filters: Filters, before: str | None) -> 
     head = _ordered(summands, filters, before).where(*(summands.c[name] == kinds.c[name] for name in KIND))
     heads = select(requests.c.started_at, requests.c.id, kinds).select_from(kinds)
     heads = heads.outerjoin(requests, requests.c.id == head.limit(1).correlate(kinds).scalar_subquery())
-    heads = heads.where(*(kinds.c[name] == value for name, value in filters.kind.items()))
+    heads = heads.where(*(kinds.c[name].in_(values) for name, values in filters.kind.items()))
     more = _ordered(summands, filters, bindparam("last")).where(*(summands.c[name] == bindparam(name) for name in KIND))
     chunk = more.with_only_columns(summands.c.request_id, summands.c.started_at).limit(CHUNK)
 

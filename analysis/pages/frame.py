@@ -1,7 +1,7 @@
 """What every page is made of.
 
-A view is a module with `page(engine, query) -> Page` and `sheet(engine, query) -> Sheet`. The sheet is what the same
-address gives with `format=csv`. Both run on a thread, and may raise `Problem`.
+A view is a module with `PARAMETERS`, `page(engine, query) -> Page` and `sheet(engine, query) -> Sheet`. The sheet is
+what the same address gives with `format=csv`. Both run on a thread, and may raise `Problem`.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
-from passgate.analysis.pages import words
+from passgate.analysis.pages import narration, words
 from passgate.analysis.reporting import wording
 from passgate.ledger.storing import text
 
@@ -71,4 +71,5 @@ TEMPLATES = Environment(
 )
 TEMPLATES.globals["link"] = link
 TEMPLATES.filters.update(percent=wording.percent, amount=wording.amount, cost=words.cost, count=words.count)
-TEMPLATES.filters.update(minute=words.minute, second=words.second, field=words.field)
+TEMPLATES.filters.update(seconds=words.seconds)
+TEMPLATES.filters.update(minute=words.minute, second=words.second, field=words.field, remark=narration.remark)

@@ -10,7 +10,7 @@ from passgate.analysis.pages.frame import Problem
 from passgate.ledger import summing
 from passgate.ledger.sum_tables import unsummed
 
-PATIENCE_SECONDS = 10
+PATIENCE_SECONDS = 3
 PAUSE_SECONDS = 0.05  # in which other writers get their turn
 
 

@@ -10,6 +10,7 @@ from passgate.analysis.pages.periods import Period, time_of
 from passgate.analysis.pages.totals import Row
 from passgate.ledger.sum_tables import GROUPS
 
+PARAMETERS = ("period", "since", "until", "by", *GROUPS)
 MOST_GROUPS = 20
 _COLUMNS = (
     "since until route model key requests turns tested verified_share passed pass_rate rescued escalations attempts "
@@ -43,8 +44,8 @@ def page(engine: Engine, query: Query) -> Page:
         "steps": charts.step_names(period),
         "by_step": by_step,
         "outcomes": charts.outcomes(by_step),
-        "rates": charts.rates(period, by_step),
-        "split": charts.by_group(found.timed, found.by, list(found.groups[found.by])),
+        "step_hours": period.steps.step,
+        "split": charts.by_group(period, found.timed, found.by),
         "most_groups": MOST_GROUPS,
     }
     return Page("overview.html", "Overview", context)

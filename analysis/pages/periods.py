@@ -24,14 +24,24 @@ class Period:
 
     @property
     def steps(self) -> range:
-        return range(self.start, self.end, self.grain * ceil((self.end - self.start) / self.grain / MOST_STEPS))
+        """A step divides a day or is whole days. Any other would draw the daily rhythm as a false wave."""
+        least = ceil((self.end - self.start) / MOST_STEPS)
+        fitting = (hours for hours in (1, 2, 3, 6, 12) if hours >= least and hours % self.grain == 0)
+        return range(self.start, self.end, next(fitting, ceil(least / 24) * 24))
 
 
 def time_of(hour: int) -> datetime:
     return EPOCH + hour * HOUR
 
 
-def moment(query: Query, name: str) -> datetime | None:
+def bounds(query: Query) -> tuple[datetime | None, datetime | None]:
+    since, until = _moment(query, "since"), _moment(query, "until")
+    if since and until and since >= until:
+        raise Problem('"since" should be earlier than "until".')
+    return since, until
+
+
+def _moment(query: Query, name: str) -> datetime | None:
     if name not in query:
         return None
     try:
@@ -47,7 +57,7 @@ def chosen(query: Query, extent: tuple[int, int] | None) -> Period:
     """`extent` is the ledger's first and last hour. With no choice made, the period is one that has something in it."""
     now = (datetime.now(UTC) - EPOCH) // HOUR
     first, last = extent or (now, now)
-    since, until = moment(query, "since"), moment(query, "until")
+    since, until = bounds(query)
     presets = {name: _ending(name, now, hours, grain) for name, (hours, grain) in PRESETS.items()}
     presets["all"] = _between("all", min(first, now) // 24 * 24, last // 24 * 24 + 24)
     fitting = [name for name in ("24h", "7d") if presets[name].start <= first]
@@ -55,8 +65,6 @@ def chosen(query: Query, extent: tuple[int, int] | None) -> Period:
     preset = presets[query.choice("period", NAMES, default)]
     if not (since or until):
         return preset
-    if since and until and since >= until:
-        raise Problem('"since" should be earlier than "until".')
     end = ceil((until - EPOCH) / HOUR) if until else max(now, last) // 24 * 24 + 24
     start = (since - EPOCH) // HOUR if since else min(first, end - 1) // 24 * 24
     return _between("", start, max(end, start + 1))

@@ -5,20 +5,19 @@ import logging
 import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from importlib import import_module
 from itertools import islice
 
 from sqlalchemy import Engine
 from sqlalchemy.exc import SQLAlchemyError
 
+from passgate.analysis.pages import arms, listing, overview, story
 from passgate.analysis.pages.frame import TEMPLATES, Page, Problem, Query, Sheet
 from passgate.ledger import export
 from passgate.ledger.database import LedgerError, cause, connect
 
 log = logging.getLogger("passgate")
 
-VIEWS = {"": "overview", "requests": "listing", "request": "story", "arms": "arms"}
-"""Paths under /ui, and their modules. Each is imported when first asked for, since some need scipy."""
+VIEWS = {"": overview, "requests": listing, "request": story, "arms": arms}
 STYLES = ("style.css", "pages.css", "arms.css")
 
 
@@ -59,7 +58,9 @@ class Site:
             return Answer("\n".join(TEMPLATES.get_template(name).render() for name in STYLES), media_type="text/css")
         if path not in VIEWS:
             raise Problem("There is no such page.", 404)
-        view = import_module(f"{__package__}.{VIEWS[path]}")
+        view = VIEWS[path]
+        if unknown := query.keys() - {"format", *view.PARAMETERS}:  # a misspelt filter must not seem to be applied
+            raise Problem(f'This page has no parameter "{min(unknown)}". It has {", ".join(view.PARAMETERS)}.')
         if query.choice("format", ["csv"]):
             sheet: Sheet = view.sheet(self._open(), query)
             parts = _csv(sheet)

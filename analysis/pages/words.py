@@ -20,6 +20,10 @@ def count(value: int | None) -> str:
     return "unknown" if value is None else f"{value:,}"
 
 
+def seconds(value: float) -> str:
+    return f"{value:,.2f}"
+
+
 def minute(time: datetime) -> str:
     return f"{time:%b %-d, %Y %H:%M}"
 

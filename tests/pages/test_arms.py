@@ -114,7 +114,11 @@ def test_the_keyboard_chooses_a_live_split_with_unknown_costs(proxy, visit):
     choose(page, "experiment", "sp")
     assert page.inner_text(".conclusion") == compare(database=proxy.database, experiment="split")["conclusion"]
     assert "solved means passed" in page.inner_text("main")
-    assert page.locator("#pair tr", has_text="dollars").locator("td").all_inner_texts() == [*"----", "0"]
+    assert page.locator("#pair tr", has_text="dollars").locator("td").all_inner_texts() == [
+        "unknown",
+        "unknown",
+        *"--0",
+    ]
 
 
 @full

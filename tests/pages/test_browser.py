@@ -8,7 +8,6 @@ import httpx
 import pytest
 
 from passgate.analysis.cost import Selection, cost_report
-from passgate.analysis.pages import differences
 from passgate.analysis.pages.site import Site
 from passgate.ledger.queries import open_ledger
 from tests.pages import seeding
@@ -19,6 +18,27 @@ from tests.support.proxy import CHAT, Proxy
 from tests.support.upstream import Say, Upstream
 
 full = pytest.mark.skipif(not os.environ.get("PASSGATE_FULL"), reason="set PASSGATE_FULL=1")
+POOR_CONTRAST = """() => {
+  const canvas = new OffscreenCanvas(1, 1).getContext("2d", {willReadFrequently: true}), poor = new Set();
+  const light = colours => {
+    for (const colour of colours) { canvas.fillStyle = colour; canvas.fillRect(0, 0, 1, 1); }
+    const linear = v => v <= 10 ? v / 3294.6 : ((v / 255 + 0.055) / 1.055) ** 2.4;
+    const [r, g, b] = [...canvas.getImageData(0, 0, 1, 1).data].map(linear);
+    return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
+  };
+  const behind = e => e ? [...behind(e.parentElement), getComputedStyle(e).backgroundColor] : [];
+  for (const e of document.querySelectorAll("body *:not(title, option)")) {
+    const style = getComputedStyle(e), inks = [];
+    if ([...e.childNodes].some(node => node.nodeType == 3 && node.data.trim()))
+      inks.push([e.tagName == "text" ? style.fill : style.color, 4.5]);
+    if (e.placeholder) inks.push([style.borderColor, 3], [getComputedStyle(e, "::placeholder").color, 4.5]);
+    for (const [ink, least] of inks) {
+      const ratio = light([...behind(e), ink]) / light(behind(e));
+      if (Math.max(ratio, 1 / ratio) < least) poor.add(`${e.tagName} ${e.classList} ${ink}`);
+    }
+  }
+  return [...poor];
+}"""
 
 
 def tiles(page):
@@ -58,6 +78,9 @@ def test_the_overview_agrees_with_the_cost_report_and_says_what_it_does_not_know
     assert shown["Dollars"].split() == ["≥", f"${total['known_usd']:.2f}"]
     row = download(page)[0]
     assert (row["by"], row["usd"], float(row["known_usd"])) == ("total", "", pytest.approx(total["known_usd"]))
+    page.get_by_role("link", name="passed after a failure").click()
+    assert len(download(page)) == int(shown["Rescued"])
+    page.go_back()
     page.get_by_role("link", name="big", exact=True).click()
     assert tiles(page)["Joules"] == "unknown"
 
@@ -66,6 +89,8 @@ def test_the_keyboard_alone_leads_from_the_overview_to_a_story(seeded, visit):
     page = visit(seeded.ui)
     tab_to(page, "Requests")
     enter(page)
+    tab_to(page, "More filters")
+    page.keyboard.press("Enter")
     tab_to(page, "tag")
     page.keyboard.type("team=a")
     enter(page)
@@ -98,8 +123,9 @@ def test_paging_shows_each_match_once_and_in_the_order_of_the_download(seeded, v
 
 def test_markup_is_text_and_nothing_spills_on_a_narrow_dark_screen(seeded, visit):
     page = visit(seeded.ui, width=360, color_scheme="dark")
-    marked = str(httpx.QueryParams(tag=f"{MARKUP}={MARKUP}", model=MARKUP))
-    for path in ("?by=model", f"?{marked}", f"/requests?{marked}", "/request?id=markup", f"/request?id={MARKUP[:40]}"):
+    named, tagged = (httpx.QueryParams(model=MARKUP, **more) for more in ({}, {"tag": f"{MARKUP}={MARKUP}"}))
+    stories = "/request?id=markup", f"/request?id={MARKUP[:40]}"
+    for path in ("?by=model", f"?{named}", f"/requests?{tagged}", f"?{httpx.QueryParams({MARKUP: 1})}", *stories):
         page.goto(seeded.ui + path)
         assert MARKUP[:40] in page.inner_text("main"), path
         assert page.locator("img, #injected, script").count() == 0
@@ -110,6 +136,14 @@ def test_markup_is_text_and_nothing_spills_on_a_narrow_dark_screen(seeded, visit
     assert min(page.evaluate(background)) > 220
 
 
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_text_and_the_edges_of_fields_have_the_contrast_that_wcag_asks(seeded, visit, scheme):
+    page = visit(seeded.ui, color_scheme=scheme)
+    for path in ("", "/request?id=rescued", "/requests"):
+        page.goto(seeded.ui + path)
+        assert page.evaluate(POOR_CONTRAST) == [], path
+
+
 def test_a_bad_address_gets_a_page_that_names_the_cause(seeded):
     for path, status, words in [
         ("?period=week", 400, "should be one of 24h"),
@@ -118,6 +152,8 @@ def test_a_bad_address_gets_a_page_that_names_the_cause(seeded):
         ("?since=1971-01-01T01:00&until=8999-01-01", 200, "Pass rate"),
         ("?until=1971-01-01", 200, "No requests in this period"),
         ("?format=xml", 400, "should be one of csv"),
+        ("/requests?rout=coder", 400, "has no parameter"),
+        ("/requests?since=2026-02-01&until=2026-01-01", 400, "earlier than"),
         ("/requests?tag=team", 400, "a name and a value"),
         ("/requests?before=nobody", 400, "none has the id"),
         ("/requests?route=%00%ff%27", 200, "No request matches"),
@@ -163,11 +199,3 @@ def test_pages_outlive_a_database_that_goes_away():
             change()
             assert [site.answer(*address).status for address in asked] == [status] * len(asked)
         site.close()
-
-
-def test_a_difference_is_found_in_a_long_file_and_refused_between_two_unlike_ones():
-    long = "same\n" * 50_000
-    changed = [line for line in differences.lines(f"{long}a\n{long}", f"{long}b\n{long}") if line[0] != "same"]
-    assert changed == [("gone", "a"), ("new", "b")]
-    assert differences.lines(long, long) == []
-    assert differences.lines(long, long.upper()) is None

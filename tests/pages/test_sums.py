@@ -13,14 +13,14 @@ from pathlib import Path
 import pytest
 from alembic import command
 from alembic.config import Config
-from sqlalchemy import create_engine, delete, select, update
+from sqlalchemy import NullPool, create_engine, delete, select, update
 
 from passgate.analysis.cost import Selection, cost_report
 from passgate.analysis.pages import finding, listing, overview
 from passgate.analysis.pages.frame import Query
 from passgate.analysis.pages.site import Site
 from passgate.ledger import migrations, summing
-from passgate.ledger.database import connect, parse
+from passgate.ledger.database import connect, file_of, parse
 from passgate.ledger.outcomes import set_correct
 from passgate.ledger.queries import attempts, requests
 from passgate.ledger.storing import store
@@ -35,7 +35,7 @@ FILTERS = {
     "route": ["a", "b"],
     "model": ["small", "big"],
     "key": ["k"],
-    "verdict": ["passed", "failed", "none"],
+    "verdict": ["passed", "rescued", "failed", "none"],
     "failure": ["compile", "wrong_answer"],
     "session": ["s"],
     "tag": ["team=x", "team=y"],
@@ -61,7 +61,8 @@ def any_entry(rng, number):
 
     made = [attempt() for _ in range(rng.randrange(4))]
     if made and rng.random() < 0.5:
-        made[-1] |= PASS | {"failure": None}
+        for passing in made[-rng.choice([1, 1, 2]) :]:  # in a race, several may
+            passing |= PASS | {"failure": None}
     return entry(
         f"r{number}",
         NOON + 3600 * rng.choice([0, 0, 0.9999999, 1, 30, 300]),
@@ -109,9 +110,10 @@ def is_rescued(row, rows):
     return row["verdict"] == "passed" and has_failed
 
 
-def matches(row, wanted):
+def matches(row, rows, wanted):
     own = {name: [row[name]] for name in ("route", "key", "session", "experiment")}
-    own |= {"verdict": [row["verdict"] or "none"], "tag": [f"{k}={v}" for k, v in (row["tags"] or {}).items()]}
+    own["verdict"] = [row["verdict"] or "none", is_rescued(row, rows) and "rescued"]
+    own["tag"] = [f"{k}={v}" for k, v in (row["tags"] or {}).items()]
     of_attempt = {name: wanted[name] for name in ("model", "failure") if name in wanted}
     return (
         all(wanted[name] in values for name, values in own.items() if name in wanted)
@@ -152,11 +154,13 @@ def test_whatever_befalls_the_rows_the_pages_agree_with_a_plain_reading(database
             ]
     assert sum(step["requests"] for step in sheet(engine, "time")) == len(rows) > 30
 
+    rescued = [row["id"] for row in listing.sheet(engine, Query({"verdict": "rescued"})).rows]
+    assert rescued == [row["id"] for row in rows if is_rescued(row, rows)]
     for _ in range(30):
         monkeypatch.setattr(finding, "FEW_TAGGED", rng.choice([1, 1000]))
         wanted = {name: rng.choice(FILTERS[name]) for name in rng.sample(list(FILTERS), rng.randrange(4))}
         found = [row["id"] for row in listing.sheet(engine, Query(wanted)).rows]
-        assert found == [row["id"] for row in rows if matches(row, wanted)], wanted
+        assert found == [row["id"] for row in rows if matches(row, rows, wanted)], wanted
     engine.dispose()
 
 
@@ -175,18 +179,33 @@ def test_replicas_that_store_and_sum_the_same_rows_at_once_count_each_once(datab
     assert ask(database, "SELECT sum(requests) FROM sums GROUP BY grain") == [(len(entries),)] * 3
 
 
-def test_an_older_ledger_is_summed_by_the_writer_with_no_page_asked_for(database, monkeypatch):
+def test_an_older_ledger_is_summed_by_the_writer_and_new_requests_do_not_wait_behind_it(database, monkeypatch):
     monkeypatch.setattr(summing, "BATCH", 2)
     config = Config()
     config.set_main_option("script_location", str(Path(migrations.__file__).parent))
     with create_engine(parse(database)).begin() as connection:
         config.attributes["connection"] = connection
         command.upgrade(config, "4")
-        store(connection, [entry(f"old{number}", NOON, FAIL, PASS) for number in range(7)])
+        store(connection, [entry(f"old{number}", NOON + number, FAIL, PASS) for number in range(7)])
+    engine = connect(save(database, [entry("new", time.time())]), create=False)
+    summing.step(engine)
+    engine.dispose()
+    assert set(ask(database, "SELECT request_id FROM summands")) == {("new",), ("old6",)}
     writer = Writer(database)
     writer.start()
     until(lambda: ask(database, "SELECT sum(rescued) FROM sums WHERE grain = 24") == [(7,)])
     writer.close()
+
+
+def test_a_ledger_that_is_emptied_at_one_stroke_shows_as_empty(database):
+    site = Site(save(database, week(3)))
+    assert "Pass rate" in site.answer("", {}).body
+    emptying = ["DELETE FROM attempts", "DELETE FROM requests"] if file_of(database) else ["TRUNCATE requests CASCADE"]
+    with create_engine(parse(database), poolclass=NullPool).begin() as connection:
+        for statement in emptying:
+            connection.exec_driver_sql(statement)
+    assert "No requests yet" in site.answer("", {}).body
+    site.close()
 
 
 def test_a_page_of_a_locked_ledger_says_that_it_is_not_whole(tmp_path, monkeypatch):
@@ -196,6 +215,7 @@ def test_a_page_of_a_locked_ledger_says_that_it_is_not_whole(tmp_path, monkeypat
         other.execute("BEGIN IMMEDIATE")
         assert "7 requests are still being counted" in site.answer("", {}).body
         assert site.answer("", {"format": "csv"}).status == 503
+        assert site.answer("requests", {"format": "csv"}).body.count("\n") == 8  # it reads no sums
     assert "still being counted" not in site.answer("", {}).body
 
 

@@ -40,8 +40,11 @@ def upgrade() -> None:
     for table in WATCHED:
         for event in ROWS:
             _create_trigger(table, event, is_sqlite)
+    if not is_sqlite:  # TRUNCATE fires no row's trigger, and always takes the attempts
+        body = "INSERT INTO unsummed (request_id) SELECT DISTINCT request_id FROM summands ON CONFLICT DO NOTHING;"
+        _create_with_function("unsum_attempts_on_truncate", "AFTER TRUNCATE ON attempts", body)
     # They are summed in small steps afterwards, the newest first, so that a large ledger does not delay the start.
-    op.execute("INSERT INTO unsummed (request_id) SELECT id FROM requests ORDER BY started_at DESC")
+    op.execute("INSERT INTO unsummed (request_id) SELECT id FROM requests ORDER BY started_at")
 
 
 def _create_tables(id_type: sa.String) -> None:
@@ -93,10 +96,14 @@ def _create_trigger(table: str, event: str, is_sqlite: bool) -> None:
         for source in TOUCHED[table]
     )
     name, columns = f"unsum_{table}_on_{event.lower()}", f" OF {WATCHED[table]}" if event == "UPDATE" else ""
-    trigger = f"CREATE TRIGGER {name} AFTER {event}{columns} ON {table} FOR EACH ROW"
+    when = f"AFTER {event}{columns} ON {table} FOR EACH ROW"
     if is_sqlite:
-        op.execute(f"{trigger} BEGIN {body} END")
+        op.execute(f"CREATE TRIGGER {name} {when} BEGIN {body} END")
     else:
-        header = f"CREATE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT"
-        op.execute(f"{header} AS $$ BEGIN {body} RETURN NULL; END $$")
-        op.execute(f"{trigger} EXECUTE FUNCTION {name}()")
+        _create_with_function(name, when, body)
+
+
+def _create_with_function(name: str, when: str, body: str) -> None:
+    header = f"CREATE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT"
+    op.execute(f"{header} AS $$ BEGIN {body} RETURN NULL; END $$")
+    op.execute(f"CREATE TRIGGER {name} {when} EXECUTE FUNCTION {name}()")
