@@ -1,12 +1,16 @@
 """The time of the overview and the list over N attempts, beside a tenth as many in the same 30 days.
 
-usage: python -m benchmarks.pages_scale [ATTEMPTS]
+usage: python -m benchmarks.pages_scale [ATTEMPTS] [--postgres]
 
-The ledgers are made up: 4 routes, 20 keys and 3 models, in SQLite, with random ids and no text. Each is served by a
-real `passgate serve`, and the two are asked in turn. A million attempts need 1.5 GB in the temporary folder.
+The ledgers are made up: 4 routes, 20 keys and 3 models, with random ids and no text. They are in SQLite, or in a
+Postgres server that this starts. Each is served by a real `passgate serve`, and the two are asked in turn.
+A million attempts need 1.5 GB in the temporary folder.
 """
 
+import argparse
+import os
 import random
+import socket
 import sys
 import tempfile
 import time
@@ -17,6 +21,7 @@ from statistics import median
 
 from passgate.ledger import summing
 from passgate.ledger.database import connect
+from tests.support.postgres import Postgres
 from tests.support.proxy import Proxy
 
 MOST_RATIO, ROUNDS, DAYS, RARE = 3, 9, 30, 5
@@ -34,6 +39,7 @@ ADDRESSES = [
     "/requests",
     "/requests?before=rare-2",
     "/requests?verdict=failed",
+    "/requests?verdict=rescued",
     "/requests?model=big&failure=timeout",
     f"/requests?key=key-7&until={HALFWAY}",
     "/requests?tag=team%3D3",
@@ -67,12 +73,14 @@ def story(rng, share, rare):
     return (id_, at, at, *labels, verdict, model, number, number, 0.002 * number, 300 * number, 2 * number), made
 
 
-def fill(folder, count):
+def fill(url, count):
     """Straight into the tables. Returns the seconds that summing them then took."""
-    rng, engine, done, rare = random.Random(count), connect(f"sqlite:///{folder}/passgate.db", create=True), 0, 0
+    rng, engine, done, rare = random.Random(count), connect(url, create=True), 0, 0
+    is_sqlite = engine.dialect.name == "sqlite"
     with engine.begin() as connection:
-        connection.exec_driver_sql("PRAGMA cache_size=-500000")
-        connection.exec_driver_sql("PRAGMA temp_store=MEMORY")  # or each row's triggers journal to a file
+        if is_sqlite:
+            connection.exec_driver_sql("PRAGMA cache_size=-500000")
+            connection.exec_driver_sql("PRAGMA temp_store=MEMORY")  # or each row's triggers journal to a file
         while done < count:
             requests, attempts = [], []
             while done < count and len(requests) < 10_000:
@@ -82,14 +90,19 @@ def fill(folder, count):
                 attempts += made
                 done, rare = done + len(made), rare + is_rare
             for table, columns, rows in (("requests", REQUEST, requests), ("attempts", ATTEMPT, attempts)):
-                marks = ", ".join("?" * len(rows[0]))
+                marks = ", ".join(["?" if is_sqlite else "%s"] * len(rows[0]))
                 connection.exec_driver_sql(f"INSERT INTO {table} ({columns}) VALUES ({marks})", rows)
     engine.dispose()
     began = time.perf_counter()
     while summing.step(engine):
         pass
+    took = time.perf_counter() - began
+    if not is_sqlite:  # as autovacuum would, at a time of its own choosing
+        with engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+            connection.exec_driver_sql("SET statement_timeout = 0")
+            connection.exec_driver_sql("VACUUM ANALYZE")
     engine.dispose()
-    return time.perf_counter() - began
+    return took
 
 
 def seconds(proxy, address):
@@ -98,14 +111,19 @@ def seconds(proxy, address):
     return time.perf_counter() - began
 
 
-def main(most=1_000_000):
+def main(most, postgres):
     with ExitStack() as stack:
+        server = stack.enter_context(Postgres()) if postgres else None
+        deaf = stack.enter_context(socket.socket())
+        deaf.bind(("127.0.0.1", 0))
+        never_called = {"small": {"base_url": f"http://127.0.0.1:{deaf.getsockname()[1]}/v1"}}
+        os.environ["PASSGATE_SPOOL"] = stack.enter_context(tempfile.TemporaryDirectory())
         proxies, ratios = [], []
         for count in (most // 10, most):
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            print(f"{count:,} attempts were summed in {fill(folder, count):.1f} s", flush=True)
-            never_called = {"models": {"small": {"base_url": "http://127.0.0.1:9/v1"}}}
-            proxies.append(stack.enter_context(Proxy(folder, never_called)))
+            url = server.fresh() if server else f"sqlite:///{folder}/passgate.db"
+            print(f"{count:,} attempts were summed in {fill(url, count):.1f} s", flush=True)
+            proxies.append(stack.enter_context(Proxy(folder, {"models": never_called, "database": url})))
         print(f"{'median ms':50}{most // 10:>10,}{most:>11,}  ratio")
         for address in ADDRESSES:
             rounds = [[seconds(proxy, address) for proxy in proxies] for _ in range(ROUNDS)]
@@ -117,4 +135,7 @@ def main(most=1_000_000):
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    parser = argparse.ArgumentParser()
+    parser.add_argument("most", nargs="?", type=int, default=1_000_000, metavar="ATTEMPTS")
+    parser.add_argument("--postgres", action="store_true")
+    sys.exit(main(**vars(parser.parse_args())))
