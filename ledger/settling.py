@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, case, delete, func, or_, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, case, delete, func, or_, select, update
 
 from passgate.ledger.database import take_turn
 from passgate.ledger.tables import TABLES
@@ -15,20 +15,23 @@ _SETTLED = ("joules", "gross_joules", "device_seconds", "energy_method")
 requests, attempts, settlements = (TABLES[name] for name in ("requests", "attempts", "settlements"))
 
 
+_HAS_ATTEMPT = (
+    select(attempts.c.number)
+    .where(attempts.c.request_id == settlements.c.request_id, attempts.c.number == settlements.c.number)
+    .exists()
+)
+_READY = select(settlements).where(_HAS_ATTEMPT)
+_CLEAR = delete(settlements).where(or_(_HAS_ATTEMPT, settlements.c.recorded_at < bindparam("abandoned")))
+
+
 def apply(connection: Connection) -> None:
-    has_attempt = (
-        select(attempts.c.number)
-        .where(attempts.c.request_id == settlements.c.request_id, attempts.c.number == settlements.c.number)
-        .exists()
-    )
-    for row in connection.execute(select(settlements).where(has_attempt)).mappings().all():
+    for row in connection.execute(_READY).mappings().all():
         figures = {name: row[name] for name in _SETTLED}
         usd = case((attempts.c.price_source.startswith("electricity"), row["usd"]), else_=attempts.c.usd)
         own = (attempts.c.request_id == row["request_id"], attempts.c.number == row["number"])
         connection.execute(update(attempts).where(*own).values(**figures, usd=usd))
         connection.execute(update(requests).where(requests.c.id == row["request_id"]).values(_TOTALS))
-    abandoned = settlements.c.recorded_at < datetime.now(UTC) - LONGEST_WAIT
-    connection.execute(delete(settlements).where(or_(has_attempt, abandoned)))
+    connection.execute(_CLEAR, {"abandoned": datetime.now(UTC) - LONGEST_WAIT})
 
 
 def refresh_copies(connection: Connection, experiment: str) -> None:

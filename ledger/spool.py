@@ -37,7 +37,7 @@ class Segment:
         self.size = 0
 
     def append(self, entry: Entry) -> None:
-        line = json.dumps(entry).encode() + b"\n"
+        line = _line(entry)
         if self._file.write(line) != len(line):
             raise OSError("the disk is full")
         self.size += len(line)
@@ -59,6 +59,21 @@ def drain(engine: Engine) -> None:
                 _drain_file(connection, path)
 
 
+def store_all(engine: Engine, entries: Sequence[Entry]) -> None:
+    """For entries that the spool could not take."""
+    with engine.connect() as connection:
+        _store_in_batches(connection, (json.loads(_line(entry)) for entry in entries), spool_of(engine.url))
+
+
+def _line(entry: Entry) -> bytes:
+    return json.dumps(entry, default=str).encode() + b"\n"  # a plugin's odd value must not hold up every later row
+
+
+def _store_in_batches(connection: Connection, entries: Iterator[Entry], folder: Path) -> None:
+    while batch := list(islice(entries, BATCH)):
+        _store_the_good(connection, batch, folder)
+
+
 def _drain_file(connection: Connection, path: Path) -> None:
     try:
         file = path.open("rb")
@@ -66,9 +81,7 @@ def _drain_file(connection: Connection, path: Path) -> None:
         return  # another process has drained it
     with file:
         finished = is_abandoned(file)
-        entries = _entries(file)
-        while batch := list(islice(entries, BATCH)):
-            _store_the_good(connection, batch, path.parent)
+        _store_in_batches(connection, _entries(file), path.parent)
         if finished:
             path.unlink(missing_ok=True)
 
@@ -98,7 +111,7 @@ def _is_the_rows_fault(error: Exception) -> bool:
 
 
 def _set_aside(entry: Entry, folder: Path, error: Exception) -> None:
-    line = json.dumps(entry).encode() + b"\n"
+    line = _line(entry)
     folder.mkdir(exist_ok=True)
     path = folder / f"{hashlib.sha256(line).hexdigest()[:16]}.jsonl"
     path.write_bytes(line)

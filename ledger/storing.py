@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from functools import cache
 from typing import Any
 
-from sqlalchemy import JSON, BigInteger, Column, Connection, Float, Integer, Table, update
+from sqlalchemy import JSON, BigInteger, Column, Connection, Float, Insert, Integer, Table, update
 
 from passgate.ledger import key_tables, settling, sum_tables  # noqa: F401 (they declare their tables)
 from passgate.ledger.database import insert, take_turn
@@ -19,16 +19,19 @@ Entry = Mapping[str, Sequence[Mapping[str, Any]]]
 Under `verdicts` stand changes to a request that was stored earlier."""
 
 _REPLAYED = ("arms", "journal")  # their JSON must come back letter for letter
+_ADDING: dict[tuple[str, Table], Insert] = {}
 
 
 def store(connection: Connection, entries: Sequence[Entry]) -> None:
-    take_turn(connection, "rows")  # replicas then cannot deadlock, or each miss a settlement that the other brings
     defaults = {"recorded_at": time.time(), "host": ""}
-    for table in Row.metadata.sorted_tables:
+    additions = []  # made first, since budgets wait while SQLite is being written
+    for table in _parents_first():
         if rows := [{**defaults, **row} for entry in entries for row in entry.get(table.name, ())]:
-            blank = dict.fromkeys(table.columns.keys())
-            values = [blank | _storable(table, row) for row in rows]
-            connection.execute(insert(connection, table).on_conflict_do_nothing(), values)
+            blank = dict.fromkeys(_converters(table))
+            additions.append((table, [blank | _storable(table, row) for row in rows]))
+    take_turn(connection, "rows")  # replicas then cannot deadlock, or each miss a settlement that the other brings
+    for table, values in additions:
+        connection.execute(_adding(connection, table), values)
     for late in (late for entry in entries for late in entry.get("verdicts", ())):
         for column, changes in ((TABLES["requests"].c.id, "request"), (TABLES["attempts"].c.request_id, "attempt")):
             revised = _storable(column.table, late[changes])
@@ -39,6 +42,18 @@ def store(connection: Connection, entries: Sequence[Entry]) -> None:
 def text(value: Any) -> Any:
     """JSON can carry half a surrogate pair and NUL, which databases cannot."""
     return value.encode(errors="replace").decode().replace("\0", "\ufffd") if isinstance(value, str) else value
+
+
+@cache
+def _parents_first() -> Sequence[Table]:
+    return Row.metadata.sorted_tables
+
+
+def _adding(connection: Connection, table: Table) -> Insert:
+    """Built once, which also spares SQLAlchemy from working out which compiled statement it is."""
+    if (key := (connection.dialect.name, table)) not in _ADDING:
+        _ADDING[key] = insert(connection, table).on_conflict_do_nothing()
+    return _ADDING[key]
 
 
 def _storable(table: Table, row: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from passgate.ledger import summing
 from passgate.ledger.database import cause, connect, spool_of
-from passgate.ledger.spool import Entry, Segment, drain
+from passgate.ledger.spool import Entry, Segment, drain, store_all
 
 log = logging.getLogger("passgate")
 
@@ -27,6 +27,9 @@ class Writer:
         self._folder = spool_of(url)
         self._segment: Segment | None = None
         self._unwritten: deque[Entry] = deque(maxlen=MOST_UNWRITTEN)
+        self._lost = 0
+        self.is_spooling = True
+        """False while the spool takes no entries."""
         self.fault: str | None = None
         """Why rows are waiting, if the last drain failed."""
         self._next_summing = 0.0
@@ -45,8 +48,9 @@ class Writer:
         self._thread.start()
 
     def write(self, entry: Entry) -> None:
-        """A full disk does not cost the client its reply: the entry waits in memory."""
+        """A full disk does not cost the client its reply: the entry goes to the database from memory."""
         with self._lock:
+            self._lost += len(self._unwritten) == MOST_UNWRITTEN
             self._unwritten.append(entry)
             self._spool()
         self._written.set()
@@ -57,15 +61,20 @@ class Writer:
                 self._segment = self._segment or Segment(self._folder)
                 self._segment.append(self._unwritten[0])
                 self._unwritten.popleft()
+                self.is_spooling = True
         except OSError as error:
             self._segment = None  # it may end in half a line
-            log.error("%d entries of the ledger wait in memory: %s", len(self._unwritten), error)
+            if self.is_spooling:
+                log.error("the spool cannot be written, so rows wait in memory: %s", error)
+            self.is_spooling = False
 
     def close(self) -> None:
         """A database that hangs does not keep the process: its rows are on disk."""
         self._closing.set()
         self._written.set()
         self._thread.join(CLOSING_SECONDS)
+        self._lost += len(self._unwritten)
+        self._tell_losses()
         if self._thread.is_alive() or self.fault:
             log.warning("rows are left in %s, and arrive when passgate next runs with that spool", self._folder)
         self.engine.dispose()
@@ -88,11 +97,12 @@ class Writer:
             if summing.step(self.engine):
                 self._written.set()
                 return
-        except SQLAlchemyError as error:
+        except Exception as error:  # this thread must live on
             log.warning("the sums for the pages are behind: %s", cause(error))
         self._next_summing = time.monotonic() + SUMMING_SECONDS
 
     def _drain(self) -> bool:
+        self._tell_losses()
         with self._lock:
             self._spool()
             segment = self._segment
@@ -105,13 +115,31 @@ class Writer:
             elif segment:
                 segment.close()
             drain(self.engine)
-        except (OSError, SQLAlchemyError) as error:
-            if cause(error) != self.fault:
-                log.warning("rows wait in %s: %s", self._folder, cause(error))
-            self.fault = cause(error)
+            self._store_unwritten()
+        except Exception as error:  # this thread must live on
+            if (fault := cause(error) or type(error).__name__) != self.fault:
+                is_foreseen = isinstance(error, OSError | SQLAlchemyError)
+                log.warning("rows wait in %s: %s", self._folder, fault, exc_info=not is_foreseen)
+            self.fault = fault
             return False
         if self.fault:
             log.info("the rows that waited are in the ledger")
             self.fault = None
             self._written.set()  # to be rid of the file that stayed open
-        return not self._unwritten
+        return True
+
+    def _store_unwritten(self) -> None:
+        with self._lock:
+            entries = list(self._unwritten)
+        if entries:
+            store_all(self.engine, entries)
+            stored = set(map(id, entries))
+            with self._lock:
+                while self._unwritten and id(self._unwritten[0]) in stored:
+                    self._unwritten.popleft()
+
+    def _tell_losses(self) -> None:
+        with self._lock:
+            lost, self._lost = self._lost, 0
+        if lost:
+            log.error("%d entries of the ledger are lost: neither the spool nor the database took them", lost)

@@ -46,7 +46,7 @@ def _parts(front: Front) -> dict[str, Any]:
     return {
         "config": "refused" if front.refused_config else "ok",
         "database": "away" if gate.writer.fault else "ok",
-        "spool": "unwritable" if gate.writer.in_memory else "ok",
+        "spool": "ok" if gate.writer.is_spooling else "unwritable",
         "sandbox": {True: "ok", False: "unavailable", None: None}[_has_sandbox(gate)],
         "deployments": {"ok": cooling.count(False), "cooling": cooling.count(True)},
     }

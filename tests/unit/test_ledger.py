@@ -16,6 +16,7 @@ from passgate.ledger.spool import Segment, drain
 from passgate.ledger.tables import Row
 from passgate.ledger.writer import Writer
 from tests.support.postgres import ask
+from tests.support.proxy import until
 
 
 @pytest.fixture
@@ -210,10 +211,11 @@ def test_a_settlement_applies_whether_it_comes_before_or_after_its_request(url, 
     assert (row["joules"], row["usd"], attempt["joules"], attempt["energy_method"]) == (7, 5, 7, "shared")
 
 
-def test_rows_wait_in_memory_while_the_disk_is_full(url, monkeypatch):
-    def full(*_):
-        raise OSError("No space left on device")
+def full(*_):
+    raise OSError("No space left on device")
 
+
+def test_rows_wait_in_memory_while_the_disk_is_full(url, monkeypatch):
     writer = Writer(url)
     writer.start()
     with monkeypatch.context() as patch:
@@ -221,3 +223,32 @@ def test_rows_wait_in_memory_while_the_disk_is_full(url, monkeypatch):
         writer.write(entry("a"))
     writer.close()
     assert ids(url) == ["a"]
+
+
+def test_rows_reach_the_database_while_the_disk_stays_full_and_a_loss_is_told(url, monkeypatch, caplog):
+    monkeypatch.setattr(Segment, "append", full)
+    monkeypatch.setattr("passgate.ledger.writer.MOST_UNWRITTEN", 2)
+    writer = Writer(url)
+    for name in "abc":
+        writer.write(entry(name))
+    writer.start()
+    writer.close()
+    assert (sorted(ids(url)), writer.is_spooling) == (["b", "c"], False)
+    assert (caplog.text.count("wait in memory"), caplog.text.count("1 entries of the ledger are lost")) == (1, 1)
+
+
+def test_neither_an_odd_value_nor_an_unforeseen_error_stops_the_writer(url, monkeypatch):
+    failures = [MemoryError()]
+
+    def failing_once(engine):
+        if failures:
+            raise failures.pop()
+        drain(engine)
+
+    monkeypatch.setattr("passgate.ledger.writer.drain", failing_once)
+    (writer := Writer(url)).start()
+    writer.write(entry("a", tags={"odd": {1}}))
+    until(lambda: not failures)
+    writer.write(entry("b"))
+    writer.close()
+    assert not list(spool_of(url).glob("*.jsonl")) and sorted(ids(url)) == ["a", "b"]
