@@ -28,6 +28,7 @@ MOST_DEPLOYMENTS = 256
 # Limits and budgets reserve by these before anyone knows which deployment will serve.
 SETTLED_BEFORE_PLACING = frozenset(
     {"max_tokens", "max_completion_tokens", "n", "service_tier", "model", "messages", "stream", "stream_options"}
+    | {"best_of", "n_predict", "num_predict", "max_new_tokens"}
 )
 
 

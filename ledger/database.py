@@ -163,10 +163,9 @@ def missing(url: str | URL) -> LedgerError:
 
 
 def _open_file(file: Path, spool: Path, create: bool) -> Engine:
-    engine = create_engine(URL.create("sqlite", database=str(file)), connect_args={"timeout": BUSY_SECONDS})
+    engine = _sqlite(URL.create("sqlite", database=str(file)), "FULL")
     if not create and not file.exists():
         raise missing(engine.url)
-    event.listen(engine, "connect", _tune)
     spool.mkdir(parents=True, exist_ok=True, mode=0o700)
     if not file.exists():
         file.touch(mode=0o600)  # it holds prompts
@@ -179,9 +178,24 @@ def _open_file(file: Path, spool: Path, create: bool) -> Engine:
     return engine
 
 
-def _tune(connection: Any, _record: object) -> None:
-    connection.execute("PRAGMA journal_mode=WAL")  # an analyst's long query must not block the writer
-    connection.execute("PRAGMA secure_delete=ON")  # or text that was erased would stay in free pages
+def unsynced(engine: Engine) -> Engine:
+    """For SQLite, commits that do not wait for the disk: like the spool, they outlive `kill -9` but not a power cut.
+
+    A Postgres server may crash while its replicas go on spending, so there every commit waits.
+    """
+    return _sqlite(engine.url, "NORMAL") if engine.dialect.name == "sqlite" else engine
+
+
+def _sqlite(url: URL, synchronous: str) -> Engine:
+    engine = create_engine(url, connect_args={"timeout": BUSY_SECONDS}, hide_parameters=True)
+
+    @event.listens_for(engine, "connect")
+    def tune(connection: Any, _record: object) -> None:
+        connection.execute("PRAGMA journal_mode=WAL")  # an analyst's long query must not block the writer
+        connection.execute("PRAGMA secure_delete=ON")  # or text that was erased would stay in free pages
+        connection.execute(f"PRAGMA synchronous={synchronous}")
+
+    return engine
 
 
 def migrate(connection: Connection) -> None:

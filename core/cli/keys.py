@@ -25,6 +25,7 @@ from passgate.ledger.spool import drain
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Create, list, change and revoke keys.")
 
 MOST_TAGS, LONGEST_TAG = 64, 256
+_NOTHING = books.Standing(books.Amount(), books.Amount())
 _LIMITS = ("routes", "workspaces", "tags", "rpm", "tpm", "usd", "tokens", "joules")
 
 
@@ -79,7 +80,7 @@ def create(
     given |= _set(rpm=rpm, tpm=tpm, usd=usd, tokens=tokens, joules=joules)
     with _ledger(config, database, create=True) as connection:
         secret = store.create(connection, name, Terms(**given))
-        [record] = _records(connection, [store.one(connection, name)])
+        record = _record(store.one(connection, name), _NOTHING, day_of(time.time()))
     print(to_json({"key": secret, **record}) if as_json else secret)
     if not as_json:
         typer.echo(f'That is the key "{name}", in {name_of(connection.engine.url)}. It is not shown again.', err=True)
@@ -107,13 +108,16 @@ def update(
     """Replace the settings that are given. The secret and what has been spent stay."""
     if not set(clear or ()) <= set(_LIMITS):
         raise typer.BadParameter(f"should be one of {', '.join(_LIMITS)}", param_hint="--clear")
-    changes = {limit: getattr(Terms(), limit) for limit in clear or ()}
-    changes |= _given(routes, workspaces, tags, role=role, external=external, period=period)
+    changes = _given(routes, workspaces, tags, role=role, external=external, period=period)
     changes |= _set(rpm=rpm, tpm=tpm, usd=usd, tokens=tokens, joules=joules)
+    if both := changes.keys() & set(clear or ()):
+        raise typer.BadParameter(f"{min(both)} cannot be both set and cleared", param_hint="--clear")
+    changes |= {limit: getattr(Terms(), limit) for limit in clear or ()}
+    if not changes:
+        raise typer.BadParameter("give a setting to change, such as --usd 80 or --clear rpm")
     with _ledger(config, database) as connection:
         store.change(connection, name, changes)
-        [record] = _records(connection, [store.one(connection, name)])
-    print(to_json(record) if as_json else _line(record))
+        _show(connection, name, as_json)
 
 
 @app.command()
@@ -123,8 +127,7 @@ def revoke(
     """End a key, on every replica within two seconds."""
     with _ledger(config, database) as connection:
         store.revoke(connection, name)
-        [record] = _records(connection, [store.one(connection, name)])
-    print(to_json(record) if as_json else _line(record))
+        _show(connection, name, as_json)
 
 
 @app.command("list")
@@ -145,12 +148,19 @@ def _ledger(config: Path | None, database: str | None, *, create: bool = False) 
     engine = connect(load_for_analysis(config, database).database, create=create)
     try:
         drain(engine)  # the latest receipts
-        with engine.begin() as connection:
+        with engine.connect() as connection:
             yield connection
-    except SQLAlchemyError as error:
+            connection.commit()
+    except (OSError, SQLAlchemyError) as error:
         raise LedgerError(f"cannot use the ledger at {name_of(engine.url)}: {cause(error)}") from error
     finally:
         engine.dispose()
+
+
+def _show(connection: Connection, name: str, as_json: bool) -> None:
+    connection.commit()  # first: summing a large ledger is slow, and budgets wait for this lock
+    [record] = _records(connection, [store.one(connection, name)])
+    print(to_json(record) if as_json else _line(record))
 
 
 def _set(**values: object) -> dict[str, Any]:

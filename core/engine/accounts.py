@@ -33,7 +33,7 @@ class Account(Protocol):
     def allows_root(self, root: Path) -> bool: ...
 
     async def reserve(self, request: "Request", call: "Call", earlier: "list[Call]") -> None:
-        """Set aside the most that the call can cost, which may lower its length limit.
+        """Set aside the most that the call can cost, which may lower its length limit. A wait counts as its time.
 
         Raises Refused, or Skipped if it must wait for the end of the request's other calls.
         """

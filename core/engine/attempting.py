@@ -19,6 +19,8 @@ from passgate.engine.watching import Watch
 from passgate.policies.ladder import RAISED_TEMPERATURE
 from passgate.tasks import Action, Attempt, Limits, Outcome
 
+_NOT_GATHERED = ("stream", "logprobs", "top_logprobs", "audio", "functions", "web_search_options")
+
 
 class Judge(Protocol):
     async def check(self, request: Request, call: Call, earlier: Sequence[Call], seconds: float | None) -> Check: ...
@@ -105,10 +107,12 @@ class Attempter:
             call.action = _action_after(self.bounced, attempt)
         if place:
             _set_apart(call, place)
+        call.is_gathered = share is not None and _can_be_gathered(call)
         if overflow := obstacles.overflow(call):
             self._overflow = overflow
             raise Skipped(overflow.message)
-        limits.reserve(call, share or self.left(), earlier)
+        left = self.left()
+        limits.reserve(call, share.model_copy(update={"seconds": left.seconds}) if share else left, earlier)
         if attempt.limits:
             limits.reserve(call, attempt.limits, earlier)
         if self.route.retry_seconds and earlier:
@@ -136,6 +140,11 @@ async def make_call(caller: Calling, request: Request, call: Call, relay: Relay 
     finally:
         if request.account:
             request.account.settle(request, call)
+
+
+def _can_be_gathered(call: Call) -> bool:
+    """Whether a whole reply is wanted, and one can be put together from a stream with nothing lost."""
+    return call.params.get("n") in (None, 1) and not any(map(call.params.get, _NOT_GATHERED))
 
 
 def _set_apart(call: Call, place: int) -> None:

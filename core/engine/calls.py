@@ -61,6 +61,7 @@ class Caller:
             await self._send(request, call, relay, call.most_seconds)
 
     async def _send(self, request: Request, call: Call, relay: Relay | None, most_seconds: float | None) -> None:
+        call.sent_at = time.time()
         meter = self._meters.get(call.model.meter or "")
         span = meter.begin(request.id, call.number, call.attempt.model) if meter else None
         exchange = _Exchange(self._providers[call.model.provider_name], request, call, relay, self._thoughts)
@@ -157,7 +158,7 @@ class _Exchange:
 
     async def _receive(self, response: UpstreamResponse) -> Reply:
         wants_stream = bool(self._call.params.get("stream"))
-        streamed = wants_stream and "application/json" not in response.headers.get("content-type", "")
+        streamed = self._call.is_streamed and "application/json" not in response.headers.get("content-type", "")
         api = self.outgoing.api
         kind = WholeReply if not streamed else StreamedReply if api == "chat" else NamedStream
         reply = self._received = kind(response.headers, api)
@@ -174,7 +175,9 @@ class _Exchange:
                 raise
             if isinstance(reply, WholeReply):  # it may be an error, with status 200
                 reply.raw[:] = redaction.redact_error(bytes(reply.raw))
-        return reply.as_stream() if wants_stream and isinstance(reply, WholeReply) else reply
+        if isinstance(reply, WholeReply):
+            return reply.as_stream() if wants_stream else reply
+        return reply if wants_stream else WholeReply.of(reply)
 
     async def _feed(self, reply: Reply, chunks: AsyncIterator[bytes]) -> None:
         async for chunk in chunks:
@@ -209,7 +212,7 @@ class _Exchange:
         # Of a reply that never came, nobody knows how much was written.
         seen = reply if self._call.reply or isinstance(reply, StreamedReply) else None
         return Usage(
-            prompt_tokens=tokens.estimate_prompt({"messages": self._call.attempt.messages, **self._call.params}),
+            prompt_tokens=self._call.prompt_estimate,
             completion_tokens=tokens.estimate_text(seen.content.generated) if seen else None,
             source="estimated",
         )

@@ -13,7 +13,7 @@ from passgate.config import Config, Route
 from passgate.config.loading import MeterConfig
 from passgate.energy.meter import Meter
 from passgate.energy.tariff import Tariff
-from passgate.engine import chaining, privacy, rows
+from passgate.engine import chaining, discretion, privacy, rows
 from passgate.engine.attempting import Attempter
 from passgate.engine.calls import Caller, Calling, Relay
 from passgate.engine.checking import Checker
@@ -59,6 +59,7 @@ class Gate:
         self._on_request, self._session = on_request, session
         self.watch = parts.get("watch", Watch, close=_close_in_thread)
         self.writer = parts.get("writer", partial(Writer, config.database), start=_start, close=_close_in_thread)
+        self._retention = parts.get("retention", partial(privacy.Retention, self.writer), close=_close)
         make_sandbox = registry.sandboxes[config.sandbox.kind]
         sandbox_key = (make_sandbox, config.sandbox)
         self._sandbox = parts.get(sandbox_key, lambda: self.watch.sandbox(make_sandbox(config.sandbox)), close=_close)
@@ -97,14 +98,15 @@ class Gate:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
+        discretion.install()
         async with AsyncExitStack() as stack:
             await self._parts.enter(stack)
             stack.push_async_callback(self._observer.close)
-            await stack.enter_async_context(privacy.retaining(self.config, self.writer))
             for model in self.config.models.values():
                 # This reads litellm's table now, if it is needed, and not during a request.
                 await asyncio.to_thread(prices.price_of, model)
-            self.deployments.adopt(self.config.models)
+            self.deployments.adopt(self.config.models)  # only now, when nothing can refuse this config
+            self._retention.adopt(self.config)
             warming = asyncio.create_task(self._warm_up())
             warming.add_done_callback(lambda _: self.warm.set())
             stack.callback(warming.cancel)

@@ -1,6 +1,6 @@
 """Holds a call within the limits on seconds, tokens, dollars and joules."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from passgate import prices
@@ -59,31 +59,33 @@ def reserve(call: Call, left: Limits, earlier: Sequence[Call]) -> None:
     for name, amount in affordable.items():
         if amount // replies < min(SHORTEST_USEFUL_REPLY, tokens.length_limit(call.params) or SHORTEST_USEFUL_REPLY):
             raise Skipped(f"the limit on {name} leaves no room for a call to {call.attempt.model}")
-        clamp(call, amount // replies, prompt)
+        clamp(call, amount // replies, earlier)
 
 
-def clamp(call: Call, most: int, prompt: int) -> None:
+def room_in_context(call: Call, earlier: Sequence[Call]) -> int | None:
+    context = call.context
+    return context and max(context - prompt_bound(call, earlier), SHORTEST_USEFUL_REPLY)
+
+
+def clamp(call: Call, most: int, earlier: Sequence[Call]) -> None:
     call.most_tokens = min(most, call.most_tokens or most)
     asked = tokens.length_limit(call.params)
     keys = [key for key in tokens.LENGTH_KEYS if key in call.params] or ["max_tokens"]
     if asked is None:
         call.droppable |= set(keys)
-        if context := call.context:
-            most = min(most, max(context - prompt, SHORTEST_USEFUL_REPLY))
+        most = min(most, room_in_context(call, earlier) or most)
     call.params |= dict.fromkeys(keys, min(most, asked or most))
 
 
-def prompt_bound(call: Call, earlier: Sequence[Call]) -> int:
-    """An estimate with a margin, raised to fit what this model has counted so far."""
-    estimate = prompt_estimate(call)
-    bound = int(estimate * PROMPT_MARGIN) + TEMPLATE_TOKENS
+def _with_margin(call: Call) -> int:
+    return int(call.prompt_estimate * PROMPT_MARGIN) + TEMPLATE_TOKENS
+
+
+def prompt_bound(call: Call, earlier: Sequence[Call], measure: Callable[[Call], int] = _with_margin) -> int:
+    """A high estimate, put right by what this model has counted so far."""
+    bound = own = measure(call)
     for other in earlier:
         if other.attempt.model == call.attempt.model and other.usage.source == "reported":
-            added = int((estimate - prompt_estimate(other)) * PROMPT_MARGIN)
-            counted = other.usage.prompt_tokens or 0
-            bound = counted if other.attempt.messages == call.attempt.messages else max(bound, counted + added)
+            counted, is_same = other.usage.prompt_tokens or 0, other.attempt.messages == call.attempt.messages
+            bound = counted if is_same else max(bound, counted + own - measure(other))
     return bound
-
-
-def prompt_estimate(call: Call) -> int:
-    return tokens.estimate_prompt({**call.params, "messages": call.attempt.messages})

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from passgate.engine import faults
 from passgate.engine.faults import Fault
-from passgate.engine.limits import Skipped, prompt_estimate
+from passgate.engine.limits import Skipped
 from passgate.engine.records import Call
 from passgate.engine.tokens import length_limit
 from passgate.providers import ModelSettings
@@ -19,7 +19,7 @@ def overflow(call: Call) -> Fault | None:
     deployed = call.model.deployed
     if not (contexts := [each.context for each in deployed if each.context]):
         return None
-    estimate = prompt_estimate(call)
+    estimate = call.prompt_estimate
     call.choices = tuple(each for each in deployed if estimate <= (each.context or estimate))
     return None if call.choices else faults.overflow(call.attempt.model, estimate, max(contexts))
 
@@ -42,7 +42,7 @@ def rule_out(call: Call, earlier: Sequence[Call]) -> None:
 def _hopeless_because(call: Call, other: Call, fault: Fault | None) -> str | None:
     name = call.attempt.model
     match fault and fault.kind:
-        case "overflow" if prompt_estimate(call) >= prompt_estimate(other):
+        case "overflow" if call.prompt_estimate >= other.prompt_estimate:
             return f"the messages do not fit the context of {name}"
         case "bad_request" if call.attempt.messages == other.attempt.messages:
             return f"{name} rejects this request"

@@ -18,6 +18,7 @@ from passgate.wire.thoughts import Thoughts
 from passgate.wire.values import Json, present
 
 SMALLEST_GUESSED_LENGTH = 1024
+_STREAM = {"stream": True, "stream_options": {"include_usage": True}}
 _COUNTS_THE_REPLY = re.compile(r"in the completion|max_tokens|max_completion_tokens|output tokens")
 
 
@@ -78,7 +79,8 @@ class Outgoing:
         configured = self._model.params
         if call.most_tokens and self.api == "responses":  # a client's stray `max_tokens` would bound nothing there
             configured = present(call.params, *LENGTH_KEYS) | configured
-        return named | self._sending.body(messages, call.params, configured)
+        params = call.params | _STREAM if call.is_gathered else call.params
+        return named | self._sending.body(messages, params, configured)
 
     def note(self, reply: Reply) -> None:
         if self._thoughts:
@@ -122,6 +124,8 @@ class Outgoing:
             del params[blamed]
         elif length and length in call.droppable and self._is_crowded_by_length(fault):
             del params[length]
+        elif call.is_gathered and fault.kind == "bad_request" and b"stream" in fault.body.lower():
+            call.is_gathered = False
         else:
             return False
         return True

@@ -36,6 +36,6 @@ async def pass_through(
         try:
             await make_call(caller, request, call, relay)
         finally:
-            call.seconds = time.monotonic() - began
+            call.seconds += time.monotonic() - began
     if call.fault and call.fault.status:
         result.client_fault = call.fault

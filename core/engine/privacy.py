@@ -2,8 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 from sqlalchemy.exc import SQLAlchemyError
@@ -50,23 +49,28 @@ def scrub(config: Config, result: Result, entry: Entry, shown: dict[str, Any] | 
             row.update(texts.erasure(table, row, row.get("failure", result.check.failure if result.check else None)))
 
 
-@asynccontextmanager
-async def retaining(config: Config, writer: Writer) -> AsyncIterator[None]:
-    """While this is entered, text is erased as it comes of age."""
-    discretion.install()
-    if config.privacy.store_text is not None:
-        discretion.withhold_text(not config.privacy.store_text)
-    if (days := config.privacy.retention_days) is None:
-        yield
-        return
-    pause = min(max(days * 86_400 / 10, SHORTEST_PAUSE_SECONDS), LONGEST_PAUSE_SECONDS)
-    leaving = asyncio.Event()
-    erasing = asyncio.create_task(_keep_erasing(Eraser(writer.engine, days), pause, leaving))
-    try:
-        yield
-    finally:
-        leaving.set()
-        await erasing  # a batch must not outlive the database's connections
+class Retention:
+    """Erases text as it comes of age, by the latest config alone, although older ones may still be serving."""
+
+    def __init__(self, writer: Writer) -> None:
+        self._writer = writer
+        self._leaving = asyncio.Event()
+        self._erasing: set[asyncio.Task[None]] = set()
+
+    def adopt(self, config: Config) -> None:
+        self._leaving.set()
+        if config.privacy.store_text is not None:
+            discretion.withhold_text(not config.privacy.store_text)
+        if (days := config.privacy.retention_days) is not None:
+            pause = min(max(days * 86_400 / 10, SHORTEST_PAUSE_SECONDS), LONGEST_PAUSE_SECONDS)
+            self._leaving = asyncio.Event()
+            erasing = asyncio.create_task(_keep_erasing(Eraser(self._writer.engine, days), pause, self._leaving))
+            self._erasing.add(erasing)
+            erasing.add_done_callback(self._erasing.discard)
+
+    async def close(self) -> None:
+        self._leaving.set()
+        await asyncio.gather(*self._erasing)  # a batch must not outlive the database's connections
 
 
 async def _keep_erasing(eraser: Eraser, pause: float, leaving: asyncio.Event) -> None:

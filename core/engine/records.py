@@ -4,6 +4,7 @@ import secrets
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -12,7 +13,7 @@ from passgate.energy.spans import Energy
 from passgate.engine.billing import Bill
 from passgate.engine.faults import Fault
 from passgate.engine.replies import Reply
-from passgate.engine.tokens import Usage
+from passgate.engine.tokens import Usage, estimate_prompt
 from passgate.providers import ModelSettings, Price
 from passgate.tasks import Action, Attempt, Cost
 from passgate.wire import Origin
@@ -108,6 +109,8 @@ class Call:
     """The longest reply that the limits can pay for."""
     most_seconds: float | None = None
     passes_through: bool = False
+    is_gathered: bool = False
+    """It is asked for as a stream, so that what it has cost is known if it is cancelled, and is served whole."""
     price: Price | None = None
     started_at: float = field(default_factory=time.time)
 
@@ -118,6 +121,8 @@ class Call:
     trace_headers: dict[str, str] = field(default_factory=dict)
     """They name this attempt's span, and go upstream in place of the client's."""
     deployment: str | None = None
+    sent_at: float | None = None
+    """After any wait for a budget or a deployment, in seconds since the epoch."""
     cancelled_because: str | None = None
     accepted: Mapping[str, str] | None = None
     """The upstream's headers, once it has taken the call on."""
@@ -139,6 +144,14 @@ class Call:
     """No attempt may follow it, even if it fails."""
     borrowed_from: str | None = None
     """The request that paid for it: another arm's first attempt, or an upstream passgate's."""
+
+    @cached_property
+    def prompt_estimate(self) -> int:
+        return estimate_prompt({**self.params, "messages": self.attempt.messages})
+
+    @property
+    def is_streamed(self) -> bool:
+        return self.is_gathered or bool(self.params.get("stream"))
 
     @property
     def context(self) -> int | None:

@@ -10,6 +10,9 @@ BYTES_PER_TOKEN = 4
 TOKENS_PER_MESSAGE = 4
 TOKENS_PER_ATTACHMENT = 800
 _RUN = re.compile(r"([ \t=#*_-])\1{2,}+")  # an indent or a ruled line is about one token
+_PROMPTING = ("prompt", "input", "suffix", "tools", "functions")
+_CHEAP = b"abcdefghijklmnopqrstuvwxyz "
+_ATTACHMENTS = ("image_url", "image", "input_image", "file", "input_file", "document", "input_audio", "video_url")
 LENGTH_KEYS = ("max_completion_tokens", "max_tokens")
 _DETAILS = (
     ("prompt_tokens_details", "cached_tokens"),
@@ -81,7 +84,7 @@ def estimate_text(text: str) -> int:
 
 
 def estimate_prompt(body: Mapping[str, Any]) -> int:
-    total = sum(_estimate_value(body[key]) for key in ("prompt", "input", "suffix", "tools") if body.get(key))
+    total = sum(_estimate_value(body[key]) for key in _PROMPTING if body.get(key))
     messages = body.get("messages")
     for message in filter(lambda each: isinstance(each, Mapping), messages if isinstance(messages, Sequence) else ()):
         total += TOKENS_PER_MESSAGE + _estimate_value(message.get("tool_calls") or "")
@@ -95,6 +98,43 @@ def estimate_prompt(body: Mapping[str, Any]) -> int:
 def _estimate_value(value: object) -> int:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return estimate_text(_RUN.sub(r"\1\1", text))
+
+
+@dataclass(frozen=True)
+class Size:
+    """Of a prompt, for those who must not count too few."""
+
+    tokens: int
+    """Above what usual tokenizers make of its text, in any script."""
+    bytes: int
+    """No tokenizer makes more of its text than this."""
+    attachments: int
+
+
+def size_of(*values: object) -> Size:
+    """Every string counts, whatever its field, since any may be put before the model."""
+    texts, others, attachments, pending = [], 0, 0, list(values)
+    while pending:
+        if isinstance(value := pending.pop(), str):
+            texts.append(value)
+        elif isinstance(value, list | tuple):
+            pending += value
+        elif not isinstance(value, Mapping):
+            others += 1
+        elif _is_attachment(value):
+            attachments += 1
+        else:
+            pending += (*value, *value.values())
+    text = "\n".join(texts).encode(errors="replace")
+    dear = len(text.translate(None, _CHEAP))  # digits, signs, capitals and each byte of another script
+    high = min(int(1.1 * dear + 0.4 * (len(text) - dear)), len(text))
+    return Size(high + others, len(text) + others, attachments)
+
+
+def _is_attachment(part: Mapping[str, Any]) -> bool:
+    if part.get("type") not in _ATTACHMENTS:
+        return False
+    return not (isinstance(source := part.get("source"), dict) and source.get("type") in ("text", "content"))
 
 
 def length_limit(params: Mapping[str, Any]) -> int | None:

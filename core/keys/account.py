@@ -2,6 +2,7 @@
 
 import hmac
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,10 +11,11 @@ from passgate.config.loading import is_priced
 from passgate.engine import limits
 from passgate.engine.records import Call, Request
 from passgate.engine.tokens import length_limit
-from passgate.keys import refusals, sizing
+from passgate.keys import refusals
 from passgate.keys.books import Amount
 from passgate.keys.keyring import Keyring
 from passgate.keys.link import Away
+from passgate.keys.sizing import Need
 from passgate.keys.terms import Terms
 from passgate.keys.treasury import Hold
 from passgate.providers import ModelSettings
@@ -78,11 +80,12 @@ class KeyAccount:
         if not self.terms.is_counted:
             return
         self._require_countable(request, call)
-        replies = sizing.replies_of(request.path, call)
-        need = sizing.Need(self.terms, call, limits.prompt_bound(call, earlier), replies)
-        if self._holds and need.bounds_length and not (call.params.get("stream") or length_limit(call.params)):
+        need = Need.of(self.terms, request, call, earlier)
+        if self._holds and need.bounds_length and not (call.is_streamed or length_limit(call.params)):
             raise limits.Skipped("the loser of a race would be charged the longest reply that there could be")
-        now, patience = time.monotonic(), HELD_WAIT_SECONDS if request.held else WAIT_SECONDS
+        now, patience = time.monotonic(), float(HELD_WAIT_SECONDS if request.held else WAIT_SECONDS)
+        if call.most_seconds:  # or the call might be paid for, and have no time to end
+            patience = min(patience, call.most_seconds / 2)
         # Never on its own race.
         wait = 0 if self._holds else self._waits_until.setdefault(call.number, now + patience) - now
         try:
@@ -91,9 +94,14 @@ class KeyAccount:
             if self.terms.has_budget:
                 raise refusals.database_away() from None
             return
+        finally:
+            call.seconds += (waited := time.monotonic() - now)
+            call.most_seconds = call.most_seconds and max(call.most_seconds - waited, 1e-3)
         if need.bounds_length:
-            limits.clamp(call, hold.length, need.prompt)
-            call.params |= {name: hold.length for name in _OTHER_LENGTHS if name in call.params}
+            limits.clamp(call, hold.length, earlier)
+            for name in call.params.keys() & _OTHER_LENGTHS:
+                is_within = isinstance(call.params[name], int) and 0 < call.params[name] <= hold.length
+                call.params[name] = call.params[name] if is_within else hold.length
 
     def _require_countable(self, request: Request, call: Call) -> None:
         if not self._can_count(call.model):
@@ -106,18 +114,31 @@ class KeyAccount:
     def settle(self, request: Request, call: Call) -> None:
         if hold := self._holds.pop(call.number, None):
             is_metered = call.energy_source is not None and call.usage.source != "refused"
-            self.keyring.treasury.settle(hold, _spent(hold, call), is_metered=is_metered)
+            self.keyring.treasury.settle(hold, _spent(hold, request, call), is_metered=is_metered)
 
 
-def _spent(hold: Hold, call: Call) -> Amount:
+def _spent(hold: Hold, request: Request, call: Call) -> Amount:
     """What is not known is charged as it was reserved."""
-    cost, most = call.cost, hold.need.cost(hold.length)
-    is_stream = cost.completion_tokens is not None or (call.params.get("stream") and call.accepted is None)
+    cost, need = call.cost, hold.need
+    if call.usage.source == "estimated":  # the winner of a race may have had the same prompt counted
+        need = Need.of(need.terms, request, call, need.earlier)
+    most = need.cost(hold.length)
+    is_stream = cost.completion_tokens is not None or (call.is_streamed and call.accepted is None)
     if call.reply is None and call.usage.source == "estimated" and is_stream:
         # A stream that was cut short never told its usage, and the model may have been reasoning unseen.
-        unseen = int((time.time() - call.started_at) * UNSEEN_TOKENS_A_SECOND)
-        most = hold.need.cost(min((cost.completion_tokens or 0) + unseen, hold.length))
+        unseen = int((time.time() - (call.sent_at or call.started_at)) * _unseen_speed(call, need.earlier))
+        most = need.cost(min((cost.completion_tokens or 0) + unseen, hold.length))
         seen = (cost.prompt_tokens or 0) + (cost.completion_tokens or 0)
         return Amount(max(most.usd, cost.usd or 0), max(most.tokens, seen), cost.joules)
     tokens = most.tokens if cost.completion_tokens is None else (cost.prompt_tokens or 0) + cost.completion_tokens
     return Amount(most.usd if cost.usd is None else cost.usd, tokens, cost.joules)
+
+
+def _unseen_speed(call: Call, others: Sequence[Call]) -> float:
+    """In tokens a second. For the loser of a race, the winner shows how fast the model writes."""
+    speeds = [
+        2 * (other.usage.completion_tokens or 0) / other.seconds
+        for other in (others if call.cancelled_because else ())
+        if other.attempt.model == call.attempt.model and other.usage.source == "reported" and other.seconds
+    ]
+    return min(max(speeds, default=UNSEEN_TOKENS_A_SECOND), UNSEEN_TOKENS_A_SECOND)

@@ -49,7 +49,7 @@ class Directory:
         self.is_stale = news is None
         if news:
             self._edition, self._keys = news
-            self.has_keys = self.has_keys or bool(self._keys)
+            self.has_keys = self.has_keys or self._edition is not None
 
     def _read(self, connection: Connection) -> tuple[object, dict[str, Key]]:
         edition = store.edition(connection)

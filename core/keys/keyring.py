@@ -8,6 +8,7 @@ from passgate.keys.directory import Directory
 from passgate.keys.link import Link
 from passgate.keys.pacing import Pacer
 from passgate.keys.treasury import Treasury
+from passgate.ledger.database import unsynced
 from passgate.ledger.writer import Writer
 
 THREADS = 4
@@ -15,7 +16,8 @@ THREADS = 4
 
 class Keyring:
     def __init__(self, writer: Writer) -> None:
-        self._link = Link(writer.engine, "check budgets and rate limits", THREADS)
+        self._engine = unsynced(writer.engine)
+        self._link = Link(self._engine, "check budgets and rate limits", THREADS)
         self.directory = Directory(writer.engine)
         self.treasury = Treasury(writer, self._link)
         self.pacer = Pacer(self._link)
@@ -32,3 +34,4 @@ class Keyring:
             await asyncio.wait(tasks)
             for link in (self._link, self.directory.link, self.treasury.chores):
                 link.close()
+            self._engine.dispose()

@@ -3,12 +3,15 @@
 import time
 from functools import partial
 
-from sqlalchemy import Connection, select, update
+from sqlalchemy import Connection, bindparam, update
 
-from passgate.keys import books, refusals
+from passgate.keys import refusals
 from passgate.keys.books import MINUTE
 from passgate.keys.link import Away, Link
 from passgate.ledger.key_tables import keys
+
+_PACE = update(keys).where(keys.c.name == bindparam("of_key"))
+_LOCK = _PACE.values(paced_until=keys.c.paced_until).returning(keys.c.paced_until)
 
 
 class Pacer:
@@ -38,7 +41,7 @@ def _take(full_at: float, rpm: int) -> tuple[float, float]:
 
 
 def _take_shared(connection: Connection, name: str, rpm: int) -> tuple[float, float]:
-    books.lock(connection, name)
-    wait, full_at = _take(connection.scalar(select(keys.c.paced_until).where(keys.c.name == name)) or 0, rpm)
-    connection.execute(update(keys).where(keys.c.name == name).values(paced_until=full_at))
+    wait, full_at = _take(connection.scalar(_LOCK, {"of_key": name}) or 0, rpm)
+    if not wait:
+        connection.execute(_PACE, {"of_key": name, "paced_until": full_at})
     return wait, full_at

@@ -1,11 +1,12 @@
 """How long a reply a budget can pay for, and how much of that one call may take."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import date
 
 from passgate.engine import limits, tokens
-from passgate.engine.records import Call
+from passgate.engine.records import Call, Request
 from passgate.keys.books import Amount, Standing
 from passgate.keys.refusals import refused
 from passgate.keys.terms import Terms, worded
@@ -17,15 +18,32 @@ SHORTEST_CUT = 256
 AMPLE_REPLY = 4096
 ABSURD_LENGTH = 10**7
 MOST_TEMPLATE_TOKENS = 128
+TOOLS_TOKENS = 1000
+"""A provider adds its own instructions on calling tools."""
+ATTACHMENT_TOKENS, MOST_ATTACHMENT_TOKENS = 5000, 20_000
 
 
 @dataclass(frozen=True)
 class Need:
     terms: Terms
     call: Call
-    prompt: int
     replies: int
     """0 for an embedding."""
+    prompt: int
+    """It errs high. The budget must be able to pay for this."""
+    longest_prompt: int
+    """As if each byte were a token. This much is kept from other calls."""
+    earlier: Sequence[Call] = ()
+
+    @classmethod
+    def of(cls, terms: Terms, request: Request, call: Call, earlier: Sequence[Call]) -> "Need":
+        high, longest = _prompt_sizes(request, call)
+        prompt = limits.prompt_bound(call, earlier, lambda one: high if one is call else _prompt_sizes(request, one)[0])
+        return cls(terms, call, _replies(request.path, call), prompt, max(prompt, longest), earlier)
+
+    @property
+    def likely_prompt(self) -> int:
+        return limits.prompt_bound(self.call, self.earlier)
 
     @property
     def bounds_length(self) -> bool:
@@ -33,14 +51,12 @@ class Need:
         is_paid_for = self.terms.usd is not None and price is not None and bool(price.output or price.reasoning)
         return self.replies > 0 and (is_paid_for or self.terms.tokens is not None)
 
-    def cost(self, length: int) -> Amount:
-        written = length * self.replies if self.bounds_length else 0
-        return Amount(limits.most_usd(self.call, self.prompt, written), self.prompt + written)
+    def cost(self, length: int, prompt: int | None = None) -> Amount:
+        prompt, written = prompt or self.prompt, length * self.replies if self.bounds_length else 0
+        return Amount(limits.most_usd(self.call, prompt, written), prompt + written)
 
     def hold(self, length: int, standing: Standing) -> Amount:
-        """The prompt is only estimated, so it is kept from other calls as if each byte were a token."""
-        longest = limits.prompt_estimate(self.call) * tokens.BYTES_PER_TOKEN + MOST_TEMPLATE_TOKENS
-        most, used = replace(self, prompt=max(self.prompt, longest)).cost(length), standing.spent + standing.held
+        most, used = self.cost(length, self.longest_prompt), standing.spent + standing.held
         return Amount(
             most.usd if self.terms.usd is None else max(min(most.usd, self.terms.usd - used.usd), 0),
             most.tokens if self.terms.tokens is None else min(most.tokens, self.terms.tokens - used.tokens),
@@ -57,9 +73,8 @@ class Need:
         if asked and asked <= room:
             ideal = asked
         else:  # half, so that the next call finds some too
-            context = self.call.context
-            fits = max(context - self.prompt, least) if context else LONGEST_REPLY
-            ideal = int(min(asked or fits, max(room / 2, min(room, SHORTEST_CUT))))
+            wanted = asked or limits.room_in_context(self.call, self.earlier) or LONGEST_REPLY
+            ideal = int(min(wanted, max(room / 2, min(room, SHORTEST_CUT))))
         free, _ = self._room(standing.spent + standing.held)
         if ideal <= free:
             return ideal
@@ -91,7 +106,20 @@ class Need:
         return refused(402, "budget_exceeded", f"This key's budget of {budget} {state}.{renews}")
 
 
-def replies_of(path: str, call: Call) -> int:
+def _prompt_sizes(request: Request, call: Call) -> tuple[int, int]:
+    """A high estimate of its tokens, and the most."""
+    sizes = [tokens.size_of(call.attempt.messages, *call.params.values())]
+    if request.origin and request.origin.obstacles:  # it has parts that Chat's form lacks
+        sizes.append(tokens.size_of(request.origin.body))
+    sent = request.origin.body if request.origin else call.params
+    tools = TOOLS_TOKENS if sent.get("tools") or sent.get("functions") else 0
+    return (
+        max(size.tokens + size.attachments * ATTACHMENT_TOKENS for size in sizes) + tools + limits.TEMPLATE_TOKENS,
+        max(size.bytes + size.attachments * MOST_ATTACHMENT_TOKENS for size in sizes) + tools + MOST_TEMPLATE_TOKENS,
+    )
+
+
+def _replies(path: str, call: Call) -> int:
     if path == "embeddings":
         return 0
     counts = [call.params.get(name) for name in ("n", "best_of")]

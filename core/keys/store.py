@@ -1,6 +1,7 @@
 """Keys in the database. No row is ever deleted, so a name stands for one holder for good."""
 
 import hashlib
+import logging
 import re
 import secrets
 from collections.abc import Mapping
@@ -12,10 +13,13 @@ from sqlalchemy import Connection, func, select, update
 
 from passgate.keys import books
 from passgate.keys.terms import Key, Period, Role, Terms
-from passgate.ledger.database import LedgerError, insert
+from passgate.ledger.database import LedgerError, insert, name_of
 from passgate.ledger.key_tables import keys
 
+log = logging.getLogger("passgate")
+
 SECRET = re.compile(rb"pgk_[0-9a-f]{48}")
+_EDITION = select(func.sum(keys.c.revision), func.max(keys.c.created_at))
 
 
 def digest_of(secret: bytes) -> str:
@@ -35,7 +39,9 @@ def create(connection: Connection, name: str, terms: Terms) -> str:
 
 def change(connection: Connection, name: str, changes: Mapping[str, Any]) -> None:
     books.lock(connection, name)
-    old = one(connection, name).terms
+    if (key := one(connection, name)).revoked_at:
+        raise LedgerError(f'The key "{name}" is revoked, and cannot be changed. Make one with a new name.')
+    old = key.terms
     new = replace(old, **changes)
     if new.is_counted and not old.is_counted:
         books.catch_up(connection, name)
@@ -51,21 +57,34 @@ def _revise(connection: Connection, name: str, **values: object) -> None:
 
 
 def edition(connection: Connection) -> object:
-    """It differs after any change to any key."""
-    return tuple(connection.execute(select(func.sum(keys.c.revision), func.max(keys.c.created_at))).one())
+    """It differs after any change to any key, and is None if there are none."""
+    revisions, latest = connection.execute(_EDITION).one()
+    return latest and (revisions, latest)
 
 
 def every(connection: Connection) -> list[Key]:
-    return [_key(row) for row in connection.execute(select(keys).order_by(keys.c.created_at))]
+    """Less those that only a newer release can hold to their terms, as happens while replicas are upgraded."""
+    found = []
+    for row in connection.execute(select(keys).order_by(keys.c.created_at)):
+        try:
+            found.append(_key(row))
+        except LedgerError as error:
+            log.warning("%s", error)
+    return found
 
 
 def one(connection: Connection, name: str) -> Key:
     row = connection.execute(select(keys).where(keys.c.name == name)).first()
     if row is None:
-        raise LedgerError("There is no key of that name. `passgate keys list` shows the names.")
+        raise LedgerError(
+            f'There is no key named "{name}" in {name_of(connection.engine.url)}. See `passgate keys list`.'
+        )
     return _key(row)
 
 
 def _key(row: Any) -> Key:
-    terms = Terms(**row.terms | {"role": Role(row.terms["role"]), "period": Period(row.terms["period"])})
+    try:
+        terms = Terms(**row.terms | {"role": Role(row.terms["role"]), "period": Period(row.terms["period"])})
+    except (LookupError, TypeError, ValueError):
+        raise LedgerError(f'The key "{row.name}" has terms that this passgate does not know, and is refused.') from None
     return Key(name=row.name, digest=row.digest, terms=terms, created_at=row.created_at, revoked_at=row.revoked_at)

@@ -5,17 +5,20 @@ import contextlib
 import secrets
 import time
 from collections import defaultdict
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
+from itertools import takewhile
 
-from sqlalchemy import Connection, insert
+from sqlalchemy import Connection
 
+from passgate.engine.accounts import Refused
 from passgate.keys import books, refusals
 from passgate.keys.books import Amount, Standing
 from passgate.keys.link import Away, Link
 from passgate.keys.sizing import Need
 from passgate.keys.terms import day_of
-from passgate.ledger.key_tables import holds, receipts
+from passgate.ledger.key_tables import receipts
 from passgate.ledger.writer import Writer
 
 LEASE_SECONDS = 20
@@ -26,6 +29,8 @@ PATIENT_SECONDS = 1
 SETTLING_SECONDS = 900
 """How long a metered call's figures follow the ledger's."""
 REMEMBERED_RECEIPTS = 256
+MOST_UNFOLDED = 100
+"""Each reservation reads the calls that have not been added to their day, so a busy key does not wait for `_tidy`."""
 
 
 @dataclass(frozen=True)
@@ -36,14 +41,28 @@ class Hold:
     length: int
 
 
+@dataclass(eq=False)
+class _Claim:
+    """A call that asks for a hold."""
+
+    request_id: str
+    need: Need
+    is_patient: bool
+    id: str = field(default_factory=lambda: secrets.token_hex(12))
+    answer: asyncio.Future[int | None] = field(default_factory=asyncio.Future)
+    """The length that it may have, or None if it must wait."""
+
+
 @dataclass
 class _Desk:
-    """One key's calls on this replica. They go to the database one at a time, as they would wait for its row."""
+    """One key's calls on this replica. Those that come during one transaction share the next."""
 
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    waiting: list[_Claim] = field(default_factory=list)
+    clerk: asyncio.Task[None] | None = None
     ended: dict[str, Amount] = field(default_factory=dict)
     standing: Standing | None = None
     read_at: float = 0.0
+    unfolded: int = 0
 
 
 class Treasury:
@@ -56,46 +75,54 @@ class Treasury:
 
     async def reserve(self, key: str, request_id: str, need: Need, wait: float) -> Hold:
         """Raises Refused, or Away."""
-        desk, began = self._desks[key], time.monotonic()
+        began = time.monotonic()
         while True:
-            async with desk.turn:
-                is_patient = time.monotonic() - began < min(PATIENT_SECONDS, wait)
-                if hold := await self._try(desk, key, request_id, need, is_patient):
-                    return hold
+            is_patient = time.monotonic() - began < min(PATIENT_SECONDS, wait)
+            if hold := await self._ask(key, _Claim(request_id, need, is_patient)):
+                return hold
             if time.monotonic() - began >= wait and not is_patient:
                 message = "What is left of this key's budget is set aside for its calls under way."
                 raise refusals.refused(429, "budget_reserved", message, 2)
             await asyncio.sleep(POLL_SECONDS)
 
-    async def _try(self, desk: _Desk, key: str, request_id: str, need: Need, is_patient: bool) -> Hold | None:
-        is_fresh = time.monotonic() - desk.read_at < POLL_SECONDS  # a crowd that waits shares one look
-        if is_fresh and desk.standing and not need.length(desk.standing, day_of(time.time()), is_patient=is_patient):
-            return None
-        hold_id, ended = secrets.token_hex(12), dict(desk.ended)
-
-        def enter(connection: Connection) -> int | None:
-            books.lock(connection, key)
-            today = day_of(now := time.time())
-            desk.standing = standing = books.standing(connection, key, need.terms.period.around(today)[0], now, ended)
-            desk.read_at = time.monotonic()
-            if length := need.length(standing, today, is_patient=is_patient):
-                _require_pace(connection, key, need, now)
-                cost = need.hold(length, standing)
-                row = {"id": hold_id, "key": key, "day": today, "request_id": request_id, "number": need.call.number}
-                row |= {"usd": cost.usd, "tokens": cost.tokens, "prompt_tokens": need.prompt}
-                connection.execute(insert(holds), row | {"leased_until": now + LEASE_SECONDS})
-            return length
-
+    async def _ask(self, key: str, claim: _Claim) -> Hold | None:
+        desk, need = self._desks[key], claim.need
+        seen = desk.standing if time.monotonic() - desk.read_at < POLL_SECONDS else None
+        if seen and not need.length(seen, day_of(time.time()), is_patient=claim.is_patient):
+            return None  # a crowd that waits shares one look
+        desk.waiting.append(claim)
+        desk.clerk = desk.clerk or asyncio.create_task(self._serve(key, desk))
         try:
-            length = await self._link.run(enter)
+            length = await claim.answer
         except (Away, asyncio.CancelledError) as error:
-            if not isinstance(error, Away) or error.may_commit:
-                self._send_receipt(key, hold_id, Amount(), 0, is_metered=False)
+            if claim in desk.waiting:
+                desk.waiting.remove(claim)
+            elif not isinstance(error, Away) or error.may_commit:
+                self._send_receipt(key, claim.id, Amount(), 0, is_metered=False)
             raise
         if not length:
             return None
-        self._open.add(hold_id)
-        return Hold(hold_id, key, need, length)
+        self._open.add(claim.id)
+        return Hold(claim.id, key, need, length)
+
+    async def _serve(self, key: str, desk: _Desk) -> None:
+        while desk.waiting:
+            terms = desk.waiting[0].need.terms
+            claims = list(takewhile(lambda claim: claim.need.terms is terms, desk.waiting))  # noqa: B023
+            del desk.waiting[: len(claims)]
+            answers: Sequence[int | Exception | None]
+            try:
+                answers = await self._link.run(partial(_enter, key, desk, claims, dict(desk.ended)))
+            except Exception as error:
+                answers = [error] * len(claims)
+            for claim, answer in zip(claims, answers, strict=True):
+                if claim.answer.cancelled():
+                    continue
+                if isinstance(answer, Exception):
+                    claim.answer.set_exception(answer)
+                else:
+                    claim.answer.set_result(answer)
+        desk.clerk = None
 
     def settle(self, hold: Hold, spent: Amount, *, is_metered: bool) -> None:
         self._open.discard(hold.id)
@@ -104,7 +131,7 @@ class Treasury:
 
     def _send_receipt(self, key: str, hold_id: str, spent: Amount, kept: float, *, is_metered: bool) -> None:
         desk, now = self._desks[key], time.time()
-        receipt = {"id": hold_id, **asdict(spent), "is_metered": is_metered, "ended": now, "kept_until": now + kept}
+        receipt = {"id": hold_id, **vars(spent), "is_metered": is_metered, "ended": now, "kept_until": now + kept}
         self._writer.write({receipts.name: [receipt]})
         desk.ended[hold_id], desk.standing = spent, None
         if len(desk.ended) > REMEMBERED_RECEIPTS:
@@ -125,8 +152,39 @@ class Treasury:
         await self.chores.run(partial(books.drop_repeated_receipts, now=now))
 
 
-def _require_pace(connection: Connection, key: str, need: Need, now: float) -> None:
-    if need.terms.tpm is not None:
-        recent, lapse = books.last_minute(connection, key, now)
-        if recent and recent + need.prompt > need.terms.tpm:
-            raise refusals.too_fast(need.terms.tpm, "tokens", lapse - now)
+def _enter(
+    key: str, desk: _Desk, claims: Sequence[_Claim], ended: Mapping[str, Amount], connection: Connection
+) -> list[int | Exception | None]:
+    """Each claim is judged as if it came alone, after those before it. All have the same terms."""
+    books.lock(connection, key)
+    terms, today = claims[0].need.terms, day_of(now := time.time())
+    if desk.unfolded >= MOST_UNFOLDED:
+        books.fold(connection, key, now)
+        desk.unfolded = 0
+    standing = Standing(Amount(), Amount())
+    if terms.has_budget:
+        standing = books.standing(connection, key, terms.period.around(today)[0], now, ended)
+    recent, lapse = books.last_minute(connection, key, now) if terms.tpm else (0, now)
+    answers: list[int | Exception | None] = []
+    rows = []
+    for claim in claims:
+        need = claim.need
+        try:
+            length = need.length(standing, today, is_patient=claim.is_patient)
+            if length and terms.tpm and recent and recent + need.likely_prompt > terms.tpm:
+                raise refusals.too_fast(terms.tpm, "tokens", lapse - now)
+        except Refused as refused:
+            answers.append(refused)
+            continue
+        answers.append(length)
+        if length:
+            cost, paced = need.hold(length, standing), need.likely_prompt if terms.tpm else need.prompt
+            standing, recent = Standing(standing.spent, standing.held + cost), recent + paced
+            row = {"id": claim.id, "key": key, "day": today, "request_id": claim.request_id, "number": need.call.number}
+            row |= {"usd": cost.usd, "tokens": cost.tokens, "prompt_tokens": paced}
+            rows.append(row | {"leased_until": now + LEASE_SECONDS})
+    if rows:
+        books.enter(connection, rows)
+    desk.unfolded += len(rows)
+    desk.standing, desk.read_at = standing if None in answers else None, time.monotonic()
+    return answers

@@ -6,10 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
+from tests.apis.servers import Turn
 from tests.support.keys import Key, code
 from tests.support.proxy import ASK, RIGHT, WRONG, Proxy, steps, until
 from tests.support.sandboxes import require_engine
-from tests.support.upstream import Raw, Say
+from tests.support.upstream import Raw, Say, refuse
 
 
 @pytest.fixture(scope="module")
@@ -17,15 +18,20 @@ def proxy(_upstream, tmp_path_factory):
     require_engine()
     at = {"base_url": _upstream.url}
     ladder = [{"model": "unpriced", "attempts": 1}, {"model": "paid", "attempts": 1}]
+    dear = {"name": "dear", "model": "dear", "price": {"input": 100, "output": 100}}
+    cheap = {"name": "cheap", "model": "cheap", "price": {"input": 1, "output": 1}}
     config = {
         "models": {
             "paid": at | {"price": {"input": 1, "output": 1}},
             "unpriced": at,
-            "native": at | {"api": "responses"},
+            "native": at | {"api": ["responses", "messages"], "api_key": "the-models-key"},
+            "spread": at | {"params": {"n_predict": -1}, "deployments": [dear, cheap]},
+            "half-priced": at | {"deployments": [cheap, {"name": "unpriced"}]},
         },
         "routes": {
             "again": {"policy": "resample", "model": "paid", "attempts": 9},
             "race": {"policy": "resample", "model": "paid", "attempts": 3, "parallel": 3},
+            "race-native": {"policy": "resample", "model": "native", "attempts": 2, "parallel": 2},
             "up": {"policy": "ladder", "steps": ladder},
         },
     }
@@ -49,13 +55,42 @@ def test_a_budget_in_dollars_steps_over_a_model_with_no_price(proxy, upstream):
     assert steps(told) == [("paid", "first", "passed")]
 
 
+def test_a_races_losers_are_charged_by_the_winners_prompt_and_speed(proxy, upstream):
+    upstream.answer = lambda body: Say(RIGHT, hold=threading.Event() if len(upstream.received) < 3 else None)
+    key = Key(proxy.database, "--tokens", 1_000_000)
+    told = key.chat(proxy, "race", ASK).json()["passgate"]
+    attempts = proxy.story(told["id"])[1]
+    [winner] = [row for row in attempts if row["verdict"] == "passed"]
+    unseen = sum(2 * 20 * row["seconds"] / winner["seconds"] for row in attempts if row is not winner)
+    assert 120 + 2 * 102 <= key.listed()["spent"]["tokens"] <= 120 + 2 * 102 + 2 * unseen
+    assert (len(attempts), key.listed()["reserved"]["tokens"]) == (3, 0)
+
+
 def test_whole_replies_of_no_set_length_do_not_race_a_budget_away(proxy, upstream):
-    upstream.answer = lambda body: Say(RIGHT, hold=threading.Event() if len(upstream.received) > 1 else None)
+    upstream.answer = lambda body: Say(RIGHT)
     key = Key(proxy.database, "--tokens", 100_000)
-    assert key.chat(proxy, "race", ASK).json()["passgate"]["verdict"] == "passed"
+    assert key.chat(proxy, "race", ASK, logprobs=True).json()["passgate"]["verdict"] == "passed"
     assert (key.listed()["spent"]["tokens"], len(upstream.received)) == (120, 1)
-    upstream.received.clear()
-    assert len(key.chat(proxy, "race", ASK, max_tokens=50).json()["passgate"]["attempts"]) > 1
+
+
+@pytest.mark.parametrize("api", ["responses", "messages"])
+def test_a_race_in_another_api_is_served_whole(proxy, upstream, api):
+    upstream.answer = lambda body: Turn(RIGHT, "Hmm.", delay=600 if len(upstream.received) == 1 else 0)
+    asked = {"input": ASK} if api == "responses" else {"messages": ASK, "max_tokens": 500}
+    reply = Key(proxy.database, "--tokens", 100_000).post(proxy, f"/{api}", model="race-native", **asked).json()
+    assert (reply["passgate"]["verdict"], reply["usage"]["output_tokens"]) == ("passed", 20)
+    assert upstream.received[0].path == f"/v1/{api}" and upstream.bodies[0]["stream"]
+
+
+def test_a_budget_reserves_for_the_dearest_deployment_and_pays_for_the_one_that_served(proxy, upstream):
+    upstream.answer = lambda body: refuse(429) if body["model"] == "dear" else Say("hi")
+    key = Key(proxy.database, "--usd", 0.1)  # 1,000 tokens at the dear one
+    assert key.chat(proxy, "spread").status_code == 200
+    assert [body["model"] for body in upstream.bodies] == ["dear", "cheap"]
+    assert all(400 < body["max_tokens"] < 500 and body["n_predict"] <= body["max_tokens"] for body in upstream.bodies)
+    listed = key.listed()
+    assert (listed["spent"]["usd"], listed["reserved"]["usd"]) == (pytest.approx(120e-6), 0)
+    assert code(key.chat(proxy, "half-priced")) == (403, "model_has_no_price")
 
 
 def test_a_stream_that_is_left_before_it_begins_is_charged_by_its_time(proxy, upstream):

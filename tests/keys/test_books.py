@@ -7,7 +7,7 @@ from datetime import date
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sqlalchemy import event, func, insert, select
+from sqlalchemy import event, func, insert, select, update
 from typer.testing import CliRunner
 
 from passgate.cli import app
@@ -22,6 +22,7 @@ from passgate.keys.sizing import Need
 from passgate.keys.terms import Period, Terms
 from passgate.ledger.database import LedgerError, connect
 from passgate.ledger.key_tables import holds, receipts
+from passgate.ledger.key_tables import keys as key_rows
 from passgate.ledger.spool import store
 from passgate.providers import ModelSettings, Price
 from passgate.tasks import Attempt
@@ -55,7 +56,7 @@ def test_no_run_of_calls_is_promised_more_than_the_budget(budget, in_dollars, ca
     for asked, replies, is_patient in calls:
         params = {"max_tokens": asked}
         call = Call(number=1, attempt=Attempt("m", []), model=model, action="first", params=params, price=model.price)
-        need, standing = Need(terms, call, 50, replies), Standing(Amount(), held)
+        need, standing = Need(terms, call, replies, 50, 200), Standing(Amount(), held)
         try:
             length = need.length(standing, TODAY, is_patient=is_patient)
         except Refused:
@@ -112,6 +113,29 @@ async def test_a_silent_database_is_given_up_and_a_crowd_finds_it_back(ledger, m
     assert await asyncio.gather(*(link.run(lambda _: 1) for _ in range(20))) == [1] * 20
 
 
+@pytest.mark.anyio
+async def test_a_key_with_terms_from_a_newer_release_is_refused_and_hides_no_revocation(ledger):
+    newer, directory = Key(ledger), Directory(engine := connect(ledger, create=False))
+    with engine.begin() as connection:
+        connection.execute(update(key_rows).values(terms={"role": "client", "period": "day", "regions": ["eu"]}))
+    await directory.refresh()
+    assert directory.has_keys and not await directory.find(newer.secret.encode())
+    keys(ledger, "revoke", (revoked := Key(ledger)).name)
+    assert (await directory.find(revoked.secret.encode())).revoked_at
+
+
+def test_a_change_is_committed_before_the_ledger_is_summed(ledger, monkeypatch):
+    def summing(*_):
+        with connect(ledger, create=False).connect() as other:
+            seen.append(other.scalar(select(key_rows.c.revoked_at)))
+        return {}
+
+    key, seen = Key(ledger), []
+    monkeypatch.setattr(books, "in_the_ledger", summing)
+    keys(ledger, "revoke", key.name)
+    assert seen[0] is not None
+
+
 def test_a_workspace_is_allowed_by_where_it_really_is(tmp_path, ledger):
     (tmp_path / "ours").mkdir()
     (tmp_path / "ours/link").symlink_to(tmp_path / "ours-not")
@@ -132,6 +156,8 @@ def test_the_commands(ledger):
     assert keys(ledger, "revoke", "ci")["revoked_at"] == keys(ledger, "revoke", "ci")["revoked_at"] is not None
     assert secret.startswith("pgk_") and secret not in command("list", "--json").stdout
     assert isinstance(command("create", "ci").exception, LedgerError)
-    assert isinstance(command("revoke", "nobody").exception, LedgerError)
+    assert 'no key named "nobody" in' in str(command("revoke", "nobody").exception)
+    assert "is revoked" in str(command("update", "ci", "--usd", "9").exception)
+    assert [command("update", "ci", *rest).exit_code for rest in ([], ["--usd", "1", "--clear", "usd"])] == [2, 2]
     bad = (["a b"], [secret], ["x", "--usd", "nan"], ["x", "--tag", "team"], ["x", "--rpm", "0"], ["x", "--role", "z"])
     assert {command("create", *arguments).exit_code for arguments in bad} == {2}

@@ -1,5 +1,7 @@
 """Erasing old text, on both databases."""
 
+import asyncio
+import json
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +10,9 @@ from contextlib import closing
 import pytest
 from sqlalchemy import select
 
+from passgate.cli.options import load_config
+from passgate.engine import privacy
+from passgate.engine.gate import Gate
 from passgate.ledger.database import connect
 from passgate.ledger.retention import BATCH, Eraser
 from passgate.ledger.spool import store
@@ -67,6 +72,34 @@ def test_a_journal_keeps_its_dollars_and_its_younger_calls(engine):
     fill(engine, [{"arms": [arm], "journal": journal}])
     assert sum(Eraser(engine, 7).sweep()) == 1
     assert rows(engine, "journal") == [journal[0] | {"call": None}, journal[1]]
+
+
+@pytest.mark.anyio
+async def test_a_config_that_still_serves_a_request_no_longer_erases(tmp_path, monkeypatch):
+    sweeps = []
+
+    class Noting(Eraser):
+        def sweep(self):
+            sweeps.append(self._age.days)
+            return super().sweep()
+
+    async def until_swept(days, times):
+        while sweeps.count(days) < times:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+
+    def config(days):
+        settings = {"models": {"m": {"base_url": "http://127.0.0.1:9/v1"}}, "privacy": {"retention_days": days}}
+        (file := tmp_path / "passgate.yaml").write_text(json.dumps(settings))
+        return load_config(file, None, f"sqlite:///{tmp_path}/passgate.db")
+
+    monkeypatch.setattr(privacy, "Eraser", Noting)
+    monkeypatch.setattr(privacy, "LONGEST_PAUSE_SECONDS", 0.01)
+    async with (old := Gate(config(1))).running(), asyncio.timeout(60):
+        await until_swept(1, 2)
+        async with old.successor(config(30)).running():
+            sweeps.clear()
+            await until_swept(30, 3)
+            assert set(sweeps) == {30}
 
 
 def test_nothing_stays_in_sqlites_file(tmp_path):

@@ -1,13 +1,16 @@
 """A reply that came in one piece."""
 
-from collections.abc import Iterator, Mapping
+import json
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from passgate.engine.replies.base import Reply, ReportedError, malformed
-from passgate.engine.replies.choices import choices_of, folded
+from passgate.engine.replies.choices import choices_of, deltas, folded
 from passgate.engine.replies.named import NamedStream
 from passgate.engine.replies.streamed import StreamedReply
 from passgate.providers import UpstreamError
+from passgate.wire import seals
+from passgate.wire.chat import without
 from passgate.wire.dialects import DIALECTS
 from passgate.wire.sse import encode_named
 from passgate.wire.values import Json, json_object
@@ -18,6 +21,14 @@ class WholeReply(Reply):
         super().__init__(headers, api)
         self.raw = bytearray()
         self.body: dict[str, Any] = {}
+
+    @classmethod
+    def of(cls, stream: Reply) -> "WholeReply":
+        """A finished stream of one choice, as the server would have sent it whole."""
+        whole = cls({**stream.headers, "content-type": "application/json"}, stream.api)
+        whole.feed(json.dumps(stream.native or _gathered(stream)).encode())
+        whole.close()
+        return whole
 
     def feed(self, data: bytes) -> bytes:
         self._count(data)
@@ -67,3 +78,15 @@ class WholeReply(Reply):
         stream.tail = [{**self.body, "object": kind, "choices": choices}]
         stream._note(self.body)
         return stream
+
+
+def _gathered(stream: Reply) -> Json:
+    parts = list(stream.parts())
+    unknown = without(_latest(deltas(parts)), (*seals.REASONING, "tool_calls"))
+    choice = without(_latest(choice for part in parts for choice in choices_of(part)), ["delta"])
+    choice |= {"message": unknown | stream.message, "finish_reason": stream.finish_reason}
+    return without(_latest(parts), ["obfuscation"]) | {"object": "chat.completion", "choices": [choice]}
+
+
+def _latest(parts: Iterable[Mapping[str, Any]]) -> Json:
+    return {key: value for part in parts for key, value in part.items() if value is not None}
