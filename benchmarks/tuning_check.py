@@ -47,7 +47,7 @@ def play(steps, attempts):
             made.append((place, row))
             if row["verdict"] != "failed":
                 return row["correct"], sum(row["usd"] for _, row in made), short
-            if isinstance(retry, dict) and retry.get(row["failure"]) == "escalate":
+            if isinstance(retry, dict) and retry.get(row["failure"], retry.get("default")) == "escalate":
                 break
             temperature = step.get("temperature", temperature)
     _, served = max(made, key=lambda each: (each[1]["tests_passed"] or 0, each[0]))

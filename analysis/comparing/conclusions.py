@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from math import ceil
 
 from passgate.analysis.comparing.outcomes import COSTS, Row
+from passgate.analysis.reporting.wording import amount
 from passgate.analysis.stats import ALPHA
 from passgate.analysis.stats.multiple import holm
 
@@ -56,12 +57,6 @@ def unknown_costs(pairs: Sequence[Row], counted: str) -> Iterator[str]:
 
 def cost_noun(name: str) -> str:
     return _NOUNS.get(name, name.replace("_", " "))
-
-
-def amount(value: float, sign: str = "") -> str:
-    """Three significant digits or more, and never an exponent."""
-    decimals = max(0, 2 - int(f"{value:e}".partition("e")[2])) if value else 0
-    return f"{value:{sign if value else ''},.{min(decimals, 9)}f}"
 
 
 def _cost_clause(pair: Row, counted: str) -> str:

@@ -26,11 +26,11 @@ def points(row: Row, name: str) -> str:
     return "{:+z.1f} ({:+z.1f} to {:+z.1f})".format(*(100 * row[name + end] for end in ("", "_low", "_high")))
 
 
-def amount(value: float | None) -> str:
-    """At least three significant digits, and no exponent."""
+def amount(value: float | None, sign: str = "") -> str:
+    """At least three significant digits, and no exponent. With `sign` as "+", a positive one shows its sign."""
     if not value:
         return "-" if value is None else "0"
-    return f"{value:,.{max(2 - floor(log10(abs(value))), 0)}f}"
+    return f"{value:{sign},.{max(2 - floor(log10(abs(value))), 0)}f}"
 
 
 def amount_or_floor(row: Row, name: str) -> str:

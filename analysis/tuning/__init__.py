@@ -38,6 +38,10 @@ def tune(
         raise TuneError(f"the cost should be one of {', '.join(COSTS)}")
     if within is not None and under is not None:
         raise TuneError("give one goal: `within` or `under`")
+    if live and experiment is not None:
+        raise TuneError("give an experiment or `live`, not both")
+    if seed < 0:
+        raise TuneError("the seed should be 0 or more")
     for name, value, most in (("within", within, 100), ("under", under, math.inf), ("most_wrong", most_wrong, 1)):
         if value is not None and not (0 <= value <= most and math.isfinite(value)):
             raise TuneError(f"`{name}` should be a number from 0" + (f" to {most}" if most < math.inf else " up"))

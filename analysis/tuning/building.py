@@ -1,19 +1,20 @@
 """From a log and a goal to the baseline, the chosen route, the frontier, and what a reader must know beside them."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from passgate.analysis.tuning import COSTS
 from passgate.analysis.tuning.choosing import Chooser, Goal, Indexes
 from passgate.analysis.tuning.gaps import gaps, route_keys
-from passgate.analysis.tuning.manners import steps_of
-from passgate.analysis.tuning.samples import Log, TuneError
+from passgate.analysis.tuning.manners import is_limited
+from passgate.analysis.tuning.samples import Ask, Log, TuneError, models_in_order
 from passgate.analysis.tuning.searching import Field, Ladder, Search
-from passgate.analysis.tuning.steps import MOST_UNKNOWN, Step
-from passgate.analysis.tuning.validating import FOLDS, REPEATS, figures, gathered, held_out
+from passgate.analysis.tuning.steps import MOST_UNKNOWN, Charges, Step, answer
+from passgate.analysis.tuning.validating import FOLDS, REPEATS, held_out, wary_figures
 
 LEAST_TASKS = 10
 FEW_TASKS = 100
@@ -21,10 +22,7 @@ MOST_BUDGETS = 10
 
 
 def build(log: Log, goal: Goal, figure: str, seed: int, taken: Sequence[str] = ()) -> dict[str, Any]:
-    if log.tasks < LEAST_TASKS:
-        raise TuneError(
-            f"holding tasks out takes at least {LEAST_TASKS} tasks or sessions, and the log has {log.tasks}"
-        )
+    _require_enough(log, goal, figure)
     search = Search(log, figure)
     field = search.field()
     result: dict[str, Any] = {
@@ -49,22 +47,41 @@ def build(log: Log, goal: Goal, figure: str, seed: int, taken: Sequence[str] = (
         baselines, is_a_model = _baselines(log, field)
         chooser = Chooser(field, np.arange(log.tasks), baselines)
         chosen, points = chooser.choose(goal), _frontier(field, chooser)
-        picks = held_out(field, baselines, goal, points, seed)
-        if chosen is not None and (unmet := float((picks[1] < 0).mean())):
-            notes.append(f"No route met the goal in {unmet:.0%} of the folds, where the baseline stands in for it.")
-        picks[1] = np.where(picks[1] < 0, picks[0], picks[1])
-        result["baseline"] = _point(field, chooser.baseline, picks[0], picks[0]) | {"is_a_model": is_a_model}
-        result["chosen"] = None if chosen is None else _point(field, chosen, picks[1], picks[0])
-        if result["chosen"]:
-            result["chosen"]["holds"] = _holds(goal, result["chosen"])
-        result["frontier"] = [_point(field, *each, picks[0]) for each in zip(points, picks[2:], strict=True)]
-        around = field.ladders[chooser.baseline if chosen is None else chosen]
+        picks, unmet = held_out(field, baselines, goal, points, seed)
+        routes = [chooser.baseline, chooser.baseline if chosen is None else chosen, *points]
+        baseline, goals, *frontier = _points(field, routes, picks)
+        result["baseline"] = baseline | {"is_a_model": is_a_model}
+        result["chosen"] = None if chosen is None else goals | {"holds": _holds(goal, goals)}
+        named = {chooser.baseline: baseline, chosen: goals}  # a route has one set of figures
+        result["frontier"] = _rising([named.get(*each) for each in zip(points, frontier, strict=True)])
+        if chosen is not None and unmet:
+            stand_in = "baseline" if goal.under is None else "cheapest"
+            notes.append(f"No route met the goal in {unmet:.0%} of the folds, where the {stand_in} stands in for it.")
+        around = field.ladders[routes[1]]
         if not is_a_model:
             notes.append(
                 "A model that the log escalates to was never tried by itself, so the best model is not known."
                 " The baseline is the most accurate route that can be replayed."
             )
     return result | {"gaps": gaps(log, search, around, [*taken, *log.routes]), "notes": notes}
+
+
+def _require_enough(log: Log, goal: Goal, figure: str) -> None:
+    if log.tasks < LEAST_TASKS:
+        subject = f'route "{next(iter(log.routes))}"' if log.is_live else f'experiment "{log.experiment}"'
+        needs = f"holding tasks out takes at least {LEAST_TASKS} tasks{' or sessions' * log.is_live}"
+        raise TuneError(" ".join([f"{needs}, and {subject} has {log.tasks}.", *log.notes]))
+    if not Charges(log, figure).known:
+        others = " or ".join(f"--cost {each}" for each in COSTS if Charges(log, each).known)
+        raise TuneError(
+            f"no model's `{figure}` is known in this log, so routes cannot be ranked by it."
+            + (f" Try {others}, or give the models a `price` or a `meter` and make a new log." if others else "")
+        )
+    if goal.most_wrong is not None and not any(answer(sample.row)[2] for sample in log.samples()):
+        raise TuneError(
+            "no passed answer has a known `correct`, so the share that is wrong has no bound."
+            " `passgate eval` and POST /v1/outcomes set it."
+        )
 
 
 def _holds(goal: Goal, point: dict[str, Any]) -> bool:
@@ -80,12 +97,9 @@ def _holds(goal: Goal, point: dict[str, Any]) -> bool:
 def _baselines(log: Log, field: Field) -> tuple[Indexes, bool]:
     """One attempt of each model. Without a ladder's last model, the best of the rest would be too low a bar."""
     singles = [place for place, ladder in enumerate(field.ladders) if ladder == (Step(ladder[0].first),)]
-    lasts: dict[str, list[str]] = {}
-    for trial in log.trials:
-        models = list(dict.fromkeys(sample.ask.model for sample in trial.own))
-        lasts[trial.arm] = max(lasts.get(trial.arm, []), models, key=len)
+    orders = [models_in_order(trial.own for trial in log.trials if trial.arm == arm) for arm in log.routes]
     alone = {field.ladders[place][0].first.model for place in singles}
-    if singles and all(models[-1] in alone for models in lasts.values() if models):
+    if singles and all(models[-1] in alone for models in orders if models):
         return np.array(singles), True
     return np.arange(len(field.ladders)), False
 
@@ -110,21 +124,42 @@ def _frontier(field: Field, chooser: Chooser) -> dict[int, float]:
     return {route: budgets[route][len(budgets[route]) // 2] for route in routes}
 
 
-def _point(field: Field, route: int, picks: Indexes, baseline: Indexes) -> dict[str, Any]:
-    return {
-        "label": " > ".join(map(_label, field.ladders[route])),
-        "route": route_keys(field.ladders[route]),
-        **figures(gathered(field, picks), field.weights, gathered(field, baseline)),
-        "stability": float((picks == route).mean()),
-    }
+def _rising(points: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Without those whose lead over a cheaper route did not hold up."""
+    kept: list[dict[str, Any]] = []
+    for point in sorted((each for each in points if each["cost"] is not None), key=lambda each: each["cost"]):
+        if not kept or point["accuracy"] > kept[-1]["accuracy"]:
+            kept.append(point)
+    return kept
 
 
-def _label(step: Step) -> str:
-    if step.attempts == 1:
-        return step.first.model
-    exception = f" ({step.exception[0]}: {step.exception[1]})" if step.exception else ""
-    exception += "" if step.temperature in (None, step.first.temperature) else f" at {step.temperature:g}"
-    return f"{step.first.model} x{step.attempts} {step.retry}{exception}"
+def _points(field: Field, routes: Sequence[int], picks: Indexes) -> Iterator[dict[str, Any]]:
+    """The first is the baseline."""
+    firsts = {step.first for route in routes for step in field.ladders[route]}
+    found = [wary_figures(field, route, own, routes[0], picks[0]) for route, own in zip(routes, picks, strict=True)]
+    for route, own, figures in zip(routes, picks, found, strict=True):
+        # The worse figures of two routes may come from different sources, and the table must add up.
+        figures["difference"] = figures["accuracy"] - found[0]["accuracy"]
+        figures["cost_ratio"] = figures["cost_ratio"] and figures["cost"] / found[0]["cost"]
+        yield {
+            "label": " > ".join(_label(step, firsts) for step in field.ladders[route]),
+            "route": route_keys(field.ladders[route]),
+            **figures,
+            "stability": float((own == route).mean()),
+        }
+
+
+def _label(step: Step, firsts: Collection[Ask]) -> str:
+    """A model's parameters are named only where they tell two routes apart."""
+    words = [step.first.model]
+    if sum(each.model == step.first.model for each in firsts) > 1:
+        words += [] if step.first.temperature is None else [f"at {step.first.temperature:g}"]
+        words += [] if step.first.params == "{}" else [f"{step.first.params}"]
+    if step.attempts > 1:
+        words += [f"x{step.attempts}", step.retry]
+        words += [f"({', '.join(map(': '.join, step.exceptions))})"] if step.exceptions else []
+        words += [] if step.temperature in (None, step.first.temperature) else [f"at {step.temperature:g}"]
+    return " ".join(words)
 
 
 def _basis(log: Log) -> str:
@@ -152,11 +187,11 @@ def _search_notes(log: Log, search: Search, field: Field, figure: str) -> Iterat
     if unknown := search.charges.unknown:
         yield (
             f"`{figure}` is unknown for over {MOST_UNKNOWN:.0%} of the attempts of {', '.join(unknown)}, so routes that"
-            " use them are not ranked. Give each a `price` or a `meter`, or choose another --cost."
+            " use them are not ranked. Choose another --cost, or give each a `price` or a `meter` and make a new log."
         )
     for model, count in search.charges.filled.items():
         yield f"`{figure}` is unknown for {count:,} of the attempts of {model}. Each is charged as its dearest known."
     if field.is_cut_short:
         yield f"The search ended at the {len(field.ladders):,} simplest routes."
-    if any(each.get("limits") for keys in log.routes.values() for each in [keys, *steps_of(keys)]):
+    if not log.is_live and any(map(is_limited, log.routes.values())):
         yield "The log was made under limits. The routes here have none, so add those that you want."

@@ -44,6 +44,10 @@ class Chooser:
             return self._cheapest(priced, goal)
         return self._most_accurate(priced[self.cost[priced] <= goal.under * (1 + _ROUNDING)], goal)
 
+    def stand_in(self, goal: Goal) -> int:
+        """For when no route meets the goal."""
+        return self.baseline if goal.under is None else int(np.argsort(self.cost, kind="stable")[0])
+
     def near(self, budget: float) -> int | None:
         """A point of the frontier. Its budget is no promise, so a simpler route may cost a little more."""
         routes = np.flatnonzero(self.cost <= budget * (1 + _ROUNDING))

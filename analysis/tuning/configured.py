@@ -19,7 +19,7 @@ from passgate.config.problems import suggestion
 
 def replay_routes(config: Config, names: Sequence[str], log: Log, figure: str) -> list[dict[str, Any]]:
     """Nothing is chosen here, so no task needs to be held out."""
-    found = []
+    found, charges = [], Charges(log, figure)
     for name in dict.fromkeys(names):
         if name not in (known := [*config.routes, *config.models]):
             raise TuneError(f'there is no route or model "{name}"; {suggestion(name, known)}')
@@ -27,7 +27,7 @@ def replay_routes(config: Config, names: Sequence[str], log: Log, figure: str) -
         own = [trial for trial in log.trials if trial.arm == name and is_own(route, trial)]
         used = replace(log, trials=own) if len({trial.task for trial in own}) == log.tasks else log
         with ThreadPoolExecutor(1) as thread:  # a notebook's own loop may be running in this one
-            played = thread.submit(asyncio.run, play_route(config, route, used, Charges(log, figure))).result()
+            played = thread.submit(asyncio.run, play_route(config, route, used, charges)).result()
         tally = Tally(used)
         scores = tally.scores(played)
         told = figures(Scores(*(each[None] for each in scores)), tally.weights) if scores else {}

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ def route_keys(ladder: Ladder) -> dict[str, Any]:
 def gaps(log: Log, search: Search, chosen: Ladder, taken: Sequence[str]) -> list[dict[str, Any]]:
     """The chosen route's neighbours that lack an attempt on some task. `taken` are names that are in use."""
     found: list[dict[str, Any]] = []
-    names = (name for number in range(1, 10**6) if (name := f"untried-{number}") not in taken)
+    names = (name for number in count(1) if (name := f"untried-{number}") not in taken)
     for question, ladder in _questions(log, search, chosen):
         keys = route_keys(ladder)
         missing = search.tally.tasks_missing(search.climb(ladder))
@@ -53,7 +54,7 @@ def _questions(log: Log, search: Search, chosen: Ladder) -> Iterator[tuple[str, 
 
 
 def _retrying(step: Step, retry: str, temperature: float | None) -> Step:
-    return replace(step, attempts=2, retry=retry, temperature=temperature, exception=None)
+    return replace(step, attempts=2, retry=retry, temperature=temperature, exceptions=())
 
 
 def eval_command(log: Log, routes: Sequence[str], tasks: Path | None, where: Sequence[str]) -> str:

@@ -11,7 +11,7 @@ LADDERS = ("ladder", "single", "resample", "repair")
 _WORDING = {"history": "all", "timeout_hint": True}
 
 
-@dataclass(frozen=True, order=True)
+@dataclass(frozen=True)
 class Manner:
     """Each part is the JSON of a step's keys, or None where no one step can say it."""
 
@@ -25,7 +25,8 @@ def steps_of(route: Mapping[str, Any]) -> list[Mapping[str, Any]]:
     """Those of a built-in policy, from a route's keys."""
     if route.get("policy") not in LADDERS:
         return []
-    steps = route.get("steps") if route["policy"] == "ladder" else [route]
+    # The limits of a route of one step are the route's, not the step's.
+    steps = route.get("steps") if route["policy"] == "ladder" else [{**route, "limits": None}]
     if not isinstance(steps, list) or not all(
         isinstance(s, dict) and isinstance(s.get("params", {}), dict) for s in steps
     ):
@@ -33,8 +34,15 @@ def steps_of(route: Mapping[str, Any]) -> list[Mapping[str, Any]]:
     return steps
 
 
+def is_limited(route: Mapping[str, Any]) -> bool:
+    return any(each.get("limits") for each in [route, *steps_of(route)])
+
+
 def manner_of(route: Mapping[str, Any], model: str, is_live: bool) -> Manner:
-    """Live, the temperature that was sent is often the client's, so what counts is the one that the step sets."""
+    """Live, the temperature that was sent is often the client's, so what counts is the one that the step sets.
+
+    A live step's limits count too, as its attempts were made under them.
+    """
     if route.get("policy", "ladder") not in LADDERS:
         return Manner(wording=None)
     found = {_of_step(step, is_live) for step in steps_of(route) if step.get("model") == model} or {Manner()}
@@ -48,7 +56,7 @@ def manner_of(route: Mapping[str, Any], model: str, is_live: bool) -> Manner:
 def _of_step(step: Mapping[str, Any], is_live: bool) -> Manner:
     params = {key: value for key, value in (step.get("params") or {}).items() if is_live or key != "temperature"}
     keys: dict[str, Any] = {"params": params} if params else {}
-    if is_live and step.get("temperature") is not None:
-        keys["temperature"] = step["temperature"]
+    if is_live:
+        keys |= {key: step[key] for key in ("temperature", "limits") if step.get(key) is not None}
     wording = {key: step[key] for key, usual in _WORDING.items() if step.get(key, usual) != usual}
     return Manner(json.dumps(keys, sort_keys=True, default=str), json.dumps(wording), step.get("start") != "repair")

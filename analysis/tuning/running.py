@@ -6,19 +6,23 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from passgate.analysis.tuning import reading
+from passgate.analysis.reporting.reading import choose
 from passgate.analysis.tuning.building import build
 from passgate.analysis.tuning.choosing import Goal
 from passgate.analysis.tuning.configured import replay_routes
+from passgate.analysis.tuning.experiments import read_experiment
 from passgate.analysis.tuning.gaps import eval_command
+from passgate.analysis.tuning.reading import Reader
 from passgate.analysis.tuning.samples import Log, TuneError
-from passgate.analysis.tuning.writing import as_yaml, check_output, write_config
+from passgate.analysis.tuning.traffic import read_traffic
+from passgate.analysis.tuning.writing import check_output, routes_yaml, write_config
 from passgate.config import load, load_for_analysis
 from passgate.config.document import Document
 from passgate.config.loading import DEFAULT_FILE
 from passgate.ledger.queries import open_ledger
 
 _CARRIED_OVER = ("sandbox", "external", "on_failure")
+_CARRIED_OVER_LIVE = (*_CARRIED_OVER, "limits", "workspace", "mode")
 
 
 @dataclass
@@ -38,27 +42,26 @@ class Source:
     def section(self, name: str) -> dict[str, Any]:
         found = self.document.data.get(name) if self.document else None
         entries = found.items() if isinstance(found, dict) else ()
-        return {str(key): keys for key, keys in entries if isinstance(keys, dict)}
+        return {str(key): keys if isinstance(keys, dict) else {} for key, keys in entries}
 
     def read(self, with_text: bool = False) -> Log:
-        if self.live and self.experiment is not None:
-            raise TuneError("give an experiment or `live`, not both")
-        if self.seed < 0:
-            raise TuneError("the seed should be 0 or more")
         engine = open_ledger(load_for_analysis(self.config, self.database).database)
         try:
             with engine.connect() as connection:
-                return reading.read(
-                    connection,
-                    experiment=self.experiment,
-                    live=self.live,
-                    route=self.route,
-                    configured=self.section("routes"),
-                    seed=self.seed,
-                    with_text=with_text,
-                )
+                return self._read(Reader(connection, with_text))
         finally:
             engine.dispose()
+
+    def _read(self, reader: Reader) -> Log:
+        is_live = self.live or (self.route is not None and self.experiment is None)
+        scope = choose(reader.connection, self.experiment, is_live)
+        if scope.experiment is None or not scope.offline:
+            return read_traffic(reader, scope, self.route, self.section("routes"))
+        if self.route is not None:
+            raise TuneError("a route is chosen only of live traffic: an experiment's arms are all used")
+        if scope.source and self.experiment is not None:
+            raise TuneError(f'a bake-off holds only the tasks that a route failed: tune on "{scope.source[0]}"')
+        return read_experiment(reader, scope.source[0] if scope.source else scope.experiment, self.seed)
 
 
 def search(
@@ -69,10 +72,14 @@ def search(
     log, taken = source.read(bool(replay)), [*source.section("routes"), *source.section("models")]
     result = build(log, goal, cost, source.seed, taken)
     result["replayed"] = replay_routes(load(source.config or DEFAULT_FILE), replay, log, cost) if replay else []
-    first, *rest = log.routes.values()
-    shared = {key: first[key] for key in _CARRIED_OVER if key in first and all(r.get(key) == first[key] for r in rest)}
+    if output:
+        models = source.section("models").keys()
+        result["gaps"] = [gap for gap in result["gaps"] if models >= {step["model"] for step in gap["route"]["steps"]}]
+    shared = _shared_keys(log)
     for each in filter(None, [result["baseline"], result["chosen"], *result["frontier"], *result["gaps"]]):
         each["route"] |= shared
+    if "workspace" in shared and result["chosen"]:
+        result["notes"].append("The new route keeps the `workspace`, but its figures say nothing of agents' tasks.")
     names = ("tuned" if number == 1 else f"tuned-{number}" for number in range(1, len(taken) + 2))
     name = next(name for name in names if name not in taken)
     chosen = {name: result["chosen"]["route"]} if result["chosen"] else {}
@@ -88,8 +95,17 @@ def search(
     if written and source.document:
         write_config(source.document, chosen | untried, written)
     return result | {
-        "yaml": as_yaml({"routes": chosen}) if chosen else None,
-        "gaps_yaml": as_yaml({"routes": untried}) if untried else None,
+        "yaml": routes_yaml(chosen) if chosen else None,
+        "gaps_yaml": routes_yaml(untried, is_brief=True) if untried else None,
         "gaps_command": command,
         "output": str(written) if written else None,
+    }
+
+
+def _shared_keys(log: Log) -> dict[str, Any]:
+    """What a new route takes over from the logged ones, where they all agree."""
+    first, *rest = log.routes.values()
+    names = _CARRIED_OVER_LIVE if log.is_live else _CARRIED_OVER
+    return {
+        name: first[name] for name in names if name in first and all(keys.get(name) == first[name] for keys in rest)
     }

@@ -46,6 +46,8 @@ class Trial:
     task: int
     own: Sequence[Sample]
     others: Sequence[Sequence[Sample]] = ()
+    skips: Mapping[str, int] = field(default_factory=dict)
+    """Models that the engine would not call, for a limit or a long prompt, and after how many of their attempts."""
 
     def shelves(self) -> dict[Ask, list[Sample]]:
         """A sample that is not whole keeps its place: passing over it would favour short replies."""
@@ -72,9 +74,15 @@ class Log:
     notes: list[str] = field(default_factory=list)
 
     def samples(self) -> Iterable[Sample]:
-        """Each once, also those of unfinished arms."""
+        """Each once, also those of arms that lead no trial."""
         lists = {id(each): each for trial in self.trials for each in (trial.own, *trial.others)}
         return {sample.id: sample for each in lists.values() for sample in each}.values()
+
+
+def models_in_order(requests: Iterable[Sequence[Sample]]) -> list[str]:
+    """The models of one arm, as the request that called most of them did."""
+    orders = (list(dict.fromkeys(sample.ask.model for sample in samples)) for samples in requests)
+    return max(orders, key=len, default=[])
 
 
 def fault_of(row: Record, request: Record, is_opening: bool) -> Fault | None:

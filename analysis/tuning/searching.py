@@ -2,18 +2,20 @@
 
 import hashlib
 import heapq
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from passgate.analysis.tuning.samples import Ask, Log
-from passgate.analysis.tuning.steps import Charges, Floats, Played, Step, climb, play, possible
+from passgate.analysis.tuning.paths import Paths
+from passgate.analysis.tuning.samples import Log
+from passgate.analysis.tuning.steps import Charges, Floats, Played, Step, climb, possible
 
 MOST_STEPS = 4
 MOST_TRIED = 10_000
+MOST_REPLAYS = 200_000_000
 MOST_CELLS = 2_000_000
 
 Ladder = tuple[Step, ...]
@@ -68,50 +70,60 @@ class Tally:
 class Search:
     def __init__(self, log: Log, figure: str) -> None:
         self.charges, self.tally = Charges(log, figure), Tally(log)
-        self._log = log
-        self._shelves = [trial.shelves() for trial in log.trials]
-        self._openings: dict[Ask, Played] = {}
-        self._played: dict[Step, Played] = {}
-        seen = set()
-        for step in sorted(possible(log), key=lambda step: step.complexity):
-            played = self._play(step)
-            # A step must differ from every simpler one, and a retry must be on record at least once.
-            is_made = step.attempts == 1 or (played.missing == 0)[self._openings[step.first].settled == 0].any()
-            mark = step.first, hashlib.sha256(np.array(played).tobytes()).digest()
-            if is_made and mark not in seen:
-                seen.add(mark)
-                self._played[step] = played
-        self.steps = list(self._played)
-
-    def _play(self, step: Step) -> Played:
-        if step.first not in self._openings:
-            self._openings[step.first] = play(Step(step.first), self._shelves, self.charges)
-        opening = self._openings[step.first]
-        return opening if step.attempts == 1 else play(step, self._shelves, self.charges, opening)
+        self.steps: list[Step] = []
+        """Those that the search has come to, simplest first."""
+        self._log, self._paths = log, Paths(log.trials, self.charges)
+        self._tries_left = min(MOST_TRIED, MOST_REPLAYS // len(log.trials))
+        self._further = self._distinct_steps()
 
     def climb(self, ladder: Ladder) -> Played:
-        return climb([self._played.get(step) or self._play(step) for step in ladder])
+        return climb([self._paths.play(step) for step in ladder])
+
+    def _distinct_steps(self) -> Iterator[Step]:
+        """A step must differ from every simpler one, and a retry must be on record at least once."""
+        seen = set()
+        for step in sorted(possible(self._log), key=lambda step: step.complexity):
+            if self._tries_left <= 0:
+                return
+            self._tries_left -= 1
+            played, opening = self._paths.play(step), self._paths.play(Step(step.first))
+            is_made = step.attempts == 1 or (played.missing == 0)[opening.settled == 0].any()
+            if is_made and (mark := (step.first, _digest(played))) not in seen:
+                seen.add(mark)
+                yield step
+
+    def _has_step(self, place: int) -> bool:
+        if place == len(self.steps) and (step := next(self._further, None)):
+            self.steps.append(step)
+        return place < len(self.steps)
 
     def field(self) -> Field:
         found: list[Scores] = []
-        ladders, seen, tried = [], set(), 0
-        waiting: list[tuple[int, tuple[int, ...]]] = [(self.steps[0].complexity, (0,))] if self.steps else []
-        while waiting and tried < MOST_TRIED and len(found) * self._log.tasks < MOST_CELLS:
+        ladders, seen = [], set()
+        dead_ends = set()  # where a first attempt is lacking, so is every step that begins with it
+        waiting: list[tuple[int, tuple[int, ...]]] = [(0, (0,))] if self._has_step(0) else []
+        while waiting and self._tries_left > 0 and len(found) * self._log.tasks < MOST_CELLS:
             _, places = heapq.heappop(waiting)
             ladder = tuple(self.steps[place] for place in places)
-            following = [(*places[:-1], places[-1] + 1)] if places[-1] + 1 < len(self.steps) else []
-            if len({step.first.model for step in ladder}) == len(ladder):
-                tried += 1
+            following = [(*places[:-1], places[-1] + 1)] if self._has_step(places[-1] + 1) else []
+            opening = places[:-1], ladder[-1].first
+            if opening not in dead_ends and len({step.first.model for step in ladder}) == len(ladder):
+                self._tries_left -= 1
                 if scores := self.tally.scores(played := self.climb(ladder)):
-                    mark = tuple(step.first for step in ladder), hashlib.sha256(np.array(scores).tobytes()).digest()
-                    if mark not in seen:
+                    if (mark := (tuple(step.first for step in ladder), _digest(scores))) not in seen:
                         seen.add(mark)
                         ladders.append(ladder)
                         found.append(scores)
                     if len(ladder) < MOST_STEPS and not played.settled[self.tally.usable(played)].all():
                         following.append((*places, 0))
+                elif ladder[-1].attempts == 1:
+                    dead_ends.add(opening)
             for each in following:
                 heapq.heappush(waiting, (sum(self.steps[place].complexity for place in each), each))
         table = np.array(found).reshape(len(found), len(Scores._fields), self._log.tasks).swapaxes(0, 1)
         complexity = np.array([sum(step.complexity for step in ladder) for ladder in ladders], dtype=float)
-        return Field(ladders, Scores(*table), self.tally.weights, complexity, bool(waiting))
+        return Field(ladders, Scores(*table), self.tally.weights, complexity, bool(waiting) or self._tries_left <= 0)
+
+
+def _digest(columns: Sequence[Floats]) -> bytes:
+    return hashlib.sha256(np.array(columns).tobytes()).digest()

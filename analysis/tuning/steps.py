@@ -1,4 +1,4 @@
-"""One step of a ladder over every trial. It is a fast model of the engine, and a test holds it to the engine's loop.
+"""The steps that a ladder may have, what each gives on every trial, and how those results combine.
 
 A searched route names each model once, so its steps draw on different samples and can be worked out apart.
 """
@@ -6,23 +6,25 @@ A searched route names each model once, so its steps draw on different samples a
 import json
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import combinations, product
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from passgate.analysis.tuning.samples import Ask, Log, Record, Sample, SampleId
-from passgate.checks import BEST_FIRST
+from passgate.analysis.tuning.samples import Ask, Log, Record, Sample
 
 MOST_ATTEMPTS = 10
-MOST_FAILURE_KINDS = 3
+MOST_FAILURE_KINDS = 4
+MOST_EXCEPTIONS = 2  # enough to give four failures any of the three retries
 MOST_TEMPERATURES = 3
 MOST_UNKNOWN = 0.05
+RETRIES = ("resample", "repair", "escalate")
 
 Floats = NDArray[np.float64]
-Shelves = Mapping[Ask, Sequence[Sample]]
+Exceptions = tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True)
@@ -32,14 +34,17 @@ class Step:
     temperature: float | None = None
     """Of its retries."""
     retry: str = "resample"
-    exception: tuple[str, str] | None = None
-    """A failure, and the other kind of retry that follows it."""
+    exceptions: Exceptions = ()
+    """Failures, each with the other kind of retry that follows it."""
     wording: str | None = "{}"
 
     @property
     def complexity(self) -> int:
-        """A further model counts for more than a further attempt, or a rule."""
-        return 1 + self.attempts + (self.exception is not None)
+        """A further model, or an exception, counts for two further attempts."""
+        return 1 + self.attempts + 2 * len(self.exceptions)
+
+    def retry_after(self, failure: str) -> str:
+        return dict(self.exceptions).get(failure, self.retry)
 
     def keys(self) -> dict[str, Any]:
         """As a config has them."""
@@ -48,7 +53,7 @@ class Step:
         if self.first.temperature is not None:
             keys["params"] = keys.get("params", {}) | {"temperature": self.first.temperature}
         if self.attempts > 1:
-            keys["retry"] = dict([self.exception, ("default", self.retry)]) if self.exception else self.retry
+            keys["retry"] = dict(self.exceptions, default=self.retry) if self.exceptions else self.retry
             keys |= {} if self.temperature is None else {"temperature": self.temperature}
             keys |= json.loads(self.wording or "{}")
         return keys
@@ -83,6 +88,7 @@ class Charges:
                 by_model[sample.ask.model].append(sample.row[figure])
         gaps = {model: each.count(None) for model, each in by_model.items() if None in each}
         self.unknown = sorted(model for model, count in gaps.items() if count > MOST_UNKNOWN * len(by_model[model]))
+        self.known = by_model.keys() - self.unknown
         self.filled = {model: count for model, count in gaps.items() if model not in self.unknown}
         self._dearest = {model: max(x for x in by_model[model] if x is not None) for model in self.filled}
 
@@ -94,57 +100,10 @@ class Charges:
         return float(self._dearest.get(row["model"], math.nan))
 
 
-def play(step: Step, shelves: Sequence[Shelves], charges: Charges, opening: Played | None = None) -> Played:
-    """`opening` is what its first attempt alone gave, which spares the trials that ended there."""
-    if opening is None:
-        return Played(*np.array([_play(step, each, charges) for each in shelves], dtype=float).T)
-    table = np.array(opening)
-    if len(going_on := np.flatnonzero((opening.missing + opening.settled) == 0)):
-        table[:, going_on] = np.array([_play(step, shelves[index], charges) for index in going_on.tolist()]).T
-    return Played(*table)
-
-
-def _play(step: Step, shelves: Shelves, charges: Charges) -> tuple[float, ...]:
-    drawn: dict[Ask, int] = {}
-    barred: set[SampleId | None] = set()
-    ask, last, cost, best, rejected, is_over = step.first, None, 0.0, (-1.0, False), False, False
-    for _ in range(step.attempts):
-        failure = "upstream"  # as the policy hears of an attempt that the engine skips
-        if ask.repairs not in barred:
-            place = drawn[ask] = drawn.get(ask, -1) + 1
-            shelf = shelves.get(ask, ())
-            if place >= len(shelf) or not shelf[place].is_whole:
-                return LACKING
-            sample, row = shelf[place], shelf[place].row
-            cost, failure = cost + charges.of(row), row["failure"]
-            if sample.fault:
-                kind = sample.fault.kind
-                rejected = rejected or (kind == "bad_request" and last is None)
-                barred |= set() if kind == "transient" else {ask.repairs}
-                is_over = kind == "denied" or (kind == "overflow" and ask.repairs is None)
-            elif row["verdict"] != "failed":
-                return 0, 1, 0, math.inf, *answer(row), cost
-            else:
-                last, is_over = sample.id, row["finish_reason"] == "length"
-                best = max(best, (_merit(row), bool(row["correct"])), key=lambda each: each[0])
-        retry = step.exception[1] if step.exception and step.exception[0] == failure else step.retry
-        if is_over or retry == "escalate":
-            break
-        ask = Ask(ask.model, step.temperature, ask.params)
-        if retry == "repair" and last:
-            ask = ask._replace(repairs=last, wording=step.wording)
-    return 0, 0, rejected, *best, 0, 0, cost
-
-
 def answer(row: Record) -> tuple[bool, bool, bool]:
     """Whether it is right, passed, and scored. Where `correct` is not known, the visible verdict stands in."""
     passed, known = row["verdict"] == "passed", row["correct"] is not None
     return row["correct"] if known else passed, passed, passed and known
-
-
-def _merit(row: Record) -> float:
-    rank = BEST_FIRST.index(row["failure"]) if row["failure"] in BEST_FIRST else 0
-    return float((row["failure"] != "tampered") * 2**40 + (row["tests_passed"] or 0) * 16 + 15 - rank)
 
 
 def climb(steps: Sequence[Played]) -> Played:
@@ -187,15 +146,13 @@ def possible(log: Log) -> Iterator[Step]:
                         yield from (Step(first, attempts, warmth, *rule) for rule in rules)
 
 
-def _rules(failures: Sequence[str], wordings: Sequence[str]) -> Iterator[tuple[str, tuple[str, str] | None, str]]:
-    yield "resample", None, "{}"
-    yield from (("repair", None, wording) for wording in wordings)
-    for failure in failures if len(failures) > 1 else ():
-        yield "resample", (failure, "escalate"), "{}"
-        for wording in wordings:
-            yield "resample", (failure, "repair"), wording
-            yield "repair", (failure, "resample"), wording
-            yield "repair", (failure, "escalate"), wording
+def _rules(failures: Sequence[str], wordings: Sequence[str]) -> Iterator[tuple[str, Exceptions, str]]:
+    """A default retry, its exceptions, and the wording of any repair. One kind of failure needs no exception."""
+    for count in range(min(MOST_EXCEPTIONS, max(len(failures) - 1, 0)) + 1):
+        for default, named in product(RETRIES if count else RETRIES[:-1], combinations(failures, count)):
+            for retries in product([each for each in RETRIES if each != default], repeat=count):
+                for wording in wordings if "repair" in (default, *retries) else ["{}"]:
+                    yield default, tuple(zip(named, retries, strict=True)), wording
 
 
 def _commonest(values: Sequence[Any], count: int) -> list[Any]:

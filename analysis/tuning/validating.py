@@ -15,29 +15,56 @@ from passgate.analysis.tuning.steps import Floats
 
 FOLDS = 5
 REPEATS = 10
+_LESS_IS_BETTER = ("cost", "cost_ratio", "wrong_passed", "wrong_passed_upper")
 
 
-def held_out(field: Field, baselines: Indexes, goal: Goal, budgets: Mapping[int, float], seed: int) -> Indexes:
+def held_out(
+    field: Field, baselines: Indexes, goal: Goal, budgets: Mapping[int, float], seed: int
+) -> tuple[Indexes, float]:
     """The route that each task gets from a choice that never saw it, by [choice, repeat, task].
 
-    The choices are the baseline, the goal's route (-1 where none met it), and the best under each budget.
+    The choices are the baseline, the goal's route, and the best under each budget. Also the share of folds in which
+    no route met the goal: there, one that comes near it stands in.
     """
     count, random = len(field.weights), np.random.default_rng(seed)
     picks = np.empty((2 + len(budgets), REPEATS, count), dtype=np.intp)
+    unmet = 0
     for repeat in range(REPEATS):
         folds = random.permutation(count) % FOLDS
         for fold in range(FOLDS):
             chooser = Chooser(field, np.flatnonzero(folds != fold), baselines)
-            chosen = [chooser.baseline, -1 if (pick := chooser.choose(goal)) is None else pick]
+            pick = chooser.choose(goal)
+            unmet += pick is None
+            chosen = [chooser.baseline, chooser.stand_in(goal) if pick is None else pick]
             for route, budget in budgets.items():
                 # Costs differ from fold to fold, and just under a dear model's the frontier falls off a cliff.
                 pick = chooser.near(max(budget, chooser.cost[route]))
                 chosen.append(route if pick is None else pick)
             picks[:, repeat, folds == fold] = np.array(chosen)[:, None]
-    return picks
+    return picks, unmet / (REPEATS * FOLDS)
 
 
-def gathered(field: Field, picks: Indexes) -> Scores:
+def wary_figures(field: Field, route: int, picks: Indexes, baseline: int, baseline_picks: Indexes) -> dict[str, Any]:
+    """Each figure is the held-out one, or the route's own on all tasks if that is worse; its interval spans both.
+
+    The first is of the routes that the folds chose, which may be cheaper or safer than the one that is offered.
+    The second is of that very route, but flattered by its having been chosen.
+    """
+    held = figures(_gathered(field, picks), field.weights, _gathered(field, baseline_picks))
+    always = np.ones_like(picks[:1])
+    own = figures(_gathered(field, always * route), field.weights, _gathered(field, always * baseline))
+    found: dict[str, Any] = {}
+    for name, value in held.items():
+        if value is None or own[name] is None:
+            found[name] = None
+        elif name.endswith("_ci"):
+            found[name] = [min(value[0], own[name][0]), max(value[1], own[name][1])]
+        else:
+            found[name] = (max if name in _LESS_IS_BETTER else min)(value, own[name])
+    return found
+
+
+def _gathered(field: Field, picks: Indexes) -> Scores:
     return Scores(*(column[picks, np.arange(picks.shape[1])] for column in field.scores))
 
 
@@ -51,7 +78,7 @@ def figures(scores: Scores, weights: Floats, baseline: Scores | None = None) -> 
         **_positive("cost", scores.cost, weights),
         "passed": float(scores.passed.mean(axis=0).sum() / weights.sum()),
         "wrong_passed": float(wrong.sum() / scored.sum()) if scored.any() else None,
-        "wrong_passed_upper": upper_share(wrong, scored) if scored.any() else None,
+        "wrong_passed_upper": upper_share(wrong, scored),
     }
     if baseline is None:
         return found
@@ -66,7 +93,7 @@ def _positive(name: str, above: Floats, below: Floats) -> dict[str, Any]:
     if np.isnan(above).any() or np.isnan(below).any() or not below.any():
         return {name: None, f"{name}_ci": None}
     value, reach = _ratio(above, below)
-    factor = math.exp(min(reach / value, 50)) if value else 1
+    factor = math.exp(reach / value) if value else 1
     return {name: value, f"{name}_ci": [value / factor, value * factor]}
 
 

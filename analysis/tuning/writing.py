@@ -2,21 +2,38 @@
 
 import io
 import os
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap
 
 from passgate.analysis.tuning.samples import TuneError
 from passgate.config.document import Document
 
 
-def as_yaml(data: Mapping[str, Any]) -> str:
-    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.representer.sort_base_mapping_type_on_output = False
+def routes_yaml(routes: Mapping[str, Any], is_brief: bool = False) -> str:
+    """Each step is one line or, if brief, each route."""
+    return _as_yaml({"routes": {name: _inline(keys) if is_brief else _stepwise(keys) for name, keys in routes.items()}})
+
+
+def _stepwise(route: Mapping[str, Any]) -> dict[str, Any]:
+    return {**route, "steps": [_inline(step) for step in route["steps"]]}
+
+
+def _inline(keys: Mapping[str, Any]) -> CommentedMap:
+    line = CommentedMap(keys)
+    line.fa.set_flow_style()
+    return line
+
+
+def _as_yaml(data: Mapping[str, Any]) -> str:
+    yaml, text = YAML(), io.StringIO()
     yaml.representer.ignore_aliases = lambda _: True
-    yaml.width = 120
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.width = sys.maxsize
     yaml.dump(dict(data), text)
     return text.getvalue()
 
@@ -32,10 +49,12 @@ def check_output(document: Document | None, output: Path) -> None:
 
 def write_config(document: Document, routes: Mapping[str, Any], output: Path) -> None:
     """${VARIABLES} stay as they are written. The copy is for its owner alone, as the config may hold a key."""
-    data = document.data | {"routes": {**(document.data.get("routes") or {}), **routes}}
+    added = {name: _stepwise(keys) for name, keys in routes.items()}
+    data = document.data | {"routes": {**(document.data.get("routes") or {}), **added}}
     models = [str(name) for name in data.get("models") or ()]
     for step in (step for route in routes.values() for step in route["steps"]):
         if step["model"] not in models:
             raise TuneError(f'{document.path} has no model "{step["model"]}", so a route to it would not load')
+    text = _as_yaml(data)
     with open(output, "x", encoding="utf-8", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-        file.write(as_yaml(data))
+        file.write(text)

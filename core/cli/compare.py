@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from passgate.analysis.reporting.wording import amount
 from passgate.cli import options, text
 from passgate.config import load_for_analysis
 from passgate.ledger.export import to_json
@@ -120,7 +121,7 @@ def _points(share: float | None) -> str:
 
 
 def _costs(result: Row, counted: str) -> Iterator[dict[str, str]]:
-    from passgate.analysis.comparing.conclusions import amount, cost_noun
+    from passgate.analysis.comparing.conclusions import cost_noun
 
     for pair in result["comparisons"]:
         for name, cost in pair["costs"].items():

@@ -2,19 +2,19 @@
 
 import sys
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from passgate.analysis import tuning
+from passgate.analysis.reporting.wording import COST_NAMES, amount, upper_percent
 from passgate.cli import options, text
 from passgate.ledger.export import to_json
 
 UNMET = 3
 _PROSE_WIDTH = 100
-_UNITS = {"usd": "dollars", "joules": "joules", "seconds": "seconds"}
 
 Record = Mapping[str, Any]
 
@@ -61,16 +61,14 @@ def tune(
 
 def _lines(result: Record) -> Iterator[str]:
     yield from _prose(
-        f"{_subject(result)} Routes searched: {result['searched']:,}. Their figures are of tasks that were held out of"
-        f" the search ({result['folds']} folds, {result['repeats']} times), with 95% intervals."
+        f"{_subject(result)} Routes searched: {result['searched']:,}. Figures are of tasks held out of the search"
+        f" ({result['folds']} folds, {result['repeats']} times), or the route's own where those are worse, with 95%"
+        " intervals."
     )
-    yield from _notes(result)
-    named = [("frontier", each) for each in result["frontier"]]
-    if baseline := result["baseline"]:
-        named += [("best model" if baseline["is_a_model"] else "baseline", baseline), ("chosen", result["chosen"])]
-    rows = [(role, each["label"], each) for role, each in named if each]
-    rows += [("replayed", each["name"], each["figures"]) for each in result["replayed"] if each["figures"]]
-    if rows:
+    for note in result["notes"]:
+        yield ""
+        yield from _prose(note)
+    if rows := _rows(result):
         yield ""
         yield from _table(result, rows)
     yield ""
@@ -90,7 +88,8 @@ def _gaps(result: Record) -> Iterator[str]:
         yield f"- {question}: {gap['name']} lacks an attempt on {gap['tasks_missing']:,} of the tasks"
     if result["gaps_yaml"] and not result["output"]:
         yield "\nAdd these to the config's routes, or have --output do it:\n\n" + result["gaps_yaml"].rstrip()
-    yield "\nTo find out, run this on your task set, and then tune again:\n\n  " + result["gaps_command"]
+    yield "\nTo find out, run this on your task set (it calls the models), and then tune again:\n"
+    yield "  " + result["gaps_command"]
 
 
 def _subject(result: Record) -> str:
@@ -99,21 +98,30 @@ def _subject(result: Record) -> str:
     return f"Experiment {result['experiment']}: {result['tasks']:,} tasks."
 
 
-def _notes(result: Record) -> Iterator[str]:
-    for note in result["notes"]:
-        yield ""
-        yield from _prose(note)
+def _rows(result: Record) -> list[tuple[str, str, Record]]:
+    """Each route once, with its role. The cheapest comes first."""
+    roles = {"chosen": result["chosen"], _baseline(result): result["baseline"]}
+    points = {each["label"]: each for each in [*result["frontier"], result["baseline"], result["chosen"]] if each}
+    rows = [
+        (", ".join(role for role, each in roles.items() if each and each["label"] == label), label, point)
+        for label, point in sorted(points.items(), key=lambda each: (each[1]["cost"] is None, each[1]["cost"]))
+    ]
+    return rows + [("replayed", each["name"], each["figures"]) for each in result["replayed"] if each["figures"]]
+
+
+def _baseline(result: Record) -> str:
+    return "baseline" if result["baseline"] and not result["baseline"]["is_a_model"] else "best model"
 
 
 def _table(result: Record, rows: Sequence[tuple[str, str, Record]]) -> Iterator[str]:
     accuracy = "passed, %" if result["basis"] == "visible" else "correct, %"
-    heading = ["", accuracy, f"{_UNITS[result['cost']]} a request", "wrong `passed`"]
+    heading = ["", accuracy, f"{COST_NAMES[result['cost']]} a request", "wrong passes, at most"]
     cells = [
         [
-            role,
-            _ranged(each, "accuracy", "{:.1f}", 100),
-            _ranged(each, "cost", "{:.6f}" if result["cost"] == "usd" else "{:,.2f}"),
-            text.figure(each["wrong_passed_upper"], "up to {:.1%}"),
+            role or "frontier",
+            _ranged(each, "accuracy", lambda share: f"{100 * share:.1f}"),
+            _ranged(each, "cost", amount),
+            upper_percent(each["wrong_passed_upper"]),
         ]
         for role, _, each in rows
     ]
@@ -121,33 +129,41 @@ def _table(result: Record, rows: Sequence[tuple[str, str, Record]]) -> Iterator[
     yield from map("  ".join, zip(text.table([heading, *cells], 1), labels, strict=True))
 
 
-def _ranged(row: Record, name: str, form: str, scale: float = 1) -> str:
+def _ranged(row: Record, name: str, form: Callable[[float], str]) -> str:
     if row[name] is None:
         return "unknown"
-    value, low, high = (form.format(each * scale) for each in (row[name], *row[f"{name}_ci"]))
+    value, low, high = map(form, (row[name], *row[f"{name}_ci"]))
     return f"{value} ({low} to {high})"
 
 
 def _goal(result: Record) -> str:
-    goal, unit = result["goal"], _UNITS[result["cost"]]
+    goal, unit = result["goal"], COST_NAMES[result["cost"]]
     bound = "" if goal["most_wrong"] is None else f", with at most {goal['most_wrong']:.1%} of `passed` wrong"
     if goal["under"] is not None:
-        return f"the most accurate under {goal['under']:,g} {unit} a request{bound}"
-    return f"the fewest {unit} within {goal['within']:g} point{'s' * (goal['within'] != 1)} of the baseline{bound}"
+        return f"the most accurate under {goal['under']:,.12g} {unit} a request{bound}"
+    points = f"{goal['within']:g} point{'s' * (goal['within'] != 1)}"
+    return f"the fewest {unit} within {points} of the {_baseline(result)}{bound}"
 
 
 def _finding(result: Record) -> str:
     if not (chosen := result["chosen"]):
         return "No route that the log can replay is known to meet it."
-    goal, said = result["goal"], [f"Against the baseline, accuracy is {_ranged(chosen, 'difference', '{:+.1f}', 100)}"]
-    said.append("points." if chosen["cost_ratio"] is None else f"points, at {_ranged(chosen, 'cost_ratio', '{:.0%}')}")
-    said += [] if chosen["cost_ratio"] is None else ["of its cost."]
-    is_same = chosen["route"] == result["baseline"]["route"]
-    said.append("That is a gain in accuracy." if chosen["gain"] else "No gain in accuracy is shown.")
+    goal, (least, _) = result["goal"], chosen["difference_ci"]
+    if is_baseline := chosen["route"] == result["baseline"]["route"]:
+        said = [f"That is the {_baseline(result)} itself."]
+    else:
+        price = (
+            "" if chosen["cost_ratio"] is None else f", at {_ranged(chosen, 'cost_ratio', '{:.0%}'.format)} of its cost"
+        )
+        lead = _ranged(chosen, "difference", lambda share: f"{100 * share:+z.1f}")
+        said = [f"Against the {_baseline(result)}, accuracy is {lead} points{price}."]
+        said.append("That is a gain in accuracy." if chosen["gain"] else "No gain in accuracy is shown.")
     if not chosen["holds"]:
         said.append("Warning: it met the goal in the search, but not on held-out tasks.")
-    elif goal["within"] is not None and chosen["difference_ci"][0] * 100 < -goal["within"] and not is_same:
+    elif goal["within"] is not None and least * 100 < -goal["within"] and not is_baseline:
         said.append("The interval allows a larger loss than the goal does; more tasks would narrow it.")
+    elif goal["under"] is not None and chosen["cost_ci"][1] > goal["under"]:
+        said.append("The interval allows a higher cost than the goal does; more tasks would narrow it.")
     return " ".join([*said, f"This very route was chosen in {chosen['stability']:.0%} of the folds."])
 
 

@@ -3,7 +3,7 @@
 import json
 import random
 
-from tests.reporting.ledgers import BROKEN, FALSE_PASS, RIGHT, WRONG, Ledger
+from tests.reporting.ledgers import BROKEN, FALSE_PASS, LIVE, RIGHT, WRONG, Ledger
 
 PRICES = {"small": 0.001, "mid": 0.003, "big": 0.02}
 
@@ -44,3 +44,8 @@ def equal_models(ledger, seed, tasks=100, runs=2):
                     made.append(by(model, outcome))
                 ledger.add(model, f"t{task}", *made, run=run)
     return ledger
+
+
+def live(ledger, *attempts, route="coder", **fields):
+    made = [each | {"correct": None} for each in attempts]
+    return ledger.add(route, None, *made, **LIVE | {"test_source": "prompt"} | fields)

@@ -3,21 +3,20 @@
 import json
 import os
 
+import numpy as np
 import pytest
 
 from passgate import config
 from passgate.analysis import tune
+from passgate.analysis.tuning.choosing import Goal
+from passgate.analysis.tuning.running import Source
+from passgate.analysis.tuning.searching import Search
+from passgate.analysis.tuning.validating import held_out
 from tests.reporting.ledgers import BROKEN, FALSE_PASS, LIVE, RIGHT, WRONG, Ledger
 from tests.support.proxy import run
 from tests.tuning.logs import by, equal_models, ledger_in, small_and_big, write_config
 
 FULL = os.environ.get("PASSGATE_FULL") == "1"
-
-
-@pytest.fixture
-def ledger(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    return ledger_in(tmp_path)
 
 
 def labels(result):
@@ -77,6 +76,55 @@ def test_the_retry_is_fitted_to_the_failure(ledger):
     retry = {failure: step["retry"].get(failure, step["retry"]["default"]) for failure in ("compile", "wrong_answer")}
     assert retry == {"compile": "repair", "wrong_answer": "resample"}
     assert (chosen["accuracy"], chosen["gain"]) == (1, True)
+
+
+def test_each_failure_may_have_a_retry_of_its_own(ledger):
+    """As above, and only `big` mends a time-out: any retry by `small` passes wrongly."""
+    slow = WRONG | {"failure": "timeout"}
+    stories = [(RIGHT, None, None), (BROKEN, RIGHT, FALSE_PASS), (WRONG, FALSE_PASS, RIGHT), (slow, *[FALSE_PASS] * 2)]
+    for number in range(80):
+        first, *seconds = stories[number % 4]
+        paid = None
+        for arm, second in zip(("repair", "resample"), seconds, strict=True):
+            made = [by("small", first, borrowed_from=paid), *([by("small", second)] if second else [])]
+            paid = ledger.add(arm, f"t{number}", *made, retry=arm)
+        ledger.add("big", f"t{number}", by("big", RIGHT if first is slow else FALSE_PASS))
+    chosen = tune(database=ledger.save(), under=1)["chosen"]
+    small, big = chosen["route"]["steps"]
+    retries = [small["retry"].get(each, small["retry"]["default"]) for each in ("compile", "wrong_answer", "timeout")]
+    assert (retries, big["model"], chosen["accuracy"]) == (["repair", "resample", "escalate"], "big", 1)
+
+
+def test_the_most_accurate_under_1000_joules(ledger):
+    """`big` alone takes 2,500 J and `small > big` 950; the dollars would favour `big`."""
+    for number in range(100):
+        ledger.add("small", f"t{number}", by("small", RIGHT if number % 10 < 7 else WRONG, joules=200, usd=1))
+        ledger.add("big", f"t{number}", by("big", RIGHT if number % 10 < 9 else WRONG, joules=2500))
+    url = ledger.save()
+    chosen = tune(database=url, cost="joules", under=1000)["chosen"]
+    assert chosen["label"] == "small > big"
+    assert 950 <= chosen["cost"] <= 1000
+    assert tune(database=url, cost="joules", under=900)["chosen"]["label"] == "small"
+
+
+def test_no_figure_flatters_the_route_that_it_stands_by(ledger):
+    """The budget is so near the cost of `small > big` that many folds choose `small`, which is far cheaper."""
+    result = tune(database=small_and_big(ledger).save(), under=0.00701)
+    chosen = result["chosen"]
+    assert (chosen["label"], chosen["cost"]) == ("small > big", pytest.approx(0.007))
+    assert chosen["stability"] < 0.8
+    assert chosen["accuracy"] < 0.9 < chosen["accuracy_ci"][1]
+    assert result["frontier"][-1] == {key: value for key, value in chosen.items() if key != "holds"}
+
+
+def test_a_held_out_task_has_no_say_in_its_route(ledger):
+    field = Search(Source(None, equal_models(ledger, 0, 30, 1).save(), None, False, None, 0).read(), "usd").field()
+    routes, goal = np.arange(len(field.ladders)), Goal(under=1)
+    before, _ = held_out(field, routes, goal, {}, 0)
+    field.scores.right[:, 0] = 100 * (routes == routes[-1])
+    after, _ = held_out(field, routes, goal, {}, 0)
+    assert (before[..., 0] == after[..., 0]).all()
+    assert (before != after).mean() > 0.5
 
 
 def test_a_shared_first_attempt_is_one_sample(ledger):
@@ -165,7 +213,7 @@ def test_equal_models_show_no_gain(tmp_path, monkeypatch):
         ({"under": float("nan")}, "a number"),
         ({"most_wrong": 5}, "from 0 to 1"),
         ({"cost": "euros"}, "usd, joules"),
-        ({"live": True}, "no request with visible tests"),
+        ({"live": True}, "no requests of any route"),
         ({"output": "new.yaml"}, "needs a config"),
         ({}, "at least 10 tasks"),
     ],

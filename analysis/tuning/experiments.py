@@ -1,0 +1,100 @@
+"""An experiment of `passgate eval` as trials, in which each arm's attempts may answer for the others'."""
+
+import hashlib
+import json
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+
+from sqlalchemy import select
+
+from passgate.analysis.reporting.reading import arms, requests
+from passgate.analysis.tuning.manners import is_limited
+from passgate.analysis.tuning.reading import Reader, shortfalls
+from passgate.analysis.tuning.samples import Log, Record, Trial, TuneError
+from passgate.analysis.tuning.twins import merge_twins
+
+MOST_REQUESTS = 100_000
+
+_unit = itemgetter("task_id", "run")
+
+
+def read_experiment(reader: Reader, experiment: str, seed: int) -> Log:
+    found = reader.connection.execute(select(arms).where(arms.c.experiment == experiment))
+    settings = {row.arm: row.settings or {} for row in found}
+    chosen = reader.requests.where(requests.c.experiment == experiment, requests.c.run.is_not(None))
+    logged = reader.connection.execute(chosen.limit(MOST_REQUESTS + 1)).mappings().all()
+    if len(logged) > MOST_REQUESTS:
+        raise TuneError(f"an experiment may have at most {MOST_REQUESTS:,} requests")
+    sizes = Counter(row["arm"] for row in logged)
+    names, notes = _alike(sorted(sizes, key=lambda arm: (-sizes[arm], arm)), settings)
+    alike = [row for row in logged if row["arm"] in names]
+    rows = sorted(_finished(alike), key=lambda row: (row["task_id"] or "", row["run"], row["arm"]))
+    if len(rows) < len(alike):
+        notes.append(
+            f"{len(alike) - len(rows):,} requests are left out, as the arms have not all got as far:"
+            " `passgate eval` resumes."
+        )
+    routes = {arm: settings.get(arm, {}).get("route") or {} for arm in names}
+    tasks = {task: place for place, task in enumerate(dict.fromkeys(row["task_id"] for row in rows))}
+    samples = reader.samples(rows, routes, is_live=False)
+    units = [list(unit) for _, unit in groupby(rows, _unit)]
+    merge_twins([[samples[row["id"]] for row in unit] for unit in units])
+    leading: set[str] = set()
+    short: dict[str, dict[str, int]] = {}
+    for arm, keys in routes.items():
+        own = [row for row in rows if row["arm"] == arm]
+        leading |= {arm} if len({row["task_id"] for row in own}) == len(tasks) else set()
+        short |= {} if is_limited(keys) else shortfalls(own, samples)
+    trials = []
+    for unit in units:
+        skips = {model: 0 for row in unit for model, made in short.get(row["id"], {}).items() if not made}
+        for lead in (row for row in unit if row["arm"] in leading):
+            order = sorted((_lot(seed, *_unit(lead), lead["arm"], row["arm"]), row["id"]) for row in unit)
+            others = [samples[other] for _, other in order if other != lead["id"]]
+            trials.append(Trial(lead, lead["arm"], tasks[lead["task_id"]], samples[lead["id"]], others, skips))
+    if not trials:
+        raise TuneError(f'the arms of "{experiment}" have too few tasks in common: `passgate eval` resumes')
+    design = {**settings.get(names[0], {}), "runs": max(row["run"] for row in alike)}
+    return Log(
+        experiment=experiment, is_live=False, trials=trials, tasks=len(tasks), routes=routes, design=design, notes=notes
+    )
+
+
+def _finished(rows: Sequence[Record]) -> list[Record]:
+    """Of each run, the tasks that all its arms have. An arm that is not half as far as the rest is not yet in it."""
+    by_run: dict[int, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for row in rows:
+        by_run[row["run"]][row["arm"]].add(row["task_id"])
+    kept: dict[tuple[int, str], set[str]] = {}
+    for run, by_arm in by_run.items():
+        most = max(map(len, by_arm.values()))
+        far = {arm: tasks for arm, tasks in by_arm.items() if 2 * len(tasks) >= most}
+        kept |= dict.fromkeys(((run, arm) for arm in far), set.intersection(*far.values()))
+    return [row for row in rows if row["task_id"] in kept.get((row["run"], row["arm"]), ())]
+
+
+def _alike(names: Sequence[str], settings: Mapping[str, Record]) -> tuple[list[str], list[str]]:
+    """The arms whose prompt, parameters and models agree, and a note of the rest."""
+
+    def asked(arm: str) -> str:
+        own = settings.get(arm, {})
+        params = {key: value for key, value in (own.get("params") or {}).items() if key != "temperature"}
+        return json.dumps([own.get("prompt"), params], sort_keys=True)
+
+    usual = Counter(map(asked, names)).most_common(1)[0][0]
+    kept = []
+    models: dict[str, Any] = {}
+    for arm in names:
+        own = settings.get(arm, {}).get("models") or {}
+        if asked(arm) == usual and all(models.get(name, facts) == facts for name, facts in own.items()):
+            kept.append(arm)
+            models |= own
+    odd = ", ".join(arm for arm in names if arm not in kept)
+    return kept, [f"Left out, as their prompt, parameters or models differ from the rest's: {odd}."] if odd else []
+
+
+def _lot(*parts: object) -> bytes:
+    return hashlib.sha256(json.dumps(parts).encode()).digest()
