@@ -1,4 +1,4 @@
-"""Serves the pages under /ui, on threads of their own, so that analysts never hold up an agent."""
+"""Serves the pages under /ui, on threads of their own, so that no query or template runs on the event loop."""
 
 import asyncio
 import threading

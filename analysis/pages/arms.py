@@ -65,12 +65,11 @@ def _choose(engine: Engine, query: Query) -> Choice | None:
     """What the address asks for. By default, the first two arms of the latest experiment."""
     name = requests.c.experiment
     with engine.connect() as connection:
-        names = select(name).where(name.is_not(None))
-        experiments = list(connection.scalars(names.distinct().order_by(name).limit(MOST_LISTED)))
+        latest = select(name).where(name.is_not(None)).group_by(name).order_by(func.max(requests.c.started_at).desc())
+        experiments = list(connection.scalars(latest.order_by(name).limit(MOST_LISTED)))
         if not experiments and "experiment" not in query:
             return None
-        latest = names.order_by(requests.c.started_at.desc()).limit(1)
-        experiment = query.get("experiment") or connection.scalar(latest) or experiments[0]
+        experiment = query.get("experiment") or experiments[0]
         stamps = _arms(connection, experiment)
     if not stamps:
         raise Problem(f'The ledger has no experiment "{experiment}".', 404)

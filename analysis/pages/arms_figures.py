@@ -41,7 +41,7 @@ def _cost_rows(pair: Row) -> Iterator[list[str]]:
             means = amount(cost["a"]), amount(cost["b"]), amount(cost["difference"], "+")
             yield [cost_noun(name), *means, interval, f"{cost[counted]:,}"]
         else:
-            yield [cost_noun(name), "unknown", "unknown", "-", "-", "0"]
+            yield [cost_noun(name), "-", "-", "unknown", "-", "0"]
 
 
 def _end_with_the_proxy() -> None:

@@ -114,11 +114,8 @@ def test_the_keyboard_chooses_a_live_split_with_unknown_costs(proxy, visit):
     choose(page, "experiment", "sp")
     assert page.inner_text(".conclusion") == compare(database=proxy.database, experiment="split")["conclusion"]
     assert "solved means passed" in page.inner_text("main")
-    assert page.locator("#pair tr", has_text="dollars").locator("td").all_inner_texts() == [
-        "unknown",
-        "unknown",
-        *"--0",
-    ]
+    dollars = page.locator("#pair tr", has_text="dollars").locator("td")
+    assert dollars.all_inner_texts() == ["-", "-", "unknown", "-", "0"]
 
 
 @full
@@ -149,6 +146,16 @@ def test_with_no_experiment(tmp_path):
     site = Site(Ledger(tmp_path, f"sqlite:///{tmp_path}/passgate.db").save())
     assert "No experiment yet" in site.answer("arms", {}).body
     assert site.answer("arms", {"format": "csv"}).body.count("\n") == 1
+
+
+@full
+def test_few_tasks_get_no_interval_for_their_cost(tmp_path, monkeypatch):
+    monkeypatch.setattr(arms_jobs, "WAIT_SECONDS", 90)
+    ledger = Ledger(tmp_path, f"sqlite:///{tmp_path}/passgate.db")
+    for n in range(3):
+        ledger.add("twice", f"t{n}", WRONG, RIGHT)
+        ledger.add("once", f"t{n}", RIGHT)
+    assert Site(ledger.save()).answer("arms", {}).body.count(">too few tasks<") == 4
 
 
 @full

@@ -142,6 +142,8 @@ def test_text_and_the_edges_of_fields_have_the_contrast_that_wcag_asks(seeded, v
     for path in ("", "/request?id=rescued", "/requests"):
         page.goto(seeded.ui + path)
         assert page.evaluate(POOR_CONTRAST) == [], path
+    page.evaluate("document.body.style.setProperty('--muted', 'var(--rule)')")
+    assert page.evaluate(POOR_CONTRAST)
 
 
 def test_a_bad_address_gets_a_page_that_names_the_cause(seeded):
