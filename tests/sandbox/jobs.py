@@ -43,6 +43,13 @@ class Bench:
     async def run(self, code, owner=""):
         return await self.sandbox.run(Job(environment=self.environment, payload={"code": code}, owner=owner))
 
+    async def begin(self, code="import time; time.sleep(999)", owner=""):
+        """The task of a job that its box has told of beginning, so that no other box will take it."""
+        job = asyncio.create_task(self.run(code, owner))
+        await until(lambda: job.done() or any(box.ticket and box._begun for box in list(self.sandbox.pool._boxes)))
+        assert not job.done(), job.result()
+        return job
+
     async def judge(self, code):
         return await self.sandbox.run(Job(environment=self.environment, payload={"judge": code}))
 

@@ -36,9 +36,7 @@ def sandbox(**settings):
 
 async def test_the_engine_goes_away_and_comes_back(relay):
     async with Bench(sandbox()) as bench:
-        await bench.box()
-        job = asyncio.create_task(bench.run("import time; time.sleep(999)"))
-        await asyncio.sleep(0.5)
+        job = await bench.begin()
         relay.stop()
         assert (await job).verdict == "unverified"
         check = await bench.run("pass")

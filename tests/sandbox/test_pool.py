@@ -32,14 +32,6 @@ def signal_boxes(kind, bench, number):
             os.kill(children(box)[0], number)
 
 
-async def running(bench, code=SLEEP):
-    await bench.box()
-    job = asyncio.create_task(bench.run(code))
-    await asyncio.sleep(0.5)
-    assert not job.done()
-    return job
-
-
 async def test_boxes_are_started_ahead_and_removed_on_closing(kind):
     async with Bench(make_sandbox(kind, pool=2)) as bench:
         assert living(kind, bench) == []
@@ -48,7 +40,7 @@ async def test_boxes_are_started_ahead_and_removed_on_closing(kind):
         assert kind in descriptions[0].lower()
         await until(lambda: len(living(kind, bench)) == 2)
         assert len(set(await asyncio.gather(*(bench.box() for _ in range(40))))) <= 2
-        job = await running(bench)
+        job = await bench.begin()
     assert living(kind, bench) == []
     assert (await job).verdict == "unverified"
     assert (await bench.run("pass")).reason == "the sandbox was closed"
@@ -72,7 +64,7 @@ async def test_environments_share_the_pool(kind):
 async def test_cancelling_stops_the_job_and_frees_its_box(kind):
     async with Bench(make_sandbox(kind, pool=1, timeout=999)) as bench:
         box = await bench.box()
-        job = await running(bench)
+        job = await bench.begin()
         queued = asyncio.create_task(bench.run(SLEEP))
         await asyncio.sleep(0.01)
         queued.cancel()
@@ -96,7 +88,7 @@ async def test_the_queue_and_the_job_are_bounded(kind, monkeypatch):
 
 async def test_a_killed_box_is_unverified_and_is_replaced(kind):
     async with Bench(make_sandbox(kind, pool=1)) as bench:
-        job = await running(bench)
+        job = await bench.begin()
         signal_boxes(kind, bench, signal.SIGKILL)
         check = await job
         assert check.verdict == "unverified"
@@ -111,7 +103,7 @@ async def test_the_proxy_gives_up_on_a_frozen_supervisor(kind, monkeypatch):
     monkeypatch.setattr(boxes, "GRACE_SECONDS", 2)
     monkeypatch.setattr(boxes.wire, "wall_limit", lambda timeout: 0)
     async with Bench(make_sandbox(kind, pool=1, timeout=999)) as bench:
-        job = await running(bench)
+        job = await bench.begin()
         signal_boxes(kind, bench, signal.SIGSTOP)
         check = await job
         assert (check.verdict, check.reason) == ("unverified", "the sandbox was lost: it stopped answering")
@@ -138,8 +130,7 @@ from tests.support.sandboxes import make_sandbox
 async def main(kind, name):
     bench = Bench(make_sandbox(kind, pool=2, timeout=999), environment(name=name))
     await asyncio.gather(bench.box("a"), bench.box("b"))
-    job = asyncio.create_task(bench.run("import time; os.fork(); time.sleep(999)", "a"))
-    await asyncio.sleep(0.3)
+    job = await bench.begin("import time; os.fork(); time.sleep(999)", "a")
     print("running", flush=True)
     await job
 
