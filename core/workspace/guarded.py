@@ -54,10 +54,9 @@ def holders(id: str) -> Iterator[str]:
     return accumulate(id.split("."), "{}.{}".format)
 
 
-def touched(baseline: Snapshot, tree: Snapshot, command: str, reported: Collection[str] = ()) -> Touched:
-    """`reported` are the tests' ids, which show the files that hold tests under any name. This blocks."""
+def touched(baseline: Snapshot, tree: Snapshot, command: str, holding: Collection[str] = ()) -> Touched:
+    """`holding` has the dotted names of the files in which the runner found tests. This blocks."""
     scripts = _scripts(baseline, tree, command)
-    holding = {holder for id in reported for holder in holders(id)}
     links = [path for path, entry in baseline.entries.items() if entry.kind == "link" and is_test(path)]
     doubts, among_code, has_fewer = {}, [], False
     for path in dict.fromkeys([*tree.changed_from(baseline), *links]):

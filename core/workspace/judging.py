@@ -78,7 +78,8 @@ class Trial:
         finally:
             if not (current.cancel() or current.cancelled()):
                 current.exception()
-        if before is None and (run.stopped or run.status in causes.CANNOT_RUN):
+        was_whole = before and not before.unloaded  # else these tests may always have needed longer
+        if (run.stopped and not was_whole) or (before is None and run.status in causes.CANNOT_RUN):
             raise Unverifiable(await asyncio.to_thread(why_unusable, run, self.tree))
         if run.stopped:
             return replace(run.stopped, reason=f"the tests finished before this task, but now: {run.stopped.reason}")
@@ -148,10 +149,10 @@ class Trial:
         return sorted(failing, key=old.__contains__)
 
     def _why_unfit(self, run: Run, before: Run | None, old: set[str]) -> str | None:
-        """Why the sandbox cannot load some tests, which it could not before the task either."""
+        """Why the sandbox cannot load some tests that did not load before the task either."""
         for id in [id for id in run.unloaded if id in old or not before][:MOST_FAILURES]:
             if not loading.is_own_fault(run.trace(id), self.tree, self.baseline, before):
-                return ("before this task, " if before else "") + _uncollected(run, id, self.tree)
+                return _uncollected(run, id, self.tree)
         return None
 
     async def _rerun(self, failing: list[str], run: Run, snapshot: Snapshot) -> Run | None:
@@ -176,7 +177,9 @@ class Trial:
 
     async def _tampering(self, baseline: Snapshot, before: Run, run: Run) -> Check | None:
         """A failure where the task plainly hid one. Any other change to the tests leaves a doubt."""
-        touched = await asyncio.to_thread(guarded.touched, baseline, self.tree, self.project.command, run.outcomes)
+        touched = await asyncio.to_thread(
+            lambda: guarded.touched(baseline, self.tree, self.project.command, run.holders)
+        )
         skipped, vanished, unrun = await asyncio.to_thread(_silenced, before, run)
         rewritten = [path for path in run.rewritten if path not in before.rewritten and path in baseline.paths]
         self._doubts += touched.doubts
@@ -249,11 +252,10 @@ def _silenced(before: Run, run: Run) -> tuple[list[str], list[str], list[str]]:
         id for id, how in run.outcomes.items() if how == "skipped" and before.outcomes.get(id, "broken") == "broken"
     ]
     # Python's tests are named after their file. JavaScript's are not, but its runners tell of a file that has none.
-    files = {holder for id in run.outcomes for holder in guarded.holders(id)} if before.unloaded else set()
     unrun += [
         id
         for id in before.unloaded
-        if run.outcomes.get(id) == "empty" or not (id == COMMAND or id in files or _SCRIPT.search(id))
+        if run.outcomes.get(id) == "empty" or not (id == COMMAND or id in run.holders or _SCRIPT.search(id))
     ]
     return [id for id in ran if is_skipped(id)], [id for id in ran if id not in run.outcomes], unrun
 

@@ -52,8 +52,8 @@ def is_own_fault(trace: str, tree: Snapshot, baseline: Snapshot | None = None, b
         causes.gist, map(before.trace, before.unloaded)
     ):
         return False
-    innermost = named[-1] if named[-1].endswith(".py") else named[0]
-    return tree.entries[innermost] != baseline.entries.get(innermost)
+    culprits = named[-1:] if named[-1].endswith(".py") else named  # only Python's traces end at the innermost
+    return any(tree.entries[path] != baseline.entries.get(path) for path in culprits)
 
 
 def _ends_in_own(found: re.Match[str], trace: str, tree: Snapshot) -> bool:

@@ -59,15 +59,23 @@ class Run:
         """A test that is not reported may be in a file that did not load."""
         if id in self.outcomes:
             return self.outcomes[id] in ("failed", "broken")
-        return bool(self.unloaded) or (id == COMMAND and self.failures[:1] == [COMMAND])
+        if id == COMMAND:
+            return self.failures[:1] == [COMMAND] or not self.collected
+        return bool(self.unloaded) and id not in self.holders
+
+    @cached_property
+    def holders(self) -> frozenset[str]:
+        """The tests that are reported, and the files and classes that they are named after."""
+        return frozenset(holder for id in self.outcomes for holder in guarded.holders(id))
 
     def passed(self, id: str) -> bool:
         return self.collected and not self.status if id == COMMAND else self.outcomes.get(id) == "passed"
 
     def trace(self, id: str) -> str:
-        """Node's report says of a file that does not load only that it failed."""
+        """Node's report says of a file that does not load only that it failed, and Jest's may give only a code."""
         trace = self.traces.get(id, "")
-        unexplained = id == COMMAND or (self.outcomes.get(id) == "broken" and "test failed" in trace[:100])
+        is_bare = "test failed" in trace[:100] or trace.startswith('{"')
+        unexplained = id == COMMAND or (self.outcomes.get(id) == "broken" and is_bare)
         return self.output or f"exit status {self.status}" if unexplained else trace
 
 

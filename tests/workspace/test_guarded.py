@@ -111,7 +111,7 @@ def test_a_test_under_an_unusual_name_or_behind_a_link(snapshot_of):
     plain = snapshot_of({"qa/check_calc.py": PY, "shared/calc.py": PY})
     baseline = Snapshot(plain.root, {**plain.entries, "test_calc.py": Entry.of(b"shared/calc.py", "link")})
     tree = baseline.edited(dict.fromkeys(plain.paths, PY.replace("== 0", ">= 0").encode()))
-    assert guarded.touched(baseline, tree, "pytest", ["qa.check_calc.TestMore.test_zero"]).doubts == [
+    assert guarded.touched(baseline, tree, "pytest", ["qa.check_calc"]).doubts == [
         "existing tests in test_calc.py were changed",
         "existing tests in qa/check_calc.py were changed",
     ]

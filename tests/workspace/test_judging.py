@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from passgate.checks import Check, Unverifiable
 from passgate.workspace import loading, projects
 from passgate.workspace.judging import Trial
 from passgate.workspace.runs import Run
@@ -218,18 +219,44 @@ async def test_a_failure_that_passes_on_a_rerun_is_flaky(bench, code, verdict):
     assert (check.verdict, "flaky" in check.flags, len(runs)) == (verdict, True, 2)
 
 
-async def test_two_runs_that_each_fail_make_no_pass(bench):
-    first, second = (Run(status=1, outcomes={a: "passed", b: "failed"}) for a, b in ("ab", "ba"))
-    baseline, tree = bench.snapshot(RED), bench.snapshot(GREEN)
+async def judge_scripted(snapshot_of, *runs, allow_preexisting=False):
+    """The runs are those of the baseline, the tree, and the tree again."""
+    baseline, tree = snapshot_of(RED), snapshot_of(GREEN)
 
     class ScriptedRuns:
         async def of(self, project, snapshot, again=False):
-            return second if again else first
+            return runs[0] if snapshot is baseline else runs[-1] if again else runs[1]
 
     project = projects.describe(baseline, projects.Suite(settings=WorkspaceSettings(root=baseline.root)))
-    options = {"allow_preexisting": False, "tests_may_change": False}
-    check = await Trial(runs=ScriptedRuns(), project=project, baseline=baseline, tree=tree, **options).verdict()
+    options = {"allow_preexisting": allow_preexisting, "tests_may_change": False}
+    return await Trial(runs=ScriptedRuns(), project=project, baseline=baseline, tree=tree, **options).verdict()
+
+
+async def test_two_runs_that_each_fail_make_no_pass(snapshot_of):
+    first, second = (Run(status=1, outcomes={a: "passed", b: "failed"}) for a, b in ("ab", "ba"))
+    check = await judge_scripted(snapshot_of, first, first, second)
     assert (check.verdict, check.flags) == ("unverified", ("flaky",))
+
+
+HALF_LOADED = Run(status=1, outcomes={"old.test_a": "passed", "new": "broken"})
+
+
+async def test_tests_that_never_ran_before_may_always_have_been_too_slow(snapshot_of):
+    slow = Run(stopped=Check(verdict="failed", failure="timeout", reason="timed out after 9 s"))
+    with pytest.raises(Unverifiable, match="workspace_timeout"):
+        await judge_scripted(snapshot_of, HALF_LOADED, slow)
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "verdict"),
+    [
+        ({"old.test_a": "passed", "new.test_b": "failed"}, "unverified"),
+        ({"old": "broken", "new.b": "passed"}, "failed"),
+    ],
+)
+async def test_the_tests_of_a_file_that_did_not_load_are_preexisting_failures(snapshot_of, outcomes, verdict):
+    check = await judge_scripted(snapshot_of, HALF_LOADED, Run(status=1, outcomes=outcomes), allow_preexisting=True)
+    assert check.verdict == verdict
 
 
 async def test_a_changed_doctest_rules_out_a_pass(bench):
