@@ -25,10 +25,12 @@ from passgate.tasks import Settings
 from passgate.wire.values import Api
 
 MOST_DEPLOYMENTS = 256
+# Some servers put these before max_tokens.
+OTHER_LENGTHS = frozenset({"n_predict", "num_predict", "max_new_tokens", "max_output_tokens"})
 # Limits and budgets reserve by these before anyone knows which deployment will serve.
 SETTLED_BEFORE_PLACING = frozenset(
     {"max_tokens", "max_completion_tokens", "n", "service_tier", "model", "messages", "stream", "stream_options"}
-    | {"best_of", "n_predict", "num_predict", "max_new_tokens"}
+    | {"best_of", *OTHER_LENGTHS}
 )
 
 

@@ -8,10 +8,10 @@ from sqlalchemy import Connection, Engine, RowMapping, Table, delete, select, tu
 
 from passgate.ledger import texts
 from passgate.ledger.database import BUSY_SECONDS, take_turn
+from passgate.ledger.sessions import LIFETIME
 from passgate.ledger.tables import TABLES
 
 BATCH = 100
-SESSION_LIFETIME = timedelta(days=1)
 # A row may be committed a while after its time was taken, and by a machine whose clock is behind.
 OVERLAP = timedelta(hours=1)
 
@@ -71,7 +71,7 @@ class Eraser:
             yield changed
 
     def _sessions(self, now: datetime) -> Iterator[int]:
-        due = select(sessions.c.key).where(sessions.c.used_at < now - min(self._age, SESSION_LIFETIME)).limit(BATCH)
+        due = select(sessions.c.key).where(sessions.c.used_at < now - min(self._age, LIFETIME)).limit(BATCH)
         while self._engine.dialect.name != "sqlite":
             with self._engine.begin() as connection:
                 unused = sessions.c.key.in_(due.with_for_update(skip_locked=True))

@@ -111,7 +111,7 @@ def origin_of(config: Config, http: HttpRequest, path: str, sent: dict[str, Any]
 
 def _request(config: Config, http: HttpRequest, path: str, fields: dict[str, Any], envelope: body.Envelope) -> Request:
     extension = envelope.passgate or body.Extension()
-    sent = {key: value for key, value in fields.items() if key not in ("model", "passgate")}
+    sent = without(fields, ("model", "passgate"))
     origin = origin_of(config, http, path, sent) if path in DIALECTS else None
     query = http.url.query if config.upstream else ""
     if query and origin and origin.is_beta:

@@ -13,6 +13,7 @@ from passgate.proxy import body, headers
 from passgate.proxy.access import account_of
 from passgate.proxy.completions import Front, is_routed, origin_of
 from passgate.proxy.errors import ApiError, reworded
+from passgate.wire.chat import without
 from passgate.wire.dialects import DIALECTS
 from passgate.wire.sending import Sending
 from passgate.wire.values import present
@@ -24,8 +25,7 @@ async def handle(front: Front, http: Request) -> Response:
     config, account = front.gate.config, account_of(http.scope)
     fields, envelope = body.parse(await body.read_bytes(http), body.MessagesEnvelope)
     is_routed(config, envelope.model, account, gated=True)
-    sent = {key: value for key, value in fields.items() if key not in ("model", "passgate")}
-    origin = origin_of(config, http, "messages", sent)
+    origin = origin_of(config, http, "messages", without(fields, ("model", "passgate")))
     model = config.model(config.first_model(envelope.model))
     deployed = front.gate.deployments.healthy_first(config.first_model(envelope.model), model) if model else ()
     if not (config.allows_external(envelope.model) and (account is None or account.allows_external)):

@@ -5,7 +5,6 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 from sqlalchemy.exc import SQLAlchemyError
-from sqlalchemy.exc import TimeoutError as PoolTimeout
 from starlette.requests import Request
 
 from passgate.engine.gate import Gate
@@ -34,7 +33,7 @@ async def handle(gate: Gate, request: Request) -> dict[str, int]:
     owner = account.name if account and account.terms.role != Role.ADMIN else None
     try:
         updated = await asyncio.to_thread(set_correct, gate.writer.engine, by, value, outcome.correct, owner)
-    except (SQLAlchemyError, PoolTimeout):
+    except (OSError, SQLAlchemyError):
         raise ApiError(
             503, "The ledger is busy. Send this again.", "ledger_busy", headers={"retry-after": "5"}
         ) from None

@@ -211,11 +211,11 @@ class _Exchange:
             return reply.usage
         # Of a reply that never came, nobody knows how much was written.
         seen = reply if self._call.reply or isinstance(reply, StreamedReply) else None
-        return Usage(
-            prompt_tokens=self._call.prompt_estimate,
-            completion_tokens=tokens.estimate_text(seen.content.generated) if seen else None,
-            source="estimated",
-        )
+        written = tokens.estimate_text(seen.content.generated) if seen else None
+        if isinstance(reply, NamedStream) and (begun := reply.usage_so_far):
+            written = max(written or 0, begun.completion_tokens or 0)
+            return replace(begun, completion_tokens=written, source="estimated", is_prompt_reported=True)
+        return Usage(prompt_tokens=self._call.prompt_estimate, completion_tokens=written, source="estimated")
 
 
 async def read_body(response: UpstreamResponse) -> bytes:

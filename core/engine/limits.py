@@ -6,6 +6,7 @@ from dataclasses import replace
 from passgate import prices
 from passgate.engine import tokens
 from passgate.engine.records import Call
+from passgate.providers import OTHER_LENGTHS
 from passgate.tasks import Cost, Limits
 
 SHORTEST_USEFUL_REPLY = 16
@@ -75,6 +76,9 @@ def clamp(call: Call, most: int, earlier: Sequence[Call]) -> None:
         call.droppable |= set(keys)
         most = min(most, room_in_context(call, earlier) or most)
     call.params |= dict.fromkeys(keys, min(most, asked or most))
+    for key in call.params.keys() & OTHER_LENGTHS:
+        if not (isinstance(call.params[key], int) and 0 < call.params[key] <= most):
+            call.params[key] = most
 
 
 def _with_margin(call: Call) -> int:

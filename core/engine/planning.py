@@ -9,6 +9,7 @@ from passgate import prices
 from passgate.engine.records import Call, Request
 from passgate.providers import ModelSettings
 from passgate.tasks import Action, Attempt
+from passgate.wire.chat import without
 
 # Without one of these, the reply would not be what the client can read.
 NEVER_DROPPED = frozenset({"stream", "tools", "tool_choice", "functions", "response_format", "n"})
@@ -47,7 +48,9 @@ def _merged(request: Request, model: ModelSettings, attempt: Attempt) -> dict[st
     params = dict(request.body)
     if request.path == "chat/completions":
         del params["messages"]
-    for overrides in (model.params, attempt.params) if request.path != "embeddings" else ():
+    elif request.path == "embeddings":  # they take none of a model's params, and are served whole
+        return without(params, ("stream", "stream_options"))
+    for overrides in (model.params, attempt.params):
         if "max_tokens" in overrides or "max_completion_tokens" in overrides:  # two names of one parameter
             params.pop("max_tokens", None)
             params.pop("max_completion_tokens", None)

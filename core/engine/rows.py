@@ -6,6 +6,7 @@ from typing import Any
 from passgate.engine.records import Call, Result
 from passgate.engine.tokens import length_limit
 from passgate.tasks import Message
+from passgate.wire.values import text_of
 
 MOST_STORED_CHARACTERS = 200_000
 
@@ -135,7 +136,4 @@ def _is_gated(result: Result) -> bool:
 
 
 def _text(message: Message) -> str:
-    content = message.get("content") or ""
-    if isinstance(content, list):
-        content = "\n".join(str(part.get("text", "")) for part in content if isinstance(part, dict))
-    return str(content)[:MOST_STORED_CHARACTERS]
+    return text_of(message.get("content"), "\n")[:MOST_STORED_CHARACTERS]

@@ -29,6 +29,8 @@ class Usage:
     completion_tokens: int | None = None
     reasoning_tokens: int | None = None
     source: Literal["reported", "estimated", "refused"] | None = None
+    is_prompt_reported: bool = False
+    """Although the rest is estimated."""
 
 
 REFUSED = Usage(prompt_tokens=0, cached_tokens=0, completion_tokens=0, source="refused")

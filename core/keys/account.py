@@ -24,7 +24,6 @@ WAIT_SECONDS = 8
 HELD_WAIT_SECONDS = 3
 """A held stream begins after 4 seconds, and can then be given no status."""
 UNSEEN_TOKENS_A_SECOND = 1000
-_OTHER_LENGTHS = ("n_predict", "num_predict", "max_new_tokens")  # some servers put these before max_tokens
 
 
 @dataclass(kw_only=True)
@@ -99,9 +98,6 @@ class KeyAccount:
             call.most_seconds = call.most_seconds and max(call.most_seconds - waited, 1e-3)
         if need.bounds_length:
             limits.clamp(call, hold.length, earlier)
-            for name in call.params.keys() & _OTHER_LENGTHS:
-                is_within = isinstance(call.params[name], int) and 0 < call.params[name] <= hold.length
-                call.params[name] = call.params[name] if is_within else hold.length
 
     def _require_countable(self, request: Request, call: Call) -> None:
         if not self._can_count(call.model):
@@ -114,24 +110,27 @@ class KeyAccount:
     def settle(self, request: Request, call: Call) -> None:
         if hold := self._holds.pop(call.number, None):
             is_metered = call.energy_source is not None and call.usage.source != "refused"
-            self.keyring.treasury.settle(hold, _spent(hold, request, call), is_metered=is_metered)
+            self.keyring.treasury.settle(hold, _spent(hold, call), is_metered=is_metered)
 
 
-def _spent(hold: Hold, request: Request, call: Call) -> Amount:
-    """What is not known is charged as it was reserved."""
+def _spent(hold: Hold, call: Call) -> Amount:
+    """What is not known is charged as it was reserved, but for the prompt, which is taken as it most likely was."""
     cost, need = call.cost, hold.need
-    if call.usage.source == "estimated":  # the winner of a race may have had the same prompt counted
-        need = Need.of(need.terms, request, call, need.earlier)
-    most = need.cost(hold.length)
+    seen = (cost.prompt_tokens or 0) + (cost.completion_tokens or 0)
     is_stream = cost.completion_tokens is not None or (call.is_streamed and call.accepted is None)
     if call.reply is None and call.usage.source == "estimated" and is_stream:
         # A stream that was cut short never told its usage, and the model may have been reasoning unseen.
         unseen = int((time.time() - (call.sent_at or call.started_at)) * _unseen_speed(call, need.earlier))
-        most = need.cost(min((cost.completion_tokens or 0) + unseen, hold.length))
-        seen = (cost.prompt_tokens or 0) + (cost.completion_tokens or 0)
+        written = min((cost.completion_tokens or 0) + unseen, hold.length)
+        if call.usage.is_prompt_reported:
+            more = need.cost(max(written - (cost.completion_tokens or 0), 0), prompt=0)
+            return Amount((cost.usd or 0) + more.usd, seen + more.tokens, cost.joules)
+        most = need.cost(written, need.likely_prompt)
         return Amount(max(most.usd, cost.usd or 0), max(most.tokens, seen), cost.joules)
-    tokens = most.tokens if cost.completion_tokens is None else (cost.prompt_tokens or 0) + cost.completion_tokens
-    return Amount(most.usd if cost.usd is None else cost.usd, tokens, cost.joules)
+    if cost.completion_tokens is not None:
+        return Amount(cost.usd or 0, seen, cost.joules)
+    most = need.cost(hold.length, cost.prompt_tokens if call.usage.source == "reported" else need.likely_prompt)
+    return Amount(most.usd if cost.usd is None else cost.usd, most.tokens, cost.joules)
 
 
 def _unseen_speed(call: Call, others: Sequence[Call]) -> float:

@@ -17,7 +17,8 @@ THREADS = 4
 class Keyring:
     def __init__(self, writer: Writer) -> None:
         self._engine = unsynced(writer.engine)
-        self._link = Link(self._engine, "check budgets and rate limits", THREADS)
+        threads = 1 if self._engine.dialect.name == "sqlite" else THREADS  # SQLite's writers would sleep on each other
+        self._link = Link(self._engine, "check budgets and rate limits", threads)
         self.directory = Directory(writer.engine)
         self.treasury = Treasury(writer, self._link)
         self.pacer = Pacer(self._link)

@@ -52,7 +52,8 @@ class Need:
         return self.replies > 0 and (is_paid_for or self.terms.tokens is not None)
 
     def cost(self, length: int, prompt: int | None = None) -> Amount:
-        prompt, written = prompt or self.prompt, length * self.replies if self.bounds_length else 0
+        prompt = self.prompt if prompt is None else prompt
+        written = length * self.replies if self.bounds_length else 0
         return Amount(limits.most_usd(self.call, prompt, written), prompt + written)
 
     def hold(self, length: int, standing: Standing) -> Amount:

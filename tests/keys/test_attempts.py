@@ -18,13 +18,14 @@ def proxy(_upstream, tmp_path_factory):
     require_engine()
     at = {"base_url": _upstream.url}
     ladder = [{"model": "unpriced", "attempts": 1}, {"model": "paid", "attempts": 1}]
+    price = {"input": 1, "output": 1, "cached": 0}
     dear = {"name": "dear", "model": "dear", "price": {"input": 100, "output": 100}}
     cheap = {"name": "cheap", "model": "cheap", "price": {"input": 1, "output": 1}}
     config = {
         "models": {
             "paid": at | {"price": {"input": 1, "output": 1}},
             "unpriced": at,
-            "native": at | {"api": ["responses", "messages"], "api_key": "the-models-key"},
+            "native": at | {"api": ["responses", "messages"], "api_key": "the-models-key", "price": price},
             "spread": at | {"params": {"n_predict": -1}, "deployments": [dear, cheap]},
             "half-priced": at | {"deployments": [cheap, {"name": "unpriced"}]},
         },
@@ -91,6 +92,19 @@ def test_a_budget_reserves_for_the_dearest_deployment_and_pays_for_the_one_that_
     listed = key.listed()
     assert (listed["spent"]["usd"], listed["reserved"]["usd"]) == (pytest.approx(120e-6), 0)
     assert code(key.chat(proxy, "half-priced")) == (403, "model_has_no_price")
+
+
+def test_a_stream_that_has_told_its_prompt_is_charged_for_that_and_its_cache(proxy, upstream):
+    upstream.answer = lambda body: Turn("Left halfway.", hold=threading.Event())
+    key, messages = Key(proxy.database, "--usd", 10), [{"role": "user", "content": "Long. " * 10_000}]
+    body = {"model": "native", "messages": messages, "max_tokens": 10, "stream": True}
+    with proxy.http.stream("POST", "/messages", json=body, headers=key.headers) as response:
+        next(line for line in response.iter_lines() if "Left" in line)
+    spent = until(lambda: (listed := key.listed()["spent"])["tokens"] and listed)
+    assert 100 < spent["tokens"] <= 110 and 70e-6 < spent["usd"] < 81e-6  # 30 of the 100 were cached, and free
+    until(lambda: any(row["id"] == response.headers["x-passgate-id"] for row in proxy.rows()))
+    [attempt] = proxy.story(response.headers["x-passgate-id"])[1]
+    assert (attempt["prompt_tokens"], attempt["cached_tokens"], attempt["tokens_source"]) == (100, 30, "estimated")
 
 
 def test_a_stream_that_is_left_before_it_begins_is_charged_by_its_time(proxy, upstream):

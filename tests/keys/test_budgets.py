@@ -123,7 +123,7 @@ def test_every_choice_is_reserved_and_an_embedding_has_no_length(pair, upstream)
     assert code(key.post(pair[0], "/responses", model="paid", input="a", background=True))[0] in (400, 403)
     assert not upstream.received
     upstream.answer = lambda body: Raw({"data": [], "usage": {"prompt_tokens": 3, "total_tokens": 3}})
-    key.post(pair[0], "/embeddings", model="paid", input="a")
+    assert key.post(pair[0], "/embeddings", model="paid", input="a", stream=True).status_code == 200
     assert upstream.bodies == [{"model": "paid", "input": "a"}]
     assert key.listed()["spent"]["tokens"] == 3
 

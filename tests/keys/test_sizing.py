@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from tokenizers import Tokenizer
 
+from passgate.engine import limits
 from passgate.engine.planning import plan
 from passgate.engine.records import Request
 from passgate.keys.books import Amount, Standing
@@ -90,6 +91,12 @@ def test_an_image_counts_as_a_large_one_whatever_its_bytes(size):
     }
     for api, part in parts.items():
         assert 3 * 4784 < need_of({"messages": saying([part] * 3)}, api).prompt < 16_000  # Claude's largest
+
+
+@pytest.mark.parametrize(("given", "sent"), [(-1, 100), (7, 7), (999, 100), ("999", 100)])
+def test_another_name_for_the_length_is_lowered_and_never_raised(given, sent):
+    limits.clamp(call := need_of({"messages": ASK, "n_predict": given}).call, 100, [])
+    assert (call.params["max_tokens"], call.params["n_predict"]) == (100, sent)
 
 
 def test_a_high_estimate_does_not_crowd_the_reply_out_of_the_context():

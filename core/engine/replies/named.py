@@ -2,9 +2,12 @@
 
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 
 from passgate.engine.replies.base import ReportedError, malformed
 from passgate.engine.replies.streamed import StreamedReply
+from passgate.engine.tokens import Usage, reported
+from passgate.providers import UpstreamError
 from passgate.wire.chat import without
 from passgate.wire.dialects import DIALECTS
 from passgate.wire.sse import data_of
@@ -67,6 +70,13 @@ class NamedStream(StreamedReply):
             "model": self._reader.whole.get("model"),
             "choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}],
         }
+
+    @property
+    def usage_so_far(self) -> Usage | None:
+        """Messages counts the prompt in its first event."""
+        with suppress(UpstreamError), malformed():
+            return reported(self._reader.usage)
+        return None
 
     def head_events(self) -> Iterator[Json]:
         return iter(self._chunks)
