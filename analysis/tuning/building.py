@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterator, Sequence
-from itertools import pairwise
+from itertools import combinations, pairwise
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from passgate.analysis.tuning.validating import FOLDS, REPEATS, held_out, wary_f
 LEAST_TASKS = 10
 FEW_TASKS = 100
 MOST_BUDGETS = 10
+LEAST_LEAD = 0.005
 
 
 def build(log: Log, goal: Goal, figure: str, seed: int, taken: Sequence[str] = ()) -> dict[str, Any]:
@@ -44,13 +45,13 @@ def build(log: Log, goal: Goal, figure: str, seed: int, taken: Sequence[str] = (
     notes = [*_basis_notes(log, result["basis"]), *log.notes, *_search_notes(log, search, field, figure)]
     around: Ladder = ()
     if field.ladders:
-        baselines, is_a_model = _baselines(log, field)
+        baselines, why_no_model = _baselines(log, field, goal)
         chooser = Chooser(field, np.arange(log.tasks), baselines)
         chosen, points = chooser.choose(goal), _frontier(field, chooser)
         picks, unmet = held_out(field, baselines, goal, points, seed)
         routes = [chooser.baseline, chooser.baseline if chosen is None else chosen, *points]
         baseline, goals, *frontier = _points(field, routes, picks)
-        result["baseline"] = baseline | {"is_a_model": is_a_model}
+        result["baseline"] = baseline | {"is_a_model": why_no_model is None}
         result["chosen"] = None if chosen is None else goals | {"holds": _holds(goal, goals)}
         named = {chooser.baseline: baseline, chosen: goals}  # a route has one set of figures
         result["frontier"] = _rising([named.get(*each) for each in zip(points, frontier, strict=True)])
@@ -58,11 +59,8 @@ def build(log: Log, goal: Goal, figure: str, seed: int, taken: Sequence[str] = (
             stand_in = "baseline" if goal.under is None else "cheapest"
             notes.append(f"No route met the goal in {unmet:.0%} of the folds, where the {stand_in} stands in for it.")
         around = field.ladders[routes[1]]
-        if not is_a_model:
-            notes.append(
-                "A model that the log escalates to was never tried by itself, so the best model is not known."
-                " The baseline is the most accurate route that can be replayed."
-            )
+        if why_no_model:
+            notes.append(f"{why_no_model} The baseline is the most accurate route that can be replayed.")
     return result | {"gaps": gaps(log, search, around, [*taken, *log.routes]), "notes": notes}
 
 
@@ -85,7 +83,7 @@ def _require_enough(log: Log, goal: Goal, figure: str) -> None:
 
 
 def _holds(goal: Goal, point: dict[str, Any]) -> bool:
-    """Whether the held-out figures meet the goal too."""
+    """Whether the figures that are shown meet the goal too."""
     bound, cost = point["wrong_passed_upper"], point["cost"]
     if goal.most_wrong is not None and (bound is None or bound > goal.most_wrong):
         return False
@@ -94,14 +92,16 @@ def _holds(goal: Goal, point: dict[str, Any]) -> bool:
     return bool(round(point["difference"] * 100, 9) >= -(goal.within or 0))
 
 
-def _baselines(log: Log, field: Field) -> tuple[Indexes, bool]:
-    """One attempt of each model. Without a ladder's last model, the best of the rest would be too low a bar."""
+def _baselines(log: Log, field: Field, goal: Goal) -> tuple[Indexes, str | None]:
+    """One attempt of each model, unless the best of those would be too low a bar: then every route, and why."""
     singles = [place for place, ladder in enumerate(field.ladders) if ladder == (Step(ladder[0].first),)]
     orders = [models_in_order(trial.own for trial in log.trials if trial.arm == arm) for arm in log.routes]
-    alone = {field.ladders[place][0].first.model for place in singles}
-    if singles and all(models[-1] in alone for models in orders if models):
-        return np.array(singles), True
-    return np.arange(len(field.ladders)), False
+    alone, every = {field.ladders[place][0].first.model for place in singles}, np.arange(len(field.ladders))
+    if not (singles and all(models[-1] in alone for models in orders if models)):
+        return every, "A model that the log escalates to was never tried by itself, so the best model is not known."
+    if len(alone) == 1 and goal.within is not None and len(singles) < len(every):
+        return every, "Only one model was tried by itself, and one attempt of it would always meet the goal."
+    return np.array(singles), None
 
 
 def _frontier(field: Field, chooser: Chooser) -> dict[int, float]:
@@ -116,12 +116,23 @@ def _frontier(field: Field, chooser: Chooser) -> dict[int, float]:
         if (route_there := chooser.near(budget)) is not None:
             budgets.setdefault(route_there, []).append(budget)
     routes = sorted(budgets, key=lambda route: chooser.cost[route])
+    routes = _without_mere_blends(field, chooser, routes)
     highest = np.maximum.accumulate(chooser.accuracy[routes])
     routes = [route for place, route in enumerate(routes) if not place or highest[place] > highest[place - 1]]
-    while len(routes) > MOST_BUDGETS:  # of the two that are nearest in accuracy, the simpler stays
-        place = int(np.argmin(np.diff(chooser.accuracy[routes])))
+    while len(routes) > MOST_BUDGETS:  # the ends stay; of the two others that are nearest in accuracy, the simpler
+        place = 1 + int(np.argmin(np.diff(chooser.accuracy[routes[1:-1]])))
         del routes[place + int(field.complexity[routes[place + 1]] >= field.complexity[routes[place]])]
     return {route: budgets[route][len(budgets[route]) // 2] for route in routes}
+
+
+def _without_mere_blends(field: Field, chooser: Chooser, routes: list[int]) -> list[int]:
+    """Retrying after only some failures lands between two plain routes anyhow. It counts if it beats their line."""
+    plain = [route for route in routes if not any(step.exceptions for step in field.ladders[route])]
+    costs, line = chooser.cost[routes], np.zeros(len(routes))
+    for ends in map(list, combinations(plain, 2)):
+        line = np.maximum(line, np.interp(costs, chooser.cost[ends], chooser.accuracy[ends], left=0))
+    leads = chooser.accuracy[routes] - line
+    return [route for route, lead in zip(routes, leads, strict=True) if route in plain or lead >= LEAST_LEAD]
 
 
 def _rising(points: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -158,6 +169,7 @@ def _label(step: Step, firsts: Collection[Ask]) -> str:
     if step.attempts > 1:
         words += [f"x{step.attempts}", step.retry]
         words += [f"({', '.join(map(': '.join, step.exceptions))})"] if step.exceptions else []
+        words += [] if step.wording == "{}" else [f"{step.wording}"]
         words += [] if step.temperature in (None, step.first.temperature) else [f"at {step.temperature:g}"]
     return " ".join(words)
 
@@ -175,7 +187,9 @@ def _basis_notes(log: Log, basis: str) -> Iterator[str]:
             f"Warning: {where} accuracy is the share that passed the visible tests. That favours retries, each of"
             " which is another chance for a wrong answer to pass. `passgate eval` and POST /v1/outcomes set `correct`."
         )
-    elif log.is_live:
+    if basis == "mixed":
+        yield "The bound on wrong passes holds only if those with a known `correct` are a fair sample."
+    elif basis == "correct" and log.is_live:
         yield "An answer that failed the visible tests and has no known `correct` counts as wrong."
     if log.tasks < FEW_TASKS:
         yield f"With {log.tasks} tasks, only large differences can be told from chance."
@@ -183,7 +197,7 @@ def _basis_notes(log: Log, basis: str) -> Iterator[str]:
 
 def _search_notes(log: Log, search: Search, field: Field, figure: str) -> Iterator[str]:
     if not field.ladders:
-        yield "No ladder can be replayed on every task."
+        yield "No ladder can be replayed on every task. An attempt that a race or a limit cut short answers for none."
     if unknown := search.charges.unknown:
         yield (
             f"`{figure}` is unknown for over {MOST_UNKNOWN:.0%} of the attempts of {', '.join(unknown)}, so routes that"

@@ -1,9 +1,7 @@
 """Picks a route for a goal from some of the tasks, as warily as their number demands."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,7 +34,6 @@ class Chooser:
         self.accuracy = self._right.sum(axis=1) / self._weights.sum()
         self.cost = self._costs.sum(axis=1) / self._weights.sum()
         self.baseline = int(baselines[np.argmax(self.accuracy[baselines].round(9))])
-        self._bound = cache(self._wrong_bound)
 
     def choose(self, goal: Goal) -> int | None:
         priced = np.flatnonzero(~np.isnan(self.cost))
@@ -79,12 +76,12 @@ class Chooser:
 
     def _first_allowed(self, routes: Iterable[np.intp], goal: Goal) -> int | None:
         most = goal.most_wrong
-        return next((int(route) for route in routes if most is None or self._bound(int(route), most) <= most), None)
+        return next((route for route in map(int, routes) if most is None or self._is_bounded(route, most)), None)
 
-    def _wrong_bound(self, route: int, most: float) -> float:
+    def _is_bounded(self, route: int, most: float) -> bool:
         wrong, scored = self._field.scores.wrong[route, self._tasks], self._field.scores.scored[route, self._tasks]
         bound = upper_share(wrong, scored) if wrong.sum() <= most * scored.sum() else None
-        return math.inf if bound is None else bound
+        return bound is not None and bound <= most
 
     def _error(self, sums: Floats) -> Floats:
         total = self._weights.sum()

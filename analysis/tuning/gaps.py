@@ -33,14 +33,14 @@ def gaps(log: Log, search: Search, chosen: Ladder, taken: Sequence[str]) -> list
 
 def _questions(log: Log, search: Search, chosen: Ladder) -> Iterator[tuple[str, Ladder]]:
     singles: dict[str, Step] = {}
-    for step in search.steps:
+    for step in search.plain_steps:
         if step.attempts == 1:
             known = singles.setdefault(step.first.model, step)
             singles[step.first.model] = min(known, step, key=lambda each: search.climb((each,)).missing.sum())
     for model in sorted({sample.ask.model for sample in log.samples()}):
         yield f"how {model} does by itself", (singles.setdefault(model, Step(Ask(model, None, "{}"))),)
     for place, step in enumerate(chosen):
-        warmths = [each.temperature for each in search.steps if each.first == step.first and each.attempts > 1]
+        warmths = [each.temperature for each in search.plain_steps if each.first == step.first and each.attempts > 1]
         for retry in (each for each in ("repair", "resample") if step.attempts == 1 or each != step.retry):
             ladders = [
                 (*chosen[:place], _retrying(step, retry, warmth), *chosen[place + 1 :])

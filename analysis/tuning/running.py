@@ -75,9 +75,11 @@ def search(
     if output:
         models = source.section("models").keys()
         result["gaps"] = [gap for gap in result["gaps"] if models >= {step["model"] for step in gap["route"]["steps"]}]
-    shared = _shared_keys(log)
-    for each in filter(None, [result["baseline"], result["chosen"], *result["frontier"], *result["gaps"]]):
-        each["route"] |= shared
+    shared = _shared_keys(log, _CARRIED_OVER_LIVE if log.is_live else _CARRIED_OVER)
+    for point in filter(None, [result["baseline"], result["chosen"], *result["frontier"]]):
+        point["route"] |= shared
+    for gap in result["gaps"]:
+        gap["route"] |= _shared_keys(log, _CARRIED_OVER)
     if "workspace" in shared and result["chosen"]:
         result["notes"].append("The new route keeps the `workspace`, but its figures say nothing of agents' tasks.")
     names = ("tuned" if number == 1 else f"tuned-{number}" for number in range(1, len(taken) + 2))
@@ -102,10 +104,9 @@ def search(
     }
 
 
-def _shared_keys(log: Log) -> dict[str, Any]:
+def _shared_keys(log: Log, names: Sequence[str]) -> dict[str, Any]:
     """What a new route takes over from the logged ones, where they all agree."""
     first, *rest = log.routes.values()
-    names = _CARRIED_OVER_LIVE if log.is_live else _CARRIED_OVER
     return {
         name: first[name] for name in names if name in first and all(keys.get(name) == first[name] for keys in rest)
     }

@@ -2,8 +2,9 @@
 
 import hashlib
 import heapq
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -70,60 +71,66 @@ class Tally:
 class Search:
     def __init__(self, log: Log, figure: str) -> None:
         self.charges, self.tally = Charges(log, figure), Tally(log)
-        self.steps: list[Step] = []
-        """Those that the search has come to, simplest first."""
-        self._log, self._paths = log, Paths(log.trials, self.charges)
-        self._tries_left = min(MOST_TRIED, MOST_REPLAYS // len(log.trials))
-        self._further = self._distinct_steps()
+        self._paths, self._tasks = Paths(log.trials, self.charges), log.tasks
+        self._most_tried, self._tried = min(MOST_TRIED, MOST_REPLAYS // len(log.trials)), 0
+        self._seen: set[tuple[object, bytes]] = set()
+        self._found: dict[Ladder, Scores] = {}
+        steps = sorted(possible(log), key=lambda step: step.complexity)
+        self._ruled_steps = self._distinct(step for step in steps if step.exceptions)
+        self.plain_steps = list(self._distinct(step for step in steps if not step.exceptions))
 
     def climb(self, ladder: Ladder) -> Played:
         return climb([self._paths.play(step) for step in ladder])
 
-    def _distinct_steps(self) -> Iterator[Step]:
-        """A step must differ from every simpler one, and a retry must be on record at least once."""
-        seen = set()
-        for step in sorted(possible(self._log), key=lambda step: step.complexity):
-            if self._tries_left <= 0:
+    def field(self) -> Field:
+        """Ladders with exceptions are so many that they would crowd out the longer plain ones, so those go first."""
+        self._explore(iter(self.plain_steps), 2 / 3)
+        is_whole = self._explore(heapq.merge(self.plain_steps, self._ruled_steps, key=lambda step: step.complexity), 1)
+        ladders = list(self._found)
+        table = np.array(list(self._found.values())).reshape(len(ladders), len(Scores._fields), self._tasks)
+        complexity = np.array([sum(step.complexity for step in ladder) for ladder in ladders], dtype=float)
+        return Field(ladders, Scores(*table.swapaxes(0, 1)), self.tally.weights, complexity, not is_whole)
+
+    def _distinct(self, steps: Iterable[Step]) -> Iterator[Step]:
+        """A step must differ from every earlier one, and a retry must be on record at least once."""
+        for step in steps:
+            if self._tried >= self._most_tried:
                 return
-            self._tries_left -= 1
+            self._tried += 1
             played, opening = self._paths.play(step), self._paths.play(Step(step.first))
             is_made = step.attempts == 1 or (played.missing == 0)[opening.settled == 0].any()
-            if is_made and (mark := (step.first, _digest(played))) not in seen:
-                seen.add(mark)
+            if is_made and self._is_new(step.first, played):
                 yield step
 
-    def _has_step(self, place: int) -> bool:
-        if place == len(self.steps) and (step := next(self._further, None)):
-            self.steps.append(step)
-        return place < len(self.steps)
-
-    def field(self) -> Field:
-        found: list[Scores] = []
-        ladders, seen = [], set()
+    def _explore(self, further: Iterator[Step], share: float) -> bool:
+        """Tries ladders of these steps, simplest first, up to this share of the budget. True if it tried them all."""
+        steps = list(islice(further, 1))
+        waiting: list[tuple[int, tuple[int, ...]]] = [(0, (0,))] if steps else []
         dead_ends = set()  # where a first attempt is lacking, so is every step that begins with it
-        waiting: list[tuple[int, tuple[int, ...]]] = [(0, (0,))] if self._has_step(0) else []
-        while waiting and self._tries_left > 0 and len(found) * self._log.tasks < MOST_CELLS:
+        while waiting and self._spent() < share:
             _, places = heapq.heappop(waiting)
-            ladder = tuple(self.steps[place] for place in places)
-            following = [(*places[:-1], places[-1] + 1)] if self._has_step(places[-1] + 1) else []
+            ladder = tuple(steps[place] for place in places)
+            steps += islice(further, places[-1] + 1 == len(steps))
+            following = [(*places[:-1], places[-1] + 1)] if places[-1] + 1 < len(steps) else []
             opening = places[:-1], ladder[-1].first
             if opening not in dead_ends and len({step.first.model for step in ladder}) == len(ladder):
-                self._tries_left -= 1
+                self._tried += 1
                 if scores := self.tally.scores(played := self.climb(ladder)):
-                    if (mark := (tuple(step.first for step in ladder), _digest(scores))) not in seen:
-                        seen.add(mark)
-                        ladders.append(ladder)
-                        found.append(scores)
+                    if self._is_new(tuple(step.first for step in ladder), scores):
+                        self._found[ladder] = scores
                     if len(ladder) < MOST_STEPS and not played.settled[self.tally.usable(played)].all():
                         following.append((*places, 0))
                 elif ladder[-1].attempts == 1:
                     dead_ends.add(opening)
             for each in following:
-                heapq.heappush(waiting, (sum(self.steps[place].complexity for place in each), each))
-        table = np.array(found).reshape(len(found), len(Scores._fields), self._log.tasks).swapaxes(0, 1)
-        complexity = np.array([sum(step.complexity for step in ladder) for ladder in ladders], dtype=float)
-        return Field(ladders, Scores(*table), self.tally.weights, complexity, bool(waiting) or self._tries_left <= 0)
+                heapq.heappush(waiting, (sum(steps[place].complexity for place in each), each))
+        return not waiting and self._tried < self._most_tried
 
+    def _spent(self) -> float:
+        return max(self._tried / self._most_tried, len(self._found) * self._tasks / MOST_CELLS)
 
-def _digest(columns: Sequence[Floats]) -> bytes:
-    return hashlib.sha256(np.array(columns).tobytes()).digest()
+    def _is_new(self, firsts: object, results: Sequence[Floats]) -> bool:
+        mark = firsts, hashlib.sha256(np.array(results).tobytes()).digest()
+        is_new = mark not in self._seen
+        self._seen.add(mark)
+        return is_new

@@ -70,11 +70,9 @@ def _gathered(field: Field, picks: Indexes) -> Scores:
 
 def figures(scores: Scores, weights: Floats, baseline: Scores | None = None) -> dict[str, Any]:
     """Each of the scores is by [repeat, task]."""
-    accuracy, reach = _ratio(scores.right, weights, unseen=weights.mean())
     wrong, scored = scores.wrong.mean(axis=0), scores.scored.mean(axis=0)
     found = {
-        "accuracy": accuracy,
-        "accuracy_ci": [max(accuracy - reach, 0.0), min(accuracy + reach, 1.0)],
+        **_accuracy(scores.right, weights),
         **_positive("cost", scores.cost, weights),
         "passed": float(scores.passed.mean(axis=0).sum() / weights.sum()),
         "wrong_passed": float(wrong.sum() / scored.sum()) if scored.any() else None,
@@ -82,30 +80,46 @@ def figures(scores: Scores, weights: Floats, baseline: Scores | None = None) -> 
     }
     if baseline is None:
         return found
-    difference, reach = _ratio(scores.right - baseline.right, weights, unseen=weights.mean())
-    interval = [max(difference - reach, -1.0), min(difference + reach, 1.0)]
-    compared = {"difference": difference, "difference_ci": interval, "gain": interval[0] > 0}
+    compared = _difference(scores.right - baseline.right, weights)
     return found | compared | _positive("cost_ratio", scores.cost, baseline.cost)
+
+
+def _accuracy(right: Floats, weights: Floats) -> dict[str, Any]:
+    """Wilson's interval, with the variance between tasks in place of the binomial one."""
+    value, error, t = _ratio(right, weights)
+    pull = t**2 / len(weights)
+    middle, reach = (value + pull / 2) / (1 + pull), math.hypot(t * error, pull / 2) / (1 + pull)
+    return {
+        "accuracy": value,
+        "accuracy_ci": [max(min(middle - reach, value), 0.0), min(max(middle + reach, value), 1.0)],
+    }
+
+
+def _difference(lead: Floats, weights: Floats) -> dict[str, Any]:
+    """One more task stands for the rare ones that differ. If none did, the interval is as wide as Wilson's for none."""
+    value, error, t = _ratio(lead, weights)
+    reach = t * max(math.hypot(error, 1 / len(weights)), t / (len(weights) + t**2))
+    low, high = max(value - reach, -1.0), min(value + reach, 1.0)
+    return {"difference": value, "difference_ci": [low, high], "gain": low > 0}
 
 
 def _positive(name: str, above: Floats, below: Floats) -> dict[str, Any]:
     """A cost is skewed and never negative, so its interval is set on the log scale."""
     if np.isnan(above).any() or np.isnan(below).any() or not below.any():
         return {name: None, f"{name}_ci": None}
-    value, reach = _ratio(above, below)
-    factor = math.exp(reach / value) if value else 1
+    value, error, t = _ratio(above, below)
+    factor = math.exp(t * error / value) if value else 1
     return {name: value, f"{name}_ci": [value / factor, value * factor]}
 
 
-def _ratio(above: Floats, below: Floats, unseen: float = 0) -> tuple[float, float]:
-    """The ratio of two sums over tasks, and half its interval.
+def _ratio(above: Floats, below: Floats) -> tuple[float, float, float]:
+    """The ratio of two sums over tasks, its standard error, and Student's factor.
 
-    Repeats reuse the same tasks, so the variance is that of one repeat, plus that between them. `unseen` adds a task
-    of the rare kind that a sample misses, without which tasks that all agree would give an interval of no width.
+    Repeats reuse the same tasks, so the variance is that of one repeat, plus that between them.
     """
     below = np.broadcast_to(below, above.shape)
     count, total = above.shape[1], below.sum(axis=1).mean()
     value = above.sum(axis=1).mean() / total
     residuals = above - value * below
-    variance = ((residuals**2).sum(axis=1).mean() + unseen**2) * count / (count - 1) + residuals.sum(axis=1).var()
-    return float(value), float(stdtrit(count - 1, 1 - ALPHA / 2) * math.sqrt(variance) / total)
+    variance = (residuals**2).sum(axis=1).mean() * count / (count - 1) + residuals.sum(axis=1).var()
+    return float(value), float(math.sqrt(variance) / total), float(stdtrit(count - 1, 1 - ALPHA / 2))

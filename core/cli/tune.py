@@ -158,6 +158,8 @@ def _finding(result: Record) -> str:
         lead = _ranged(chosen, "difference", lambda share: f"{100 * share:+z.1f}")
         said = [f"Against the {_baseline(result)}, accuracy is {lead} points{price}."]
         said.append("That is a gain in accuracy." if chosen["gain"] else "No gain in accuracy is shown.")
+        if goal["within"] is not None and chosen["cost_ratio"] is not None and chosen["cost_ratio_ci"][1] >= 1:
+            said.append("No saving is shown.")
     if not chosen["holds"]:
         said.append("Warning: it met the goal in the search, but not on held-out tasks.")
     elif goal["within"] is not None and least * 100 < -goal["within"] and not is_baseline:

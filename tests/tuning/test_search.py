@@ -5,16 +5,18 @@ import os
 
 import numpy as np
 import pytest
+from scipy.stats import binom
 
 from passgate import config
 from passgate.analysis import tune
+from passgate.analysis.tuning import searching
 from passgate.analysis.tuning.choosing import Goal
 from passgate.analysis.tuning.running import Source
-from passgate.analysis.tuning.searching import Search
-from passgate.analysis.tuning.validating import held_out
+from passgate.analysis.tuning.searching import Scores, Search
+from passgate.analysis.tuning.validating import figures, held_out
 from tests.reporting.ledgers import BROKEN, FALSE_PASS, LIVE, RIGHT, WRONG, Ledger
 from tests.support.proxy import run
-from tests.tuning.logs import by, equal_models, ledger_in, small_and_big, write_config
+from tests.tuning.logs import by, equal_models, ledger_in, live, small_and_big, write_config
 
 FULL = os.environ.get("PASSGATE_FULL") == "1"
 
@@ -127,6 +129,20 @@ def test_a_held_out_task_has_no_say_in_its_route(ledger):
     assert (before != after).mean() > 0.5
 
 
+@pytest.mark.parametrize("tasks", [20, 40, 164])
+def test_intervals_hold_where_nearly_every_task_is_solved(tasks):
+    """Exact coverage, against a baseline that solves them all."""
+    ones = np.ones((1, tasks))
+    found = [
+        figures(Scores(ones * (np.arange(tasks) >= lost), *[ones] * 3, 0 * ones), ones[0], Scores(*[ones] * 5))
+        for lost in range(tasks + 1)
+    ]
+    for loss in np.linspace(0.01, 0.2, 39):
+        chances = binom.pmf(range(tasks + 1), tasks, loss)
+        for name, truth, least in (("accuracy_ci", 1 - loss, 0.92), ("difference_ci", -loss, 0.915)):
+            assert chances @ [each[name][0] <= truth <= each[name][1] for each in found] > least
+
+
 def test_a_shared_first_attempt_is_one_sample(ledger):
     for number in range(20):
         paid = ledger.add("a", f"t{number}", by("small", WRONG))
@@ -190,6 +206,26 @@ def test_live_traffic_is_tuned_with_a_warning(ledger):
     assert (chosen["accuracy"], chosen["wrong_passed_upper"]) == (pytest.approx(2 / 3), None)
     assert result["notes"][0].startswith("Warning")
     assert any(note.startswith("1 of the route's 91") for note in result["notes"])
+
+
+def test_the_retries_of_a_lone_model_are_not_given_up_by_default(ledger):
+    for number in range(30):
+        live(ledger, *[by("small", WRONG)] * (number % 2), by("small", RIGHT))
+    result = tune(database=ledger.save())
+    assert (result["chosen"]["label"], result["baseline"]["is_a_model"]) == ("small x2 resample", False)
+
+
+def test_rules_that_gain_nothing_crowd_out_no_plain_ladder(ledger, monkeypatch):
+    """Only `small x3 > big x3` solves every task, and every kind of failure is as likely to be mended."""
+    monkeypatch.setattr(searching, "MOST_TRIED", 100)
+    for number in range(120):
+        failed = WRONG | {"failure": ["compile", "runtime", "timeout", "wrong_answer"][number // 6 % 4]}
+        for model, failures in (("small", number % 6), ("big", number % 6 - 3 if number % 6 > 2 else 3)):
+            ledger.add(model, f"t{number}", *([by(model, failed)] * failures + [by(model, RIGHT)])[:3])
+    result = tune(database=ledger.save(), under=1)
+    assert result["chosen"]["accuracy"] == 1
+    assert labels(result)[:3] == ["small", "small x2 resample", "small x3 resample"]
+    assert any("search ended" in note for note in result["notes"])
 
 
 def test_equal_models_show_no_gain(tmp_path, monkeypatch):
