@@ -9,8 +9,7 @@ import numpy as np
 from passgate.analysis.comparing.conclusions import conclude, gap_to_settle, unknown_costs
 from passgate.analysis.comparing.from_ledger import Unit
 from passgate.analysis.comparing.outcomes import COSTS, CompareError, Row, cost_difference, mean
-from passgate.analysis.stats import planning, sequential
-from passgate.analysis.stats.resampling import Floats
+from passgate.analysis.stats import Floats, planning, sequential
 from passgate.analysis.stats.sequential import Flags
 
 _Reading = Callable[[Unit], float | None]

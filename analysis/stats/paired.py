@@ -7,8 +7,7 @@ from math import sqrt
 import numpy as np
 from scipy import special  # type: ignore[import-untyped, unused-ignore]
 
-from passgate.analysis.stats import ALPHA, mcnemar, resampling
-from passgate.analysis.stats.resampling import Floats
+from passgate.analysis.stats import ALPHA, Floats, mcnemar, resampling
 
 _FEW_TASKS = 10
 

@@ -1,12 +1,9 @@
 """Seeded resampling of tasks, each of which brings one difference between two arms."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from passgate.analysis.stats import ALPHA
+from passgate.analysis.stats import ALPHA, Floats
 from passgate.analysis.stats.mcnemar import exact_p
-
-Floats = NDArray[np.float64]
 
 FLIPS = 19_999
 DRAWS = 10_000

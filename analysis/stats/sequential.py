@@ -12,8 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize, special  # type: ignore[import-untyped, unused-ignore]
 
-from passgate.analysis.stats import ALPHA
-from passgate.analysis.stats.resampling import Floats
+from passgate.analysis.stats import ALPHA, Floats
 
 Flags = NDArray[np.bool_]
 

@@ -10,7 +10,7 @@ import numpy as np
 from passgate.analysis.tuning import COSTS
 from passgate.analysis.tuning.choosing import Chooser, Goal, Indexes
 from passgate.analysis.tuning.gaps import gaps, route_keys
-from passgate.analysis.tuning.manners import is_limited
+from passgate.analysis.tuning.manners import limits_of
 from passgate.analysis.tuning.samples import Ask, Log, TuneError, models_in_order
 from passgate.analysis.tuning.searching import Field, Ladder, Search
 from passgate.analysis.tuning.steps import MOST_UNKNOWN, Charges, Step, answer
@@ -207,5 +207,5 @@ def _search_notes(log: Log, search: Search, field: Field, figure: str) -> Iterat
         yield f"`{figure}` is unknown for {count:,} of the attempts of {model}. Each is charged as its dearest known."
     if field.is_cut_short:
         yield f"The search ended at the {len(field.ladders):,} simplest routes."
-    if not log.is_live and any(map(is_limited, log.routes.values())):
+    if not log.is_live and any(map(limits_of, log.routes.values())):
         yield "The log was made under limits. The routes here have none, so add those that you want."

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from passgate.analysis.stats import Floats
 from passgate.analysis.stats.bounds import upper_share
 from passgate.analysis.tuning.searching import Field
-from passgate.analysis.tuning.steps import Floats
 
 Indexes = NDArray[np.intp]
 

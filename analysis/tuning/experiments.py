@@ -3,7 +3,8 @@
 import hashlib
 import json
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
@@ -11,19 +12,20 @@ from typing import Any
 from sqlalchemy import select
 
 from passgate.analysis.reporting.reading import arms, requests
-from passgate.analysis.tuning.manners import is_limited
-from passgate.analysis.tuning.reading import Reader, shortfalls
+from passgate.analysis.tuning.manners import limits_of
+from passgate.analysis.tuning.reading import Reader, Samples, skips_in
 from passgate.analysis.tuning.samples import Log, Record, Trial, TuneError
 from passgate.analysis.tuning.twins import merge_twins
 
 MOST_REQUESTS = 100_000
+MOST_LIMITED = 0.05
 
 _unit = itemgetter("task_id", "run")
 
 
 def read_experiment(reader: Reader, experiment: str, seed: int) -> Log:
-    found = reader.connection.execute(select(arms).where(arms.c.experiment == experiment))
-    settings = {row.arm: row.settings or {} for row in found}
+    stored = reader.connection.execute(select(arms).where(arms.c.experiment == experiment))
+    settings = {row.arm: row.settings or {} for row in stored}
     chosen = reader.requests.where(requests.c.experiment == experiment, requests.c.run.is_not(None))
     logged = reader.connection.execute(chosen.limit(MOST_REQUESTS + 1)).mappings().all()
     if len(logged) > MOST_REQUESTS:
@@ -38,29 +40,67 @@ def read_experiment(reader: Reader, experiment: str, seed: int) -> Log:
             " `passgate eval` resumes."
         )
     routes = {arm: settings.get(arm, {}).get("route") or {} for arm in names}
-    tasks = {task: place for place, task in enumerate(dict.fromkeys(row["task_id"] for row in rows))}
     samples = reader.samples(rows, routes, is_live=False)
-    units = [list(unit) for _, unit in groupby(rows, _unit)]
-    merge_twins([[samples[row["id"]] for row in unit] for unit in units])
-    leading: set[str] = set()
-    short: dict[str, dict[str, int]] = {}
+    skips: dict[str, dict[str, int]] = {}
     for arm, keys in routes.items():
         own = [row for row in rows if row["arm"] == arm]
-        leading |= {arm} if len({row["task_id"] for row in own}) == len(tasks) else set()
-        short |= {} if is_limited(keys) else shortfalls(own, samples)
-    trials = []
-    for unit in units:
-        skips = {model: 0 for row in unit for model, made in short.get(row["id"], {}).items() if not made}
-        for lead in (row for row in unit if row["arm"] in leading):
-            order = sorted((_lot(seed, *_unit(lead), lead["arm"], row["arm"]), row["id"]) for row in unit)
-            others = [samples[other] for _, other in order if other != lead["id"]]
-            trials.append(Trial(lead, lead["arm"], tasks[lead["task_id"]], samples[lead["id"]], others, skips))
+        found = skips_in(own, samples, keys)
+        if limits := limits_of(keys):
+            notes += _allow_for_limits(arm, limits, own, samples, found)
+        skips |= found
+    trials = _trials(rows, samples, skips, {arm for arm, keys in routes.items() if limits_of(keys)}, seed)
     if not trials:
         raise TuneError(f'the arms of "{experiment}" have too few tasks in common: `passgate eval` resumes')
     design = {**settings.get(names[0], {}), "runs": max(row["run"] for row in alike)}
     return Log(
-        experiment=experiment, is_live=False, trials=trials, tasks=len(tasks), routes=routes, design=design, notes=notes
+        experiment=experiment,
+        is_live=False,
+        trials=trials,
+        tasks=trials[-1].task + 1,
+        routes=routes,
+        design=design,
+        notes=notes,
     )
+
+
+def _allow_for_limits(
+    arm: str, limits: set[str], rows: Sequence[Record], samples: Samples, skips: dict[str, dict[str, int]]
+) -> Iterator[str]:
+    """What a limit cut short says nothing of a route without it. A few may count as failures, rather than void all."""
+    hit = [row["id"] for row in rows if skips.get(row["id"]) or any(_is_cut(s.row, limits) for s in samples[row["id"]])]
+    if len(hit) > MOST_LIMITED * len(rows):
+        skips.clear()
+        for made in (samples[each] for each in hit):
+            made[:] = [replace(each, is_whole=False) if _is_cut(each.row, limits) else each for each in made]
+        yield f"Limits may have cut short {len(hit):,} of the requests of {arm}, too many to count as they ended."
+    elif hit:
+        yield f"Limits may have cut short {len(hit):,} of the requests of {arm}. They count as they ended."
+
+
+def _is_cut(row: Record, limits: set[str]) -> bool:
+    if row["finish_reason"] == "length" and limits & {"tokens", "usd"}:
+        return True
+    return "seconds" in limits and (row["reason"] or "").startswith(("timed out", "the limit"))
+
+
+def _trials(
+    rows: Sequence[Record], samples: Samples, skips: Mapping[str, Mapping[str, int]], limited: set[str], seed: int
+) -> list[Trial]:
+    """Each request of an arm that has every task leads one. `rows` are in order of task and run."""
+    tasks = {task: place for place, task in enumerate(dict.fromkeys(row["task_id"] for row in rows))}
+    covered = Counter(arm for arm, _ in {(row["arm"], row["task_id"]) for row in rows})
+    units = [list(unit) for _, unit in groupby(rows, _unit)]
+    merge_twins([[samples[row["id"]] for row in unit] for unit in units])
+    trials = []
+    for unit in units:
+        unlimited = (skips.get(row["id"], {}) for row in unit if row["arm"] not in limited)
+        too_long = {model: 0 for each in unlimited for model, made in each.items() if not made}
+        for lead in (row for row in unit if covered[row["arm"]] == len(tasks)):
+            order = sorted((_lot(seed, *_unit(lead), lead["arm"], row["arm"]), row["id"]) for row in unit)
+            others = [samples[other] for _, other in order if other != lead["id"]]
+            skipped = {**too_long, **skips.get(lead["id"], {})}
+            trials.append(Trial(lead, lead["arm"], tasks[lead["task_id"]], samples[lead["id"]], others, skipped))
+    return trials
 
 
 def _finished(rows: Sequence[Record]) -> list[Record]:

@@ -34,8 +34,9 @@ def steps_of(route: Mapping[str, Any]) -> list[Mapping[str, Any]]:
     return steps
 
 
-def is_limited(route: Mapping[str, Any]) -> bool:
-    return any(each.get("limits") for each in [route, *steps_of(route)])
+def limits_of(route: Mapping[str, Any]) -> set[str]:
+    """What the route or any of its steps limits, such as "seconds"."""
+    return {name for each in [route, *steps_of(route)] for name in each.get("limits") or ()}
 
 
 def manner_of(route: Mapping[str, Any], model: str, is_live: bool) -> Manner:

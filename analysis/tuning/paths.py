@@ -11,6 +11,7 @@ from typing import NamedTuple, get_args
 import numpy as np
 from numpy.typing import NDArray
 
+from passgate.analysis.stats import Floats
 from passgate.analysis.tuning.samples import Ask, Record, Sample, SampleId, Trial
 from passgate.analysis.tuning.steps import LACKING, RETRIES, Charges, Played, Step, answer
 from passgate.checks import BEST_FIRST, Failure
@@ -39,7 +40,7 @@ class Paths:
     def __init__(self, trials: Sequence[Trial], charges: Charges) -> None:
         self._trials, self._charges = trials, charges
         self._shelves: Sequence[Mapping[Ask, Sequence[Sample]]] = [trial.shelves() for trial in trials]
-        self._openings: dict[Ask, tuple[NDArray[np.float64], list[_Place]]] = {}
+        self._openings: dict[Ask, tuple[Floats, list[_Place]]] = {}
         self._trees: dict[Step, _Tree] = {}
 
     def play(self, step: Step) -> Played:
@@ -93,7 +94,7 @@ class _Tree:
         self._roots = self._add(roots)
         self._ends: dict[Step, Nodes] = {}
 
-    def outcomes(self, step: Step) -> NDArray[np.float64]:
+    def outcomes(self, step: Step) -> Floats:
         if step not in self._ends:
             self._ends[step] = self._walk(step)
         return self._outcomes[self._ends[step]]

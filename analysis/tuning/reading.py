@@ -7,7 +7,7 @@ from functools import cache
 from sqlalchemy import Connection, select
 
 from passgate.analysis.reporting.reading import BATCH, attempts, requests
-from passgate.analysis.tuning.manners import LADDERS, is_limited, manner_of
+from passgate.analysis.tuning.manners import LADDERS, manner_of, steps_of
 from passgate.analysis.tuning.samples import Ask, Record, Sample, fault_of, models_in_order
 
 _OF_REQUEST = (
@@ -32,7 +32,6 @@ class Reader:
 
     def samples(self, rows: Sequence[Record], routes: Mapping[str, Record], is_live: bool) -> Samples:
         manner = cache(lambda arm, model: manner_of(routes[arm], model, is_live))
-        limited = {arm for arm, keys in routes.items() if is_limited(keys) and not is_live}
         made: Samples = {row["id"]: [] for row in rows}
         for start in range(0, len(rows), BATCH):
             batch = {row["id"]: row for row in rows[start : start + BATCH]}
@@ -47,26 +46,25 @@ class Reader:
                 if row["action"] == "repair" or row["has_feedback"] or goes_on:
                     ask = ask._replace(repairs=last.id if last else (row["request_id"], 0), wording=how.wording)
                 fault = fault_of(row, request, last is None and (not earlier or earlier[0].ask.model == row["model"]))
-                is_whole = bool(row["verdict"] or fault) and not (arm in limited and _is_cut(row))
+                is_whole = bool(row["verdict"] or fault)
                 payer = row["borrowed_from"] if row["number"] == 1 and not is_live else None
                 earlier.append(Sample((payer or row["request_id"], row["number"]), ask, row, fault, is_whole))
         return made
 
 
-def _is_cut(row: Record) -> bool:
-    return row["finish_reason"] == "length" or (row["reason"] or "").startswith(("timed out", "the limit"))
-
-
-def shortfalls(rows: Sequence[Record], samples: Samples) -> dict[str, dict[str, int]]:
-    """For one ladder's requests: each model that a request went past early, and the attempts that it had had."""
+def skips_in(rows: Sequence[Record], samples: Samples, route: Record) -> dict[str, dict[str, int]]:
+    """For each request of one ladder: the models that the engine would not call again, and their attempts so far."""
     counts = {row["id"]: Counter(each.ask.model for each in samples[row["id"]]) for row in rows}
     order = models_in_order(samples[row["id"]] for row in rows)
     most = {model: max(each[model] for each in counts.values()) for model in order}
+    limited = [step.get("model") for step in steps_of(route) if step.get("limits")]
     found = {}
-    for row in rows:
+    for row in (row for row in rows if row["policy"] in LADDERS):
         made = counts[row["id"]]
         reached = max((place for place, model in enumerate(order) if made[model]), default=0)
-        left = order if row["verdict"] == "failed" else order[:reached]
-        if row["policy"] in LADDERS and (short := {model: made[model] for model in left if made[model] < most[model]}):
-            found[row["id"]] = short
+        found[row["id"]] = {  # any other shortfall is the route's own rule, and says nothing of another route
+            model: made[model]
+            for model in (order if row["verdict"] == "failed" else order[:reached])
+            if made[model] < most[model] and (not made[model] or row["stopped_because"] or model in limited)
+        }
     return found

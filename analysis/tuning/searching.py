@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from passgate.analysis.stats import Floats
 from passgate.analysis.tuning.paths import Paths
 from passgate.analysis.tuning.samples import Log
-from passgate.analysis.tuning.steps import Charges, Floats, Played, Step, climb, possible
+from passgate.analysis.tuning.steps import Charges, Played, Step, climb, possible
 
 MOST_STEPS = 4
 MOST_TRIED = 10_000

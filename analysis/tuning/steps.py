@@ -12,8 +12,8 @@ from itertools import combinations, product
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from passgate.analysis.stats import Floats
 from passgate.analysis.tuning.samples import Ask, Log, Record, Sample
 
 MOST_ATTEMPTS = 10
@@ -23,7 +23,6 @@ MOST_TEMPERATURES = 3
 MOST_UNKNOWN = 0.05
 RETRIES = ("resample", "repair", "escalate")
 
-Floats = NDArray[np.float64]
 Exceptions = tuple[tuple[str, str], ...]
 
 

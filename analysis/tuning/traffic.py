@@ -6,8 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from sqlalchemy import ColumnElement, case, func, select
 
 from passgate.analysis.reporting.reading import Scope, requests
-from passgate.analysis.tuning.manners import steps_of
-from passgate.analysis.tuning.reading import Reader, shortfalls
+from passgate.analysis.tuning.reading import Reader, skips_in
 from passgate.analysis.tuning.samples import Log, Record, Trial, TuneError
 from passgate.config.problems import suggestion
 
@@ -41,18 +40,12 @@ def read_traffic(reader: Reader, scope: Scope, route: str | None, configured: Ma
     rows = reader.connection.execute(latest).mappings().all()[::-1]
     routes = {route: configured.get(route, {})}
     samples = reader.samples(rows, routes, is_live=True)
-    short = shortfalls(rows, samples)
-    limited = [step.get("model") for step in steps_of(routes[route]) if step.get("limits")]
+    skips = skips_in(rows, samples, routes[route])
     tasks: dict[str, int] = {}
     trials = []
     for row in rows:
         task = tasks.setdefault(row["unit"] or row["session"] or row["task_id"] or row["id"], len(tasks))
-        skips = {  # any other shortfall is the route's own rule, and says nothing of another route
-            model: made
-            for model, made in short.get(row["id"], {}).items()
-            if not made or row["stopped_because"] or model in limited
-        }
-        trials.append(Trial(row, route, task, samples[row["id"]], skips=skips))
+        trials.append(Trial(row, route, task, samples[row["id"]], skips=skips.get(row["id"], {})))
     notes = list(_notes(route, counts, trials, route in configured))
     return Log(experiment=scope.experiment, is_live=True, trials=trials, tasks=len(tasks), routes=routes, notes=notes)
 

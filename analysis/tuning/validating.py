@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
-from passgate.analysis.stats import ALPHA
+from passgate.analysis.stats import ALPHA, Floats
 from passgate.analysis.stats.bounds import upper_share
 from passgate.analysis.tuning.choosing import Chooser, Goal, Indexes
 from passgate.analysis.tuning.searching import Field, Scores
-from passgate.analysis.tuning.steps import Floats
 
 FOLDS = 5
 REPEATS = 10

@@ -2,7 +2,7 @@
 
 import sys
 import textwrap
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,12 +11,11 @@ import typer
 from passgate.analysis import tuning
 from passgate.analysis.reporting.wording import COST_NAMES, amount, upper_percent
 from passgate.cli import options, text
+from passgate.cli.text import Record
 from passgate.ledger.export import to_json
 
 UNMET = 3
 _PROSE_WIDTH = 100
-
-Record = Mapping[str, Any]
 
 
 def tune(

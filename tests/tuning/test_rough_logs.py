@@ -6,7 +6,7 @@ import pytest
 
 from passgate import config
 from passgate.analysis import tune
-from tests.reporting.ledgers import RIGHT, WRONG
+from tests.reporting.ledgers import RIGHT, TIMED_OUT, WRONG
 from tests.tuning.logs import by, live, small_and_big, write_config
 
 TWICE_THEN_BIG = [{"model": "small", "attempts": 2}, {"model": "big"}]
@@ -49,6 +49,24 @@ def test_a_task_too_long_for_one_model_does_not_spoil_an_experiment(ledger):
     ledger.add("big", "long", by("big", RIGHT))
     chosen = tune(database=ledger.save())["chosen"]
     assert (chosen["label"], chosen["accuracy"]) == ("small > big", pytest.approx(109 / 121))
+
+
+@pytest.mark.parametrize(
+    "limit, ending, count, label",
+    [
+        ("seconds", {"finish_reason": "length"}, 30, "small > big"),
+        ("seconds", TIMED_OUT, 1, "small > big"),
+        ("seconds", TIMED_OUT, 30, "big"),
+        ("tokens", {"finish_reason": "length"}, 30, "big"),
+    ],
+)
+def test_an_arm_is_void_only_if_its_limit_often_cut_it_short(ledger, limit, ending, count, label):
+    ledger.arm("small", 1, settings={"route": {"policy": "single", "model": "small", "limits": {limit: 240}}})
+    small_and_big(ledger)
+    for number in range(count):
+        ledger.add("small", f"cut{number}", by("small", WRONG | ending))
+        ledger.add("big", f"cut{number}", by("big", RIGHT))
+    assert tune(database=ledger.save())["chosen"]["label"] == label
 
 
 @pytest.mark.parametrize("run", [1, 2])
