@@ -9,6 +9,7 @@ from passgate.analysis.stats import ALPHA
 from passgate.analysis.stats.multiple import holm
 
 _TIE_GAP = 0.02
+_FEWEST_FOR_A_COST = 10
 _HEADLINE_COSTS = ("usd", "tokens", "joules", "seconds")
 _NOUNS = {"usd": "dollars", "completion_tokens": "output tokens"}
 
@@ -59,6 +60,13 @@ def cost_noun(name: str) -> str:
     return _NOUNS.get(name, name.replace("_", " "))
 
 
+def cost_ends(cost: Row, counted: str) -> str | None:
+    """Its interval in words, unless that rests on so few tasks that it allows savings beyond the whole cost."""
+    if not cost["ci"] or cost[counted] < _FEWEST_FOR_A_COST:
+        return None
+    return " to ".join(amount(end, "+") for end in cost["ci"])
+
+
 def _cost_clause(pair: Row, counted: str) -> str:
     costs = {name: cost for name in _HEADLINE_COSTS if (cost := pair["costs"][name]) and (cost["a"] or cost["b"])}
     if not costs:
@@ -66,8 +74,8 @@ def _cost_clause(pair: Row, counted: str) -> str:
     name = max(costs, key=lambda each: costs[each][counted])
     cost, each = costs[name], counted.removesuffix("s")
     noun, count = cost_noun(name), cost[counted]
-    if cost["ci"]:
-        doubt = f"95% interval {amount(cost['ci'][0], '+')} to {amount(cost['ci'][1], '+')} {noun}"
+    if ends := cost_ends(cost, counted):
+        doubt = f"95% interval {ends} {noun}"
     else:
         doubt = f"{count:,} {f'{each} is' if count == 1 else f'{counted} are'} too few to bound that"
     if not cost["difference"]:

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Iterator, Sequence
 
 from passgate.analysis.comparing import CompareError, compare
-from passgate.analysis.comparing.conclusions import cost_noun
+from passgate.analysis.comparing.conclusions import cost_ends, cost_noun
 from passgate.analysis.reporting.building import build
 from passgate.analysis.reporting.columns import FIGURES, Row
 from passgate.analysis.reporting.wording import amount
@@ -37,7 +37,7 @@ def _cost_rows(pair: Row) -> Iterator[list[str]]:
     yield [f"for each {counted.removesuffix('s')}", "A", "B", "A minus B", "95% interval", counted]
     for name in ("tokens", "usd", "joules", "seconds"):
         if cost := pair["costs"][name]:
-            interval = " to ".join(amount(end, "+") for end in cost["ci"]) if cost["ci"] else f"too few {counted}"
+            interval = cost_ends(cost, counted) or f"too few {counted}"
             means = amount(cost["a"]), amount(cost["b"]), amount(cost["difference"], "+")
             yield [cost_noun(name), *means, interval, f"{cost[counted]:,}"]
         else:

@@ -65,18 +65,15 @@ def paired_difference(
 
 
 def cost_interval(a: Floats, b: Floats, seed: int = 0) -> tuple[float, float] | None:
-    """For the mean of `a - b`, which hold each task's cost in the same order.
-
-    None with few tasks: a cost has no upper limit, so they say next to nothing of the tasks that were not seen.
-    """
+    """For the mean of `a - b`, which hold each task's cost in the same order."""
     each = a - b
-    if len(each) < _FEW_TASKS:
+    if len(each) < 2:
         return None
     differing, estimate = int(np.count_nonzero(each)), float(each.mean())
     # A few differences say little of how large the next may be, but the costliest task does.
     reach = np.abs(each).max() if differing >= _FEW_TASKS else max(a.max(), b.max())
     low, high = resampling.interval(resampling.bootstrap_means(each, float(reach), seed), estimate)
     # Costs have long tails, whose spread a small sample understates: widen as Student's interval does.
-    size = max(differing, _FEW_TASKS)
+    size = min(len(each), max(differing, _FEW_TASKS))
     stretch = float(special.stdtrit(size - 1, ALPHA / 2) / special.ndtri(ALPHA / 2)) * sqrt((size + 1) / (size - 1))
     return estimate + stretch * (low - estimate), estimate + stretch * (high - estimate)

@@ -121,7 +121,7 @@ def _points(share: float | None) -> str:
 
 
 def _costs(result: Row, counted: str) -> Iterator[dict[str, str]]:
-    from passgate.analysis.comparing.conclusions import cost_noun
+    from passgate.analysis.comparing.conclusions import cost_ends, cost_noun
 
     for pair in result["comparisons"]:
         for name, cost in pair["costs"].items():
@@ -134,6 +134,6 @@ def _costs(result: Row, counted: str) -> Iterator[dict[str, str]]:
                     "mean A": amount(cost["a"]),
                     "mean B": amount(cost["b"]),
                     "difference": amount(cost["difference"], "+"),
-                    "95% interval": " to ".join(amount(end, "+") for end in cost["ci"]) if cost["ci"] else "-",
+                    "95% interval": cost_ends(cost, counted) or "-",
                     "relative": text.figure(cost["relative"], "{:+.1%}"),
                 }

@@ -49,6 +49,7 @@ def test_a_plain_file(of):
     assert result["costs"]["usd"]["difference"] == approx((0.7625 - 2.375) / 3)
     assert (result["costs"]["tokens"]["tasks"], result["costs"]["tokens"]["difference"]) == (2, -500)
     assert (result["arms"][1]["tokens"], result["costs"]["joules"]) == (None, None)
+    assert result["costs"]["usd"]["ci"][0] < result["costs"]["usd"]["difference"] < result["costs"]["usd"]["ci"][1]
     assert "(-67.9%; 3 tasks are too few to bound that)" in result["conclusion"]
     assert result["warnings"] == ["a and b are compared in tokens on only 2 of 3 tasks: the rest are not known."]
 

@@ -65,11 +65,6 @@ def test_arms_that_never_differed_may_still_differ():
     assert low < -50 < 50 < high
 
 
-@pytest.mark.parametrize("tasks", [1, 3, 9])
-def test_a_few_tasks_do_not_bound_a_cost(tasks):
-    assert cost_interval(np.arange(tasks) + 500.0, np.full(tasks, 100.0)) is None
-
-
 def test_a_large_sample_of_costs_gets_the_ordinary_interval():
     a, b = np.random.default_rng(0).gamma(4, 100, (2, 20_000))
     ordinary = stats.ttest_rel(a, b).confidence_interval()
