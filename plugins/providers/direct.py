@@ -1,27 +1,31 @@
-"""Any server of Chat Completions, Responses or Messages, over one pooled session. Bytes pass through untouched."""
+"""Any server of Chat Completions, Responses or Messages, over pooled connections. Bytes pass through untouched."""
 
 import json
-from collections.abc import AsyncIterator, Mapping
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
+from aiohttp import ClientResponse
 from yarl import URL
 
 from passgate.providers import ModelSettings, Unreachable, UpstreamError, UpstreamResponse
 
 CONNECT_SECONDS = 10
 SILENCE_SECONDS = 600
-# llama-server and uvicorn drop an idle connection after 5 s, and a POST on a dropped one is lost.
 KEEPALIVE_SECONDS = 4
+"""llama-server and uvicorn drop an idle connection after 5 s."""
+UNHEARD_SECONDS = 1
+"""A connection that ends so soon, with no answer, was closing already: llama-server's do after each stream."""
 _ANTHROPIC_VERSION = {"anthropic-version": "2023-06-01"}
 
 
 class DirectProvider:
     def __init__(self) -> None:
-        self._session: aiohttp.ClientSession | None = None
+        self._sessions: dict[bool, aiohttp.ClientSession] = {}
 
     def post(
         self, model: ModelSettings, path: str, body: Mapping[str, Any], headers: Mapping[str, str]
@@ -42,22 +46,18 @@ class DirectProvider:
         data: bytes | None = None,
         silence: float | None = SILENCE_SECONDS,
     ) -> AsyncIterator[UpstreamResponse]:
-        if self._session is None:
-            self._session = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEPALIVE_SECONDS),
-                cookie_jar=aiohttp.DummyCookieJar(),  # one client's cookies must not serve the next
-            )
-        timeout = aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=silence)
+        send = partial(
+            aiohttp.ClientSession.request,
+            method=method,
+            url=url,
+            headers=headers,
+            data=data,
+            timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=silence),
+            allow_redirects=False,
+            proxy=_proxy(url.scheme, url.host),
+        )
         try:
-            async with self._session.request(
-                method,
-                url,
-                headers=headers,
-                data=data,
-                timeout=timeout,
-                allow_redirects=False,
-                proxy=_proxy(url.scheme, url.host),
-            ) as response:
+            async with await self._answered(send) as response:
                 received = {name.lower(): value for name, value in response.headers.items()}
                 yield UpstreamResponse(response.status, received, _chunks(response))
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
@@ -65,6 +65,25 @@ class DirectProvider:
             raise Unreachable(f"cannot connect to {url.origin()}: {cause}") from error
         except aiohttp.ClientError as error:
             raise _broken(error) from error
+
+    def _session(self, *, pooled: bool) -> aiohttp.ClientSession:
+        if pooled not in self._sessions:
+            kept = KEEPALIVE_SECONDS if pooled else None
+            self._sessions[pooled] = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=kept, force_close=not pooled),
+                cookie_jar=aiohttp.DummyCookieJar(),  # one client's cookies must not serve the next
+            )
+        return self._sessions[pooled]
+
+    async def _answered(self, send: Callable[[aiohttp.ClientSession], Awaitable[ClientResponse]]) -> ClientResponse:
+        """aiohttp itself sends no POST again."""
+        began = time.monotonic()
+        try:
+            return await send(self._session(pooled=True))
+        except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
+            if isinstance(error, aiohttp.ClientConnectorError) or time.monotonic() - began > UNHEARD_SECONDS:
+                raise
+        return await send(self._session(pooled=False))
 
     async def prepare(self) -> None:
         """There is nothing slow to do."""
@@ -90,11 +109,11 @@ class DirectProvider:
         return f"answers, and lists {model.model if model.model in names else ', '.join(names[:5])}"
 
     async def close(self) -> None:
-        if self._session:
-            await self._session.close()
+        for session in self._sessions.values():
+            await session.close()
 
 
-async def _chunks(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+async def _chunks(response: ClientResponse) -> AsyncIterator[bytes]:
     try:
         async for chunk in response.content.iter_any():
             yield chunk

@@ -30,6 +30,8 @@ class Say:
     async def __call__(self, request, body):
         base = {"id": "chatcmpl-scripted", "created": 1, "model": body["model"], **self.beside}
         if not body.get("stream"):
+            if self.breaks:  # once it has begun to answer, so that the call was plainly heard
+                await web.StreamResponse(headers={"content-type": "application/json"}).prepare(request)
             await self._wait(request)
             message = {"role": "assistant", "content": self.content, **self.message}
             choice = {"index": 0, "message": message, "finish_reason": self.finish_reason}
