@@ -10,6 +10,7 @@ from sqlalchemy import ColumnElement, Engine, case, func, or_, select
 from sqlalchemy.exc import SQLAlchemyError
 
 from passgate.ledger.database import LedgerError, cause, connect
+from passgate.ledger.reasons import NO_EDIT
 from passgate.ledger.spool import drain
 from passgate.ledger.tables import TABLES
 
@@ -92,11 +93,14 @@ def tasks(
         *(func.sum(r[name]).label(name) for name in ("known_usd", "known_joules", "seconds")),
     )
     grouped = grouped.where(*chosen).group_by(r.session, r.task).order_by(func.min(r.started_at).desc()).limit(count)
+    # Words that follow an edit leave the files, and so the task's verdict, as they were.
+    only_words = case(((r.verdict == "unverified") & (r.reason == NO_EDIT), 1), else_=0)
+    latest = select(r.verdict, r.reason, r.reported).order_by(only_words, r.started_at.desc()).limit(1)
     with engine.connect() as connection:
         found = []
         for row in connection.execute(grouped).mappings().all()[::-1]:
-            last = select(r.verdict, r.reason, r.reported).where(r.session == row["session"], r.task == row["task"])
-            found.append({**row, **connection.execute(last.order_by(r.started_at.desc()).limit(1)).mappings().one()})
+            last = latest.where(r.session == row["session"], r.task == row["task"])
+            found.append({**row, **connection.execute(last).mappings().one()})
         return found
 
 

@@ -11,6 +11,7 @@ from typing import get_args
 from passgate.checks import Failure
 
 WITHHELD = "…"
+NO_EDIT = "the reply holds no edit"
 
 _LINES = """\
 # checks are already waiting

@@ -2,6 +2,7 @@
 
 import pytest
 
+from passgate.ledger import queries
 from tests.edits.trees import block
 from tests.support.proxy import Proxy, steps
 from tests.support.sandboxes import require_engine
@@ -86,10 +87,23 @@ def test_an_edit_that_does_not_apply_is_mended(proxy, upstream, requests, client
     assert "does not match cart.py" in feedback and FILES["cart.py"] in feedback
 
 
+def test_words_after_a_failing_edit_do_not_hide_the_tasks_verdict(proxy, upstream, real_aider):
+    broken = "cart.py\n```\npath/to/cart.py\n```"  # aider's linter objects, and it asks again
+    case = {"format": "whole", "files": FILES, "chat": ["cart.py"], "prompts": [PROMPT], "replies": [broken, "No."]}
+    (first,) = real_aider([case])[0]["requests"][:1]
+    objection = {"role": "user", "content": "# Fix any errors below, if possible.\n\n## Running: flake8"}
+    second = [*first, {"role": "assistant", "content": broken}, objection]
+    upstream.script(broken, broken, broken, "I have made the changes.")
+    told = [proxy.ask("coder", each, passgate={"session": "words"})[1] for each in (first, second)]
+    assert [each["verdict"] for each in told] == ["failed", "unverified"]
+    (task,) = queries.tasks(queries.open_ledger(proxy.database), session="words")
+    assert (task["requests"], task["verdict"]) == (2, "failed")
+
+
 @pytest.mark.parametrize(
     ("name", "reply", "reason"),
     [
-        ("diff", Say("The total takes the largest price."), "changed no file"),
+        ("diff", Say("The total takes the largest price."), "holds no edit"),
         ("diff", Say(FORMATS["diff"]("max", "min") + "\nNow run test_cart.py."), "not in aider's chat"),
         ("diff", Say(FORMATS["diff"]("max", "sum")[:50], "length"), "cut off"),
         ("skipped", Say(FORMATS["diff"]("max", "min")), "passgate:skip"),

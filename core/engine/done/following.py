@@ -16,6 +16,7 @@ from passgate.engine.done.sessions import Edits, Feedback, HeldClaim, Stage
 from passgate.engine.done.stores import Store
 from passgate.engine.records import Call, Request, Result
 from passgate.engine.resuming import PastOutcome, Resumption
+from passgate.ledger.reasons import NO_EDIT
 from passgate.tasks import Message, Outcome
 from passgate.workspace.settings import WorkspaceSettings
 
@@ -94,7 +95,8 @@ class Follower:
             return check
         if request.tests:
             return await self.checker.judge_reply(request, call, earlier)
-        raise Unverifiable(self.view.untested_because or _NO_CLAIM.get(self._ending, "the task changed no file"))
+        untouched = NO_EDIT if self.in_text else "the task changed no file"
+        raise Unverifiable(self.view.untested_because or _NO_CLAIM.get(self._ending, untouched))
 
     async def _at_claim(self, call: Call) -> Check:
         assert call.reply
@@ -128,7 +130,7 @@ class Follower:
         if not edits or (request.tests and not any(path in files.paths for path in edits)):
             if self._failures and not request.tests:  # words must not displace an edit, however poor
                 call.tested_in = "workspace"
-                return Check(verdict="failed", failure="no_code", reason="the reply holds no edit")
+                return Check(verdict="failed", failure="no_code", reason=NO_EDIT)
             return None
         call.tested_in = "workspace"
         self.thread.task.note(Edits.SEEN)
