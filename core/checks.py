@@ -6,8 +6,12 @@ from typing import Literal
 
 Verdict = Literal["passed", "failed", "unverified"]
 Failure = Literal["no_code", "compile", "runtime", "wrong_answer", "timeout", "memory", "tampered", "upstream"]
-BEST_FIRST = ("wrong_answer", "timeout", "memory", "runtime", "compile", "no_code", "tampered")
-"""When nothing passes, the order in which failed replies are preferred."""
+_BEST_FIRST = ("wrong_answer", "timeout", "memory", "runtime", "compile", "no_code", "tampered")
+
+
+def failure_rank(failure: str | None) -> int:
+    """When nothing passes, a failed reply of a lower rank is preferred."""
+    return _BEST_FIRST.index(failure) if failure in _BEST_FIRST else 0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from passgate.analysis.reporting import rates
 from passgate.analysis.reporting.columns import FIGURES, Row
 from passgate.analysis.reporting.reading import Attempt, Request
-from passgate.checks import BEST_FIRST
+from passgate.checks import failure_rank
 
 LONGEST_CURVE = 10
 
@@ -110,7 +110,7 @@ def served(failed: Sequence[Attempt]) -> Attempt | None:
     models = [attempt.model for attempt in answered]
 
     def merit(attempt: Attempt) -> tuple[bool, int, int, int]:
-        rank = BEST_FIRST.index(attempt.failure) if attempt.failure in BEST_FIRST else 0
+        rank = failure_rank(attempt.failure)
         return attempt.failure != "tampered", attempt.tests_passed or 0, -rank, models.index(attempt.model)
 
     return max(answered, key=merit, default=None)

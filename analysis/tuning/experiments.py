@@ -1,6 +1,5 @@
 """An experiment of `passgate eval` as trials, in which each arm's attempts may answer for the others'."""
 
-import hashlib
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,6 +15,7 @@ from passgate.analysis.tuning.manners import limits_of
 from passgate.analysis.tuning.reading import Reader, Samples, skips_in
 from passgate.analysis.tuning.samples import Log, Record, Trial, TuneError
 from passgate.analysis.tuning.twins import merge_twins
+from passgate.digests import json_digest
 
 MOST_REQUESTS = 100_000
 MOST_LIMITED = 0.05
@@ -96,7 +96,7 @@ def _trials(
         unlimited = (skips.get(row["id"], {}) for row in unit if row["arm"] not in limited)
         too_long = {model: 0 for each in unlimited for model, made in each.items() if not made}
         for lead in (row for row in unit if covered[row["arm"]] == len(tasks)):
-            order = sorted((_lot(seed, *_unit(lead), lead["arm"], row["arm"]), row["id"]) for row in unit)
+            order = sorted((json_digest([seed, *_unit(lead), lead["arm"], row["arm"]]), row["id"]) for row in unit)
             others = [samples[other] for _, other in order if other != lead["id"]]
             skipped = {**too_long, **skips.get(lead["id"], {})}
             trials.append(Trial(lead, lead["arm"], tasks[lead["task_id"]], samples[lead["id"]], others, skipped))
@@ -134,7 +134,3 @@ def _alike(names: Sequence[str], settings: Mapping[str, Record]) -> tuple[list[s
             models |= own
     odd = ", ".join(arm for arm in names if arm not in kept)
     return kept, [f"Left out, as their prompt, parameters or models differ from the rest's: {odd}."] if odd else []
-
-
-def _lot(*parts: object) -> bytes:
-    return hashlib.sha256(json.dumps(parts).encode()).digest()

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from passgate.analysis.stats import Floats
 from passgate.analysis.tuning.samples import Ask, Record, Sample, SampleId, Trial
 from passgate.analysis.tuning.steps import LACKING, RETRIES, Charges, Played, Step, answer
-from passgate.checks import BEST_FIRST, Failure
+from passgate.checks import Failure, failure_rank
 
 _FAILURES = (*get_args(Failure), None)
 _REPAIR, _ESCALATE = RETRIES.index("repair"), RETRIES.index("escalate")
@@ -127,5 +127,5 @@ class _Tree:
 
 
 def _merit(row: Record) -> float:
-    rank = BEST_FIRST.index(row["failure"]) if row["failure"] in BEST_FIRST else 0
+    rank = failure_rank(row["failure"])
     return float((row["failure"] != "tampered") * 2**40 + (row["tests_passed"] or 0) * 16 + 15 - rank)

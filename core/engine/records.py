@@ -8,7 +8,7 @@ from functools import cached_property
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Literal
 
-from passgate.checks import BEST_FIRST, Candidate, Check, Verdict, VisibleTests
+from passgate.checks import Candidate, Check, Verdict, VisibleTests, failure_rank
 from passgate.energy.spans import Energy
 from passgate.engine.billing import Bill
 from passgate.engine.faults import Fault
@@ -219,7 +219,7 @@ class Result:
 
         def merit(call: Call) -> tuple[bool, int, int, int]:
             assert call.check
-            rank = BEST_FIRST.index(call.check.failure) if call.check.failure in BEST_FIRST else 0
+            rank = failure_rank(call.check.failure)
             # Among equals, a later model is the stronger, and its first reply is the least contorted.
             return (
                 call.check.failure != "tampered",

@@ -47,8 +47,7 @@ class Site:
         if baseline and tree.id == baseline.id:
             raise Unverifiable("the task changed no file")
         candidate = Candidate(code=await asyncio.to_thread(changes.diff, baseline, tree)) if baseline else None
-        if (
-            self.origin or self.has_lost_origin
-        ):  # the person may have changed a test since then, so that is no cause for a bounce
+        # The person may have changed a test since then, so that is no cause for a bounce.
+        if self.origin or self.has_lost_origin:
             baseline, tests_may_change = self.origin, True
         return candidate, await self.workspaces.judge(baseline, tree, self.suite, tests_may_change=tests_may_change)
