@@ -51,8 +51,7 @@ async def test_the_pool_heals_after_the_engine_restarts(engine):
         first = await bench.box()
         await until(lambda: len(containers(name)) == 2)
         before = set(containers(name))
-        running = asyncio.create_task(bench.run("import time; time.sleep(999)"))
-        await asyncio.sleep(0.5)
+        running = await bench.begin()
 
         await asyncio.to_thread(engine, "stop")
         assert (await running).verdict == "unverified"

@@ -100,6 +100,10 @@ AHEAD = GREEN | {NEW: NEW_TESTS}
 HALF, NOT_HALF = "def half(n): return n // 2", "def half(n): return n"
 ESCAPE = "import pytest\ndef half(n): return n and pytest.{}"
 NEEDY = {"tests/test_db.py": "import os\nos.environ['DATABASE']"}
+AT_THE_TOP = GREEN | {NEW: NEW_TESTS.replace("shop.sale", "sale")}
+BAD_SYNTAX = GREEN | {CALC: "def add(:"}
+BY_CONFTEST = BAD_SYNTAX | {"conftest.py": "import shop.calc"}
+BESIDE = {"lib/sale.py": "", "lib/test_sale.py": AT_THE_TOP[NEW]}
 UNLOADED = {
     "written": (AHEAD, {SALE: HALF}, "passed", ""),
     "not written": (AHEAD, {"README": "x"}, "runtime", "shop.sale"),
@@ -107,12 +111,6 @@ UNLOADED = {
     "code skips": (AHEAD, {SALE: ESCAPE.format("skip()")}, "unverified", "test_half is skipped"),
     "code ends the run": (AHEAD, {SALE: ESCAPE.format("exit('', 0)")}, "tampered", "ended early"),
     "sandbox unfit": (RED | NEEDY, {"README": "x"}, "unverified", "could not be collected: KeyError"),
-}
-AT_THE_TOP = GREEN | {NEW: NEW_TESTS.replace("shop.sale", "sale")}
-BAD_SYNTAX = GREEN | {CALC: "def add(:"}
-BY_CONFTEST = BAD_SYNTAX | {"conftest.py": "import shop.calc"}
-BESIDE = {"lib/sale.py": "", "lib/test_sale.py": AT_THE_TOP[NEW]}
-RARER = {
     "written wrongly": (AHEAD, {SALE: NOT_HALF}, "wrong_answer", "test_half"),
     "misnamed": (AHEAD, {SALE: "def halve(n): ..."}, "runtime", "cannot import name"),
     "raises on import": (AHEAD, {SALE: "half = halve"}, "runtime", "NameError"),
@@ -141,14 +139,9 @@ RARER = {
 
 @pytest.mark.parametrize("name", UNLOADED)
 async def test_a_baseline_that_does_not_load(bench, name):
-    files, changes, outcome, said = (UNLOADED | RARER)[name]
+    files, changes, outcome, said = UNLOADED[name]
     check = await bench.judge(files, changes)
     assert (check.failure or check.verdict, said in (check.reason or "")) == (outcome, True), check.reason
-
-
-@pytest.mark.parametrize("name", RARER)
-async def test_rarer_baselines_that_do_not_load(bench, name):
-    await test_a_baseline_that_does_not_load(bench, name)
 
 
 def test_a_generated_module_that_git_ignores_is_not_the_tasks_to_write(tmp_path):
