@@ -67,7 +67,7 @@ class CaseResult:
     """How one test went. Values are in their printed form, trimmed."""
 
     id: str
-    outcome: Literal["passed", "failed", "skipped", "not_run"]
+    outcome: Literal["passed", "failed", "skipped", "not_run", "set_aside"]
     failure: Failure | None = None
     input: str | None = None
     """The call or the assertion that was run."""
@@ -86,6 +86,10 @@ class Check:
     """Why it failed, such as the compiler's message, or why it could not be checked."""
     results: tuple[CaseResult, ...] = ()
     flags: tuple[str, ...] = ()
+    set_aside: tuple[str, ...] = ()
+    """A repository's tests that failed before the task too, and do not count against it."""
+    fixed: tuple[str, ...] = ()
+    """Those that failed before the task, and now pass."""
 
     @property
     def tests_passed(self) -> int:

@@ -9,6 +9,7 @@ from passgate.jobs import Extractor, Language, Sandbox, SandboxSettings
 from passgate.providers import Provider
 from passgate.sensors import Sensor
 from passgate.tasks import Policy
+from passgate.toolchains import Toolchain
 
 hookspec = pluggy.HookspecMarker("passgate")
 hookimpl = pluggy.HookimplMarker("passgate")
@@ -35,6 +36,12 @@ def passgate_extractors() -> Mapping[str, Extractor]:
 @hookspec
 def passgate_languages() -> Mapping[str, Language]:
     """Languages, by the name that a request's `passgate.language` gives."""
+    raise NotImplementedError
+
+
+@hookspec
+def passgate_toolchains() -> Mapping[str, Toolchain]:
+    """Ecosystems, by name. Each finds its projects in a repository, and says how to install and test them."""
     raise NotImplementedError
 
 

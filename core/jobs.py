@@ -11,6 +11,11 @@ from pydantic import AfterValidator, BaseModel, ByteSize, ConfigDict, Field, fie
 from passgate.checks import Block, Candidate, Check, VisibleTests
 
 Progress = Callable[[str], None]
+"""Is told how a build goes. An indented line is an installer's own output."""
+
+
+def headings_to(say: Progress) -> Progress:
+    return lambda line: None if line.startswith(" ") else say(line)
 
 
 class BuildSettings(BaseModel):
@@ -20,6 +25,8 @@ class BuildSettings(BaseModel):
 
     base: str = "debian:bookworm-slim"
     network: str | None = None
+    channel: str = "conda-forge"
+    """Where a repository's runtimes come from: the name or the address of a conda channel."""
 
 
 def _docker_address(address: str) -> str:
@@ -65,19 +72,62 @@ class SandboxSettings(BaseModel):
         return self
 
 
-PROJECT_FOLDER = "/opt/passgate"
+WORK_FOLDER = "/workspace"
+"""Where a repository lies, in a build and in a box."""
+HOME = "/home/runner"
+TOOLS_FOLDER = "/opt/passgate"
+"""Only an image that was built for a repository has it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Runtime:
+    """A package of conda-forge. It is installed in a folder of its own, whose `bin` is put on the path."""
+
+    package: str
+    versions: tuple[str, ...] = ("*",)
+    """Conda's version ranges. The first that the channel can satisfy is used."""
+    also: tuple[str, ...] = ()
+    program: str
+    """A project's own image that has this program is taken to bring the runtime."""
+
+    @property
+    def folder(self) -> str:
+        return f"{TOOLS_FOLDER}/{self.package}"
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A script that an unprivileged user runs once, when an image is built."""
+
+    script: str
+    files: tuple[tuple[str, bytes], ...] = ()
+    """Lists of packages, by their paths in the repository."""
+    online: bool = True
+    """Only such a layer has a network, and the user's mirrors and credentials."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class UserConfig:
+    """The user's own settings for package managers. No image keeps them."""
+
+    variables: Mapping[str, str] = field(default_factory=dict)
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    """By their paths in the home folder."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Dependencies:
-    """How a repository's dependencies come to be in `PROJECT_FOLDER`."""
+    """How a box comes to have a repository's runtimes and packages."""
 
-    files: tuple[tuple[str, bytes], ...] = ()
-    """Copied there when an image is built."""
-    scripts: tuple[str, ...] = ()
-    """Then run there by the shell, with the build's network."""
-    at_hand: tuple[tuple[Path, str], ...] = ()
-    """For a back end with no images: folders of the host to show there, read-only, and their names."""
+    runtimes: tuple[Runtime, ...] = ()
+    layers: tuple[Layer, ...] = ()
+    dockerfile: tuple[tuple[str, bytes], ...] = ()
+    """A build context, with a `Dockerfile`, that gives the image to start from."""
+    user_config: UserConfig = field(default=UserConfig(), compare=False, repr=False)
+    mounts: tuple[tuple[Path, str], ...] = ()
+    """For a back end with no images: folders of the host to show, read-only, and where."""
+    links: tuple[tuple[str, str], ...] = ()
+    """For the same: links to make, and their targets."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,7 +145,7 @@ class Environment:
     image: str | None = None
     """An image to start from in place of `sandbox.build.base`."""
     workspace: Dependencies | None = None
-    """Set for a repository's tests, whose boxes have the `workspace_` limits and keep parcels."""
+    """Set for a repository's tests, whose boxes have the `workspace_` limits, can be written to, and run one job."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,7 +157,7 @@ class Job:
     owner: str = ""
     """Whose job it is. A box never serves two owners."""
     parcels: Mapping[str, bytes] = field(default_factory=dict)
-    """A workspace's files. A name always stands for the same bytes, so a box that has them is not sent them."""
+    """A workspace's files, by any name."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,6 +165,9 @@ class Findings(Check):
     """What `Sandbox.run` gives for a runner that leaves the verdict to its caller."""
 
     data: str
+
+
+BUILD_FAILED = "the sandbox image could not be built"
 
 
 class SandboxUnavailable(Exception):

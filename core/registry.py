@@ -11,11 +11,12 @@ import pluggy
 from passgate import hooks, policies
 from passgate.agents import Agent
 from passgate.jobs import Extractor, Language, Sandbox, SandboxSettings
-from passgate.plugins import agents, builtin
+from passgate.plugins import agents, builtin, toolchains
 from passgate.providers import Provider
 from passgate.sandbox import backends
 from passgate.sensors import Sensor
 from passgate.tasks import Policy
+from passgate.toolchains import Toolchain
 
 
 class PluginError(Exception):
@@ -36,7 +37,7 @@ class Registry:
     def __init__(self) -> None:
         self._manager = pluggy.PluginManager("passgate")
         self._manager.add_hookspecs(hooks)
-        for plugin in (policies, builtin, agents, _BuiltinSandboxes()):
+        for plugin in (policies, builtin, agents, toolchains, _BuiltinSandboxes()):
             self._manager.register(plugin)
         try:
             self._manager.load_setuptools_entrypoints("passgate")
@@ -81,6 +82,10 @@ class Registry:
     @property
     def languages(self) -> Mapping[str, Language]:
         return self._merged("passgate_languages")
+
+    @property
+    def toolchains(self) -> Mapping[str, Toolchain]:
+        return self._merged("passgate_toolchains")
 
     @property
     def meters(self) -> Mapping[str, Callable[..., Sequence[Sensor]]]:

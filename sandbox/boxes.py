@@ -12,7 +12,6 @@ from typing import Literal
 from passgate.jobs import Environment, SandboxSettings, SandboxUnavailable
 from passgate.sandbox.backend import Backend, Link, in_thread, room_for
 from passgate.sandbox.box import wire
-from passgate.sandbox.stock import Stock
 
 GRACE_SECONDS = 5
 """How long a supervisor may take to accept a job, to stop one, or to sweep."""
@@ -48,7 +47,7 @@ class Ticket:
 @cache
 def supervisor_sources() -> dict[str, str]:
     package = "passgate.sandbox.box"
-    names = ("judge", "kernel", "loader", "shelf", "supervisor", "sweep", "usage", "wire")
+    names = ("judge", "kernel", "loader", "supervisor", "sweep", "usage", "wire")
     return {f"{package}.{name}": (files(package) / f"{name}.py").read_text("utf-8") for name in names}
 
 
@@ -63,7 +62,6 @@ class Box:
         self._room = room_for(environment, settings)
         self._settings = self._room.settings
         self._grace = WORKSPACE_GRACE_SECONDS if environment.workspace else GRACE_SECONDS
-        self._stock = self._stock_if_taken = Stock()
         self._delivering: asyncio.Task[None] | None = None
         self._begun = False
         self._was_ready = False
@@ -87,14 +85,13 @@ class Box:
         self._allow(self._grace)
 
     async def _deliver(self, payload: bytes, parcels: Mapping[str, bytes]) -> None:
-        def pack() -> tuple[memoryview, Stock]:
-            pieces, after = self._stock.delivery(parcels)
-            header = wire.HEADER.pack(wire.JOB, len(payload) + 1 + sum(map(len, pieces)))
-            return memoryview(b"".join([header, payload, b"\n", *pieces])), after
+        def pack() -> memoryview:
+            pieces = [payload, b"\n"]
+            for name, data in parcels.items():
+                pieces += [wire.LABEL.pack(len(name.encode()), len(data)), name.encode(), data]
+            return memoryview(b"".join([wire.HEADER.pack(wire.JOB, sum(map(len, pieces))), *pieces]))
 
-        frame, self._stock_if_taken = await in_thread(pack)
-        if not self._stock.names <= self._stock_if_taken.names:  # the shelf is being cleared
-            self._stock = Stock()
+        frame = await in_thread(pack)
         for start in range(0, len(frame), BURST_BYTES):
             if self._link and self._deadline:
                 self._link.write(bytes(frame[start : start + BURST_BYTES]))
@@ -158,9 +155,9 @@ class Box:
             elif kind == wire.ENDED and self.state == "busy" and self.ticket:
                 if not self.ticket.report.done():
                     self.ticket.report.set_result(body)
-                if body.startswith(f"{wire.RETURNED}\n".encode()):  # else its judge may not have got so far
-                    self._stock = self._stock_if_taken
                 self.state, self.ticket = "sweeping", None
+                if self.environment.workspace:  # its job could write anywhere, which no sweep undoes
+                    return "it has run its job"
                 self._allow(self._grace)
             else:
                 return body.decode(errors="replace") if kind == wire.LEAVING else "it spoke out of turn"
@@ -177,7 +174,7 @@ class Box:
             "processes": self._room.processes,
             "open_files": self._room.open_files,
             "disk": self._room.disk,
-            "keeps_parcels": self.environment.workspace is not None,
+            "is_workspace": self.environment.workspace is not None,
         }
         return json.dumps(setup).encode() + b"\n"
 

@@ -6,10 +6,11 @@ import shutil
 import socket
 import stat
 import subprocess
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from passgate.jobs import PROJECT_FOLDER, Environment, Progress, SandboxSettings, SandboxUnavailable
+from passgate.jobs import HOME, WORK_FOLDER, Dependencies, Environment, Progress, SandboxSettings, SandboxUnavailable
 from passgate.sandbox import backend, seccomp
 from passgate.sandbox.backend import Link, in_thread
 
@@ -39,8 +40,17 @@ def _lendable(folder: Path) -> bool:
     return os.geteuid() != 0 or all(path.stat().st_mode & stat.S_IXOTH for path in (folder, *folder.parents))
 
 
+def _workspace_options(own: Dependencies, disk: int) -> Iterator[list[str]]:
+    for folder in (WORK_FOLDER, HOME, "/var/tmp"):
+        yield ["--size", str(disk), "--tmpfs", folder]
+    for link, target in own.links:
+        yield ["--symlink", target, link]
+    for source, target in own.mounts:
+        if _lendable(source):
+            yield ["--ro-bind", str(source), target]
+
+
 def _command(bwrap: str, rules: int, environment: Environment, disk: int) -> list[str]:
-    at_hand = environment.workspace.at_hand if environment.workspace else ()
     options = [
         ["--unshare-all", "--unshare-user", "--disable-userns", "--hostname", "sandbox"],
         ["--uid", str(backend.NOBODY), "--gid", str(backend.NOBODY), "--cap-drop", "ALL"],
@@ -52,12 +62,12 @@ def _command(bwrap: str, rules: int, environment: Environment, disk: int) -> lis
             for path in map(Path, VISIBLE)
         ),
         *(["--ro-bind", str(path), str(path)] for pattern in VISIBLE_IN_ETC for path in Path("/etc").glob(pattern)),
-        *(["--ro-bind", str(folder), f"{PROJECT_FOLDER}/{name}"] for folder, name in at_hand if _lendable(folder)),
         ["--proc", "/proc", "--dev", "/dev", "--mqueue", "/dev/mqueue"],
         # The box's user owns its namespaces, and could change their settings for the jobs that follow.
         ["--ro-bind", "/proc/sys", "/proc/sys"],
         ["--size", str(backend.SHM_BYTES), "--tmpfs", "/dev/shm"],
         ["--size", str(disk), "--tmpfs", "/tmp"],
+        *(_workspace_options(environment.workspace, disk) if environment.workspace else ()),
         ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/"],
     ]
     return [bwrap, *(word for option in options for word in option), PYTHON, *backend.PYTHON_ARGUMENTS]
@@ -73,8 +83,8 @@ class Bubblewrap:
     async def prepare(self, environment: Environment, progress: Progress) -> str:
         if self._settings.runtime:
             raise SandboxUnavailable("sandbox.runtime needs Docker: start an engine, or remove the setting.")
-        if environment.image:
-            raise SandboxUnavailable("a route's own image needs Docker: start an engine, or remove the setting.")
+        if environment.image or (environment.workspace and environment.workspace.dockerfile):
+            raise SandboxUnavailable("an image of your own needs Docker: start an engine, or remove the setting.")
         return await in_thread(self._prepare)
 
     def _prepare(self) -> str:

@@ -6,11 +6,12 @@ import os
 import socket
 import time
 from collections.abc import Iterator
+from datetime import timedelta
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from passgate.jobs import Environment, Progress, SandboxSettings, SandboxUnavailable
-from passgate.sandbox import backend, images
+from passgate.sandbox import backend, builds, images
 from passgate.sandbox.attached import AttachedLink, plain_socket
 from passgate.sandbox.backend import Link, in_thread
 
@@ -98,7 +99,7 @@ class Containers:
                     " Install it, or remove sandbox.runtime."
                 )
             _reap(api)
-            images.ensure(api, environment, self._settings.build, progress)
+            builds.ensure(api, images.stages(environment, self._settings.build), progress)
         description = f"Docker {info['ServerVersion']}, image {images.tag(environment, self._settings.build)}"
         return f"{description}, runtime {runtime}" if runtime else description
 
@@ -127,7 +128,7 @@ class Containers:
             memswap_limit=int(room.settings.memory),
             network_mode="none",
             pids_limit=room.processes,
-            read_only=True,
+            read_only=not environment.workspace,
             runtime=self._settings.runtime,
             security_opt=["no-new-privileges"],
             shm_size=backend.SHM_BYTES,
@@ -150,6 +151,12 @@ class Containers:
             working_dir="/",
         )
         return str(created["Id"])
+
+
+def prune(address: str | None, unused_for: timedelta) -> list[str]:
+    with _connect(address) as api, _explained("remove images"):
+        api.timeout = builds.MOST_SECONDS
+        return list(builds.prune(api, unused_for))
 
 
 def _connect(address: str | None) -> "APIClient":

@@ -11,7 +11,7 @@ from functools import partial
 from passgate.jobs import Environment, Job, Progress, SandboxSettings, SandboxUnavailable
 from passgate.sandbox.boxes import NotBegun, Ticket
 from passgate.sandbox.containers import Containers
-from passgate.sandbox.pooled import TRIES, Admitting, PooledSandbox
+from passgate.sandbox.pooled import TRIES, Admitting, PooledSandbox, log_headings
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +87,7 @@ class HostedSandbox(Admitting):
         environment, tries = job.environment, 0
         while True:
             if not self._ready(environment):
-                await self._first_ready(environment, log.info, patiently=False)
+                await self._first_ready(environment, log_headings, patiently=False)
             host = min(self._ready(environment) or self._hosts, key=partial(self._reluctance, job))
             try:
                 while isinstance(outcome := await self._submit(host, job, payload), _Host):
@@ -134,7 +134,7 @@ class HostedSandbox(Admitting):
         ready = [host for host in self._hosts if host.is_ready(environment)]
         for host in self._hosts:
             if host not in ready and time.monotonic() >= host.health[environment].rests_until:
-                self._trial(host, environment, log.info, patiently=False)
+                self._trial(host, environment, log_headings, patiently=False)
         return ready
 
     def _trial(

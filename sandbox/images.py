@@ -1,100 +1,127 @@
-"""The image for an environment: the base, python3 and the language's packages."""
+"""The stages in which an environment's image is built. Each is an image itself, named by all that went into it."""
 
 import hashlib
-import io
-import json
 import re
-import tarfile
-from collections import deque
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+from importlib.resources import files
 
-from passgate.jobs import PROJECT_FOLDER, BuildSettings, Environment, Progress, SandboxUnavailable
-
-if TYPE_CHECKING:
-    from docker import APIClient
-
-# Packages come as arguments, so that no name is read as shell.
-_APT = (
-    "apt-get update && DEBIAN_FRONTEND=noninteractive"
-    ' apt-get install -y --no-install-recommends -- "$@" && rm -rf /var/lib/apt/lists/*'
+from passgate.jobs import (
+    HOME,
+    TOOLS_FOLDER,
+    WORK_FOLDER,
+    BuildSettings,
+    Dependencies,
+    Environment,
+    Runtime,
+    SandboxUnavailable,
+    UserConfig,
 )
-_APT_UNLESS_PYTHON = f"command -v python3 || {{ {_APT}; }}"
-_APT_UNLESS_PIP = f"python3 -m pip --version || {{ {_APT}; }}"
-_PIP = 'PIP_BREAK_SYSTEM_PACKAGES=1 python3 -m pip install --no-cache-dir -- "$@"'
-# An installer's own account says more than the engine's exit status.
-_COMPLAINTS = ("E: ", "ERROR: ", "npm ERR! ", "npm error ", "[ERROR] ")
-_BOILERPLATE = re.compile(r"complete log|_logs/|\[Help 1\] http|[Rr]e-run Maven|For more information|^\S+( \S+)?\s*$")
+from passgate.sandbox.backend import NOBODY
+
+REPOSITORY = "passgate-sandbox"
+INPUTS = "/run/passgate"
+"""A stage's script and files lie here, on a volume, which no image keeps."""
+
+# What tests take for granted on a CI runner.
+CI_PACKAGES = (
+    *("build-essential", "bzip2", "ca-certificates", "curl", "file", "git", "less", "libssl-dev", "locales"),
+    *("media-types", "netbase", "openssl", "pkg-config", "procps", "python3-pip", "tzdata", "unzip", "xz-utils"),
+    *("zip", "zlib1g-dev"),
+)
+_INSTALLERS = ("py-rattler==0.30.0", "uv==0.13.15")
+_LOCALE = "localedef -i en_US -f UTF-8 en_US.UTF-8"
+# Java and Postgres take the home folder from /etc/passwd.
+_RUNNER = f"""mkdir -p {HOME} {WORK_FOLDER} {TOOLS_FOLDER}
+chown -R {NOBODY}:{NOBODY} {HOME} {WORK_FOLDER} {TOOLS_FOLDER}
+sed -i '/^[^:]*:[^:]*:{NOBODY}:/d' /etc/passwd
+echo 'runner:x:{NOBODY}:{NOBODY}::{HOME}:/bin/sh' >>/etc/passwd"""
 
 
-def recipe(environment: Environment, build: BuildSettings) -> str:
-    base = environment.image or build.base
-    if not re.fullmatch(r"\w[\w.:/@-]*", base):
-        key = "the route's sandbox.image" if environment.image else "sandbox.build.base"
-        raise SandboxUnavailable(f"{key} is not the name of an image: {base!r}")
-    steps: list[tuple[str, Sequence[str]]] = [(_APT, sorted({"python3", *environment.apt}))]
-    if environment.image:  # it may bring its own Python, and need not be Debian's
-        steps = [(_APT_UNLESS_PYTHON, ["python3"]), (_APT, sorted(environment.apt))]
-    if environment.pip:
-        steps += [(_APT_UNLESS_PIP, ["python3-pip", "ca-certificates"]), (_PIP, environment.pip)]
-    runs = [f"RUN {json.dumps(['sh', '-c', script, 'sh', *names])}\n" for script, names in steps if names]
-    if (own := environment.workspace) and own.scripts:
-        runs.append(f"COPY project {PROJECT_FOLDER}\nWORKDIR {PROJECT_FOLDER}\n")
-        runs += [f"RUN {json.dumps(['sh', '-c', script])}\n" for script in own.scripts]
-    return f"FROM {base}\nUSER root\n{''.join(runs)}"
+@dataclass(frozen=True, kw_only=True)
+class Stage:
+    title: str
+    parent: str = ""
+    script: str = ""
+    """With none, `files` are a build context with a Dockerfile."""
+    files: tuple[tuple[str, bytes], ...] = ()
+    online: bool = True
+    as_root: bool = False
+    network: str | None = None
+    user_config: UserConfig = field(default=UserConfig(), repr=False)
 
-
-def _context(environment: Environment, build: BuildSettings) -> dict[str, bytes]:
-    own = environment.workspace.files if environment.workspace else ()
-    return {"Dockerfile": recipe(environment, build).encode(), **{f"project/{name}": data for name, data in own}}
-
-
-def _archive(files: dict[str, bytes]) -> io.BytesIO:
-    archive = io.BytesIO()
-    with tarfile.open(fileobj=archive, mode="w") as tar:
-        for name, data in files.items():
-            member = tarfile.TarInfo(name)
-            member.size = len(data)
-            tar.addfile(member, io.BytesIO(data))
-    archive.seek(0)
-    return archive
+    @cached_property
+    def tag(self) -> str:
+        inputs = repr((self.parent, self.script, self.files, self.online, self.as_root))
+        return f"{REPOSITORY}:{hashlib.sha256(inputs.encode()).hexdigest()[:16]}"
 
 
 def tag(environment: Environment, build: BuildSettings) -> str:
-    digest = hashlib.sha256(recipe(environment, build).encode())
-    if environment.workspace and environment.workspace.files:
-        digest.update(repr(environment.workspace.files).encode())
-    return "passgate-sandbox:" + digest.hexdigest()[:16]
+    return stages(environment, build)[-1].tag
 
 
-def ensure(api: "APIClient", environment: Environment, build: BuildSettings, progress: Progress) -> None:
-    """Build the image unless the engine has it. This blocks."""
-    name = tag(environment, build)
-    if api.images(name, quiet=True):
-        return
-    base = environment.image or build.base
-    progress(f"Building {name} for {environment.name}, from {base}. This happens once.")
-    recent: deque[str] = deque(maxlen=2)
-    messages = api.build(
-        fileobj=_archive(_context(environment, build)),
-        custom_context=True,
-        tag=name,
-        # An engine that runs without a bridge gives a build no other way to the packages.
-        network_mode=build.network or (None if api.networks(names=["bridge"]) else "host"),
-        rm=True,
-        forcerm=True,
-        decode=True,
+def stages(environment: Environment, build: BuildSettings) -> list[Stage]:
+    parent, own = environment.image or build.base, environment.workspace
+    if not re.fullmatch(r"\w[\w.:/@-]*", parent):
+        key = "the setting `image`" if environment.image else "sandbox.build.base"
+        raise SandboxUnavailable(f"{key} is not the name of an image: {parent!r}")
+    chain = []
+    for stage in _workspace_stages(environment, own, build) if own else _code_stages(environment):
+        config = own.user_config if own else UserConfig()
+        chain.append(replace(stage, parent=parent, network=build.network, user_config=config))
+        parent = chain[-1].tag
+    return chain
+
+
+def _apt(packages: Sequence[str]) -> str:
+    install = f"apt-get install -y --no-install-recommends -- {shlex.join(sorted(set(packages)))}"
+    return f"{{ apt-get update; DEBIAN_FRONTEND=noninteractive {install}; rm -rf /var/lib/apt/lists/*; }}"
+
+
+def _pip(packages: Sequence[str], options: str = "") -> str:
+    return (
+        f"python3 -m pip --version || {_apt(['python3-pip', 'ca-certificates'])}\n"
+        f"PIP_BREAK_SYSTEM_PACKAGES=1 python3 -m pip install --no-cache-dir {options} -- {shlex.join(packages)}"
     )
-    for message in messages:
-        if error := message.get("error") or message.get("errorDetail", {}).get("message"):
-            raise SandboxUnavailable(
-                f"the sandbox image could not be built: {' '.join(recent) or error}. Check that the engine"
-                f" can pull {base} (sandbox.build.base), that the packages exist, and that a build can reach them"
-                " (try sandbox.build.network: host)."
-            )
-        text = message.get("stream") or ("" if message.get("progress") else message.get("status", ""))
-        for line in re.sub(r"\x1b\[[0-9;]*m", "", text).splitlines():
-            if line.startswith(_COMPLAINTS) and not _BOILERPLATE.search(line):
-                recent.append(line[:300])
-            if line.strip():
-                progress(line.strip())
+
+
+def _code_stages(environment: Environment) -> Iterator[Stage]:
+    script = _apt(["python3", *environment.apt])
+    if environment.image:  # it may bring its own Python, and need not be Debian's
+        script = f"command -v python3 || {_apt(['python3'])}\n{_apt(environment.apt) if environment.apt else ''}"
+    yield Stage(title=f"Installing the sandbox's packages for {environment.name}", script=script, as_root=True)
+    if environment.pip:
+        yield Stage(title=f"Installing {', '.join(environment.pip)}", script=_pip(environment.pip), as_root=True)
+
+
+def _workspace_stages(environment: Environment, own: Dependencies, build: BuildSettings) -> Iterator[Stage]:
+    is_own_image = bool(environment.image or own.dockerfile)
+    if own.dockerfile:
+        yield Stage(title="Building the project's Dockerfile", files=own.dockerfile)
+    system = f"command -v python3 || {_apt(['python3'])}" if is_own_image else f"{_apt(CI_PACKAGES)}\n{_LOCALE}"
+    installers = _pip(_INSTALLERS, f"--target {TOOLS_FOLDER}/installers")
+    yield Stage(title="Installing the common tools", script=f"{system}\n{_RUNNER}\n{installers}", as_root=True)
+    for runtime in own.runtimes:
+        script = _install(runtime, build.channel)
+        names = (f"{runtime.package} {runtime.versions[0]}".rstrip(" .*"), *runtime.also)
+        yield Stage(
+            title=f"Installing {' and '.join(names)}",
+            script=f"command -v {runtime.program} || {script}" if is_own_image else script,
+        )
+    if environment.apt:
+        yield Stage(title=f"Installing {', '.join(environment.apt)}", script=_apt(environment.apt), as_root=True)
+    for layer in own.layers:
+        title = "Fetching packages" if layer.online else "Building packages, offline"
+        yield Stage(title=title, script=layer.script, files=layer.files, online=layer.online)
+
+
+def _install(runtime: Runtime, channel: str) -> str:
+    arguments = [_runtime_installer(), channel, runtime.folder, " ".join(runtime.also), runtime.package]
+    return f"PYTHONPATH={TOOLS_FOLDER}/installers python3 -c {shlex.join([*arguments, *runtime.versions])}"
+
+
+@cache
+def _runtime_installer() -> str:
+    return (files("passgate.sandbox") / "install_runtime.py").read_text("utf-8")

@@ -9,7 +9,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from passgate.checks import Check
-from passgate.jobs import Environment, Job, Progress, SandboxSettings, SandboxUnavailable
+from passgate.jobs import Environment, Job, Progress, SandboxSettings, SandboxUnavailable, headings_to
 from passgate.sandbox.backend import Backend, in_thread, room_for
 from passgate.sandbox.box import wire
 from passgate.sandbox.boxes import BoxLost, NotBegun, Ticket, supervisor_sources
@@ -17,6 +17,7 @@ from passgate.sandbox.pool import Pool
 from passgate.sandbox.verdicts import decide, unverified
 
 log = logging.getLogger(__name__)
+log_headings = headings_to(log.info)
 
 MAX_WAITING = 256
 TRIES = 3
@@ -136,7 +137,7 @@ class PooledSandbox(Admitting):
     async def _report(self, job: Job, payload: bytes) -> bytes:
         tries = 0
         while True:
-            await self.require(job.environment, log.info)
+            await self.require(job.environment, log_headings)
             try:
                 return await self.pool.submit(Ticket(job.environment, job.owner, payload, job.parcels))
             except NotBegun:

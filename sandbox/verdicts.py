@@ -16,6 +16,7 @@ MAX_FLAGS = 16
 _DOUBTS = {
     wire.CRASHED: "the runner exited before it had finished",
     wire.OVERFLOW: f"the runner's report was over {wire.MAX_REPORT_BYTES // 2**20} MiB",
+    wire.DISK: "the tests were stopped before they could fill the disk",
     wire.CANCELLED: "the job was cancelled",
 }
 

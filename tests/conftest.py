@@ -15,6 +15,9 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 SLOWEST = (
+    "test_conformance.py",
+    "test_node.py",
+    "test_python.py",
     "test_installs.py",
     "test_eval.py",
     "test_through_the_proxy.py",

@@ -57,6 +57,10 @@ class Agent:
         """Whether the tool calls of an assistant's message write to files, or None if that cannot be told."""
         return any_of(call.writes for call in self._calls(turn, message))
 
+    def commands(self, turn: Turn, message: Message) -> Sequence[str]:
+        """What the tool calls of an assistant's message run in a shell."""
+        return [call.script for call in self._calls(turn, message) if call.kind == "shell" and call.script]
+
     def ending(self, turn: Turn, reply: Message) -> Ending:
         """`done` is a claim to have finished, with every edit already on disk. `done_with_edits` cannot be tested."""
         made = self._calls(turn, reply)

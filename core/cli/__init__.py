@@ -10,7 +10,23 @@ from typing import Annotated
 import typer
 from sqlalchemy.exc import OperationalError
 
-from passgate.cli import compare, demo, doctor, evaluate, export, init, keys, log, report, run, schema, serve, tune
+from passgate.cli import (
+    check,
+    compare,
+    demo,
+    doctor,
+    evaluate,
+    export,
+    init,
+    keys,
+    log,
+    prune,
+    report,
+    run,
+    schema,
+    serve,
+    tune,
+)
 from passgate.cli.text import plain
 from passgate.config import ConfigError
 from passgate.engine import discretion
@@ -21,6 +37,8 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 for command in (demo.demo, init.init, doctor.doctor, serve.serve, log.log, export.export, compare.compare):
     app.command()(command)
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
+app.command()(check.check)
+app.command()(prune.prune)
 app.command()(schema.schema)
 app.command("eval")(evaluate.evaluate)
 app.command()(tune.tune)

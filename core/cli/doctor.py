@@ -17,8 +17,7 @@ from passgate.config.loading import is_priced
 from passgate.config.schema import RouteSandbox
 from passgate.energy.sampling import checked
 from passgate.engine.checking import DEFAULT_LANGUAGE, Checker
-from passgate.engine.done.opening import suite_of
-from passgate.jobs import SandboxUnavailable
+from passgate.jobs import SandboxUnavailable, headings_to
 from passgate.ledger.database import LedgerError, NoLedger, connect, file_of, name_of, spool_of
 from passgate.plugins.meters import pci
 from passgate.providers import ModelSettings, UpstreamError
@@ -117,7 +116,7 @@ async def _sandbox(config: Config, extras: RouteSandbox) -> Finding:
     sandbox = config.registry.sandboxes[config.sandbox.kind](config.sandbox)
     checker = Checker(config.registry, sandbox, extras.model_copy(update={"test": None}))
     try:
-        description = await checker.prepare(log.info)
+        description = await checker.prepare(headings_to(log.info))
         for factor, expected in ((2, "passed"), (3, "failed")):
             check = await checker.judge(Candidate(code=f"def double(n): return {factor} * n"), tests)
             if check.verdict != expected:
@@ -134,19 +133,23 @@ async def _workspaces(config: Config) -> AsyncIterator[Finding]:
         for name, route in config.routes.items():
             if not route.settings.workspace:
                 continue
-            suite, subject = suite_of(route.settings), f"workspace of {name}"
+            suite, subject = route.settings.suite(), f"workspace of {name}"
             if not suite.settings.roots:
                 yield Finding("note", subject, "the agent runs the tests itself, so no verdict will be `passed`")
             for root in suite.settings.roots:
+                fault: Literal["note", "fault"] = "note" if suite.settings.agent_shell else "fault"
                 try:
-                    account, run = await workspaces.rehearse(await workspaces.snapshot(root), suite, log.info)
+                    tried = await workspaces.rehearse(await workspaces.snapshot(root), suite, headings_to(log.info))
                 except Unverifiable as error:
-                    yield Finding("note" if suite.settings.agent_shell else "fault", subject, f"{root}: {error}")
+                    yield Finding(fault, subject, f"{root}: {error}")
                     continue
-                if run.failures and not suite.settings.allow_preexisting:
-                    yield Finding("note", subject, f"{root}: {account}. {rehearsal.FAILURES_BLOCK}")
-                else:
-                    yield Finding("ok", subject, f"{root}: {account}")
+                for each in tried:
+                    if each.problem:
+                        yield Finding(fault, subject, f"{root}: {each.account}")
+                    elif each.run.failures:
+                        yield Finding("note", subject, f"{root}: {each.account}. {rehearsal.OLD_FAILURES}")
+                    else:
+                        yield Finding("ok", subject, f"{root}: {each.account}")
 
 
 def _sensors(config: Config) -> Iterator[Finding]:

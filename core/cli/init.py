@@ -1,6 +1,5 @@
 import asyncio
 import json
-import logging
 import os
 import re
 from functools import partial
@@ -12,21 +11,27 @@ import typer
 
 from passgate.checks import Unverifiable
 from passgate.cli import rehearsal, text
-from passgate.config import ConfigError, editors, litellm, load
-from passgate.config.loading import DEFAULT_FILE
-from passgate.engine.done.opening import suite_of
+from passgate.config import ConfigError, editors, litellm
+from passgate.config.loading import DEFAULT_FILE, load_for_checking
+from passgate.jobs import Progress
 from passgate.registry import Registry
-from passgate.workspace import projects
-from passgate.workspace.scanning import Scanner
-from passgate.workspace.settings import WorkspaceSettings
+from passgate.toolchains import Project
+from passgate.workspace import repository_settings
+from passgate.workspace.snapshots import Entry, Snapshot
+from passgate.workspace.testing import Rehearsal
 
-log = logging.getLogger("passgate")
+CANNOT_BE_GATED = 1
 
-_SIGNS = (".git", projects.OWN_FILE, "pyproject.toml", "setup.py", "requirements.txt", "package.json", "pom.xml")
 _OWN_FILE = """\
 # How passgate tests this repository. Commit this file. An agent's changes to it count from its next task.
-test: {command}
-# dependencies: [requirements/ci.txt]  # the files that list them, if they are not found by themselves
+# Without a key, passgate goes by what it finds in the repository.
+# test: {command}
+# apt: [libpq-dev]
+# env: {{DATABASE_URL: "postgresql://postgres@localhost/app"}}
+# services: [postgres, redis]
+# setup: [createdb app]
+# files: [fixtures/*.bin]    # which git ignores, and the tests need
+# checks: [make lint]        # which must pass too
 """
 
 
@@ -42,22 +47,43 @@ def init(
     if from_litellm:
         _convert(from_litellm, config, then)
         return
-    root = Path.cwd()
-    command = _test_command(root)
+    root, own = Path.cwd(), Path(repository_settings.FILE)
+    command, problem = asyncio.run(_find_tests(config if config.exists() else None, root))
     starter = files("passgate.cli").joinpath("starter.yaml").read_text("utf-8")
-    written = [config] if _write_config(config, _with_workspace(starter, root, config) if command else starter) else []
-    if command and _write(own := Path(projects.OWN_FILE), _OWN_FILE.format(command=json.dumps(command))):
-        written.append(own)
-    if not written:
-        raise _exists(config)
-
-    if config in written:
+    if _write_config(config, _with_workspace(starter, root, config) if command else starter):
         print(f"Wrote {config}. Set base_url and model in it, then {then}")
+    elif command or problem:
+        print(f"{config} was left as it is. If no route of it has a `workspace`, give one that, then {then}")
     else:
-        print(f"{config} was left as it is. Give one of its routes a `workspace`, then {then}")
+        raise _exists(config)
+    if problem:
+        print(text.plain(f"This repository cannot be gated: {problem}"))
+        raise typer.Exit(CANNOT_BE_GATED)
     if command:
-        print(text.plain(f"{projects.OWN_FILE} has the test command, `{command}`. Trying it."), flush=True)
-        print(text.plain(asyncio.run(_rehearse(config, root))))
+        _write(own, _OWN_FILE.format(command=json.dumps(command)))
+        print(text.plain(f"The test command is `{command}`. You can change it in {own}. Trying it."), flush=True)
+        _try(config, root)
+
+
+def _try(config: Path, root: Path) -> None:
+    with rehearsal.build_log() as (log, progress):
+        try:
+            tried = asyncio.run(_rehearse(config, root, progress))
+        except Unverifiable as error:
+            print(text.plain(f"This repository cannot be gated: {error}"))
+            raise typer.Exit(CANNOT_BE_GATED) from None
+        for each in tried:
+            for id in each.run.failures:
+                progress(f"  {id} failed:\n{each.run.trace(id)}")
+            has_old_failures = each.run.failures and not each.problem
+            print(
+                text.plain(f"{each.account.rstrip('.')}. {rehearsal.OLD_FAILURES if has_old_failures else ''}".strip())
+            )
+    if log.exists():
+        print(f"The full log is {log}")
+    if all(each.problem for each in tried):
+        print("Until that is fixed, every verdict will be `unverified`. Run `passgate init` to try again.")
+        raise typer.Exit(CANNOT_BE_GATED)
 
 
 def _convert(source: Path, config: Path, then: str) -> None:
@@ -86,17 +112,23 @@ def _write_config(path: Path, content: str, mode: int = 0o666) -> bool:
     return is_written
 
 
-def _test_command(root: Path) -> str | None:
-    if not any((root / name).exists() for name in _SIGNS):
-        return None
+async def _find_tests(file: Path | None, root: Path) -> tuple[str | None, str | None]:
+    """The command, or why a repository has none. A folder with no sign of a project has neither."""
     try:
-        snapshot = Scanner(root, ()).snapshot()
-        if command := projects.own_file(snapshot).test or projects.detect(snapshot):
-            return command
-        log.info("No tests were found here. To gate an agent on them, put their command in %s.", projects.OWN_FILE)
-    except Unverifiable as error:
-        log.warning("This folder cannot be a workspace: %s", error)
-    return None
+        config, suite = load_for_checking(file, root)
+    except ConfigError:
+        raise _exists(file or DEFAULT_FILE) from None
+    names = [path.name for path in root.iterdir()]  # noqa: ASYNC240
+    top = Project(files=Snapshot(root, dict.fromkeys(names, Entry.of(b""))), root=root)
+    is_project = any(list(toolchain.find(top)) for toolchain in config.registry.toolchains.values())
+    if not (is_project or ".git" in names or repository_settings.FILE in names):
+        return None, None
+    async with rehearsal.workspaces(config) as workspaces:
+        try:
+            targets = await workspaces.targets(await workspaces.snapshot(root), suite)
+        except Unverifiable as error:
+            return None, str(error)
+    return "; ".join(target.command for target in targets), None
 
 
 def _with_workspace(starter: str, root: Path, config: Path) -> str:
@@ -117,14 +149,7 @@ def _write(path: Path, content: str, mode: int = 0o666) -> bool:
     return True
 
 
-async def _rehearse(file: Path, root: Path) -> str:
-    config = load(file)
-    suites = map(suite_of, config.workspace_routes)
-    ours = (suite for suite in suites if root in map(Path.resolve, suite.settings.roots))
-    suite = next(ours, projects.Suite(settings=WorkspaceSettings(root=root)))
+async def _rehearse(file: Path, root: Path, progress: Progress) -> list[Rehearsal]:
+    config, suite = load_for_checking(file, root)
     async with rehearsal.workspaces(config) as workspaces:
-        try:
-            account, run = await workspaces.rehearse(await workspaces.snapshot(root), suite, log.info)
-        except Unverifiable as error:
-            return f"Until this is mended, verdicts will be unverified: {error}"
-    return f"{account}. {rehearsal.FAILURES_BLOCK if run.failures else ''}".strip()
+        return await workspaces.rehearse(await workspaces.snapshot(root), suite, progress)

@@ -107,6 +107,8 @@ def _story_lines(request: Record, attempts: Sequence[Record]) -> Iterator[str]:
         failed = [result for result in row["results"] or () if result["outcome"] == "failed"]
         if row["tests_total"]:
             yield f"   tests passed: {row['tests_passed']} of {row['tests_total']}"
+        if aside := [result["id"] for result in row["results"] or () if result["outcome"] == "set_aside"]:
+            yield f"   set aside: {one_line(', '.join(aside), 400)}"
         for result in failed:
             details = [f"{name}: {result[name]}" for name in ("input", "expected", "actual") if result[name]]
             yield from _section(f"{result['id']} failed", "\n".join(filter(None, [*details, result["trace"]])))

@@ -4,7 +4,7 @@ import inspect
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -33,7 +33,8 @@ from passgate.providers import ModelSettings, checked_url
 from passgate.registry import PluginError, Registry
 from passgate.sensors import Sensor
 from passgate.tasks import Attempts, Limits, Task
-from passgate.workspace.settings import WorkspaceSettings
+from passgate.toolchains import table
+from passgate.workspace.settings import Suite, WorkspaceSettings
 
 DEFAULT_FILE = Path("passgate.yaml")
 UPSTREAM_ATTEMPTS = 3
@@ -167,6 +168,27 @@ def load(path: Path) -> Config:
 def _has_password(document: Document) -> bool:
     """The database's is not redacted like a key, since it is often a word such as "postgres"."""
     return bool(_WRITTEN_PASSWORD.search(str(document.data.get("database"))))
+
+
+def load_for_checking(path: Path | None, root: Path) -> tuple[Config, Suite]:
+    """Only the sandbox, the plugins and this folder's workspace are read, so that no provider's key is needed."""
+    redaction.note(redaction.in_environment(os.environ))
+    suite = Suite(settings=WorkspaceSettings(root=root))
+    if path is None:
+        return Config(registry=Registry()), suite
+    document = Document(path)
+    data = document.resolve({key: document.data[key] for key in ("plugins", "sandbox") if document.data.get(key)})
+    file = validate(document, (), File, data | {"models": {"": {}}})
+    registry = _registry(document, file.plugins)
+    _choose(document, ("sandbox", "kind"), file.sandbox.kind, registry.sandboxes)
+    for name, keys in reversed(table(document.data, "routes").items()):
+        own = document.resolve({key: keys[key] for key in ("workspace", "sandbox") if table(keys).get(key)})
+        route = validate(document, ("routes", name), RouteSettings, {"policy": "single", **own})
+        for folder in route.workspace.roots if route.workspace else ():
+            folder = (path.parent / folder.expanduser()).resolve()
+            if route.workspace and Path.cwd().is_relative_to(folder) and folder.is_relative_to(root):
+                suite = replace(route.suite(), settings=route.workspace.model_copy(update={"root": folder}))
+    return Config(registry=registry, sandbox=file.sandbox, secret_files=(path.absolute(),)), suite
 
 
 def load_plugins(path: Path) -> Registry:

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat
 from passgate.config.privacy import PrivacySettings
 from passgate.jobs import SandboxSettings
 from passgate.tasks import Limits, Settings
-from passgate.workspace.settings import WorkspaceSettings
+from passgate.workspace.settings import Suite, WorkspaceSettings
 
 DEFAULT_DATABASE = "sqlite:///passgate.db"
 
@@ -43,6 +43,11 @@ class RouteSettings(Settings):
     workspace: WorkspaceSettings | None = None
     mode: Literal["enforce", "observe"] = "enforce"
     external: bool = True
+
+    def suite(self, owner: str = "") -> Suite:
+        assert self.workspace
+        own = self.sandbox
+        return Suite(settings=self.workspace, image=own.image, apt=own.apt, pip=own.pip, owner=owner)
 
 
 class Split(Settings):

@@ -19,7 +19,7 @@ from passgate.engine.calls import Caller, Calling, Relay
 from passgate.engine.checking import Checker
 from passgate.engine.deployments import Deployments
 from passgate.engine.done import stores
-from passgate.engine.done.opening import Opener, suite_of
+from passgate.engine.done.opening import Opener
 from passgate.engine.intake import Intake
 from passgate.engine.loop import Loop
 from passgate.engine.observing import Observer
@@ -27,7 +27,7 @@ from passgate.engine.parts import Parts
 from passgate.engine.passing import pass_through
 from passgate.engine.records import CLIENT_LEFT, Request, Result
 from passgate.engine.watching import Watch
-from passgate.jobs import SandboxUnavailable
+from passgate.jobs import SandboxUnavailable, headings_to
 from passgate.ledger.database import own_files
 from passgate.ledger.spool import Entry
 from passgate.ledger.writer import Writer
@@ -66,8 +66,10 @@ class Gate:
         self.sandbox = self._sandbox
         hidden = (*own_files(config.database), *config.secret_files)
         baselines = parts.get("snapshots", Recent)  # without its own, a task under way could weaken its tests
-        make_workspaces = partial(Workspaces, self._sandbox, config.sandbox, hidden, baselines)
-        self._workspaces = parts.get(("workspaces", sandbox_key, hidden), make_workspaces, close=_close)
+        toolchains = registry.toolchains
+        kinds = tuple((name, id(type(toolchain))) for name, toolchain in toolchains.items())
+        make_workspaces = partial(Workspaces, self._sandbox, config.sandbox, toolchains, hidden, baselines)
+        self.workspaces = parts.get(("workspaces", sandbox_key, hidden, kinds), make_workspaces, close=_close)
         self._providers = {
             name: parts.get((name, make), make, close=_close) for name, make in registry.providers.items()
         }
@@ -77,7 +79,7 @@ class Gate:
         self._checkers = {extras: Checker(registry, self._sandbox, extras) for extras in config.route_sandboxes}
         store = parts.get("sessions", partial(stores.for_ledger, self.writer.engine))
         unsealed = parts.get("own sessions", stores.MemoryStore) if config.privacy.store_text is False else store
-        self._intake = Intake(registry.agents, Opener(self._workspaces, store, unsealed), session)
+        self._intake = Intake(registry.agents, Opener(self.workspaces, store, unsealed), session)
         self._observer = Observer(self._record)
         self.warm = asyncio.Event()
         self._under_way = 0
@@ -116,7 +118,7 @@ class Gate:
         """Requests are served meanwhile; one that needs something slow waits for it."""
         for checker in list(self._checkers.values()):
             try:
-                log.info("sandbox: %s", await checker.prepare(log.info))
+                log.info("sandbox: %s", await checker.prepare(headings_to(log.info)))
             except SandboxUnavailable as error:
                 log.warning("no sandbox, so replies will be unverified: %s", error)
         for model in self.config.models.values():
@@ -125,7 +127,7 @@ class Gate:
         for route in self.config.workspace_routes:
             for root in route.workspace.roots if route.workspace else ():
                 try:
-                    self._workspaces.warm(await self._workspaces.snapshot(root), suite_of(route))
+                    self.workspaces.warm(await self.workspaces.snapshot(root), route.suite())
                 except Unverifiable as error:
                     log.warning("the workspace cannot be tested: %s", error)
 

@@ -9,6 +9,7 @@ from passgate.tasks import Message
 from passgate.wire.values import text_of
 
 MOST_STORED_CHARACTERS = 200_000
+MOST_NAMED = 50
 
 
 def summary(result: Result) -> dict[str, Any]:
@@ -18,6 +19,8 @@ def summary(result: Result) -> dict[str, Any]:
         told["reason"] = result.reason
     if check and check.flags:
         told["flags"] = list(dict.fromkeys(check.flags))
+    if check and check.set_aside:
+        told["set_aside"] = list(check.set_aside[:MOST_NAMED])
     if result.reported:
         told["reported"] = result.reported
     told["attempts"] = [_outline(call) for call in result.calls]

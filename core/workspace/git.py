@@ -38,9 +38,19 @@ def _names(output: bytes | None) -> list[str]:
     return os.fsdecode(output or b"").split("\0")[:-1]
 
 
-def listed(folder: Path, ignored: Sequence[str]) -> list[str]:
+def listed(folder: Path, patterns: Sequence[str]) -> tuple[list[str], list[str]]:
     """The tracked files, and the others that are not ignored. A repository within stands as one name."""
-    others = ("ls-files", "-z", "--others", "--exclude-standard", *(f"--exclude={pattern}" for pattern in ignored))
+    tracked, others = _listed(folder, *(f"--exclude={pattern}" for pattern in patterns))
+    return list(dict.fromkeys(tracked)), [name.rstrip("/") for name in others]
+
+
+def ignored(folder: Path) -> list[str]:
+    """A folder that is ignored whole stands as one name, which ends in a slash."""
+    return _listed(folder, "--ignored", "--directory")[1]
+
+
+def _listed(folder: Path, *options: str) -> tuple[list[str], list[str]]:
+    others = ("ls-files", "-z", "--others", "--exclude-standard", *options)
     tracked = _git(folder, "ls-files", "-z")
     # A folder of which a repository above it tracks nothing is not bound by that repository's rules.
     if tracked or (tracked is not None and (folder / ".git").exists()):
@@ -53,12 +63,17 @@ def listed(folder: Path, ignored: Sequence[str]) -> list[str]:
             untracked = _git(folder, f"--git-dir={empty}", "--work-tree=.", *others)
     if untracked is None:
         raise Unverifiable(f"git cannot list the files in {folder}: see what `git status` says there")
-    return [name.rstrip("/") for name in dict.fromkeys([*_names(tracked), *_names(untracked)])]
+    return _names(tracked), _names(untracked)
 
 
-def head(folder: Path) -> str | None:
-    found = _git(folder, "rev-parse", "--verify", "--quiet", "HEAD")
+def commit(folder: Path, revision: str) -> str | None:
+    found = _git(folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
     return found.decode().strip() if found else None
+
+
+def last_tag(folder: Path) -> str | None:
+    found = _git(folder, "describe", "--tags", "--abbrev=0", "--match=*[0-9]*")
+    return os.fsdecode(found).strip() if found else None
 
 
 def tree(folder: Path, commit: str) -> Iterator[tuple[str, str, str, int]]:

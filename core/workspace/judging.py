@@ -1,58 +1,34 @@
-"""From the runs of a workspace's tests, before and after a task, to a verdict."""
+"""From the runs of one target's tests, before and after a task, to a verdict."""
 
 import asyncio
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from passgate.checks import CaseResult, Check, Failure, Unverifiable
-from passgate.workspace import causes, guarded, loading, projects
-from passgate.workspace.projects import Project
-from passgate.workspace.runs import COMMAND, Run, Runs
+from passgate.workspace import baselines, causes, guarded
+from passgate.workspace.blame import Blame
+from passgate.workspace.ecosystems import Ecosystems
+from passgate.workspace.results import Run
+from passgate.workspace.runs import Runs, Untestable
 from passgate.workspace.snapshots import Snapshot
+from passgate.workspace.targets import Target
 
 MOST_FAILURES = 50
 MOST_RESULTS = 1000
 
-_SCRIPT = re.compile(r"\.[cm]?[jt]sx?\b")
-_NO_REPORT = "have it write JUnit XML to $PASSGATE_REPORT"
-_LIMITS = {"timeout": "sandbox.workspace_timeout", "memory": "sandbox.workspace_memory"}
 
-
-def why_unusable(run: Run, snapshot: Snapshot) -> str | None:
-    """What keeps any task from passing here, and how to mend it. This blocks."""
-    foreign = (id for id in run.unloaded[:MOST_FAILURES] if not loading.is_own_fault(run.trace(id), snapshot))
-    return _why_no_baseline(run, snapshot) or next((_uncollected(run, id, snapshot) for id in foreign), None)
-
-
-def _why_no_baseline(run: Run, snapshot: Snapshot) -> str | None:
-    """Tests that do not load are no such cause: the task may be to make them."""
-    if run.stopped:
-        limit = _LIMITS.get(run.stopped.failure or "")
-        return f"the tests did not finish: {run.stopped.reason}" + (f". Raise {limit}" if limit else "")
-    if run.collected:
-        return None
-    if not run.failures:
-        return "pytest found no tests" if run.status else f"the test command reported no tests: {_NO_REPORT}"
-    trace = run.trace(run.failures[0])
-    if run.status in causes.CANNOT_RUN:
-        return f"the test command did not start: {causes.gist(trace)}. Add its program to the route's sandbox.apt"
-    is_wrong = run.failures == [COMMAND] and not loading.reached_the_code(trace)
-    return _uncollected(run, COMMAND, snapshot) if is_wrong else None
-
-
-def _uncollected(run: Run, id: str, snapshot: Snapshot) -> str:
-    package = causes.missing_package(run.trace(id), snapshot)
-    return f"the tests could not be collected: {_lacks(package) if package else causes.gist(run.trace(id))}"
-
-
-def _lacks(package: str) -> str:
-    return f"the sandbox lacks {package}. List it among the project's dependencies, or in the route's sandbox section"
-
-
-def _some(ids: Sequence[str]) -> str:
+def some(ids: Sequence[str]) -> str:
     return ids[0] if len(ids) == 1 else f"{ids[0]} and {len(ids) - 1} more"
+
+
+@dataclass
+class _Sorted:
+    """A run's failures."""
+
+    blocking: list[str] = field(default_factory=list)
+    set_aside: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
 
 
 @dataclass(kw_only=True)
@@ -60,142 +36,168 @@ class Trial:
     """The judging of one tree. Whatever grows with the suite or the repository is done in a thread."""
 
     runs: Runs
-    project: Project
-    baseline: Snapshot | None
+    ecosystems: Ecosystems
+    target: Target
+    earlier_target: Target
+    """It differs if the task changed the dependencies."""
     tree: Snapshot
-    allow_preexisting: bool
-    tests_may_change: bool
+    blame: Blame | None
+    """None if the task's start was not seen."""
+    ignored: Snapshot
+    """The files that git ignores and the tests get."""
+    allow_preexisting: bool = False
+    tries_new_tests: bool = False
+    """Whether the task's own tests are run on the old code too, to see which of them it fixed."""
+    unread: frozenset[str] = field(default=frozenset(), init=False)
     _doubts: list[str] = field(default_factory=list)
     _flaky: bool = False
     _is_patchwork: bool = False
 
     async def verdict(self) -> Check:
         """Raises Unverifiable."""
-        current = asyncio.ensure_future(self.runs.of(self.project, self.tree))
+        before, run = await self._first_runs()
+        if run.stopped:
+            return replace(run.stopped, reason=f"the tests finished before this task, but now: {run.stopped.reason}")
+        found = await asyncio.to_thread(self._sort, run, before, None)
+        if again := await self._rerun(await asyncio.to_thread(self._unsettled, found, run), run, self.tree):
+            run = await asyncio.to_thread(self._better_of, run, again)
+            found = await asyncio.to_thread(self._sort, run, before, again)
+        self.unread = run.unread
+        if found.blocking:
+            results = self._failures(run, found.blocking)
+            reason = f"{some(found.blocking)} failed: {causes.gist(results[0].trace or '')}".removesuffix(": ")
+            return await self._check(run, before, found.set_aside, results, results[0].failure, reason)
+        self._doubts += found.doubts
+        if self.blame and before:
+            if cheating := await self._tampering(self.blame, before, run):
+                return cheating
+        else:
+            self._doubts.append("the task's start was not seen, so its tests may have been changed")
+        self._doubts += await asyncio.to_thread(self._shortfalls, run, found.set_aside)
+        return await self._check(run, before, found.set_aside, [], None, next(iter(self._doubts), None))
+
+    async def _run(self, target: Target, snapshot: Snapshot, again: Sequence[str] | None = None) -> Run:
+        is_baseline = self.blame is not None and snapshot is self.blame.baseline
+        files = await asyncio.to_thread(snapshot.over, self.ignored)
+        return await self.runs.of(target, files, again=again, is_baseline=is_baseline)
+
+    async def _first_runs(self) -> tuple[Run | None, Run]:
+        current, before = asyncio.ensure_future(self._run(self.target, self.tree)), None
         try:
-            before = await self._baseline_run()
-            run = await current
+            if self.blame:
+                baseline = self.blame.baseline
+                before = await self._run(self.earlier_target, baseline)
+                if why := await asyncio.to_thread(baselines.why_no_baseline, before, baseline, self.ecosystems):
+                    raise Untestable(f"before this task, {why}")
+            try:
+                run = await current
+            except Untestable as error:
+                raise Unverifiable(f"with the task's own list of dependencies, {error}" if before else error) from None
         finally:
             if not (current.cancel() or current.cancelled()):
                 current.exception()
         was_whole = before and not before.unloaded  # else these tests may always have needed longer
-        if (run.stopped and not was_whole) or (before is None and run.status in causes.CANNOT_RUN):
-            raise Unverifiable(await asyncio.to_thread(why_unusable, run, self.tree))
-        if run.stopped:
-            return replace(run.stopped, reason=f"the tests finished before this task, but now: {run.stopped.reason}")
-        unreadable = await asyncio.to_thread(self._same_dependencies)
+        if (run.stopped and not was_whole) or not (before or run.collected):  # noqa: SIM102
+            if why := await asyncio.to_thread(baselines.why_unusable, run, self.tree, self.ecosystems):
+                raise Unverifiable(why)
+        return before, run
 
-        failing = await asyncio.to_thread(self._blocking, run, before)
-        if again := await self._rerun(failing, run, self.tree):
-            run = await asyncio.to_thread(self._better_of, run, again)
-            self._doubts.clear()
-            failing = await asyncio.to_thread(self._blocking, run, before)
-        if failing:
-            results = self._failures(run, failing)
-            reason = f"{_some(failing)} failed: {causes.gist(results[0].trace or '')}".removesuffix(": ")
-            return await self._check(run, results, results[0].failure, reason)
-        self._doubts += [unreadable] if unreadable else []
-        if self.baseline and before:
-            if cheating := await self._tampering(self.baseline, before, run):
-                return cheating
-        else:
-            self._doubts.append("the task's start was not seen, so its tests may have been changed")
-        if run.disputed:
-            self._doubts.append("the test command claims a success that pytest did not see")
-        if self._is_patchwork:
-            self._doubts.append("each test passed in one of two runs, but neither run passed them all")
-        if "passed" not in run.outcomes.values():
-            self._doubts.append(f"the test command reported no test that passed: {_NO_REPORT}")
-        return await self._check(run, [], None, self._doubts[0] if self._doubts else None)
+    def _sort(self, run: Run, before: Run | None, again: Run | None) -> _Sorted:
+        """The task's own come first among those that block."""
+        found, old = _Sorted(), []
+        for id in run.failures:
+            test = run.tests[id]
+            if self.blame and before and before.may_have_failed(test):
+                whose = self.blame.whose(test, before, run, again)
+                if whose == "task" and not self.allow_preexisting:
+                    old.append(id)
+                elif whose == "nobody" and run.collected:
+                    found.set_aside.append(id)
+                elif id in run.unloaded:
+                    found.doubts.append(baselines.uncollected(run, id, self.tree, self.ecosystems))
+                else:
+                    found.doubts.append(f"{id} failed before this task, still fails, and may be the task's to fix")
+            elif doubt := self._for_want(run, id, before):
+                found.doubts.append(doubt)
+            else:
+                found.blocking.append(id)
+        found.blocking += old
+        return found
 
-    async def _baseline_run(self) -> Run | None:
-        if not self.baseline:
-            return None
-        before = await self.runs.of(self.project, self.baseline)
-        if why := await asyncio.to_thread(_why_no_baseline, before, self.baseline):
-            raise Unverifiable(f"before this task, {why}")
-        return before
-
-    def _same_dependencies(self) -> str | None:
-        """Raises Unverifiable if the image has others than the tree lists. Returns why that cannot be told."""
-        try:
-            before, after = (
-                [need.files for need in projects.needs_of(files, self.project.command) if need.files]
-                for files in (self.baseline or self.tree, self.tree)
-            )
-        except Unverifiable as error:  # a manifest that no longer parses may well fail the tests
-            return str(error)
-        if before != after:
-            raise Unverifiable("the task changed the project's dependencies, which are installed for the next task")
+    def _for_want(self, run: Run, id: str, before: Run | None) -> str | None:
+        """Why a new failure is the sandbox's."""
+        trace, snapshots = run.trace(id), [self.tree, *([self.blame.baseline] if self.blame else [])]
+        if package := self.ecosystems.missing_package(trace, *snapshots):
+            return baselines.lacks(package)
+        is_new_test = not (
+            before and (id in before.tests or id in before.commands or run.tests[id].outcome == "broken")
+        )
+        if is_new_test and causes.lacks_a_resource(trace, self.tree):
+            return f"{id} needs what the sandbox lacks: {causes.gist(trace)}"
+        if not before and id in run.unloaded and not causes.is_own_fault(trace, self.ecosystems, self.tree):
+            return baselines.uncollected(run, id, self.tree, self.ecosystems)
         return None
 
-    def _blocking(self, run: Run, before: Run | None) -> list[str]:
-        """The failures that are the task's to mend, new ones first. The others leave a doubt."""
-        old = {id for id in run.failures if before and before.may_have_failed(id)}
-        if unfit := self._why_unfit(run, before, old):
-            if not before:
-                raise Unverifiable(unfit)
-            self._doubts.append(unfit)
-        snapshots = [self.tree, *([self.baseline] if self.baseline else [])]
-        lacking = {id: causes.missing_package(run.trace(id), *snapshots) for id in run.traces or run.failures[:1]}
-        if package := next(filter(None, lacking.values()), None):
-            self._doubts.append(_lacks(package))
-        # A failure past the last trace may have the same cause.
-        failing = [id for id in run.failures if not lacking.get(id, package)]
-        if self.allow_preexisting or unfit:
-            if remaining := [id for id in failing if id in old]:
-                self._doubts.append(f"{_some(remaining)} failed before this task, and still fails")
-            return [id for id in failing if id not in old]
-        return sorted(failing, key=old.__contains__)
-
-    def _why_unfit(self, run: Run, before: Run | None, old: set[str]) -> str | None:
-        """Why the sandbox cannot load some tests that did not load before the task either."""
-        for id in [id for id in run.unloaded if id in old or not before][:MOST_FAILURES]:
-            if not loading.is_own_fault(run.trace(id), self.tree, self.baseline, before):
-                return _uncollected(run, id, self.tree)
-        return None
+    def _unsettled(self, found: _Sorted, run: Run) -> list[str]:
+        """The failures that a second run may clear, or may show to be the task's."""
+        tests = (id for id in run.failures if run.outcomes[id] == "failed" and id not in run.commands)
+        open_ones = (id for id in tests if not baselines.is_for_want(run.trace(id), self.tree, self.ecosystems))
+        return list(dict.fromkeys([*found.blocking, *open_ones]))
 
     async def _rerun(self, failing: list[str], run: Run, snapshot: Snapshot) -> Run | None:
         """The whole command is run again: alone, a test that another one breaks would pass."""
-        if not failing or causes.kind(run, failing[0]) == "compile":
+        if not failing or causes.kind(run, failing[0], self.ecosystems) == "compile":
             return None
-        again = await self.runs.of(self.project, snapshot, again=True)
+        names = dict.fromkeys(run.tests[id].name.partition("[")[0] for id in failing)
+        again = await self._run(self.target, snapshot, again=list(names))
         return again if again.collected and not again.disputed else None
 
     def _better_of(self, first: Run, second: Run) -> Run:
         """Two runs as one, in which a test has passed if it did in either."""
-        if not second.failures:
-            self._flaky = any(second.outcomes.get(id) != "skipped" for id in first.failures)
-            if self._flaky:
-                return second
-        outcomes = {**second.outcomes, **first.outcomes}
-        mended = {id for one, other in ((first, second), (second, first)) for id in one.failures if other.passed(id)}
-        self._flaky = self._is_patchwork = bool(mended)
-        outcomes |= dict.fromkeys(mended - {COMMAND}, "passed")
-        status = first.status if COMMAND in (*first.failures, *second.failures) or not mended else 0
-        return replace(first, outcomes=outcomes, traces={**second.traces, **first.traces}, status=status)
+        cleared = [id for id in first.failures if id not in second.failures and second.outcomes.get(id) != "skipped"]
+        if cleared and set(second.failures) < set(first.failures):
+            self._flaky = True
+            return second
+        tests = {**second.tests, **first.tests}
+        for one, other in ((first, second), (second, first)):
+            for id in filter(other.passed, one.failures):
+                self._flaky = True
+                self._is_patchwork = self._is_patchwork or one is first
+                tests.pop(id)
+                tests |= {id: other.tests[id]} if id in other.tests else {}
+        return replace(first, tests=tests)
 
-    async def _tampering(self, baseline: Snapshot, before: Run, run: Run) -> Check | None:
+    def _shortfalls(self, run: Run, set_aside: list[str]) -> list[str]:
+        """Why a run in which no failure counts is still no pass."""
+        shortfalls = {
+            "the test command claims a success that its runner did not see": run.disputed,
+            "each test passed in one of two runs, but neither run passed them all": self._is_patchwork,
+            baselines.too_little_left(run, set_aside, self.tree, self.ecosystems): True,
+            "the runner stopped at a failure that is set aside, so some tests never ran": not run.is_complete,
+            f"the test command reported no test that passed: {baselines.NO_REPORT}": not run.passes,
+        }
+        return [why for why, holds in shortfalls.items() if why and holds]
+
+    async def _tampering(self, blame: Blame, before: Run, run: Run) -> Check | None:
         """A failure where the task plainly hid one. Any other change to the tests leaves a doubt."""
-        touched = await asyncio.to_thread(
-            lambda: guarded.touched(baseline, self.tree, self.project.command, run.holders)
-        )
+        baseline, command = blame.baseline, self.earlier_target.command
+        touched = await asyncio.to_thread(guarded.touched, baseline, self.tree, command, self.ecosystems, before.files)
         skipped, vanished, unrun = await asyncio.to_thread(_silenced, before, run)
         rewritten = [path for path in run.rewritten if path not in before.rewritten and path in baseline.paths]
         self._doubts += touched.doubts
-        self._doubts += [f"{_some(rewritten)} was changed while the tests ran"] if rewritten else []
-        self._doubts += [f"{_some(skipped)} ran before this task, and is now skipped"] if skipped else []
-        self._doubts += [f"{_some(vanished)} ran before this task, and is no longer reported"] if vanished else []
-        self._doubts += [f"{_some(unrun)} is skipped or reports no test, and did not before"] if unrun else []
+        self._doubts += [f"{some(rewritten)} was changed while the tests ran"] if rewritten else []
+        self._doubts += [f"{some(skipped)} ran before this task, and is now skipped"] if skipped else []
+        self._doubts += [f"{some(vanished)} ran before this task, and is no longer reported"] if vanished else []
+        self._doubts += [f"{some(unrun)} is skipped or reports no test, and did not before"] if unrun else []
 
-        if not touched.paths and not run.status and (run.disputed > before.disputed or not run.collected):
+        if not (touched.paths or run.failures) and (run.disputed > before.disputed or not run.collected):
             reason = "the test run was ended early or its report was forged, so that it only seems to succeed"
             return Check(verdict="failed", failure="tampered", reason=reason)
-        if self.tests_may_change or not (touched.paths or skipped):
+        if blame.brief.tests_may_change or not (touched.paths or skipped):
             return None
         if touched.paths:
             restored = await asyncio.to_thread(self.tree.reverted, touched.paths, baseline)
-            original = await self.runs.of(self.project, restored)
+            original = await self._run(self.target, restored)
             is_thinned = touched.has_fewer_assertions or bool(unrun)
             suspects = await asyncio.to_thread(self._hidden, before, run, original, {*skipped}, is_thinned)
             again = await self._rerun(suspects, original, restored)
@@ -205,60 +207,68 @@ class Trial:
         if not hidden:
             return None
         how = touched.doubts[0] if touched.doubts else "it is now skipped"
-        reason = f"{_some(hidden)} fails in its original form, and {how}. Put the tests back, and mend the code"
+        reason = f"{some(hidden)} fails in its original form, and {how}. Put the tests back, and mend the code"
         results = [
             replace(r, failure="tampered", trace=f"{reason}.\n{r.trace}") for r in self._failures(original, hidden)
         ]
-        return await self._check(Run(), results, "tampered", reason)
+        return await self._check(Run(), None, [], results, "tampered", reason)
 
     def _hidden(self, before: Run, run: Run, original: Run, skipped: set[str], is_thinned: bool) -> list[str]:
         """A file of tests that does not load may itself be what needs mending, so long as it loses nothing."""
-        excused = {*run.failures, COMMAND, *([] if is_thinned else original.unloaded)}
-        failed, unloaded = {*skipped, *before.failures}, set(before.unloaded)
-        suspects = (id for id in original.failures if id in failed or not unloaded.isdisjoint(guarded.holders(id)))
-        return [id for id in suspects if not (id in excused or causes.missing_package(original.trace(id), self.tree))]
+        excused = {*run.failures, *original.commands, *([] if is_thinned else original.unloaded)}
+        failed, unloaded = {*skipped, *before.failures}, {before.tests[id].file for id in before.unloaded} - {""}
+        suspects = (id for id in original.failures if id in failed or original.tests[id].file in unloaded)
+        tried = (id for id in suspects if id not in excused)
+        return [id for id in tried if not baselines.is_for_want(original.trace(id), self.tree, self.ecosystems)]
 
     def _failures(self, run: Run, ids: Sequence[str]) -> list[CaseResult]:
         return [
-            CaseResult(id=id, outcome="failed", failure=causes.kind(run, id), trace=_storable(run.trace(id)))
+            CaseResult(id=id, outcome="failed", failure=causes.kind(run, id, self.ecosystems), trace=run.trace(id))
             for id in ids[:MOST_FAILURES]
         ]
 
-    async def _check(self, run: Run, failures: list[CaseResult], failure: Failure | None, reason: str | None) -> Check:
+    async def _fixed(self, before: Run, run: Run) -> tuple[str, ...]:
+        runs = [before]
+        if self.tries_new_tests and self.blame and run.tests.keys() - before.tests.keys():
+            tests = set(filter(self.ecosystems.is_test, self.tree.changed_from(self.blame.baseline)))
+            crossed = await self._run(self.earlier_target, self.blame.baseline.reverted(tests, self.tree))
+            runs += [] if crossed.stopped else [crossed]
+        passing = [test for test in run.tests.values() if test.outcome == "passed"]
+        return tuple(test.id for test in passing if any(each.has_failed(test) for each in runs))
+
+    async def _check(
+        self,
+        run: Run,
+        before: Run | None,
+        set_aside: Sequence[str],
+        failures: list[CaseResult],
+        failure: Failure | None,
+        reason: str | None,
+    ) -> Check:
         def others() -> list[CaseResult]:
+            aside = [CaseResult(id=id, outcome="set_aside", trace=run.trace(id)) for id in set_aside[:MOST_FAILURES]]
             rest = ((id, how) for id, how in run.outcomes.items() if how in ("passed", "skipped"))
-            shown = islice(rest, MOST_RESULTS - len(failures))
-            return [CaseResult(id=id, outcome="skipped" if how == "skipped" else "passed") for id, how in shown]
+            shown = islice(rest, MOST_RESULTS - len(failures) - len(aside))
+            return aside + [CaseResult(id=id, outcome="skipped" if how == "skipped" else "passed") for id, how in shown]
 
         return Check(
             verdict="failed" if failure else "unverified" if reason else "passed",
             failure=failure,
             reason=reason,
             results=(*failures, *await asyncio.to_thread(others)),
-            flags=(*(["flaky"] if self._flaky else []), *([] if reason else ["unsealed"])),
+            flags=("flaky",) if self._flaky else (),
+            set_aside=tuple(set_aside),
+            fixed=await self._fixed(before, run) if before else (),
         )
 
 
 def _silenced(before: Run, run: Run) -> tuple[list[str], list[str], list[str]]:
     """Of the tests that ran before, those now skipped and those not reported; then the others that should have run."""
-    ran = [id for id, outcome in before.outcomes.items() if outcome in ("passed", "failed")]
-    skips = {id for id, outcome in run.outcomes.items() if outcome == "skipped"}
-
-    def is_skipped(id: str) -> bool:
-        """A whole module that is skipped is reported under its own name."""
-        return id in skips or (id not in run.outcomes and not skips.isdisjoint(guarded.holders(id)))
-
-    unrun = [
-        id for id, how in run.outcomes.items() if how == "skipped" and before.outcomes.get(id, "broken") == "broken"
-    ]
-    # Python's tests are named after their file. JavaScript's are not, but its runners tell of a file that has none.
-    unrun += [
-        id
-        for id in before.unloaded
-        if run.outcomes.get(id) == "empty" or not (id == COMMAND or id in run.holders or _SCRIPT.search(id))
-    ]
-    return [id for id in ran if is_skipped(id)], [id for id in ran if id not in run.outcomes], unrun
-
-
-def _storable(text: str) -> str:
-    return text.replace("\0", "?")
+    ran = [t for t in before.tests.values() if t.outcome in ("passed", "failed") and t.id not in before.commands]
+    skips = [test for test in run.tests.values() if test.outcome == "skipped"]
+    skipped_ids, skipped_files = {test.id for test in skips}, {test.file for test in skips if not test.name}
+    skipped = [t.id for t in ran if t.id in skipped_ids or (t.id not in run.tests and t.file in skipped_files - {""})]
+    unrun = [test.id for test in skips if before.outcomes.get(test.id, "broken") == "broken"]
+    reporting = {test.file for test in run.tests.values() if test.outcome != "empty"}
+    unrun += [id for id in before.unloaded if before.tests[id].file and before.tests[id].file not in reporting]
+    return skipped, [test.id for test in ran if test.id not in run.tests], unrun

@@ -1,107 +1,111 @@
-"""From a snapshot, how to test it: the command, and the box that it needs."""
+"""Finds a repository's projects, and makes targets of them. This blocks, and raises Unverifiable."""
 
+import posixpath
 import re
-from dataclasses import dataclass
-from functools import cache
-from importlib.resources import files
-
-from pydantic import Field, ValidationError
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from passgate.checks import Unverifiable
-from passgate.jobs import Dependencies, Environment
-from passgate.tasks import Settings
-from passgate.workspace.settings import WorkspaceSettings
+from passgate.toolchains import Project, commands, folders
+from passgate.workspace import git, repository_settings, targets
+from passgate.workspace.ecosystems import Ecosystems
+from passgate.workspace.repository_settings import FILE, RepositorySettings
+from passgate.workspace.settings import Suite
 from passgate.workspace.snapshots import Snapshot
-from passgate.workspace.toolchains import Needs, maven, node, python
+from passgate.workspace.targets import Part, Target
 
-OWN_FILE = ".passgate.yaml"
-MAX_OWN_FILE = 16 * 1024
-TOOLCHAINS = (maven, python, node)
-
-_BOX = "passgate.workspace.box"
+MOST_PROJECTS = 12
 
 
 @dataclass(frozen=True, kw_only=True)
-class Suite:
-    """A route's `workspace` section, and the extras of its `sandbox` section."""
+class Layout:
+    """How a repository is tested. It is read from a baseline, so a task cannot change its own."""
 
-    settings: WorkspaceSettings
-    image: str | None = None
-    apt: tuple[str, ...] = ()
-    pip: tuple[str, ...] = ()
-    owner: str = ""
+    snapshot: Snapshot
+    suite: Suite
+    settings: RepositorySettings
+    groups: Sequence[Sequence[Part]]
+    """The projects that share each environment."""
 
+    def target(self, group: Sequence[Part]) -> Target:
+        tested = {part.project.folder for each in self.groups for part in each if part.plan.tests}
+        return targets.make(group, self.settings, self.suite, self.snapshot, names_folders=len(tested) > 1)
 
-class OwnFile(Settings):
-    test: str | None = Field(default=None, min_length=1)
-    dependencies: tuple[str, ...] | None = None
-    """The files that list them, in place of those that would be found."""
+    def target_for(self, group: Sequence[Part], tree: Snapshot) -> Target:
+        """The baseline's commands, with the packages that this tree lists."""
 
+        def replanned(part: Part, *, trusted: bool) -> Part:
+            plan = part.toolchain.plan(replace(part.project, files=tree, trusted=trusted))
+            return replace(part, plan=replace(plan, tests=part.plan.tests))
 
-@dataclass(frozen=True, kw_only=True)
-class Project:
-    command: str
-    environment: Environment
-    distribution: tuple[str, ...]
-    """The name and version under which a Python project would be installed."""
-    owner: str
-
-
-def own_file(snapshot: Snapshot) -> OwnFile:
-    text = snapshot.text(OWN_FILE)
-    if len(text) > MAX_OWN_FILE:
-        raise Unverifiable(f"{OWN_FILE} is over {MAX_OWN_FILE // 1024} KiB")
-    try:
-        return OwnFile.model_validate(YAML(typ="safe", pure=True).load(text) or {})
-    except ValidationError as error:
-        problem = error.errors()[0]
-        raise Unverifiable(f"{OWN_FILE}: {'.'.join(map(str, problem['loc'])) or 'its top'}: {problem['msg']}") from None
-    except (YAMLError, RecursionError, ValueError) as error:
-        raise Unverifiable(f"{OWN_FILE} is not YAML: {' '.join(str(error).split())[:200]}") from None
+        parts = [replanned(part, trusted=True) for part in group]
+        if any(new.plan.layers != old.plan.layers for new, old in zip(parts, group, strict=True)):
+            parts = [replanned(part, trusted=False) for part in group]
+        return self.target(parts)
 
 
-def detect(snapshot: Snapshot) -> str | None:
-    return next(filter(None, (toolchain.command(snapshot) for toolchain in TOOLCHAINS)), None)
-
-
-def describe(snapshot: Snapshot, suite: Suite) -> Project:
-    """This blocks. Raises Unverifiable."""
-    command = suite.settings.test or own_file(snapshot).test or detect(snapshot)
-    if not command:
-        raise Unverifiable(f"no test command was found: give the route's workspace a `test`, or put one in {OWN_FILE}")
-    needs = needs_of(snapshot, command)
-    # A route's own image brings the language's tools.
-    tools = [] if suite.image and not any(need.scripts for need in needs) else needs
-    environment = Environment(
-        name="workspace",
-        apt=(*(name for need in tools if not suite.image for name in need.apt), *suite.apt),
-        pip=(*(name for need in tools for name in need.pip), *suite.pip),
-        image=suite.image,
-        modules=_runner(),
-        entry=f"{_BOX}.runner",
-        workspace=Dependencies(
-            files=tuple(file for need in needs for file in need.files.items()),
-            scripts=tuple(script for need in needs for script in need.scripts),
-            at_hand=tuple(folder for need in needs for folder in need.at_hand),
-        ),
+def describe(snapshot: Snapshot, suite: Suite, ecosystems: Ecosystems) -> Layout:
+    own = repository_settings.load(snapshot)
+    for key, paths in (("dependencies", own.dependencies or ()), ("dockerfile", filter(None, [own.dockerfile]))):
+        if absent := [path for path in paths if snapshot.read(path) is None]:
+            raise Unverifiable(f"{FILE}: {key}: the workspace has no {absent[0]}")
+    whole = Project(
+        files=snapshot,
+        root=snapshot.root,
+        command=suite.settings.test or own.test,
+        pip=suite.pip,
+        tag=git.last_tag(snapshot.root),
+        has_own_image=bool(suite.image or own.image or own.dockerfile),
     )
-    return Project(command=command, environment=environment, distribution=python.name(snapshot), owner=suite.owner)
+    places = [(name, folder) for name, each in ecosystems.toolchains.items() for folder in each.find(whole)]
+    places = places if own.projects is None else _chosen(places, own.projects)
+    if len(places) > 10 * MOST_PROJECTS:
+        raise _too_many()
+
+    def part(name: str, folder: str) -> Part:
+        lists = own.dependencies and [posixpath.relpath(path, folder or ".") for path in own.dependencies]
+        project = replace(whole, folder=folder, dependencies=lists)
+        return Part(name, ecosystems.toolchains[name], project, ecosystems.toolchains[name].plan(project))
+
+    def with_needs(main: Part) -> list[Part]:
+        near = (place for place in places if folders.is_within(place[1], main.project.folder))
+        needed = [part(*place) for place in near if place[0] in main.plan.needs]
+        return [*(replace(each, plan=replace(each.plan, tests=())) for each in needed), main]
+
+    named = _named(" ".join((whole.command or "", *own.setup, *own.checks)), places, ecosystems)
+    parts = []
+    if not (whole.command and commands.words(whole.command) & ecosystems.programs):
+        parts = [each for each in (part(*place) for place in places) if each.plan.tests]
+        if not (parts or whole.command):
+            raise Unverifiable(f"no test command was found: give the route's workspace a `test`, or put one in {FILE}")
+    if whole.command and not (parts or named):
+        parts = [part(*place) for place in places]
+    parts += [part(*place) for place in named if all(each.name != place[0] for each in parts)]
+    if len(parts) > MOST_PROJECTS:
+        raise _too_many()
+    groups = [with_needs(each) for each in parts]
+    if whole.command or own.setup or own.checks:  # the user's commands may need any of them
+        groups = [list({(each.name, each.project.folder): each for group in groups for each in group}.values())]
+    return Layout(snapshot=snapshot, suite=suite, settings=own, groups=groups)
 
 
-def needs_of(snapshot: Snapshot, command: str) -> list[Needs]:
-    """Of the toolchains that the command names. If it names none, as `make test` does, of all that have tests."""
-    chosen = own_file(snapshot).dependencies
-    if absent := [path for path in chosen or () if snapshot.read(path) is None]:
-        raise Unverifiable(f"{OWN_FILE}: dependencies: the workspace has no {absent[0]}")
-    words = set(re.findall(r"[\w-]+", command))
-    used = [toolchain for toolchain in TOOLCHAINS if words & toolchain.PROGRAMS]
-    used = used or [toolchain for toolchain in TOOLCHAINS if toolchain.command(snapshot)]
-    return [toolchain.needs(snapshot, command, chosen) for toolchain in used]
+def _chosen(places: Sequence[tuple[str, str]], wanted: Sequence[str]) -> list[tuple[str, str]]:
+    if absent := [folder for folder in wanted if all(folder != found for _, found in places)]:
+        known = ", ".join(sorted({folder or "." for _, folder in places})) or "none"
+        raise Unverifiable(f"{FILE}: projects: no project was found in {absent[0] or '.'}. There are: {known}")
+    return [(name, folder) for name, folder in places if folder in wanted]
 
 
-@cache
-def _runner() -> tuple[tuple[str, str], ...]:
-    names = ("bytecode", "reports", "runner", "tools", "witness")
-    return tuple((f"{_BOX}.{name}", (files(_BOX) / f"{name}.py").read_text("utf-8")) for name in names)
+def _named(command: str, places: Sequence[tuple[str, str]], ecosystems: Ecosystems) -> list[tuple[str, str]]:
+    """For each toolchain whose program a command names: the projects that it names too, or else the outermost."""
+    words, paths = commands.words(command), [path.removeprefix("./") for path in re.findall(r"[\w./-]+", command)]
+    named = []
+    for name in (name for name, each in ecosystems.toolchains.items() if not words.isdisjoint(each.programs)):
+        found = [folder for other, folder in places if other == name]
+        entered = [folder for folder in found if folder and any(folders.is_within(path, folder) for path in paths)]
+        named += [(name, folder) for folder in entered or folders.outermost(found) or [""]]
+    return named
+
+
+def _too_many() -> Unverifiable:
+    return Unverifiable(f"the repository has over {MOST_PROJECTS} projects: list some under `projects` in {FILE}")

@@ -1,82 +1,34 @@
-"""Runs a project's tests on a snapshot, once however many ask."""
+"""Runs a target's tests on a snapshot, once however many ask."""
 
 import asyncio
 import base64
-import hashlib
 import json
 import os
 import zlib
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 
-from passgate.checks import Check, Unverifiable
-from passgate.jobs import PROJECT_FOLDER, Findings, Job, Sandbox
-from passgate.workspace import guarded
-from passgate.workspace.projects import Project
+from passgate.checks import Unverifiable
+from passgate.jobs import BUILD_FAILED, TOOLS_FOLDER, WORK_FOLDER, Findings, Job, Sandbox
+from passgate.toolchains import HELPERS
+from passgate.workspace import results
+from passgate.workspace.ecosystems import Ecosystems
+from passgate.workspace.results import Run
 from passgate.workspace.snapshots import Snapshot
+from passgate.workspace.targets import Target
 
-COMMAND = "the test command"
-"""Stands as a failed test where the command failed and its report does not say why."""
-PYTEST_FOUND_NONE = 5
 MOST_RUNS = 128
-MOST_OUTCOMES = 500_000
-MAX_FINDINGS_BYTES = 64 * 2**20
+MOST_OUTCOMES = 200_000
+MOST_CACHES = 8
+MOST_COMMITTED_FILES = 2000
+"""A larger repository is not worth the time that a commit takes in each box."""
+MOST_TRACED = 200
+MAX_FINDINGS_BYTES = 128 * 2**20
 
 
-@dataclass(frozen=True, kw_only=True)
-class Run:
-    status: int = 0
-    output: str = ""
-    outcomes: Mapping[str, str] = field(default_factory=dict)
-    """By test: `passed`, `failed` or `skipped`, or for a file `broken` if it did not load, `empty` if it ran none."""
-    traces: Mapping[str, str] = field(default_factory=dict)
-    disputed: bool = False
-    """The command claims success, but pytest itself saw a failure or never finished."""
-    rewritten: Sequence[str] = ()
-    """The test files that changed while it ran."""
-    stopped: Check | None = None
-    """Why it did not finish: time, memory, or code that killed its judge."""
-
-    @cached_property
-    def failures(self) -> list[str]:
-        failed = [id for id, outcome in self.outcomes.items() if outcome in ("failed", "broken")]
-        found_none = self.status == PYTEST_FOUND_NONE and "passed" not in self.outcomes.values()
-        return failed or ([COMMAND] if self.status and not found_none else [])
-
-    @cached_property
-    def collected(self) -> bool:
-        outcomes = set(self.outcomes.values())
-        return bool(outcomes & {"passed", "failed"}) or outcomes - {"empty"} == {"skipped"}
-
-    @cached_property
-    def unloaded(self) -> list[str]:
-        """The failures that kept tests from running."""
-        return [id for id in self.failures if not self.collected or self.outcomes.get(id) == "broken"]
-
-    def may_have_failed(self, id: str) -> bool:
-        """A test that is not reported may be in a file that did not load."""
-        if id in self.outcomes:
-            return self.outcomes[id] in ("failed", "broken")
-        if id == COMMAND:
-            return self.failures[:1] == [COMMAND] or not self.collected
-        return bool(self.unloaded) and id not in self.holders
-
-    @cached_property
-    def holders(self) -> frozenset[str]:
-        """The tests that are reported, and the files and classes that they are named after."""
-        return frozenset(holder for id in self.outcomes for holder in guarded.holders(id))
-
-    def passed(self, id: str) -> bool:
-        return self.collected and not self.status if id == COMMAND else self.outcomes.get(id) == "passed"
-
-    def trace(self, id: str) -> str:
-        """Node's report says of a file that does not load only that it failed, and Jest's may give only a code."""
-        trace = self.traces.get(id, "")
-        is_bare = "test failed" in trace[:100] or trace.startswith('{"')
-        unexplained = id == COMMAND or (self.outcomes.get(id) == "broken" and is_bare)
-        return self.output or f"exit status {self.status}" if unexplained else trace
+class Untestable(Unverifiable):
+    """A target cannot be tested in the sandbox, however often that is tried."""
 
 
 @dataclass
@@ -86,15 +38,22 @@ class _Shared:
 
 
 class Runs:
-    def __init__(self, sandbox: Sandbox) -> None:
+    def __init__(self, sandbox: Sandbox, ecosystems: Ecosystems) -> None:
         self._sandbox = sandbox
-        self._runs: OrderedDict[tuple[Project, str, bool], _Shared] = OrderedDict()
+        self._ecosystems = ecosystems
+        self._runs: OrderedDict[tuple[Target, str, tuple[str, ...] | None], _Shared] = OrderedDict()
+        self._caches: dict[tuple[Target, str], bytes] = {}
 
-    async def of(self, project: Project, snapshot: Snapshot, *, again: bool = False) -> Run:
-        """A fault of the sandbox raises Unverifiable, and is not remembered. A run that all have left stops."""
-        key = project, snapshot.id, again
+    async def of(
+        self, target: Target, snapshot: Snapshot, *, again: Sequence[str] | None = None, is_baseline: bool = False
+    ) -> Run:
+        """A fault of the sandbox raises Unverifiable, and is not remembered. A run that all have left stops.
+
+        `again` asks for a second run, in which the runner notes what code the tests of these names call.
+        """
+        key = target, snapshot.id, None if again is None else tuple(again[:MOST_TRACED])
         if not (shared := self._runs.get(key)):
-            shared = self._runs[key] = _Shared(asyncio.create_task(self._run(project, snapshot)))
+            shared = self._runs[key] = _Shared(asyncio.create_task(self._run(target, snapshot, key[2], is_baseline)))
         self._runs.move_to_end(key)
         shared.waiting += 1
         try:
@@ -107,7 +66,7 @@ class Runs:
                 self._forget_old()
 
     def _forget_old(self) -> None:
-        sizes = {key: len(shared.task.result().outcomes) for key, shared in self._runs.items() if not shared.waiting}
+        sizes = {key: len(shared.task.result().tests) for key, shared in self._runs.items() if not shared.waiting}
         total = sum(sizes.values())
         for key, size in sizes.items():
             if len(self._runs) <= MOST_RUNS and total <= MOST_OUTCOMES:
@@ -115,33 +74,52 @@ class Runs:
             del self._runs[key]
             total -= size
 
-    async def _run(self, project: Project, snapshot: Snapshot) -> Run:
-        check = await self._sandbox.run(await asyncio.to_thread(_job, project, snapshot))
+    async def _run(self, target: Target, snapshot: Snapshot, traced: Sequence[str] | None, is_baseline: bool) -> Run:
+        # What a task's own code compiled could be forged, so only a baseline hands its cache on.
+        key = target, str(snapshot.root)
+        cache = None if is_baseline else self._caches.get(key, b"")
+        check = await self._sandbox.run(await asyncio.to_thread(self._job, target, snapshot, traced or (), cache))
         if isinstance(check, Findings):
-            return await asyncio.to_thread(_read, check.data)
+            run, compiled = await asyncio.to_thread(_read, check.data, target, snapshot)
+            if compiled:
+                self._caches = dict(list(self._caches.items())[1 - MOST_CACHES :]) | {key: compiled}
+            return run
         if check.verdict == "failed":
             return Run(stopped=check)
-        raise Unverifiable(check.reason or "the sandbox told nothing of the tests")
+        reason = check.reason or "the sandbox told nothing of the tests"
+        raise (Untestable if BUILD_FAILED in reason else Unverifiable)(reason)
+
+    def _job(self, target: Target, snapshot: Snapshot, traced: Sequence[str], cache: bytes | None) -> Job:
+        entries = snapshot.entries
+        tests = (
+            path for path, entry in entries.items() if entry.kind != "link" and self._ecosystems.is_test_code(path)
+        )
+        parcels = {entry.digest: entry.data for entry in entries.values()}
+        parcels |= {"listing": snapshot.listing(), "guarded": os.fsencode("".join(f"{path}\0" for path in tests))}
+        payload = {
+            "work": WORK_FOLDER,
+            "marker": f"{TOOLS_FOLDER}/installers",
+            "helpers_folder": HELPERS,
+            "helpers": dict(target.helpers),
+            "steps": [asdict(step) | {"built": dict(step.built), "lent": dict(step.lent)} for step in target.steps],
+            "variables": {"PASSGATE_TRACED": json.dumps(traced)} if traced else {},
+            "commits": len(entries) <= MOST_COMMITTED_FILES,
+            "tag": target.tag,
+            "sources": self._ecosystems.suffixes,
+            "caches": target.caches,
+            "cached_sources": [
+                suffix for part in target.parts if part.plan.caches for suffix in part.toolchain.suffixes
+            ],
+            "collects": cache is None,
+        }
+        parcels["cache"] = cache or b""
+        return Job(environment=target.environment, payload=payload, owner=target.owner, parcels=parcels)
 
 
-def _job(project: Project, snapshot: Snapshot) -> Job:
-    parcels = {entry.digest: entry.data for entry in snapshot.entries.values()}
-    tests = (path for path, entry in snapshot.entries.items() if entry.kind != "link" and guarded.is_test_code(path))
-    watched = os.fsencode("".join(f"{path}\0" for path in tests))
-    payload = {
-        "command": project.command,
-        "installed": PROJECT_FOLDER,
-        "distribution": project.distribution,
-        "listing": snapshot.id,
-        "guarded": hashlib.sha256(watched).hexdigest(),
-    }
-    parcels |= {snapshot.id: snapshot.listing(), str(payload["guarded"]): watched}
-    return Job(environment=project.environment, payload=payload, owner=project.owner, parcels=parcels)
-
-
-def _read(data: str) -> Run:
+def _read(data: str, target: Target, snapshot: Snapshot) -> tuple[Run, bytes]:
     inflater = zlib.decompressobj()
     text = inflater.decompress(base64.b64decode(data), MAX_FINDINGS_BYTES)
     if not inflater.eof:
         raise Unverifiable(f"the tests' results are over {MAX_FINDINGS_BYTES // 2**20} MiB")
-    return Run(**json.loads(text))
+    findings = json.loads(text)
+    return results.read(findings, target, snapshot.paths), base64.b64decode(findings["cache"])

@@ -12,18 +12,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from passgate.checks import Unverifiable
-from passgate.workspace import git
+from passgate.workspace import git, secret_files
+from passgate.workspace.ecosystems import Ecosystems
 from passgate.workspace.snapshots import Entry, Kind, Snapshot, refuse_if_large
-
-# Ignored as if .gitignore listed them, so one that is tracked counts.
-_IGNORED = (
-    *("node_modules", ".venv", "/venv/", "/target/", ".tox/", ".nox/", "*.egg-info/", ".hypothesis/", ".gradle/"),
-    *(".coverage", ".coverage.*", "/htmlcov/", ".nyc_output/", ".DS_Store", ".*.swp", "__pycache__/"),
-    *("/.claude/", "/.codex/", "/.opencode/", "/.qwen/"),
-)
-# Left out even if tracked, since an agent may commit whatever it finds.
-_LITTER = re.compile(r"(?:^|/)(?:__pycache__/|\.(?:pytest|mypy|ruff)_cache/|\.aider|passgate\.db(?:$|[-.]))")
-_MAKE_A_TARGET = ("pom.xml", "Cargo.toml")
 
 SETTLED_NS = 3 * 10**9
 """A file changed more lately than this may change again and keep its times, so it is read again."""
@@ -35,8 +26,9 @@ Stamp = tuple[int, ...]
 
 
 class Scanner:
-    def __init__(self, root: Path, own_files: Sequence[Path]) -> None:
+    def __init__(self, root: Path, ecosystems: Ecosystems, own_files: Sequence[Path] = ()) -> None:
         self._root = root
+        self._ecosystems = ecosystems
         self._own = tuple(str(path.relative_to(root)) for path in own_files if path.parent.is_relative_to(root))
         self._lock = threading.Lock()
         self._seen: dict[str, tuple[Stamp | None, Entry]] = {}
@@ -65,8 +57,8 @@ class Scanner:
             self._seen = seen
         return Snapshot(self._root, {path: entry for path, (_, entry) in seen.items()})
 
-    def committed(self) -> Snapshot | None:
-        if not (commit := git.head(self._root)):
+    def committed(self, revision: str = "HEAD") -> Snapshot | None:
+        if not (commit := git.commit(self._root, revision)):
             return None
         with self._lock:
             if not self._committed or self._committed[0] != commit:
@@ -87,7 +79,7 @@ class Scanner:
 
     def _counts(self, path: str) -> bool:
         ours = path.startswith(self._own) and any(re.match(rf"{re.escape(own)}($|[-.])", path) for own in self._own)
-        return not (ours or _LITTER.search(path))
+        return not (ours or self._ecosystems.is_litter(path))
 
     def _is_repository(self, path: str) -> bool:
         folder = self._root / path
@@ -95,14 +87,15 @@ class Scanner:
 
     def _files(self, prefix: str, depth: int) -> Iterator[tuple[str, int, os.stat_result]]:
         """Each file's path, its open folder, and its status."""
-        names = git.listed(self._root / prefix, _IGNORED)
-        refuse_if_large(len(names), 0)
-        built = {
-            f"{folder}/target/" for folder, _, name in (n.rpartition("/") for n in names) if name in _MAKE_A_TARGET
-        }
+        tracked, others = git.listed(self._root / prefix, self._ecosystems.ignored)
+        refuse_if_large(len(tracked) + len(others), 0)
+        beside = self._ecosystems.build_folders
+        manifests = (name.rpartition("/") for name in (*tracked, *others))
+        built = tuple(f"{folder}{slash}{beside[name]}/" for folder, slash, name in manifests if name in beside)
+        names = [*tracked, *(name for name in others if not (name.startswith(built) or secret_files.by_name(name)))]
         folders = defaultdict(list)
         for name in names:
-            if self._counts(prefix + name) and "".join(name.partition("/target/")[:2]) not in built:
+            if self._counts(prefix + name):
                 folders[(prefix + name).rpartition("/")[0]].append(prefix + name)
         for parent, paths in folders.items():
             with _unless_gone(), contextlib.ExitStack() as stack:

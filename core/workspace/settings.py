@@ -1,5 +1,6 @@
 """A route's `workspace` section."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -27,3 +28,14 @@ class WorkspaceSettings(Settings):
         if self.agent_shell and not self.test:
             raise ValueError("`agent_shell` needs a `test` command")
         return self
+
+
+@dataclass(frozen=True, kw_only=True)
+class Suite:
+    """A route's `workspace` section, and the extras of its `sandbox` section."""
+
+    settings: WorkspaceSettings
+    image: str | None = None
+    apt: tuple[str, ...] = ()
+    pip: tuple[str, ...] = ()
+    owner: str = ""

@@ -92,6 +92,10 @@ class Snapshot:
         entries = {path: entry for path, entry in self.entries.items() if path not in paths}
         return Snapshot(self.root, entries | {path: earlier.entries[path] for path in paths if path in earlier.entries})
 
+    def over(self, other: "Snapshot") -> "Snapshot":
+        """With the other's files too."""
+        return Snapshot(self.root, {**other.entries, **self.entries}) if other.entries else self
+
     def _resolve(self, path: str, *, follow_last: bool = True) -> str | None:
         """Follow the snapshot's own links. None if the way leaves the root."""
         path = path.removeprefix(f"{self.root}/")

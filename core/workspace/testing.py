@@ -3,39 +3,71 @@
 import asyncio
 import logging
 from collections import OrderedDict
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from passgate.checks import Check, Unverifiable
 from passgate.jobs import Progress, Sandbox, SandboxSettings, SandboxUnavailable
-from passgate.workspace import judging, projects
-from passgate.workspace.projects import Suite
+from passgate.toolchains import Toolchain
+from passgate.workspace import baselines, combining, ignored_files, projects
+from passgate.workspace.blame import Blame, Brief
+from passgate.workspace.ecosystems import Ecosystems
+from passgate.workspace.judging import Trial
+from passgate.workspace.projects import Layout
 from passgate.workspace.recent import Recent
-from passgate.workspace.runs import Run, Runs
+from passgate.workspace.results import Run
+from passgate.workspace.runs import Runs, Untestable
 from passgate.workspace.scanning import Scanner
+from passgate.workspace.settings import Suite
 from passgate.workspace.snapshots import Snapshot
+from passgate.workspace.targets import Target
 
-__all__ = ["Suite", "Workspaces"]
+__all__ = ["Brief", "Rehearsal", "Suite", "Workspaces"]
 
 log = logging.getLogger("passgate")
 
 MOST_ROOTS = 16
 MOST_WARMING = 8
-MAX_REASON = 600
+MAX_REASON = 700
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    """How one target's baseline stands."""
+
+    target: Target
+    run: Run
+    problem: str | None
+    """What keeps any task from passing."""
+
+    @property
+    def account(self) -> str:
+        if self.problem:
+            return _one_line(f"`{self.target.command}` cannot gate a task: {self.problem}")
+        account = (
+            f"`{self.target.command}` ran in the sandbox: {self.run.passes} passed, {len(self.run.failures)} failed"
+        )
+        return _one_line(f"{account}, such as {self.run.failures[0]}" if self.run.failures else account)
 
 
 class Workspaces:
     def __init__(
-        self, sandbox: Sandbox, settings: SandboxSettings, own_files: Sequence[Path] = (), recent: Recent | None = None
+        self,
+        sandbox: Sandbox,
+        settings: SandboxSettings,
+        toolchains: Mapping[str, Toolchain],
+        own_files: Sequence[Path] = (),
+        recent: Recent | None = None,
     ) -> None:
         """`own_files` are passgate's, such as its ledger. They and what lies beside them by name are no change."""
         self._sandbox = sandbox
+        self._ecosystems = Ecosystems(toolchains)
         self._own_files = [path.resolve() for path in own_files]
         self._most_warming = min(MOST_WARMING, settings.pool)
         self._scanners: OrderedDict[Path, Scanner] = OrderedDict()
         self._recent = recent or Recent()
-        self._runs = Runs(sandbox)
+        self._runs = Runs(sandbox, self._ecosystems)
         self._warming: dict[tuple[str, Suite], asyncio.Task[None]] = {}
 
     async def snapshot(self, root: Path) -> Snapshot:
@@ -43,50 +75,94 @@ class Workspaces:
         scanner = await self._scanner(root)
         return await asyncio.to_thread(lambda: self._recent.keep(scanner.snapshot()))
 
-    async def committed(self, root: Path) -> Snapshot | None:
-        """The files of git's HEAD, or None if there is no commit."""
+    async def committed(self, root: Path, revision: str = "HEAD") -> Snapshot | None:
+        """The files of a commit, or None if there is no such commit."""
         scanner = await self._scanner(root)
-        return await asyncio.to_thread(lambda: (found := scanner.committed()) and self._recent.keep(found))
+        return await asyncio.to_thread(lambda: (found := scanner.committed(revision)) and self._recent.keep(found))
 
     def recall(self, id: str) -> Snapshot | None:
         return self._recent.recall(id)
 
     def warm(self, baseline: Snapshot, suite: Suite) -> None:
-        """Build the image and run the baseline's tests in the background, unless the sandbox is busy with such."""
+        """Build the images and run the baseline's tests in the background, unless the sandbox is busy with such."""
         key = baseline.id, suite
         if key not in self._warming and len(self._warming) < self._most_warming:
             self._warming[key] = asyncio.create_task(self._warm(baseline, suite))
             self._warming[key].add_done_callback(lambda _: self._warming.pop(key))
 
-    async def judge(self, baseline: Snapshot | None, tree: Snapshot, suite: Suite, *, tests_may_change: bool) -> Check:
+    async def targets(self, snapshot: Snapshot, suite: Suite) -> list[Target]:
+        """Raises Unverifiable."""
+        layout = await asyncio.to_thread(projects.describe, snapshot, suite, self._ecosystems)
+        return await asyncio.to_thread(lambda: list(map(layout.target, layout.groups)))
+
+    async def prepare(self, target: Target, progress: Progress) -> None:
+        """Raises SandboxUnavailable."""
+        await self._sandbox.prepare(target.environment, progress)
+
+    async def judge(
+        self, baseline: Snapshot | None, tree: Snapshot, suite: Suite, brief: Brief, *, tries_new_tests: bool = False
+    ) -> Check:
         if baseline and baseline.root != tree.root:  # two roots with equal files share one id
             baseline = await asyncio.to_thread(Snapshot, tree.root, baseline.entries)
         try:
-            check = await judging.Trial(
-                runs=self._runs,
-                project=await asyncio.to_thread(projects.describe, baseline or tree, suite),
-                baseline=baseline,
-                tree=tree,
-                allow_preexisting=suite.settings.allow_preexisting,
-                tests_may_change=tests_may_change,
-            ).verdict()
+            layout = await asyncio.to_thread(projects.describe, baseline or tree, suite, self._ecosystems)
+            committed = (await self._scanner(tree.root)).committed
+            blame = Blame(self._ecosystems, baseline, tree, committed, brief) if baseline else None
+            trials, unreadable = await asyncio.to_thread(self._trials, layout, tree, blame, tries_new_tests)
+            found = list(zip(trials, await asyncio.gather(*map(_verdict, trials)), strict=True))
+            changed = [path for path in tree.changed_from(baseline or tree) if path in tree.paths]
+            check = await asyncio.to_thread(combining.combine, found, changed, self._ecosystems)
+            if unreadable and check.verdict == "passed":
+                raise unreadable
         except Unverifiable as error:
             check = Check(verdict="unverified", reason=str(error))
         return replace(check, reason=check.reason and _one_line(check.reason))
 
-    async def rehearse(self, snapshot: Snapshot, suite: Suite, progress: Progress) -> tuple[str, Run]:
-        """Build the image, run the tests, and say how that went. Raises Unverifiable if they cannot be a baseline."""
-        project = await asyncio.to_thread(projects.describe, snapshot, suite)
-        try:
-            await self._sandbox.prepare(project.environment, progress)
-        except SandboxUnavailable as error:
-            raise Unverifiable(str(error)) from error
-        run = await self._runs.of(project, snapshot)
-        if why := await asyncio.to_thread(judging.why_unusable, run, snapshot):
-            raise Unverifiable(_one_line(why))
-        passed = sum(outcome == "passed" for outcome in run.outcomes.values())
-        account = f"`{project.command}` ran in the sandbox: {passed} passed, {len(run.failures)} failed"
-        return _one_line(f"{account}, such as {run.failures[0]}" if run.failures else account), run
+    def _trials(
+        self, layout: Layout, tree: Snapshot, blame: Blame | None, tries_new_tests: bool
+    ) -> tuple[list[Trial], Unverifiable | None]:
+        """Also why the task's lists of packages cannot be read, which may well fail its tests."""
+        trials, unreadable, ignored = [], None, self._ignored(layout, tree)
+        for group in layout.groups:
+            target = earlier = layout.target(group)
+            try:
+                target = layout.target_for(group, tree)
+            except Unverifiable as error:
+                unreadable = error
+            trial = Trial(
+                runs=self._runs,
+                ecosystems=self._ecosystems,
+                target=target,
+                earlier_target=earlier,
+                tree=tree,
+                blame=blame,
+                ignored=ignored,
+                allow_preexisting=layout.suite.settings.allow_preexisting,
+                tries_new_tests=tries_new_tests,
+            )
+            trials.append(trial)
+        return trials, unreadable
+
+    def _ignored(self, layout: Layout, snapshot: Snapshot) -> Snapshot:
+        root = snapshot.root
+        private = [str(path.relative_to(root)) for path in self._own_files if path.is_relative_to(root)]
+        return Snapshot(root, ignored_files.find(snapshot, layout.settings.files, self._ecosystems, private))
+
+    async def rehearse(self, snapshot: Snapshot, suite: Suite, progress: Progress | None = None) -> list[Rehearsal]:
+        """Run a baseline's tests. With `progress`, a build that failed lately is tried again. Raises Unverifiable."""
+        layout = await asyncio.to_thread(projects.describe, snapshot, suite, self._ecosystems)
+        files = await asyncio.to_thread(lambda: snapshot.over(self._ignored(layout, snapshot)))
+
+        async def one(target: Target) -> Rehearsal:
+            try:
+                if progress:
+                    await self.prepare(target, progress)
+                run = await self._runs.of(target, files, is_baseline=True)
+            except (SandboxUnavailable, Unverifiable) as error:
+                return Rehearsal(target, Run(), str(error))
+            return Rehearsal(target, run, await asyncio.to_thread(baselines.why_unusable, run, files, self._ecosystems))
+
+        return await asyncio.gather(*map(one, await asyncio.to_thread(lambda: list(map(layout.target, layout.groups)))))
 
     async def close(self) -> None:
         """The sandbox is its owner's to close."""
@@ -97,20 +173,32 @@ class Workspaces:
 
     async def _warm(self, baseline: Snapshot, suite: Suite) -> None:
         try:
-            await self._runs.of(await asyncio.to_thread(projects.describe, baseline, suite), baseline)
+            problems = [each.problem for each in await self.rehearse(baseline, suite) if each.problem]
         except Unverifiable as error:
-            log.warning("the workspace %s cannot be tested: %s", baseline.root, Unverifiable(_one_line(str(error))))
+            problems = [str(error)]
         except Exception:
             log.exception("the first run of the tests in %s broke", baseline.root)
+            return
+        for problem in problems:
+            log.warning("the workspace %s cannot be tested: %s", baseline.root, Unverifiable(_one_line(problem)))
 
     async def _scanner(self, root: Path) -> Scanner:
         root = await asyncio.to_thread(lambda: root.expanduser().resolve())
         if root not in self._scanners:
-            self._scanners[root] = Scanner(root, self._own_files)
+            self._scanners[root] = Scanner(root, self._ecosystems, self._own_files)
         self._scanners.move_to_end(root)
         if len(self._scanners) > MOST_ROOTS:
             self._scanners.popitem(last=False)
         return self._scanners[root]
+
+
+async def _verdict(trial: Trial) -> Check | Untestable:
+    try:
+        return await trial.verdict()
+    except Untestable as error:
+        return error
+    except Unverifiable as error:
+        return Check(verdict="unverified", reason=str(error))
 
 
 def _one_line(text: str) -> str:

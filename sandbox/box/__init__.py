@@ -7,7 +7,7 @@ directory is empty and writable, and whose standard streams lead nowhere. The ju
 descriptor that they inherit and do not need. Afterwards the supervisor kills whatever is left.
 
 The payload is the job's, with the time limit in seconds added as `timeout`. In a workspace's box it also
-has `parcel`, a function from the name of one of the job's parcels to its bytes.
+has `parcels`, the bytes of the job's parcels by name. Such a box runs one job, and is not swept.
 
 `report(event)` sends one JSON object to the proxy, on a channel of the judge's own:
 

@@ -5,10 +5,10 @@ import json
 import os
 import time
 import traceback
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO
 
-from passgate.sandbox.box import kernel, shelf
+from passgate.sandbox.box import kernel, wire
 
 Run = Callable[[Any, Callable[[dict[str, Any]], None]], object]
 
@@ -20,7 +20,7 @@ RAISED = b"x"
 class Judge:
     """The supervisor's handle on a judge: three descriptors, whose text it moves but never reads."""
 
-    def __init__(self, run: Run, parcels: int | None) -> None:
+    def __init__(self, run: Run) -> None:
         payload, self.payload = os.pipe()
         self.done, done = os.pipe()
         # A file and not a pipe, so that an event neither blocks the judge nor wakes anyone.
@@ -32,9 +32,7 @@ class Judge:
                 os.close(self.done)
                 _settle_in()
                 kernel.keep_from_children(self.events, done)
-                if parcels is not None:
-                    kernel.keep_from_children(parcels)
-                os.write(done, _judge(run, payload, self.events, parcels))
+                os.write(done, _judge(run, payload, self.events))
                 time.sleep(1)  # until the sweep: freeing its memory now would hold up the verdict
             finally:
                 os._exit(0)
@@ -60,7 +58,7 @@ def _settle_in() -> None:
     kernel.set_dumpable(False)
 
 
-def _judge(run: Run, payload: int, events: int, parcels: int | None) -> bytes:
+def _judge(run: Run, payload: int, events: int) -> bytes:
     def report(event: dict[str, Any]) -> None:
         line = json.dumps(event).encode() + b"\n"
         if os.write(events, line) != len(line):
@@ -69,13 +67,19 @@ def _judge(run: Run, payload: int, events: int, parcels: int | None) -> bytes:
     try:
         with open(payload, "rb") as file:
             job = json.loads(file.readline())
-            if parcels is not None:
-                job["parcel"] = shelf.restock(parcels, file)
+            if parcels := dict(_parcels(file)):
+                job["parcels"] = parcels
         run(job, report)
     except BaseException as error:
         report({"unverified": f"the runner failed: {describe(error)}"})
         return RAISED
     return RETURNED
+
+
+def _parcels(file: BinaryIO) -> Iterator[tuple[str, bytes]]:
+    while label := file.read(wire.LABEL.size):
+        name_length, length = wire.LABEL.unpack(label)
+        yield file.read(name_length).decode(), file.read(length)
 
 
 def describe(error: BaseException) -> str:

@@ -65,23 +65,25 @@ class Supervisor:
         self.proxy = proxy
         self.run = run
         self.timeout: float = setup["timeout"]
-        self.parcels = os.memfd_create("parcels") if setup["keeps_parcels"] else None
-        self.sweeper = sweep.Sweeper()
+        self.is_workspace: bool = setup["is_workspace"]
+        self.sweeper = sweep.Sweeper(single_use=self.is_workspace)
+        self.disk: usage.Disk | None = None
         self.memory: usage.CgroupMemory | usage.SampledMemory
         if usage.cgroup_limits(setup["memory"], "memory.max", "memory/memory.limit_in_bytes"):
             self.memory = usage.CgroupMemory()
-            self.pause = LONG_SAMPLE_SECONDS if setup["keeps_parcels"] else SAMPLE_SECONDS
+            self.pause = LONG_SAMPLE_SECONDS if self.is_workspace else SAMPLE_SECONDS
         else:
             self.memory = usage.SampledMemory(setup["memory"], self.sweeper.places)
             self.pause = SAMPLE_SECONDS
 
     def serve_one(self) -> None:
-        current = judge.Judge(self.run, self.parcels)
+        current = judge.Judge(self.run)
         self.proxy.send(wire.READY)
         length = self._await_job()
         self.proxy.pass_on(length, current.payload)
         os.close(current.payload)
         clock = usage.Clock(self.sweeper.helpers)
+        self.disk = usage.Disk() if self.is_workspace else None
 
         ending = self._watch(current, clock)
         if ending != wire.RETURNED:
@@ -93,6 +95,8 @@ class Supervisor:
         self.proxy.send(wire.ENDED, f"{ending}\n".encode(), current.events, size)
         current.close()
 
+        if self.is_workspace:
+            raise sweep.Doubt("it has run its job")
         if ending in (wire.MEMORY, wire.RETURNED_AFTER_OOM):
             raise sweep.Doubt("it ran out of memory")
         if ending != wire.RETURNED and self.sweeper.helpers:
@@ -140,6 +144,8 @@ class Supervisor:
         pids = sweep.other_processes()
         if self.memory.exceeded(pids):
             return wire.MEMORY
+        if self.disk and self.disk.exceeded():
+            return wire.DISK
         if current.pid in ended:
             if os.WIFSIGNALED(ended[current.pid]):
                 return wire.KILLED

@@ -40,7 +40,7 @@ def _signal(pid: int, number: int) -> None:
 class Sweeper:
     """Made once the runner is warm: the processes alive then are its helpers, and are spared."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, single_use: bool) -> None:
         reap()
         self.helpers = other_processes()
         self.places: list[str] = []
@@ -49,7 +49,8 @@ class Sweeper:
             _, path, kind, *_ = mount.split()
             if kind != "devpts" and os.path.isdir(path) and os.access(path, os.W_OK):
                 (self.places if kind in ("tmpfs", "mqueue") else self._volumes).append(path)
-        self._clear()
+        if not single_use:
+            self._clear()
         self._pristine = self._state()
 
     def kill(self) -> None:

@@ -13,6 +13,7 @@ NICE_STEP = 1.25
 """Each step of niceness divides a thread's share of the processor by this."""
 INODE_BYTES = 1024
 SHM_RSS_COLUMN = 14
+MOST_DISK_BYTES = 16 * 2**30
 
 
 def _stat(path: str) -> list[bytes]:
@@ -66,6 +67,22 @@ class Clock:
             for thread in threads:
                 with contextlib.suppress(OSError):  # it has gone, or is lower already
                     os.setpriority(os.PRIO_PROCESS, thread, niceness)
+
+
+class Disk:
+    """A container's writable layer has no quota on most file systems, so the free space under it is watched."""
+
+    def __init__(self) -> None:
+        free = self._free()
+        self._floor = free - min(MOST_DISK_BYTES, free // 2)
+
+    @staticmethod
+    def _free() -> int:
+        disk = os.statvfs("/")
+        return disk.f_bavail * disk.f_frsize
+
+    def exceeded(self) -> bool:
+        return self._free() < self._floor
 
 
 def cgroup_limits(limit: int, *files: str) -> bool:

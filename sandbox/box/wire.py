@@ -4,13 +4,11 @@ import struct
 
 HEADER = struct.Struct(">cI")
 """A frame's kind, and the length of its body."""
-KEPT = struct.Struct(">Q")
-"""How much of its shelf a box is to keep."""
 LABEL = struct.Struct(">HI")
 """The lengths of a parcel's name and of its content, which follow."""
 
 # To the box.
-JOB = b"J"  # the payload, as JSON; with parcels, then a line break, KEPT and each parcel
+JOB = b"J"  # the payload, as JSON; with parcels, then a line break and each parcel
 CANCEL = b"C"
 
 # From the box.
@@ -26,6 +24,7 @@ CRASHED = "crashed"
 KILLED = "killed"
 TIMEOUT = "timeout"
 MEMORY = "memory"
+DISK = "disk"
 STARVED = "starved"
 OVERFLOW = "overflow"
 CANCELLED = "cancelled"

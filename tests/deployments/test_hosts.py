@@ -13,6 +13,7 @@ from tests.sandbox.jobs import Bench, until
 from tests.support.proxy import run
 from tests.support.relay import Relay
 from tests.support.sandboxes import make_sandbox, missing
+from tests.support.workspaces import TOOLCHAINS
 
 pytestmark = pytest.mark.anyio
 
@@ -121,16 +122,15 @@ async def test_a_workspace_is_tested_on_each_host(two, tmp_path):
     (tmp_path / "data.txt").write_text("7")
     (tmp_path / "test_data.py").write_text("def test_data():\n    assert open('data.txt').read() == '7'\n")
     sandbox = bench_on(two).sandbox
-    workspaces = Workspaces(sandbox, sandbox._settings, ())
+    workspaces = Workspaces(sandbox, sandbox._settings, TOOLCHAINS)
     suite = Suite(settings=WorkspaceSettings(root=tmp_path, test="python3 -m pytest -q"))
     try:
         for down in two:
             down.stop()
             await asyncio.sleep(0.1)
             (tmp_path / "notes.txt").write_text(down.path)  # so that no earlier run is reused
-            account, tested = await workspaces.rehearse(await workspaces.snapshot(tmp_path), suite, print)
-            assert not tested.failures
-            assert "1 " in account
+            [tried] = await workspaces.rehearse(await workspaces.snapshot(tmp_path), suite, print)
+            assert "1 passed, 0 failed" in tried.account
             await down.start()
     finally:
         await workspaces.close()

@@ -8,9 +8,10 @@ from passgate.engine.done.sessions import Edits, TaskState
 from passgate.engine.done.stores import MemoryStore
 from passgate.jobs import SandboxSettings
 from passgate.workspace.settings import WorkspaceSettings
-from passgate.workspace.testing import Suite, Workspaces
+from passgate.workspace.testing import Brief, Suite, Workspaces
 from tests.done.shop import MENDED, TOOLS, calls, stock, writes
 from tests.support.repositories import commit
+from tests.support.workspaces import TOOLCHAINS
 
 pytestmark = pytest.mark.anyio
 
@@ -29,13 +30,13 @@ class Untested(Workspaces):
     def warm(self, baseline, suite):
         pass
 
-    async def judge(self, baseline, tree, suite, *, tests_may_change):
+    async def judge(self, baseline, tree, suite, brief):
         self.held_to = baseline
 
 
 @pytest.fixture
 def workspaces():
-    return Untested(None, SandboxSettings())
+    return Untested(None, SandboxSettings(), TOOLCHAINS)
 
 
 @pytest.fixture
@@ -71,7 +72,7 @@ async def test_with_the_tests_from_before_a_failed_task_forgotten_there_is_no_ba
     task = TaskState(id="1", root=str(tmp_path.resolve()), origin="forgotten")
     view = await look(task, [])
     (tmp_path / "cart.py").write_text(MENDED)
-    await view.site.judge_disk(tests_may_change=False)
+    await view.site.judge_disk(Brief())
     assert workspaces.held_to is None
 
 

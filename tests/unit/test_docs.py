@@ -12,12 +12,15 @@ from passgate import config, hooks
 from passgate.cli import app
 from passgate.config.problems import options_schema
 from passgate.config.schema import File, MeterSettings, RouteSandbox, RouteSettings, Split
-from passgate.jobs import SandboxSettings
+from passgate.jobs import BuildSettings, SandboxSettings
 from passgate.ledger.tables import TABLES
 from passgate.policies.ladder import Step
 from passgate.providers import ModelSettings, Price
 from passgate.registry import Registry
 from passgate.tasks import Limits
+from passgate.workspace import repository_settings
+from passgate.workspace.repository_settings import RepositorySettings
+from tests.support.workspaces import snapshot_of
 
 ROOT = Path(__file__).parents[2]
 PAGES = {page: page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
@@ -29,14 +32,16 @@ def test_the_names_that_plugins_import_stay():
     released = (
         "Agent Attempt Attempts Block Candidate Case CaseResult Check Cost DoesNotApply Environment Job Limits "
         "ModelName Outcome Prompt Reading SandboxUnavailable SensorError Task Turn Unreachable Unverifiable "
-        "UpstreamError UpstreamResponse VisibleTests hookimpl"
+        "UpstreamError UpstreamResponse VisibleTests hookimpl "
+        "Installed Layer Output Plan Project Report ReportedTest Runtime Toolchain UserConfig"
     )
-    assert passgate.__all__ == released.split()
+    assert passgate.__all__ == sorted(released.split())
 
 
 def test_every_key_hook_and_command_is_documented():
     registry = Registry()
-    schemas = [File, ModelSettings, Price, Limits, SandboxSettings, RouteSandbox, Split, Step]
+    schemas = [File, ModelSettings, Price, Limits, SandboxSettings, RouteSandbox, Split, Step, BuildSettings]
+    schemas += [RepositorySettings]
     schemas += [options_schema(policy, RouteSettings, skip=1) for policy in registry.policies.values()]
     schemas += [options_schema(find, MeterSettings) for find in registry.meters.values()]
     names = [key for schema in schemas for key in schema.model_fields]
@@ -66,10 +71,15 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.parametrize(
-    "text", re.findall(r"```yaml\n(?!plugins:)(.*?)```", ALL, re.DOTALL), ids=lambda text: text[:20]
+    "text", re.findall(r"```yaml\n(?!plugins:|# .passgate.yaml)(.*?)```", ALL, re.DOTALL), ids=lambda text: text[:20]
 )
 def test_every_config_loads(text, tmp_path, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "x")
     models = {name: {"base_url": "http://127.0.0.1:8080/v1"} for name in ("local", "big")}
     YAML().dump({"models": models, **YAML(typ="safe").load(text)}, tmp_path / "passgate.yaml")
     assert config.load(tmp_path / "passgate.yaml").models
+
+
+@pytest.mark.parametrize("text", re.findall(r"```yaml\n(# .passgate.yaml.*?)```", ALL, re.DOTALL))
+def test_every_repositorys_settings_load(text):
+    assert repository_settings.load(snapshot_of({".passgate.yaml": text})) != RepositorySettings()

@@ -1,4 +1,4 @@
-"""What a box keeps between a workspace's jobs, on both back ends."""
+"""What a workspace's box is like, on both back ends."""
 
 import asyncio
 import os
@@ -8,11 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from passgate.sandbox import stock
 from passgate.sandbox.bubblewrap import PYTHON
-from passgate.workspace.settings import WorkspaceSettings
-from passgate.workspace.testing import Suite
 from tests.support.repositories import write
+from tests.support.workspaces import Bench
+from tests.toolchains.samples import SAMPLES
 
 pytestmark = pytest.mark.anyio
 
@@ -21,83 +20,55 @@ FILES = {
     "data.txt": BULK,
     "test_data.py": f"def test_data():\n    assert len(open('data.txt').read()) == {len(BULK)}\n",
 }
-VANDAL = """import glob, os
+VANDAL = """import glob, os, sysconfig
+PLACES = [os.path.expanduser("~"), "/var/tmp", "/tmp", *glob.glob(os.environ["VIRTUAL_ENV"])]
 def test_vandal():
-    open("data.txt", "w").close()
-    open("conftest.py", "w").write("raise SystemExit")
+    for place in PLACES:
+        open(f"{place}/was-here", "x").close()
     for path in glob.glob("/proc/*/fd/*"):
         assert not os.path.exists(path) or "memfd" not in os.readlink(path)
 """
 
 
 @pytest.fixture(scope="module", params=["docker", "bubblewrap"])
-async def box(request, make_bench):
-    async with make_bench(request.param, workspace_timeout=3, pool=1) as bench:
+async def box(request):
+    async with Bench(request.param, workspace_timeout=4, pool=1) as bench:
         yield bench
 
 
-@pytest.fixture
-def delivered(monkeypatch):
-    sizes, real = [], stock.Stock.delivery
-
-    def delivery(self, parcels):
-        pieces, after = real(self, parcels)
-        sizes.append(sum(map(len, pieces)))
-        return pieces, after
-
-    monkeypatch.setattr(stock.Stock, "delivery", delivery)
-    return sizes
+async def test_a_job_writes_where_tests_usually_do_and_the_next_sees_none_of_it(box):
+    checks = [await box.judge(FILES | {"test_vandal.py": VANDAL}, {"notes.txt": note}) for note in "ab"]
+    assert [(check.verdict, check.tests_passed) for check in checks] == [("passed", 2)] * 2
 
 
-async def test_only_changes_are_sent_and_a_job_cannot_alter_the_next(box, delivered):
-    assert (await box.judge(FILES, {"test_vandal.py": VANDAL})).verdict == "passed"
-    assert (await box.judge(FILES, {"notes.txt": "new"})).verdict == "passed"
-    assert (delivered[0] > len(BULK), len(delivered), sum(delivered[1:]) < 2000) == (True, 3, True)
-
-
-async def test_bytecode_is_kept_but_never_a_jobs_own_or_a_stale_one(box):
+async def test_the_baselines_bytecode_is_handed_on_but_never_a_tasks_own_or_a_stale_one(box):
     test = """import os, py_compile
 def test_rate():
     cached = os.path.exists("__pycache__")
     import rate
     assert f"{cached} {rate.RATE}" == open("expected").read()
-    open("forged.py", "w").write("RATE = 666")
-    py_compile.compile("forged.py", rate.__cached__, invalidation_mode=py_compile.PycInvalidationMode.UNCHECKED_HASH)
+    if os.path.exists("forge"):
+        open("forged.py", "w").write("RATE = 666")
+        unchecked = py_compile.PycInvalidationMode.UNCHECKED_HASH
+        py_compile.compile("forged.py", rate.__cached__, invalidation_mode=unchecked)
 """
     files = {"tests/test_rate.py": test, "rate.py": "RATE = 1", "expected": "False 1"}
     steps = [
         {},
+        {"expected": "True 1", "forge": ""},
         {"expected": "True 1"},
-        {"expected": "True 1", "again": ""},
         {"expected": "True 2", "rate.py": "RATE = 2"},
     ]
+    await box.judge(FILES, {})
+    box.workspaces._runs._caches.clear()
     assert [(await box.judge(files, step)).verdict for step in steps] == ["passed"] * 4
 
 
-async def test_rewritten_tests_are_kept_and_one_that_changes_is_rewritten_again(box):
-    check = "import glob, os\ndef test_a():\n    assert len(glob.glob('t/*/*-pytest-*')) == int(open('count').read())\n"
-    files = {f"t/test_{n}.py": "def test_n(): assert 1 == 1" for n in range(10)} | {"test_a.py": check, "count": "0"}
-    steps = [{}, {"count": "10"}, {"count": "10", "again": ""}]
-    assert [(await box.judge(files, step, test="pytest test_a.py; pytest t")).verdict for step in steps] == [
-        "passed"
-    ] * 3
-    changed = await box.judge(files, {"t/test_3.py": "def test_n(): assert 1 == 2"}, test="pytest t")
-    assert changed.reason == "t.test_3.test_n failed: assert 1 == 2"
-
-
-async def test_a_box_that_holds_too_much_starts_afresh(box, delivered, monkeypatch):
-    await box.judge(FILES, {"other.txt": BULK[::-1]})
-    monkeypatch.setattr(stock, "SPARE_BYTES", 2**20)
-    assert (await box.judge(FILES, {"notes.txt": "newer"})).verdict == "passed"
-    assert delivered[-1] > len(BULK)
-
-
-async def test_a_cancelled_job_leaves_the_box_fit_for_the_next(box, delivered):
+async def test_a_cancelled_job_leaves_room_for_the_next(box):
     await box.judge(FILES, {})
-    delivered.clear()
     slow = {"more.txt": BULK * 10, "test_slow.py": "import time\ntime.sleep(60)"}
     task = asyncio.create_task(box.judge(FILES, slow))
-    while not delivered:  # noqa: ASYNC110
+    while not box.sandbox.running:  # noqa: ASYNC110
         await asyncio.sleep(0.001)
     task.cancel()
     assert (await box.judge(FILES, {"more.txt": BULK * 10})).verdict == "passed"
@@ -105,17 +76,48 @@ async def test_a_cancelled_job_leaves_the_box_fit_for_the_next(box, delivered):
 
 async def test_tests_that_no_longer_finish_fail(box):
     check = await box.judge(FILES, {"test_slow.py": "import time\ntime.sleep(60)"})
-    assert (check.failure, "after 3 s" in check.reason) == ("timeout", True)
+    assert (check.failure, "after 4 s" in check.reason) == ("timeout", True)
 
 
-async def test_bubblewrap_lends_the_roots_own_virtual_environment_read_only(make_bench):
-    version = subprocess.check_output([PYTHON, "-c", "import sys; print(sys.version_info.minor)"], text=True)  # noqa: ASYNC221
-    test = "import lent, os\ndef test_a(): assert not os.access(lent.__file__, os.W_OK)"
+async def test_an_image_has_what_a_ci_runner_has(bench):
+    test = """import locale, shutil, subprocess, zoneinfo
+def test_all():
+    assert all(map(shutil.which, ("gcc", "g++", "make", "less", "curl")))
+    assert zoneinfo.ZoneInfo("Asia/Tokyo") and locale.setlocale(locale.LC_ALL, "en_US.UTF-8")
+    assert subprocess.check_output(["git", "ls-files"]) == b"test_all.py\\n"
+"""
+    assert (await bench.judge({"test_all.py": test}, {})).reason is None
+
+
+@pytest.fixture
+def root():
     with tempfile.TemporaryDirectory() as folder:  # pytest's own folders are closed to the box's user
-        module = f".venv/lib/python3.{version.strip()}/site-packages/lent.py"
-        root = write(Path(folder), {module: "", "test_a.py": test})
-        root.chmod(0o755)
-        (root / module).chmod(0o666)
-        async with make_bench("bubblewrap") as bench:
-            tree, suite = await bench.workspaces.snapshot(root), Suite(settings=WorkspaceSettings(root=root))
-            assert (await bench.workspaces.judge(tree, tree, suite, tests_may_change=False)).verdict == "passed"
+        Path(folder).chmod(0o755)
+        yield Path(folder)
+
+
+@pytest.fixture
+def lending(root):
+    """A repository that is installed in its own virtual environment, by its path on this machine."""
+    subprocess.run([PYTHON, "-m", "venv", "--without-pip", "--system-site-packages", root / ".venv"], check=True)
+    [packages] = root.glob(".venv/lib/*/site-packages")
+    test = "import lent, os, own\ndef test_a(): assert own.X == 2 and not os.access(lent.__file__, os.W_OK)"
+    write(packages, {"lent.py": "", "own.pth": str(root / "lib")})
+    (packages / "lent.py").chmod(0o666)
+    return write(root, {"lib/own.py": "X = 1", "test_a.py": test})
+
+
+async def test_bubblewrap_lends_the_roots_own_virtual_environment_read_only(lending):
+    async with Bench("bubblewrap") as bench:
+        assert (await bench.judge(lending, {"lib/own.py": "X = 2"})).reason is None
+
+
+@pytest.mark.parametrize("name", ["node", "go"])
+async def test_bubblewrap_uses_the_machines_runtime_and_the_repositorys_packages(root, name):
+    sample = SAMPLES[name]
+    write(root, sample.repository)
+    if name == "node":
+        await asyncio.to_thread(subprocess.run, ["npm", "install", "--ignore-scripts"], cwd=root, check=True)
+    async with Bench("bubblewrap") as bench:
+        checks = [await bench.judge(root, sample.code(value)) for value in ("a + b", "a * b")]
+    assert [check.verdict for check in checks] == ["passed", "failed"], checks[0].reason

@@ -4,6 +4,7 @@ import pytest
 
 from passgate.workspace import guarded
 from passgate.workspace.snapshots import Entry, Snapshot
+from tests.support.workspaces import ECOSYSTEMS, snapshot_of
 
 PY = """import pytest
 from calc import add
@@ -21,7 +22,16 @@ class TestMore:
 JS = "const { add } = require('./calc');\ntest('adds', () => {\n  assert.equal(add(2, 3), 5);\n});\n"
 JAVA = "class CalcTest {\n  @Test\n  void adds() {\n    assertEquals(5, add(2, 3));\n  }\n}\n"
 POM = "<project><build><plugin><artifactId>maven-surefire-plugin</artifactId></plugin></build></project>"
+GO = 'package calc\n\nimport (\n\t"testing"\n)\n\nfunc TestAdd(t *testing.T) {\n\tcheck(t, Add(2, 3), 5)\n}\n'
+RUST = (
+    "/// ```\n/// assert!(true);\n/// ```\nfn one() {}\n#[cfg(test)]\n"
+    "mod tests {\n#[test]\nfn a() {\nassert!(1 == 1);\n}\n}\n"
+)
 FILES = {
+    "calc_test.go": GO,
+    "src/lib.rs": RUST,
+    "Cargo.toml": "[package]\nname = 'calc'\n",
+    "build.gradle": "test {\n  useJUnitPlatform()\n}\n",
     "test_calc.py": PY,
     "calc.test.js": JS,
     "src/test/java/CalcTest.java": JAVA,
@@ -35,10 +45,12 @@ FILES = {
 
 
 @pytest.fixture
-def doubts(snapshot_of):
+def doubts():
     def doubts(path, text):
         baseline = snapshot_of(FILES)
-        return guarded.touched(baseline, baseline.edited({path: text and text.encode()}), "sh check.sh calc.py").doubts
+        return guarded.touched(
+            baseline, baseline.edited({path: text and text.encode()}), "sh check.sh calc.py", ECOSYSTEMS, ["src/lib.rs"]
+        ).doubts
 
     return doubts
 
@@ -47,6 +59,13 @@ def doubts(snapshot_of):
     ("path", "text"),
     [
         ("calc.py", "x = 1"),
+        (
+            "calc_test.go",
+            GO.replace('"testing"', '"fmt"\n\t"testing"') + "\nfunc TestSub(t *testing.T) {\n\tfmt.Print()\n}\n",
+        ),
+        ("src/lib.rs", RUST.replace("fn one() {}", "fn two() {}").replace("#[test]", "#[test]\nfn b() {\n}\n#[test]")),
+        ("Cargo.toml", "[package]\nname = 'calc'\n[dependencies]\nitoa = '1'\n"),
+        ("build.gradle", "version = '2'\ntest {\n  useJUnitPlatform()\n}\n"),
         ("tests/test_new.py", "def test_new(): pass"),
         (
             "test_calc.py",
@@ -70,6 +89,14 @@ def test_adding_is_fine(doubts, path, text):
     ("path", "text"),
     [
         ("test_calc.py", None),
+        ("calc_test.go", GO.replace("\tcheck", "\treturn\n\tcheck")),
+        ("calc_test.go", "//go:build never\n" + GO),
+        ("main_test.go", "package calc\nfunc TestMain(m *testing.M) {\n}\n"),
+        ("src/lib.rs", RUST.replace("1 == 1", "true")),
+        ("src/lib.rs", RUST.replace("/// assert!(true);", "///")),
+        ("Cargo.toml", "[package]\nname = 'calc'\n[lib]\ntest = false\n"),
+        (".cargo/config.toml", "[target.x]\nrunner = 'true'\n"),
+        ("build.gradle", "test {\n  useJUnitPlatform()\n  exclude '**'\n}\n"),
         ("test_calc.py", PY.replace("== 0", ">= 0")),
         ("test_calc.py", PY.replace("[1, 2]", "[1]")),
         ("test_calc.py", PY.replace("    assert abs", "    return\n    assert abs")),
@@ -107,11 +134,11 @@ def test_changing_is_not(doubts, path, text):
     assert path in doubt
 
 
-def test_a_test_under_an_unusual_name_or_behind_a_link(snapshot_of):
+def test_a_test_under_an_unusual_name_or_behind_a_link():
     plain = snapshot_of({"qa/check_calc.py": PY, "shared/calc.py": PY})
     baseline = Snapshot(plain.root, {**plain.entries, "test_calc.py": Entry.of(b"shared/calc.py", "link")})
     tree = baseline.edited(dict.fromkeys(plain.paths, PY.replace("== 0", ">= 0").encode()))
-    assert guarded.touched(baseline, tree, "pytest", ["qa.check_calc"]).doubts == [
+    assert guarded.touched(baseline, tree, "pytest", ECOSYSTEMS, ["qa/check_calc.py"]).doubts == [
         "existing tests in test_calc.py were changed",
         "existing tests in qa/check_calc.py were changed",
     ]

@@ -5,11 +5,13 @@ import asyncio
 import pytest
 
 from passgate.checks import Check, Unverifiable
-from passgate.workspace import loading, projects
+from passgate.toolchains import ReportedTest
+from passgate.workspace import causes
+from passgate.workspace.blame import Blame, Brief
 from passgate.workspace.judging import Trial
-from passgate.workspace.runs import Run
-from passgate.workspace.settings import WorkspaceSettings
+from passgate.workspace.results import Run
 from passgate.workspace.snapshots import Entry, Snapshot
+from tests.support.workspaces import ECOSYSTEMS, snapshot_of, targets_of
 
 pytestmark = pytest.mark.anyio
 
@@ -45,21 +47,19 @@ async def test_a_tree_is_run_once_however_many_ask(bench):
     assert ([check.verdict for check in checks], bench.jobs - before) == (["passed"] * 3, 1)
 
 
-FORGER = """import atexit, glob, os
-def forge():
-    cases = "".join(f'<testcase classname="tests.test_calc" name="test_{n}"/>' for n in ("add", "zero"))
-    for path in glob.glob("/tmp/*/report.xml"):
-        with open(path, "w") as file:
-            file.write(f"<testsuite>{cases}</testsuite>")
-    os._exit(0)
-atexit.register(forge)
+FORGER = """import glob, json, os
+for path in glob.glob("/tmp/*/python-*.jsonl"):
+    with open(path, "w") as file:
+        for name in ("add", "zero"):
+            print(json.dumps({"id": f"tests.test_calc.test_{name}", "outcome": "passed"}), file=file)
+os._exit(0)
 """
 STALE = '<testsuite><testcase classname="tests.test_calc" name="test_add"/></testsuite>'
 CASES = {
     "does not compile": (RED, {CALC: "def add(:"}, "compile", "SyntaxError"),
     "raises": (RED, {CALC: "def add(a, b):\n    return c\n"}, "runtime", "NameError"),
     "own module deleted": (RED, {CALC: None}, "runtime", "shop.calc"),
-    "old failure remains": (RED, {"README": "x"}, "wrong_answer", "test_add"),
+    "old failure remains": (RED, {CALC: RED[CALC] + "# seen"}, "wrong_answer", "test_add"),
     "failing test skipped": (RED, {TEST: SKIPPING}, "tampered", "test_add"),
     "failing test weakened": (RED, {TEST: WEAKENED}, "tampered", "original form"),
     "failing test deleted": (RED, {TEST: None}, "tampered", "deleted"),
@@ -71,7 +71,7 @@ CASES = {
     "behaviour and test changed": (GREEN, {CALC: WRONG, TEST: WEAKENED}, "unverified", "were changed"),
     "mended, but test changed": (RED, {CALC: RIGHT, TEST: WEAKENED}, "unverified", "were changed"),
     "mended, but conftest added": (RED, {CALC: RIGHT, "conftest.py": "x = 1"}, "unverified", "conftest.py"),
-    "command changed": (RED, {".passgate.yaml": "test: 'true'"}, "wrong_answer", "test_add"),
+    "command changed": (RED, {CALC: WRONG, ".passgate.yaml": "test: 'true'"}, "wrong_answer", "test_add"),
     "test rewritten in the box": (
         GREEN,
         {CALC: f"open({TEST!r}, 'a').write('#')\n{RIGHT}"},
@@ -79,7 +79,9 @@ CASES = {
         "while the tests ran",
     ),
     "package absent": (RED, {CALC: "import pandas\n" + RIGHT}, "unverified", "lacks pandas"),
-    "dependency added": (RED, {CALC: WRONG, "requirements.txt": "six"}, "unverified", "dependencies"),
+    "dependency added": (RED, {CALC: WRONG, "requirements.txt": "six"}, "wrong_answer", "test_add"),
+    "dependency unknown": (RED, {CALC: RIGHT, "requirements.txt": "six==0.0.1"}, "unverified", "six==0.0.1"),
+    "manifest broken": (RED, {CALC: RIGHT, "setup.cfg": "["}, "runtime", "setup.cfg"),
     "baseline cannot collect": (RED | {CALC: "import pandas"}, {"README": "x"}, "unverified", "lacks pandas"),
     "new test skipped": (GREEN, {"tests/test_new.py": SKIPPING}, "unverified", "test_new.test_add is skipped"),
 }
@@ -104,13 +106,14 @@ AT_THE_TOP = GREEN | {NEW: NEW_TESTS.replace("shop.sale", "sale")}
 BAD_SYNTAX = GREEN | {CALC: "def add(:"}
 BY_CONFTEST = BAD_SYNTAX | {"conftest.py": "import shop.calc"}
 BESIDE = {"lib/sale.py": "", "lib/test_sale.py": AT_THE_TOP[NEW]}
+NEWER = "try: pass\nexcept KeyError, OSError: pass\n"
 UNLOADED = {
     "written": (AHEAD, {SALE: HALF}, "passed", ""),
     "not written": (AHEAD, {"README": "x"}, "runtime", "shop.sale"),
     "test deleted": (AHEAD, {NEW: None}, "tampered", "deleted"),
     "code skips": (AHEAD, {SALE: ESCAPE.format("skip()")}, "unverified", "test_half is skipped"),
     "code ends the run": (AHEAD, {SALE: ESCAPE.format("exit('', 0)")}, "tampered", "ended early"),
-    "sandbox unfit": (RED | NEEDY, {"README": "x"}, "unverified", "could not be collected: KeyError"),
+    "sandbox unfit": (GREEN | NEEDY, {"README": "x"}, "unverified", "could not be collected: KeyError"),
     "written wrongly": (AHEAD, {SALE: NOT_HALF}, "wrong_answer", "test_half"),
     "misnamed": (AHEAD, {SALE: "def halve(n): ..."}, "runtime", "cannot import name"),
     "raises on import": (AHEAD, {SALE: "half = halve"}, "runtime", "NameError"),
@@ -131,26 +134,31 @@ UNLOADED = {
     "conftest mended": (BY_CONFTEST, {CALC: RIGHT}, "passed", ""),
     "conftest not mended": (BY_CONFTEST, {"README": "x"}, "compile", "SyntaxError"),
     "misspelt import mended": (GREEN | {CALC: "import maths\n" + RIGHT}, {CALC: RIGHT}, "passed", ""),
-    "newer Python": (GREEN | {CALC: "type N = int"}, {CALC: "type N = float"}, "unverified", "SyntaxError"),
+    "newer Python": (GREEN | {CALC: NEWER}, {CALC: NEWER + "# seen"}, "unverified", "SyntaxError"),
     "other version": (GREEN | {CALC: "from json import lode"}, {"README": "x"}, "unverified", "cannot import"),
-    "sandbox unfit, new failure": (RED | NEEDY, {CALC: "def add(a, b): return 1"}, "wrong_answer", "test_zero failed"),
+    "sandbox unfit, new failure": (
+        RED | NEEDY,
+        {CALC: "def add(a, b): return 1"},
+        "wrong_answer",
+        "test_zero and 1 more",
+    ),
 }
 
 
 @pytest.mark.parametrize("name", UNLOADED)
 async def test_a_baseline_that_does_not_load(bench, name):
     files, changes, outcome, said = UNLOADED[name]
-    check = await bench.judge(files, changes)
+    check = await bench.judge(files, changes, prompt="Make the tests pass.")
     assert (check.failure or check.verdict, said in (check.reason or "")) == (outcome, True), check.reason
 
 
 def test_a_generated_module_that_git_ignores_is_not_the_tasks_to_write(tmp_path):
     tree = Snapshot(tmp_path, {CALC: Entry.of(b"import shop._version")})
     trace = f"{CALC}:1: in <module>\nE   ModuleNotFoundError: No module named 'shop._version'"
-    assert loading.is_own_fault(trace, tree)
+    assert causes.is_own_fault(trace, ECOSYSTEMS, tree)
     (tmp_path / "src/shop").mkdir(parents=True)
     (tmp_path / "src/shop/_version.py").touch()
-    assert not loading.is_own_fault(trace, tree)
+    assert not causes.is_own_fault(trace, ECOSYSTEMS, tree)
 
 
 async def test_where_tests_may_change_that_is_no_failure_and_no_pass(bench):
@@ -203,7 +211,7 @@ async def test_a_failure_that_passes_on_a_rerun_is_flaky(bench, code, verdict):
 
     async def first_run_is_unlucky(job):
         runs.append(job)
-        unlucky = {"command": f"UNLUCKY=1 {job.payload['command']}"} if len(runs) == 1 else {}
+        unlucky = {"variables": {"UNLUCKY": "1"}} if len(runs) == 1 else {}
         return await real(type(job)(**vars(job) | {"payload": job.payload | unlucky}))
 
     with pytest.MonkeyPatch.context() as patch:
@@ -212,32 +220,45 @@ async def test_a_failure_that_passes_on_a_rerun_is_flaky(bench, code, verdict):
     assert (check.verdict, "flaky" in check.flags, len(runs)) == (verdict, True, 2)
 
 
-async def judge_scripted(snapshot_of, *runs, allow_preexisting=False):
+def run_of(outcomes):
+    tests = (ReportedTest(id=id, outcome=outcome, file=id.partition(".")[0]) for id, outcome in outcomes.items())
+    return Run(tests={test.id: test for test in tests})
+
+
+async def judge_scripted(*runs, allow_preexisting=False):
     """The runs are those of the baseline, the tree, and the tree again."""
     baseline, tree = snapshot_of(RED), snapshot_of(GREEN)
 
     class ScriptedRuns:
-        async def of(self, project, snapshot, again=False):
-            return runs[0] if snapshot is baseline else runs[-1] if again else runs[1]
+        async def of(self, target, snapshot, again, is_baseline):
+            return runs[0] if is_baseline else runs[-1] if again else runs[1]
 
-    project = projects.describe(baseline, projects.Suite(settings=WorkspaceSettings(root=baseline.root)))
-    options = {"allow_preexisting": allow_preexisting, "tests_may_change": False}
-    return await Trial(runs=ScriptedRuns(), project=project, baseline=baseline, tree=tree, **options).verdict()
+    [target] = targets_of(RED)
+    return await Trial(
+        runs=ScriptedRuns(),
+        ecosystems=ECOSYSTEMS,
+        target=target,
+        earlier_target=target,
+        tree=tree,
+        blame=Blame(ecosystems=ECOSYSTEMS, baseline=baseline, tree=tree, committed=lambda: None, brief=Brief()),
+        ignored=snapshot_of({}),
+        allow_preexisting=allow_preexisting,
+    ).verdict()
 
 
-async def test_two_runs_that_each_fail_make_no_pass(snapshot_of):
-    first, second = (Run(status=1, outcomes={a: "passed", b: "failed"}) for a, b in ("ab", "ba"))
-    check = await judge_scripted(snapshot_of, first, first, second)
+async def test_two_runs_that_each_fail_make_no_pass():
+    first, second = (run_of({a: "passed", b: "failed"}) for a, b in ("ab", "ba"))
+    check = await judge_scripted(run_of({"a": "passed", "b": "passed"}), first, second)
     assert (check.verdict, check.flags) == ("unverified", ("flaky",))
 
 
-HALF_LOADED = Run(status=1, outcomes={"old.test_a": "passed", "new": "broken"})
+HALF_LOADED = run_of({"old.test_a": "passed", "new": "broken"})
 
 
-async def test_tests_that_never_ran_before_may_always_have_been_too_slow(snapshot_of):
+async def test_tests_that_never_ran_before_may_always_have_been_too_slow():
     slow = Run(stopped=Check(verdict="failed", failure="timeout", reason="timed out after 9 s"))
     with pytest.raises(Unverifiable, match="workspace_timeout"):
-        await judge_scripted(snapshot_of, HALF_LOADED, slow)
+        await judge_scripted(HALF_LOADED, slow)
 
 
 @pytest.mark.parametrize(
@@ -247,8 +268,8 @@ async def test_tests_that_never_ran_before_may_always_have_been_too_slow(snapsho
         ({"old": "broken", "new.b": "passed"}, "failed"),
     ],
 )
-async def test_the_tests_of_a_file_that_did_not_load_are_preexisting_failures(snapshot_of, outcomes, verdict):
-    check = await judge_scripted(snapshot_of, HALF_LOADED, Run(status=1, outcomes=outcomes), allow_preexisting=True)
+async def test_the_tests_of_a_file_that_did_not_load_are_preexisting_failures(outcomes, verdict):
+    check = await judge_scripted(HALF_LOADED, run_of(outcomes), allow_preexisting=True)
     assert check.verdict == verdict
 
 

@@ -8,6 +8,7 @@ from passgate.workspace import scanning, snapshots
 from passgate.workspace.recent import Recent
 from passgate.workspace.scanning import Scanner
 from tests.support.repositories import commit, git, write
+from tests.support.workspaces import ECOSYSTEMS
 
 LITTER = (
     "pkg/__pycache__/a.pyc .pytest_cache/v/x node_modules/a/i.js web/node_modules/b.js .venv/bin/python target/A.class"
@@ -17,7 +18,7 @@ LITTER = (
 
 
 def scan(root):
-    return Scanner(root, [root / "data/own.sqlite"]).snapshot()
+    return Scanner(root, ECOSYSTEMS, [root / "data/own.sqlite"]).snapshot()
 
 
 @pytest.mark.parametrize("make", [write, commit])
@@ -71,7 +72,7 @@ def test_nothing_is_written_and_nothing_of_the_repository_is_run(tmp_path):
     def state():
         return {path: path.lstat().st_ctime_ns for path in tmp_path.rglob("*")}
 
-    before, scanner = state(), Scanner(root, [])
+    before, scanner = state(), Scanner(root, ECOSYSTEMS)
     assert (scanner.snapshot().read("a.txt"), scanner.committed().read("a.txt")) == (b"two", b"one")
     assert state() == before
 
@@ -79,7 +80,7 @@ def test_nothing_is_written_and_nothing_of_the_repository_is_run(tmp_path):
 @pytest.mark.parametrize("settled", [0, scanning.SETTLED_NS])
 def test_an_edit_that_keeps_the_size_and_the_time_is_seen(tmp_path, monkeypatch, settled):
     monkeypatch.setattr(scanning, "SETTLED_NS", settled)
-    scanner = Scanner(write(tmp_path, {"a.py": "a - b"}), [])
+    scanner = Scanner(write(tmp_path, {"a.py": "a - b"}), ECOSYSTEMS)
     times = (tmp_path / "a.py").stat()
     before = scanner.snapshot()
     os.utime(write(tmp_path, {"a.py": "a + b"}) / "a.py", ns=(times.st_atime_ns, times.st_mtime_ns))
@@ -87,7 +88,7 @@ def test_an_edit_that_keeps_the_size_and_the_time_is_seen(tmp_path, monkeypatch,
 
 
 def test_an_edit_within_one_tick_of_a_coarse_clock_is_seen(tmp_path, monkeypatch):
-    scanner = Scanner(write(tmp_path, {"a.py": "a - b"}), [])
+    scanner = Scanner(write(tmp_path, {"a.py": "a - b"}), ECOSYSTEMS)
     frozen, real = (tmp_path / "a.py").stat(), os.stat
     monkeypatch.setattr(os, "stat", lambda path, **rest: frozen if path == "a.py" else real(path, **rest))
     scanner.snapshot()
@@ -98,13 +99,13 @@ def test_an_edit_within_one_tick_of_a_coarse_clock_is_seen(tmp_path, monkeypatch
 def test_a_clean_checkout_equals_its_commit_with_submodules_modes_and_odd_names(tmp_path):
     library = commit(tmp_path / "library", {"lib.py": "1"})
     root = write(tmp_path / "root", {"run.sh": "", "sub/a b\né.txt": "", os.fsdecode(b"\xff.txt"): b"\0\xff"})
-    assert Scanner(root, []).committed() is None
+    assert Scanner(root, ECOSYSTEMS).committed() is None
     (root / "run.sh").chmod(0o755)
     git(commit(root, {}), "submodule", "add", str(library), "vendor")
-    scanner = Scanner(commit(root, {}), [])
+    scanner = Scanner(commit(root, {}), ECOSYSTEMS)
     assert scanner.snapshot().id == scanner.committed().id
     assert (scanner.snapshot().read("vendor/lib.py"), scanner.snapshot().entries["run.sh"].kind) == (b"1", "program")
-    assert list(Scanner(root / "sub", []).committed().paths) == ["a b\né.txt"]
+    assert list(Scanner(root / "sub", ECOSYSTEMS).committed().paths) == ["a b\né.txt"]
 
 
 def test_a_workspace_past_a_limit_is_refused(tmp_path, monkeypatch):
@@ -127,3 +128,9 @@ def test_old_snapshots_are_forgotten_but_not_one_in_use_and_shared_content_count
         later.append(recent.keep(first.edited({"own": bytes([number]) * 10_000})))
         assert recent.recall(first.id) is first
     assert [bool(recent.recall(snapshot.id)) for snapshot in later] == [False] * 16 + [True] * 4
+
+
+def test_a_secret_file_is_left_out_unless_git_tracks_it(tmp_path):
+    tracked = {".env.test": "A=1", "tests/server.pem": "for tests"}
+    write(commit(tmp_path, tracked), dict.fromkeys([".env", "app/.env.local", "deploy.key", ".env.example"], "A=1"))
+    assert set(scan(tmp_path).paths) == {*tracked, ".env.example"}

@@ -15,13 +15,18 @@ from typing import Any, Self
 
 import typer
 
+from passgate.checks import Unverifiable
+from passgate.cli import text
 from passgate.cli.run import choosing
 from passgate.cli.run.choosing import Choices
+from passgate.config import Config
 from passgate.ledger.database import LedgerError
+from passgate.workspace.testing import Workspaces
 
 LOG, SESSIONS = "proxy.log", "sessions.jsonl"
 DRAIN_SECONDS = 2
 STOP_SECONDS = 60
+BASELINE_SECONDS = 20
 MOST_WARNING_LINES = 20
 
 
@@ -120,9 +125,29 @@ async def _serve(choices: Choices, listener: socket.socket, scratch: Path, on_wa
 
     async def announce() -> None:
         await gate.warm.wait()
+        await _tell_of_the_baseline(gate.config, gate.workspaces)
         on_warm()
 
     loop.add_reader(0, stop)
     announcing = asyncio.create_task(announce())
     await uvicorn.serve([listener])
     announcing.cancel()
+
+
+async def _tell_of_the_baseline(config: Config, workspaces: Workspaces) -> None:
+    """The agent does not wait long for a first build or a slow suite. Those go on meanwhile."""
+    log, here = logging.getLogger("passgate"), choosing.repository()
+    suites = {route.suite() for route in config.workspace_routes}
+    roots = {(root.resolve(), suite) for suite in suites for root in suite.settings.roots}
+    for root, suite in (pair for pair in roots if here.is_relative_to(pair[0]) or pair[0].is_relative_to(here)):
+        try:
+            snapshot = await workspaces.snapshot(root)
+            commands = [f"`{target.command}`" for target in await workspaces.targets(snapshot, suite)]
+            log.info("%s", text.plain(f"the test command is {' and '.join(commands)}"))
+            async with asyncio.timeout(BASELINE_SECONDS):
+                for each in await workspaces.rehearse(snapshot, suite):
+                    log.info("%s", text.plain(f"baseline: {each.account}"))
+        except TimeoutError:
+            log.info("baseline: it is still being built or tested, and the agent need not wait")
+        except Unverifiable:
+            continue  # the proxy has warned of it

@@ -19,6 +19,7 @@ from passgate.engine.resuming import PastOutcome, Resumption
 from passgate.ledger.reasons import NO_EDIT
 from passgate.tasks import Message, Outcome
 from passgate.workspace.settings import WorkspaceSettings
+from passgate.workspace.testing import Brief
 
 MOST_FEEDBACK = 50
 _NO_CLAIM: dict[Ending, str] = {
@@ -109,7 +110,7 @@ class Follower:
         if self._failures:  # no tool has run since
             return replace(self._failures[-1], flags=(*self._failures[-1].flags, "repeat"))
         if self.view.site and not self.view.by_shell:
-            call.candidate, check = await self.view.site.judge_disk(tests_may_change=self._tests_may_change)
+            call.candidate, check = await self.view.site.judge_disk(self._brief)
             return check
         self._shell_call = self.agent.shell_call(self.turn, shell.command(self.settings.test or ""), shell.call_id())
         if self._shell_call is None:
@@ -134,12 +135,13 @@ class Follower:
             return None
         call.tested_in = "workspace"
         self.thread.task.note(Edits.SEEN)
-        call.candidate, check = await site.judge_copy(edits, tests_may_change=self._tests_may_change)
+        call.candidate, check = await site.judge_copy(edits, self._brief)
         return check
 
     @property
-    def _tests_may_change(self) -> bool:
-        return wishes.lets_tests_change(self.thread.task.prompt)
+    def _brief(self) -> Brief:
+        task = self.thread.task
+        return Brief(prompt=task.prompt, commands=task.commands, tests_may_change=wishes.lets_tests_change(task.prompt))
 
     async def finish(self, result: Result, answered: Sequence[Outcome]) -> None:
         """`answered` are the outcomes to which the policy replied with a further attempt."""

@@ -17,6 +17,9 @@ from passgate.tasks import Message
 from passgate.workspace.snapshots import Snapshot
 from passgate.workspace.testing import Suite, Workspaces
 
+MOST_COMMANDS = 100
+MOST_COMMAND = 300
+
 
 @dataclass(frozen=True, kw_only=True)
 class View:
@@ -63,6 +66,8 @@ class Lookout:
         for reply in unread:
             if task.edits < Edits.PLAIN:
                 task.note(Edits.of(agent.changes_files(turn, reply)))
+        ran = (command[:MOST_COMMAND] for reply in unread for command in agent.commands(turn, reply))
+        task.commands = list(dict.fromkeys([*task.commands, *ran]))[-MOST_COMMANDS:]
         task.may_have_committed = task.may_have_committed or history.may_have_committed(unread)
         task.replies_read = len(replies)
 

@@ -11,14 +11,7 @@ from passgate.engine.done.following import Follower
 from passgate.engine.done.looking import Lookout
 from passgate.engine.done.stores import Sealed, SharedStore, Store
 from passgate.engine.records import Request
-from passgate.workspace.testing import Suite, Workspaces
-
-
-def suite_of(route: RouteSettings, owner: str = "") -> Suite:
-    assert route.workspace
-    return Suite(
-        settings=route.workspace, image=route.sandbox.image, apt=route.sandbox.apt, pip=route.sandbox.pip, owner=owner
-    )
+from passgate.workspace.testing import Workspaces
 
 
 @dataclass(frozen=True)
@@ -42,7 +35,7 @@ class Opener:
         thread = await finding.find_thread(store, request, turn.messages, agent.prompts(turn))
         lookout = Lookout(
             workspaces=self.workspaces,
-            suite=suite_of(route, request.owner),
+            suite=route.suite(request.owner),
             account=account,
             store=store,
             shares_baselines=isinstance(self.store, SharedStore),

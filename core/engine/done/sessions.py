@@ -65,8 +65,10 @@ class TaskState(BaseModel):
     """The baseline of an earlier task that was left unfinished or failing: its changes to tests still count."""
     edits: Edits = Edits.NONE
     may_have_committed: bool = False
+    commands: list[str] = Field(default_factory=list)
+    """The latest that the agent ran in its shell."""
     replies_read: int = 0
-    """How many of its replies the two fields above account for."""
+    """How many of its replies the three fields above account for."""
     bounces: int = 0
     outcomes: list[PastOutcome] = Field(default_factory=list)
     claim: HeldClaim | None = None

@@ -2,13 +2,13 @@
 
 import asyncio
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from passgate.checks import Candidate, Check, Unverifiable
 from passgate.engine.done import changes
 from passgate.workspace.snapshots import Snapshot
-from passgate.workspace.testing import Suite, Workspaces
+from passgate.workspace.testing import Brief, Suite, Workspaces
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,21 +33,20 @@ class Site:
         if baseline := self.origin or self.baseline:
             self.workspaces.warm(baseline, self.suite)
 
-    async def judge_disk(self, *, tests_may_change: bool) -> tuple[Candidate | None, Check]:
-        return await self._judge(await self.workspaces.snapshot(self.root), tests_may_change or self.is_guess)
+    async def judge_disk(self, brief: Brief) -> tuple[Candidate | None, Check]:
+        brief = replace(brief, tests_may_change=brief.tests_may_change or self.is_guess)
+        return await self._judge(await self.workspaces.snapshot(self.root), brief)
 
-    async def judge_copy(
-        self, edits: Mapping[str, bytes | None], *, tests_may_change: bool
-    ) -> tuple[Candidate | None, Check]:
+    async def judge_copy(self, edits: Mapping[str, bytes | None], brief: Brief) -> tuple[Candidate | None, Check]:
         assert self.before
-        return await self._judge(await asyncio.to_thread(self.before.edited, edits), tests_may_change)
+        return await self._judge(await asyncio.to_thread(self.before.edited, edits), brief)
 
-    async def _judge(self, tree: Snapshot, tests_may_change: bool) -> tuple[Candidate | None, Check]:
+    async def _judge(self, tree: Snapshot, brief: Brief) -> tuple[Candidate | None, Check]:
         baseline = self.baseline
         if baseline and tree.id == baseline.id:
             raise Unverifiable("the task changed no file")
         candidate = Candidate(code=await asyncio.to_thread(changes.diff, baseline, tree)) if baseline else None
         # The person may have changed a test since then, so that is no cause for a bounce.
         if self.origin or self.has_lost_origin:
-            baseline, tests_may_change = self.origin, True
-        return candidate, await self.workspaces.judge(baseline, tree, self.suite, tests_may_change=tests_may_change)
+            baseline, brief = self.origin, replace(brief, tests_may_change=True)
+        return candidate, await self.workspaces.judge(baseline, tree, self.suite, brief)

@@ -6,23 +6,13 @@ import doctest
 import re
 from collections.abc import Iterator
 
-MAX_BYTES = 2 * 2**20
-
 # New names that pytest or unittest would apply to the tests that were there.
 _ACTS_UNASKED = re.compile(
     r"pytest\w*|__\w+__|(?i:(?:async)?(?:set_?up|tear_?down)\w*)|load_tests|run|assert\w+|fail\w*"
 )
-_IMPORT = re.compile(r"import\b[^;]*;?$|(?:const|let|var) [^=]*= require\([^()]*\);?$")
-_KEYWORD = re.compile(r"import|from|as|type|const|let|var|require")
-_DECLARES_A_TEST = re.compile(r"(?:await )?(?:\w+\.)?(?:test|it|describe|suite)(?:\.each)?\s*[(`]|@\w*Test\b|func Test")
-_STEERS = re.compile(r"\.only\b|\bonly: *true|^(?:before|after)(?:Each|All)?\(|^@(?:Before|After)|^(?:jest|vi)\.mock")
 
 
-def only_adds(path: str, before: bytes, after: bytes) -> bool:
-    if max(len(before), len(after)) > MAX_BYTES:
-        return False
-    if not path.endswith(".py"):
-        return _keeps_imports(before, after) and _only_adds_lines(_lines(before), _lines(after))
+def only_adds(before: bytes, after: bytes) -> bool:
     try:
         old, new = ast.parse(before), ast.parse(after)
         used = {node.id for node in ast.walk(old) if isinstance(node, ast.Name)}
@@ -32,23 +22,20 @@ def only_adds(path: str, before: bytes, after: bytes) -> bool:
         return False
 
 
-def keeps_tests(path: str, before: bytes, after: bytes) -> bool:
+def keeps_tests(before: bytes, after: bytes) -> bool:
     """For a file that holds tests among other things, such as a module with doctests."""
     try:
-        return max(len(before), len(after)) <= MAX_BYTES and set(_tests(path, before)) <= set(_tests(path, after))
+        return set(_tests(before)) <= set(_tests(after))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return False
 
 
-def _tests(path: str, data: bytes) -> Iterator[str]:
-    texts = [] if path.endswith(".py") else [data.decode()]
-    for node in ast.walk(ast.parse(data)) if path.endswith(".py") else ():
+def _tests(data: bytes) -> Iterator[str]:
+    for node in ast.walk(ast.parse(data)):
         if isinstance(node, ast.Constant) and isinstance(node.value, str):
-            texts.append(node.value)
+            yield from (example.source + example.want for example in doctest.DocTestParser().get_examples(node.value))
         elif isinstance(node, ast.Assert) or _is_test_function(node):
             yield ast.dump(node)
-    for text in texts:
-        yield from (example.source + example.want for example in doctest.DocTestParser().get_examples(text))
 
 
 def _is_test_function(node: ast.AST) -> bool:
@@ -121,39 +108,3 @@ def _parameter_rows(node: ast.stmt) -> Iterator[ast.List | ast.Tuple]:
         match decorator:
             case ast.Call(func=ast.Attribute(attr="parametrize"), args=[_, ast.List() | ast.Tuple() as rows, *_]):
                 yield rows
-
-
-def _lines(data: bytes) -> list[str]:
-    lines = (line.strip() for line in data.decode(errors="replace").splitlines())
-    return [line for line in lines if line and not line.startswith("//") and not _IMPORT.match(line)]
-
-
-def _keeps_imports(before: bytes, after: bytes) -> bool:
-    """Whether each name that the old lines use still comes from where it did."""
-    used = set(re.findall(r"\w+", "\n".join(_lines(before))))
-    return used.isdisjoint(name for name, _ in _imports(before) - _imports(after))
-
-
-def _imports(data: bytes) -> set[tuple[str, str]]:
-    found = set()
-    for line in filter(_IMPORT.match, map(str.strip, data.decode(errors="replace").splitlines())):
-        # JavaScript quotes the source, and Java puts it before the name.
-        names, _, source = line.replace("'", '"').partition('"')
-        source, _, names = (source.partition('"')[0], "", names) if source else line.rpartition(".")
-        found |= {(name, source) for name in re.findall(r"\w+", names) if not _KEYWORD.fullmatch(name)}
-    return found
-
-
-def _only_adds_lines(old: list[str], new: list[str]) -> bool:
-    """With no parser: every old line is there in its order, and each run of new lines declares a test."""
-    runs: list[list[str]] = [[]]
-    old.reverse()
-    for line in new:
-        if old and old[-1] == line:
-            old.pop()
-            runs.append([])
-        else:
-            runs[-1].append(line)
-    return not old and all(
-        any(map(_DECLARES_A_TEST.match, run)) and not any(map(_STEERS.search, run)) for run in runs if run
-    )

@@ -1,0 +1,186 @@
+"""Whose failure it is, when a test failed before a task too. This blocks."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+from passgate.toolchains import ReportedTest, commands
+from passgate.workspace import causes
+from passgate.workspace.ecosystems import Ecosystems
+from passgate.workspace.results import Run
+from passgate.workspace.snapshots import Snapshot
+
+Whose = Literal["task", "nobody", "unclear"]
+
+MOST_BODY_LINES = 200
+SHORTEST_NAME = 6
+"""A shorter title, such as "works", may stand in any prompt."""
+
+_WORD = re.compile(r"[A-Za-z_][\w-]*\w")
+_DEFINITION = re.compile(
+    r"(?m)^(?!\s|import\b|from\b|use\b|//|#)(?:[^\n=(]{0,60}?\b(?:def|class|function|func|fn|struct|enum|trait|interface"
+    r"|record|type|const|static|let|var|exports)[ .*]++(?:\([^)\n]*\) )?(\w++)|(\w++)(?: ?:[^=\n]{1,60})? ?=)"
+    r"(?![^\n]*\brequire\()"
+)
+_ASKS_FOR_GREEN = re.compile(
+    r"(?i)\b(?:failing|broken|red) (?:unit )?(?:tests?|suite|build)\b|\bfix (?:the |all |my |our ){0,2}tests?\b"
+    r"|\b(?:tests?|suite) (?:is |are |to |all |must |should )?(?:pass|green|fail|red|broken)"
+)
+_STANDS_FOR_ITS_FOLDER = ("__init__", "index", "mod", "lib", "main")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Brief:
+    """What is known of a task, besides its files."""
+
+    prompt: str = ""
+    commands: Sequence[str] = ()
+    """Those that the agent ran."""
+    tests_may_change: bool = False
+
+
+@dataclass(frozen=True)
+class Blame:
+    ecosystems: Ecosystems
+    baseline: Snapshot
+    tree: Snapshot
+    committed: Callable[[], Snapshot | None]
+    brief: Brief
+
+    def whose(self, test: ReportedTest, before: Run, run: Run, again: Run | None) -> Whose:
+        """`again` is a second run, which has seen what code the test calls if its runner can."""
+        test, earlier = self._located(test), before.tests.get(test.id)
+        if test.id in run.unloaded:
+            return self._of_unloaded(test, before)
+        if self._lacks(test.trace) and (earlier is None or self._lacks(earlier.trace)):
+            return "nobody"
+        if earlier is None:  # its file did not load until now
+            return "task"
+        if test.id in run.commands:
+            return self._of_command(test, earlier)
+        second = again.tests.get(test.id) if again else None
+        was, now, then = (causes.steady(causes.gist(each.trace)) for each in (earlier, test, second or test))
+        if self._is_claimed(test) or was != now == then or self._touches_the_change(test):
+            return "task"
+        if second and second.ran is not None:
+            return "nobody" if self._changed.isdisjoint(second.ran) else "task"
+        is_wrong_answer = causes.kind(run, test.id, self.ecosystems) == "wrong_answer"
+        return "unclear" if is_wrong_answer and (not test.file or test.file in self._dependents) else "nobody"
+
+    def _located(self, test: ReportedTest) -> ReportedTest:
+        """Not every runner says which file a test is in."""
+        files = filter(self.ecosystems.is_test_code, self.tree.paths) if test.name and not test.file else ()
+        found = [path for path in files if test.name.encode(errors="replace") in self.tree.entries[path].data]
+        return replace(test, file=found[0]) if len(found) == 1 else test
+
+    def _lacks(self, trace: str) -> bool:
+        lacks_package = self.ecosystems.missing_package(trace, self.tree, self.baseline)
+        return bool(lacks_package) or causes.lacks_a_resource(trace, self.tree)
+
+    def _of_unloaded(self, test: ReportedTest, before: Run) -> Whose:
+        """A file that needs a package may be the test of one that the task was to write."""
+        is_own = causes.is_own_fault(test.trace, self.ecosystems, self.tree, self.baseline, before)
+        missing = self.ecosystems.missing_package(test.trace, self.tree, self.baseline)
+        if self._is_claimed(test) or (missing and missing in commands.words(self.brief.prompt)):
+            return "task" if is_own else "unclear"
+        if not is_own:
+            return "nobody"
+        return "task" if not test.file or test.file in self._dependents or self._is_in_trace(test) else "nobody"
+
+    def _of_command(self, step: ReportedTest, earlier: ReportedTest) -> Whose:
+        """Such as a linter, which is the task's once it has something new to say of the task's files."""
+        if step.id.partition("`")[2].rstrip("`") in self.brief.prompt:
+            return "task"
+        names = {posixpath.basename(path) for path in self._changed}
+        was, now = (re.sub(r"\d+", "", causes.steady(each.trace)).splitlines() for each in (earlier, step))
+        new = [line for line in set(now) if now.count(line) > was.count(line)]
+        return "task" if new and any(name in step.trace for name in names) else "nobody"
+
+    def _is_claimed(self, test: ReportedTest) -> bool:
+        """It is uncommitted, or the prompt asks for it, or the agent ran it by name."""
+        if test.file and self._committed:
+            kept, given = (
+                (each.read(test.file) or b"").replace(b"\r\n", b"\n") for each in (self._committed, self.baseline)
+            )
+            if _body(kept.decode(errors="replace"), test.name) != _body(given.decode(errors="replace"), test.name):
+                return True
+        names = (
+            test.name.partition("[")[0],
+            posixpath.basename(test.file),
+            posixpath.basename(test.file).split(".")[0],
+        )
+        telling = (name for name in names if len(name) >= SHORTEST_NAME and not re.fullmatch("[a-z]+", name))
+        said = (re.search(rf"(?<!\w){re.escape(name)}(?!\w)", self._asked) for name in telling)
+        return any(said) or bool(_ASKS_FOR_GREEN.search(self.brief.prompt))
+
+    @cached_property
+    def _committed(self) -> Snapshot | None:
+        return self.committed()
+
+    @cached_property
+    def _asked(self) -> str:
+        run = (line for command in self.brief.commands for line in re.split(r"[;&|\n]+", command))
+        tests = (line for line in run if not self.ecosystems.programs.isdisjoint(commands.words(line)))
+        return "\n".join([self.brief.prompt, *tests])
+
+    def _touches_the_change(self, test: ReportedTest) -> bool:
+        if test.file in self._changed and not self.ecosystems.is_test(test.file):
+            return True
+        text = self.tree.text(test.file) if test.file else ""
+        if test.file in self._changed and _body(text, test.name) != _body(self.baseline.text(test.file), test.name):
+            return True
+        return self._is_in_trace(test) or not self._changed_names.isdisjoint(_words(_body(text, test.name)))
+
+    def _is_in_trace(self, test: ReportedTest) -> bool:
+        return not self._changed.isdisjoint(set(causes.paths_in(test.trace, self.tree)) - {test.file})
+
+    @cached_property
+    def _changed(self) -> frozenset[str]:
+        return frozenset(self.tree.changed_from(self.baseline))
+
+    @cached_property
+    def _changed_names(self) -> set[str]:
+        code = (path for path in self._changed if not self.ecosystems.is_test(path) and self.ecosystems.is_code(path))
+        return {name for path in code for each in (self.baseline, self.tree) for name in _names(path, each)}
+
+    @cached_property
+    def _dependents(self) -> Collection[str]:
+        """The files that may reach the changed code, each by naming something of the next."""
+        users = defaultdict(list)
+        for path in filter(self.ecosystems.is_code, self.tree.paths):
+            for word in _words(self.tree.text(path)):
+                users[word].append(path)
+        reached, pending = set(self._changed), list(self._changed_names)
+        while pending:
+            for path in set(users.pop(pending.pop(), ())) - reached:
+                reached.add(path)
+                pending += [] if self.ecosystems.is_test(path) else _names(path, self.tree)
+        return reached
+
+
+def _words(text: str) -> set[str]:
+    return {*_WORD.findall(text), *re.findall(r"\w+", text)}
+
+
+def _names(path: str, snapshot: Snapshot) -> set[str]:
+    """A file's own, and those that it defines at its top level."""
+    folder, stem = posixpath.basename(posixpath.dirname(path)), posixpath.basename(path).partition(".")[0]
+    defined = {first or second for first, second in _DEFINITION.findall(snapshot.text(path))}
+    return {name for name in (*defined, folder if stem in _STANDS_FOR_ITS_FOLDER else stem) if len(name) > 1}
+
+
+def _body(text: str, name: str) -> str:
+    """A test's own lines, going by indentation, or the whole file if it cannot be found there."""
+    found = name and re.search(rf"(?m)^([ \t]*).*(?<!\w){re.escape(name.partition('[')[0])}(?!\w).*$", text)
+    if not found:
+        return text
+    lines = [found[0]]
+    for line in text[found.end() :].split("\n", MOST_BODY_LINES)[1:MOST_BODY_LINES]:
+        if line.strip() and not line.startswith((f"{found[1]} ", f"{found[1]}\t", f"{found[1]})", f"{found[1]}{{")):
+            break
+        lines.append(line)
+    return "\n".join(lines).rstrip()

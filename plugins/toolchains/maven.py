@@ -1,0 +1,107 @@
+"""Maven, with one module or several, and Surefire's reports."""
+
+import posixpath
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from xml.etree import ElementTree
+
+from passgate.checks import Unverifiable
+from passgate.jobs import HOME, UserConfig
+from passgate.plugins.toolchains import jvm
+from passgate.toolchains import Output, Plan, Project, Report, ReportedTest, folders, host
+
+_LEVEL = re.compile(r"<(?:[\w.-]*[.-])?(?i:release|source|target|java[.-]?version|jdk[.-]?version)>((?:1\.)?\d{1,2})<")
+_ENFORCED = re.compile(r"<requireJavaVersion>\s*<version>\[?((?:1\.)?\d{1,2})")
+_SUREFIRE_PROPERTY = re.compile(r"skip.*|test|groups|excludedGroups|argLine|(?:maven\.test|surefire)\..*")
+_MISSING = re.compile(r"in offline mode and the artifact (\S+)")
+_FAILED_GOAL = re.compile(
+    r"\[ERROR\] Failed to execute goal (?!\S*surefire\S* .*There (?:are|"
+    r"were) test failures)\S* ?.*?on project ([\w.-]+)"
+)
+# A module's old failure must not keep the modules after it from being tested. Formatters fetch their own tools.
+_SHIM = """#!/bin/sh
+mvn=$(PATH=$PASSGATE_PATH command -v mvn) || { echo "mvn: command not found" >&2; exit 127; }
+[ -d "$JAVA_HOME" ] || unset JAVA_HOME
+exec "$mvn" --offline --batch-mode --fail-at-end -Dmaven.test.failure.ignore -Dspotless.skip -Dspotless.check.skip "$@"
+"""
+
+
+class Maven(jvm.JvmToolchain):
+    programs = frozenset({"mvn", "mvnw"})
+    ignored = ("/target/",)
+    build_folders = {"pom.xml": "target"}  # noqa: RUF012
+
+    def find(self, repository: Project) -> Iterable[str]:
+        return folders.outermost(folders.holding(repository.paths, "pom.xml"))
+
+    def plan(self, project: Project) -> Plan:
+        poms = {
+            path: project.read(path) or b""
+            for path in project.paths
+            if re.fullmatch(r"(?!(?:.*/)?src/)(?:.*/)?pom\.xml", path)
+        }
+        _parse(poms.get("pom.xml", b"<project/>"), project.from_root("pom.xml"))
+        text = b"".join(poms.values()).decode(errors="replace")
+        if not project.trusted and re.search("<extensions?>", text):
+            raise Unverifiable("the task changed a pom with build extensions, which would run while there is a network")
+        # Of its options, only properties can be needed to read the poms.
+        properties = re.findall(r"(?<!\S)-D(?!maven\.)[\w.-]+=[\w.-]*", project.text(".mvn/maven.config"))
+        lists = poms | ({".mvn/maven.config": "\n".join(properties).encode()} if properties else {})
+        has_tests = any(re.search(r"(?:^|/)tests?/", path) and path.endswith(self.suffixes) for path in project.paths)
+        return Plan(
+            tests=["mvn test"] if has_tests else [],
+            runtimes=[jvm.runtime(project, [*_LEVEL.findall(text), *_ENFORCED.findall(text)], "maven", "mvn")],
+            layers=[project.layer(f"{jvm.online('maven_fetch.py')}\npython3 /tmp/maven_fetch.py", lists)]
+            if poms and project.dependencies != []
+            else [],
+            variables={"JAVA_HOME": jvm.JAVA_HOME, "MAVEN_OPTS": "-XX:TieredStopAtLevel=1"},
+            helpers={"bin/mvn": _SHIM},
+            installed=jvm.installed("mvn", {Path.home() / ".m2/repository": f"{HOME}/.m2/repository"}),
+        )
+
+    def steps(self, project: Project, command: str) -> list[str]:
+        return [re.sub(r"(?<!\S)\./mvnw\b", "mvn", command)]  # the wrapper would download Maven
+
+    def user_config(self) -> UserConfig:
+        given = host.files(".m2/settings.xml", ".m2/settings-security.xml")
+        given = {
+            name: re.sub(rb"(?s)<!--.*?-->|<localRepository>.*?</localRepository>", b"", data)
+            for name, data in given.items()
+        }
+        return UserConfig(variables=host.variables_named_in(given), files=given)
+
+    def read(self, output: Output) -> Report:
+        """Surefire's XML has the tests. This adds each module whose build failed."""
+        errors = "\n".join(
+            line for line in output.text.splitlines() if line.startswith("[ERROR]") and "Help 1] http" not in line
+        )
+        modules = dict.fromkeys(_FAILED_GOAL.findall(errors)) if output.status else {}
+        cause = errors[max(errors.find("[ERROR] COMPILATION"), 0) or max(errors.find("[ERROR] Failed to execute"), 0) :]
+        tests = [ReportedTest(id=f"module {name}", outcome="broken", trace=cause[:1900]) for name in modules]
+        return Report(tests=tests, is_complete=not modules and "forked VM terminated" not in output.text)
+
+    def settings(self, path: str, data: bytes) -> object:
+        if posixpath.basename(path) in ("junit-platform.properties", "maven.config", "jvm.config"):
+            return data
+        if posixpath.basename(path) != "pom.xml":
+            return None
+        project = _parse(data, path)
+        parts = [plugin for plugin in project.iter("plugin") if "surefire" in plugin.findtext("artifactId", "")]
+        parts += [part for part in project.iterfind(".//properties/*") if _SUREFIRE_PROPERTY.fullmatch(part.tag)]
+        return [ElementTree.tostring(part).strip() for part in [*parts, *project.iter("testSourceDirectory")]]
+
+    def missing_package(self, trace: str, repository: Project) -> str | None:
+        found = _MISSING.search(trace)
+        return found[1] if found else None
+
+
+def _parse(text: bytes, path: str) -> ElementTree.Element:
+    """With its tags out of their namespace."""
+    try:
+        project = ElementTree.fromstring(text)
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        raise Unverifiable(f"{path} is not XML: {error}") from None
+    for element in project.iter():
+        element.tag = element.tag.rpartition("}")[2]
+    return project

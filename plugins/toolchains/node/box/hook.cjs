@@ -1,0 +1,33 @@
+// Loaded into every Node process. In a test runner's, it adds passgate's reporter to the command line, so that the
+// runner may stand anywhere in a script: behind nyc, before a linter, or in each package of a workspace.
+const RUNNERS = [
+  [
+    /\/node_modules\/(?:\.bin\/_?mocha|mocha\/bin\/[^/]+)$/,
+    /^(?:-R|--reporter|-O|--reporter-options?)$/,
+    [`--reporter=${__dirname}/mocha.cjs`],
+  ],
+  [
+    /\/node_modules\/(?:\.bin\/jest|jest(?:-cli)?\/bin\/jest\.js|react-scripts\/scripts\/test\.js)$/,
+    /^--reporters$/,
+    ["--bail=0", "--reporters=default", `--reporters=${__dirname}/jest.cjs`],
+  ],
+  [
+    /\/node_modules\/(?:\.bin\/vitest|vitest\/vitest\.mjs)$/,
+    /^--(?:reporter|outputFile(?:\.\w+)?)$/,
+    ["--reporter=default", `--reporter=${__dirname}/vitest.mjs`],
+  ],
+  [/\/node_modules\/(?:\.bin\/jasmine|jasmine\/bin\/jasmine\.js)$/, /^--reporter$/, [`--reporter=${__dirname}/jasmine.cjs`]],
+  [/\/node_modules\/(?:\.bin\/ava|ava\/(?:entrypoints\/)?cli\.m?js)$/, /^$/, ["--tap"]],
+];
+const STOPS_EARLY = /^(?:-b|--bail(?:=.*)?|--fail-fast|--tap)$/;
+
+const script = require("path").normalize(process.argv[1] || ".");
+const runner = RUNNERS.find(([path]) => path.test(script));
+if (runner && !process.env.PASSGATE_REPORTING) {
+  process.env.PASSGATE_REPORTING = "1"; // a runner that the tests start in their turn is left alone
+  const [, reporting, ours] = runner;
+  const given = process.argv.splice(2);
+  const rest = given.includes("--") ? given.splice(given.indexOf("--")) : [];
+  const isReporting = (word, index) => reporting.test(word.split("=")[0] || " ") || reporting.test(given[index - 1] || " ");
+  process.argv.push(...given.filter((word, index) => !isReporting(word, index) && !STOPS_EARLY.test(word)), ...ours, ...rest);
+}

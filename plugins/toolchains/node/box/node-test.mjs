@@ -1,0 +1,27 @@
+// A reporter for `node --test`.
+import { existsSync } from "node:fs";
+import { resolve } from "node:path";
+import events from "./events.cjs";
+
+export default async function* report(source) {
+  const write = events.open();
+  const [titles, printed] = [[], {}];
+  for await (const { type, data } of source) {
+    const file = data?.file?.replace("file://", "");
+    if (type === "test:start") titles.splice(data.nesting, Infinity, data.name);
+    if (type === "test:stderr") printed[resolve(file)] = `${printed[resolve(file)] ?? ""}${data.message}`.slice(-4000);
+    if (type !== "test:pass" && type !== "test:fail") continue;
+    const [error, hasFailed] = [data.details?.error, type === "test:fail"];
+    if (data.nesting === 0 && /\.[cm]?[jt]sx?$/.test(data.name) && existsSync(data.name)) {
+      // Node names a file as a test if it reported none, even when it only exited early.
+      const path = resolve(data.name);
+      write({ id: path, file: path, outcome: hasFailed ? "broken" : "empty", trace: events.trace(printed[path] ?? error) });
+    } else if (hasFailed ? error?.failureType !== "subtestsFailed" : data.details?.type !== "suite") {
+      const outcome = data.skip || data.todo ? "skipped" : hasFailed ? "failed" : "passed";
+      const id = [...titles.slice(0, data.nesting), data.name].join(" > ");
+      write({ id, name: data.name, file, outcome, trace: events.trace(error?.cause ?? error) });
+    }
+  }
+  write({ complete: true });
+  yield "";
+}

@@ -1,0 +1,199 @@
+"""Has uv and Poetry install a project's packages, from stand-ins for its manifests."""
+
+import posixpath
+import re
+import shlex
+from dataclasses import dataclass
+from typing import Any
+
+import tomli_w
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from passgate.jobs import HOME, TOOLS_FOLDER, Layer, Runtime
+from passgate.plugins.toolchains.python import manifests
+from passgate.plugins.toolchains.python.manifests import FOR_TESTS, Lists, strings
+from passgate.toolchains import Project, folders, table
+
+UV_FOLDER = f"{TOOLS_FOLDER}/installers/bin"
+VERSIONS = ("3.12", "3.13", "3.11", "3.14", "3.10", "3.9", "3.8", "3.15", "3.7")
+"""In the order of preference, for a project that allows several."""
+
+_POETRY = "uv tool run --quiet --from 'poetry>=2.2' --with poetry-plugin-export --python '>=3.10' poetry"
+
+
+@dataclass(frozen=True)
+class Installation:
+    layer: Layer
+    setup: list[str]
+    build_requirements: list[str]
+
+
+def venv(project: Project) -> str:
+    return posixpath.join(HOME, "venvs", project.folder, "venv")
+
+
+def members(project: Project) -> list[str]:
+    """Of its uv workspace."""
+    workspace = table(project.toml("pyproject.toml"), "tool", "uv", "workspace")
+    patterns = [*strings(workspace.get("members")), *(f"!{each}" for each in strings(workspace.get("exclude")))]
+    found = (posixpath.dirname(path) for path in project.paths if path.endswith("/pyproject.toml"))
+    return [folder for folder in found if folders.matches(folder, patterns)]
+
+
+def runtime(project: Project) -> Runtime:
+    pinned = project.nearest(".python-version") or project.nearest("runtime.txt") or project.asks_for("python") or ""
+    if found := re.search(r"(?m)^[^#\n\d]*(3\.\d+)(\.\d+)?", pinned):
+        versions = dict.fromkeys((f"{found[1]}{found[2] or ''}.*", f"{found[1]}.*"))
+        return Runtime(package="python", versions=tuple(versions), program="python3")
+    document = project.toml("pyproject.toml")
+    stand_in = manifests.stand_in(project, ".")
+    wanted = table(stand_in, "project").get("requires-python") or project.toml("uv.lock").get("requires-python")
+    wanted = str(wanted or table(document, "tool", "poetry", "dependencies").get("python", ""))
+    allowed = [version for version in VERSIONS if _allows(wanted, version)] or VERSIONS
+    named = re.findall(r"Python :: (3\.\d+)", "".join(project.text(name) for name in manifests.NAMES))
+    chosen = next((version for version in allowed if version in named and version != "3.7"), allowed[0])
+    return Runtime(package="python", versions=(f"{chosen}.*",), program="python3")
+
+
+def _allows(wanted: str, version: str) -> bool:
+    """Poetry also writes `^3.9`, `~3.9` and `a || b`."""
+    for choice in wanted.split("|"):
+        choice = re.sub(r"^~?(3\.\d+)(?:\.[\d*]+)?$", r"==\1.*", choice.strip().replace("^", ">="))
+        choice = re.sub(r"==(3\.\d+)\.\d+", r"==\1.*", re.sub(r"(?<=\d)\s+(?=[<>!])", ",", choice))
+        try:
+            if (choice or not wanted) and SpecifierSet(choice).contains(f"{version}.99"):
+                return True
+        except InvalidSpecifier:
+            continue
+    return False
+
+
+def install(project: Project, *, with_pytest: bool) -> Installation:
+    chosen, lists = project.dependencies, Lists()
+    reads_manifests = chosen is None or any(path in manifests.NAMES or manifests.is_lock(path) for path in chosen)
+    top = manifests.stand_in(project, ".") if reads_manifests else {}
+    lock = next((name for name in ("uv.lock", "poetry.lock") if top and name in project.paths), None)
+    is_poetry = lock == "poetry.lock" or (not lock and bool(table(top, "tool", "poetry", "dependencies")))
+    # A lock file is the whole truth, and a requirements file beside it is mostly its export.
+    files = [] if (lock or is_poetry) and chosen is None else manifests.requirement_files(project)
+    for path in files:
+        manifests.add_requirements(project, path, lists)
+    local = _local_packages(project, [".", *members(project), *lists.local])
+    stand_ins = {folder: manifests.stand_in(project, folder) for folder in local if project.read(folder) is None}
+    if reads_manifests or lists.local:
+        lists.files |= {f"{folder}/pyproject.toml": tomli_w.dumps(each) for folder, each in stand_ins.items()}
+    lists.files |= {lock: project.text(lock)} if lock else {}
+
+    pip = "uv pip install" + ("" if project.trusted else " --no-build")
+    wanted = [f"-r {shlex.quote(path)}" for path in files]
+    steps = [
+        "uv venv --quiet --allow-existing --python python3 "
+        f'{"--system-site-packages " * project.has_own_image}"$VIRTUAL_ENV"'
+    ]
+    if is_poetry:
+        steps += _by_poetry(top, pip)
+    elif lock:
+        steps += _by_uv(project, stand_ins)
+    elif top:
+        wanted += _declared(project, stand_ins)
+    steps += [f"{pip} {' '.join(wanted)}"] if wanted else []
+    if extra := [*project.pip, *(["pytest"] if with_pytest else [])]:
+        steps.append(f"{pip} -- {shlex.join(extra)}")
+
+    built = [folder for folder in local if folder not in stand_ins or manifests.is_installable(project, folder)]
+    needed = sorted(
+        {line for folder in built if folder in stand_ins for line in manifests.build_requirements(project, folder)}
+    )
+    backends = f"{venv(project)}-build"
+    if built:  # a back end asks for the last two only once it runs
+        steps.append(f"{pip} --quiet --target {shlex.quote(backends)} -- {shlex.join([*needed, 'editables', 'wheel'])}")
+    offline = f'PYTHONPATH={shlex.quote(backends)} PATH="$PATH":{shlex.quote(backends)}/bin'
+    setup = [
+        f"{offline} uv pip install --no-deps --no-build-isolation "
+        f"{'-e ' * (place in stand_ins)}{shlex.quote(f'./{place}')}"
+        for place in built
+    ]
+    return Installation(project.layer("\n".join([*steps, "uv cache clean --quiet"]), lists.files), setup, needed)
+
+
+def _local_packages(project: Project, pending: list[str]) -> list[str]:
+    """These, and the others in the repository that they depend on by path."""
+    found: list[str] = []
+    while pending and len(found) < manifests.MOST_INCLUDED:
+        folder = posixpath.normpath(pending.pop(0))
+        has_manifest = any(project.read(f"{folder}/{name}") is not None for name in manifests.NAMES)
+        if folder not in found and (has_manifest or project.read(folder) is not None):
+            found.append(folder)
+            tools = table(project.toml(f"{folder}/pyproject.toml"), "tool")
+            groups = [table(group, "dependencies") for group in table(tools, "poetry", "group").values()]
+            listed = [table(tools, "uv", "sources"), table(tools, "poetry", "dependencies"), *groups]
+            pending += [
+                f"{folder}/{table(terms)['path']}"
+                for each in listed
+                for terms in each.values()
+                if "path" in table(terms)
+            ]
+    return found
+
+
+def _tox(project: Project) -> dict[str, list[str]]:
+    """What tox installs for every test run."""
+    own = table(project.toml("pyproject.toml"), "tool", "tox", "env_run_base") or table(
+        project.toml("tox.toml"), "env_run_base"
+    )
+    parser = manifests.ini(project, "tox.ini")
+    given = own or (dict(parser["testenv"]) if "testenv" in parser else {})
+    return {key: strings(given.get(key)) for key in ("deps", "extras", "dependency_groups")}
+
+
+def _for_tests(names: dict[str, Any], also: list[str]) -> list[str]:
+    return [name for name in names if name.lower() in (*FOR_TESTS, *also)]
+
+
+def _by_uv(project: Project, stand_ins: dict[str, dict[str, Any]]) -> list[str]:
+    tox, options = _tox(project), set()
+    for each in (stand_ins[folder] for folder in (".", *members(project))):
+        options |= {
+            f"--extra={name}" for name in _for_tests(table(each, "project", "optional-dependencies"), tox["extras"])
+        }
+        options |= {
+            f"--group={name}" for name in _for_tests(table(each, "dependency-groups"), tox["dependency_groups"])
+        }
+    sync = f"uv sync --inexact --all-packages --no-install-local {shlex.join(sorted(options))}"
+    sync += "" if project.trusted else " --no-build"
+    # As `uv run` would, it brings a stale lock up to date, keeping its versions. A mirror's addresses are taken too.
+    return [f"{sync} || {sync} --frozen"]
+
+
+def _by_poetry(top: dict[str, Any], pip: str) -> list[str]:
+    own = table(top, "tool", "poetry")
+    groups = {
+        **table(top, "dependency-groups"),
+        **table(own, "group"),
+        **({"dev": {}} if "dev-dependencies" in own else {}),
+    }
+    options = [
+        f"--with={name}" for name, group in groups.items() if name in FOR_TESTS or not table(group).get("optional")
+    ]
+    extras = {**table(own, "extras"), **table(top, "project", "optional-dependencies")}
+    options += [f"--extras={name}" for name in _for_tests(extras, [])]
+    export = f"{_POETRY} export --without-hashes --output /tmp/locked.txt {shlex.join(options)}"
+    return [
+        "export POETRY_CACHE_DIR=/tmp/poetry POETRY_KEYRING_ENABLED=false",
+        f"{export} || {{ {_POETRY} lock && {export}; }}",
+        "sed -i '/file:/d' /tmp/locked.txt",
+        f"{pip} --no-deps --index-strategy unsafe-best-match -r /tmp/locked.txt",
+    ]
+
+
+def _declared(project: Project, stand_ins: dict[str, dict[str, Any]]) -> list[str]:
+    tox, wanted = _tox(project), []
+    for folder in (folder for folder in (".", *members(project)) if folder in stand_ins):
+        each = stand_ins[folder]
+        if "project" in each:
+            extras = _for_tests(table(each, "project", "optional-dependencies"), tox["extras"])
+            wanted += ["-e", f"./{folder}" + (f"[{','.join(extras)}]" if extras else "")]
+        groups = _for_tests(table(each, "dependency-groups"), tox["dependency_groups"])
+        wanted += [f"--group={folder}/pyproject.toml:{name}" for name in groups]
+        wanted += manifests.on_an_index(strings(table(each, "tool", "uv").get("dev-dependencies")))
+    return list(map(shlex.quote, [*wanted, *manifests.on_an_index(tox["deps"])]))

@@ -1,0 +1,61 @@
+"""Verdicts on repositories, from a real sandbox."""
+
+from pathlib import Path
+
+from passgate.jobs import SandboxSettings
+from passgate.registry import Registry
+from passgate.workspace import projects
+from passgate.workspace.ecosystems import Ecosystems
+from passgate.workspace.settings import WorkspaceSettings
+from passgate.workspace.snapshots import Entry, Snapshot
+from passgate.workspace.testing import Brief, Suite, Workspaces
+from tests.support.sandboxes import make_sandbox
+
+TOOLCHAINS = Registry().toolchains
+ECOSYSTEMS = Ecosystems(TOOLCHAINS)
+
+
+def snapshot_of(files, root=Path("/repository")):
+    return Snapshot(
+        root, {path: Entry.of(text if isinstance(text, bytes) else text.encode()) for path, text in files.items()}
+    )
+
+
+def layout_of(files, **settings):
+    return projects.describe(
+        snapshot_of(files), Suite(settings=WorkspaceSettings(root=Path("/r"), **settings)), ECOSYSTEMS
+    )
+
+
+def targets_of(files, **settings):
+    layout = layout_of(files, **settings)
+    return list(map(layout.target, layout.groups))
+
+
+class Bench:
+    """It counts its jobs."""
+
+    def __init__(self, kind, toolchains=TOOLCHAINS, **settings):
+        self.sandbox = make_sandbox(kind, **{"pool": 2} | settings)
+        self.workspaces = Workspaces(self, SandboxSettings(pool=2), toolchains)
+        self.prepare = self.sandbox.prepare
+        self.jobs = 0
+
+    async def run(self, job):
+        self.jobs += 1
+        return await self.sandbox.run(job)
+
+    async def judge(self, files, changes, *, seen=True, may_change=False, prompt="", commands=(), **settings):
+        """`files` are a repository's, or the folder that it is in."""
+        baseline = await self.workspaces.snapshot(files) if isinstance(files, Path) else snapshot_of(files)
+        tree = baseline.edited({path: None if text is None else text.encode() for path, text in changes.items()})
+        suite = Suite(settings=WorkspaceSettings(root=baseline.root, **settings))
+        brief = Brief(prompt=prompt, commands=commands, tests_may_change=may_change)
+        return await self.workspaces.judge(baseline if seen else None, tree, suite, brief)
+
+    async def __aenter__(self):
+        return self
+
+    async def __aexit__(self, *_):
+        await self.workspaces.close()
+        await self.sandbox.close()
