@@ -20,12 +20,10 @@ from pathlib import Path
 
 from passgate.jobs import BuildSettings
 from passgate.sandbox import images
-from passgate.workspace import projects
-from passgate.workspace.scanning import Scanner
-from passgate.workspace.settings import WorkspaceSettings
 from tests.support.proxy import Proxy
 from tests.support.repositories import commit, write
 from tests.support.upstream import Say, Upstream
+from tests.support.workspaces import targets_of
 
 SUITE_SECONDS = 5
 TARGET = 0.2
@@ -76,8 +74,8 @@ def claim(proxy, upstream, root, number):
 
 def measure(folder, count, rounds):
     root = commit(folder / "shop", repository(count))
-    suite = projects.Suite(settings=WorkspaceSettings(root=root))
-    project = projects.describe(Scanner(root, ()).snapshot(), suite)
+    [project] = targets_of(repository(count))
+    command = f"PATH={dict(project.steps[0].built)['PATH']}:$PATH {project.command}"
     subprocess.run([sys.executable, "-m", "passgate", "init"], cwd=root, check=True, capture_output=True)
     peer = docker(
         "run", "-d", "--rm", "--network=none", images.tag(project.environment, BuildSettings()), "sleep", 3600
@@ -86,7 +84,7 @@ def measure(folder, count, rounds):
 
         def alone():
             time.sleep(PAUSE_SECONDS)
-            return float(docker("exec", "-w", "/shop", peer, "python3", "-c", TIMER, project.command))
+            return float(docker("exec", "-u", "0", "-w", "/shop", peer, "python3", "-c", TIMER, command))
 
         docker("cp", root, f"{peer}:/shop")
         pace = max(0, SUITE_SECONDS - min(alone() for _ in range(3))) / (TESTED_MODULES * TESTS_EACH)

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -96,9 +96,8 @@ class Blame:
         if step.id.partition("`")[2].rstrip("`") in self.brief.prompt:
             return "task"
         names = {posixpath.basename(path) for path in self._changed}
-        was, now = (re.sub(r"\d+", "", causes.steady(each.trace)).splitlines() for each in (earlier, step))
-        new = [line for line in set(now) if now.count(line) > was.count(line)]
-        return "task" if new and any(name in step.trace for name in names) else "nobody"
+        was, now = (Counter(causes.steady(each.trace).splitlines()) for each in (earlier, step))
+        return "task" if now - was and any(name in step.trace for name in names) else "nobody"
 
     def _is_claimed(self, test: ReportedTest) -> bool:
         """It is uncommitted, or the prompt asks for it, or the agent ran it by name."""

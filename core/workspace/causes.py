@@ -12,7 +12,7 @@ CANNOT_RUN = (126, 127)  # the shell's statuses for a program that is not there,
 _PATH = re.compile(r"[\w./@+-]++")
 _RAISED = re.compile(r"(?:Error|Exception)\b")
 _TELLING = re.compile(
-    r"E  +\S|\[ERROR\] \S+[:\s]|error\b|panic:|\S+:\d+(?::\d+)?: (?!in )|.{0,60}(?:Error\b|Exception\b|not found)"
+    r"(?!name: )(?:E  +\S|\[ERROR\] \S+[:\s]|error\b|panic:|\S+:\d+(?::\d+)?: (?!in )|.{0,60}(?:Error\b|Exception\b|not found))"
 )
 # The words of the C library, and the codes for them, which every runtime passes on.
 _NO_NETWORK = re.compile(
@@ -24,7 +24,7 @@ _NO_PROGRAM = re.compile(
     r"command not found|sh: \d+: \S+: not found|executable file not found|spawn(?:Sync)? \S+ ENOENT"
 )
 _NO_FILE = re.compile(r"(?im)^.*(?:no such file or directory|ENOENT|NoSuchFileException).*$")
-_VARIES = re.compile(r"0x[0-9a-f]+|\b[0-9a-f]{7,}\b|/tmp/\S*|\d+(?:\.\d+)? ?m?s\b|:\d+|line \d+")
+_VARIES = re.compile(r"0x[0-9a-f]+|\b[0-9a-f]{7,}\b|/tmp/\S*|[\d.]+ ?m?s\b|\d+")
 
 
 def paths_in(trace: str, snapshot: Snapshot, folder: str = "") -> list[str]:
@@ -87,5 +87,5 @@ def gist(trace: str) -> str:
 
 
 def steady(text: str) -> str:
-    """Without the addresses, times and line numbers that differ from run to run."""
+    """Without its numbers: addresses, times, ports and process ids differ from run to run."""
     return _VARIES.sub("", text)

@@ -72,14 +72,15 @@ class Maven(jvm.JvmToolchain):
         return UserConfig(variables=host.variables_named_in(given), files=given)
 
     def read(self, output: Output) -> Report:
-        """Surefire's XML has the tests. This adds each module whose build failed."""
+        """Surefire's XML has the tests. This adds each module whose build failed, and those that then were not built."""
         errors = "\n".join(
             line for line in output.text.splitlines() if line.startswith("[ERROR]") and "Help 1] http" not in line
         )
         modules = dict.fromkeys(_FAILED_GOAL.findall(errors)) if output.status else {}
+        modules |= dict.fromkeys(re.findall(r"(?m)^\[INFO\] (.+?) \.* ?SKIPPED$", output.text)) if modules else {}
         cause = errors[max(errors.find("[ERROR] COMPILATION"), 0) or max(errors.find("[ERROR] Failed to execute"), 0) :]
         tests = [ReportedTest(id=f"module {name}", outcome="broken", trace=cause[:1900]) for name in modules]
-        return Report(tests=tests, is_complete=not modules and "forked VM terminated" not in output.text)
+        return Report(tests=tests, is_complete="forked VM terminated" not in output.text)
 
     def settings(self, path: str, data: bytes) -> object:
         if posixpath.basename(path) in ("junit-platform.properties", "maven.config", "jvm.config"):

@@ -40,7 +40,9 @@ class Index(http.server.BaseHTTPRequestHandler):
         self.send_header("content-type", "text/html")
         self.send_header("content-length", str(len(body)))
         self.end_headers()
-        self.wfile.write(body)
+        self.wfile.write(body if self.command == "GET" else b"")
+
+    do_HEAD = do_GET
 
 
 @pytest.fixture
@@ -88,7 +90,7 @@ def stages(script, online=True):
 def test_a_credential_that_an_installer_copies_fails_the_build(api):
     lines = []
     with pytest.raises(SandboxUnavailable, match="credentials would stay in the image, in /home/runner/log"):
-        builds.ensure(api, stages("cat ~/.npmrc; cp -L ~/.npmrc ~/log"), lines.append)
+        builds.ensure(api, stages("cat ~/.npmrc; echo; cp -L ~/.npmrc ~/log"), lines.append)
     assert ("  _authToken=***" in lines, PASSWORD in str(lines)) == (True, False)
 
 

@@ -160,14 +160,14 @@ async def test_an_image_is_built_once_with_progress_and_again_after_a_failure(ap
     make_base("echo E: no such package; exit 100")
     try:
         async with Bench(docker_sandbox(SandboxSettings(pool=1, build=build)), env) as bench:
-            with pytest.raises(SandboxUnavailable, match=r"E: no such package.*sandbox\.build\.network"):
+            with pytest.raises(SandboxUnavailable, match=r"E: no such package\.$"):
                 await bench.prepare()
             make_base('echo stand-in "$@"')
             await asyncio.gather(bench.sandbox.prepare(env, lines.append), bench.prepare(), bench.prepare())
             assert await bench.answer("answer = 1") == 1
     finally:
         api.prune_images({"label": f"test={base}", "dangling": False})
-    assert lines.count("stand-in install -y --no-install-recommends -- python3") == 1
+    assert lines.count("  stand-in install -y --no-install-recommends -- python3") == 1
 
 
 def test_the_tag_follows_the_recipe():
