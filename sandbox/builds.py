@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 LABEL = "passgate.build"
 MOST_SECONDS = 1800
 TIMED_OUT = 124
-MOST_CAUSE = 450
+MOST_CAUSE = 330
 
 _COMPLAINT = re.compile(r"(?i)^(?:E: |\W*(?:npm )?err(?:or)?\b|\W*ERR_|\W*fatal\b|\u00d7|go: (?!downloading))|YN0001")
 _BOILERPLATE = re.compile(r"complete log|_logs/|\[Help 1\] http|[Rr]e-run Maven|For more information|^\S+( \S+)?\s*$")

@@ -29,7 +29,7 @@ INPUTS = "/run/passgate"
 CI_PACKAGES = (
     *("build-essential", "bzip2", "ca-certificates", "curl", "file", "git", "less", "libssl-dev", "locales"),
     *("media-types", "netbase", "openssl", "pkg-config", "procps", "python3-pip", "tzdata", "unzip", "xz-utils"),
-    *("zip", "zlib1g-dev"),
+    *("libffi-dev", "libpq-dev", "zip", "zlib1g-dev"),
 )
 _INSTALLERS = ("py-rattler==0.30.0", "uv==0.13.15")
 _LOCALE = "localedef -i en_US -f UTF-8 en_US.UTF-8"

@@ -2,6 +2,7 @@ import asyncio
 import contextlib
 import json
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -14,6 +15,7 @@ from passgate.cli.run.choosing import repository
 from passgate.config import Config
 from passgate.config.loading import DEFAULT_FILE, load_for_checking
 from passgate.jobs import Progress, SandboxUnavailable
+from passgate.workspace import repository_settings
 from passgate.workspace.testing import Brief, Suite
 
 STATUSES = {"passed": 0, "failed": 1, "unverified": 3}
@@ -49,12 +51,18 @@ async def _judge(config: Config, suite: Suite, base: str | None, progress: Progr
             tree, baseline = await workspaces.snapshot(root), await workspaces.committed(root, base or "HEAD")
             if base is not None and not (base and baseline):
                 raise typer.BadParameter(f"git knows no commit {base!r} with files in {root}", param_hint="--base")
+            is_trying_settings = baseline and repository_settings.differ(baseline, tree)
+            baseline = baseline and baseline.reverted([repository_settings.FILE], tree)
             for target in await workspaces.targets(baseline or tree, suite):
                 with contextlib.suppress(SandboxUnavailable):  # the verdict says so
                     await workspaces.prepare(target, progress)
         except Unverifiable as error:
             return Check(verdict="unverified", reason=str(error))
-        return await workspaces.judge(baseline, tree, suite, Brief(), tries_new_tests=True)
+        found = await workspaces.judge(baseline, tree, suite, Brief(), tries_new_tests=True)
+    if is_trying_settings and found.verdict == "passed":  # they could be an agent's, and leave out what fails
+        reason = f"the tests pass, but under a {repository_settings.FILE} that the base does not have: commit it first"
+        return replace(found, verdict="unverified", reason=reason, flags=tuple(set(found.flags) - {"unsealed"}))
+    return found
 
 
 def _account(found: Check) -> Iterator[str]:

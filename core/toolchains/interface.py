@@ -35,8 +35,8 @@ class Project:
     tag: str | None = None
     """The last tag in git."""
     has_own_image: bool = False
-    trusted: bool = True
-    """False if a task has changed the lists of packages. Then no package's code may run while there is a network."""
+    baseline: "Project | None" = None
+    """Set if a task has changed the lists of packages. Then no new code may run while there is a network."""
 
     @cached_property
     def paths(self) -> Collection[str]:
@@ -90,7 +90,7 @@ class Installed:
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    """How one project is installed and tested. Each script starts in its folder, with `variables` and `path`."""
+    """How one project is installed and tested. Its scripts have `variables` and `path`, and start in its folder."""
 
     tests: Sequence[str] = ()
     """The test commands. Empty if it has no tests."""
@@ -119,6 +119,8 @@ class Toolchain:
     """The words by which a user's command shows that it needs this toolchain."""
     suffixes: tuple[str, ...] = ()
     """Of its source files."""
+    has_tests_among_code: bool = False
+    """Whether any source file may hold tests, even one that no report names."""
     ignored: Sequence[str] = ()
     """Patterns for what its tools leave in a repository, as .gitignore would have them."""
     litter: Sequence[str] = ()

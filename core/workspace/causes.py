@@ -12,7 +12,8 @@ CANNOT_RUN = (126, 127)  # the shell's statuses for a program that is not there,
 _PATH = re.compile(r"[\w./@+-]++")
 _RAISED = re.compile(r"(?:Error|Exception)\b")
 _TELLING = re.compile(
-    r"(?!name: )(?:E  +\S|\[ERROR\] \S+[:\s]|error\b|panic:|\S+:\d+(?::\d+)?: (?!in )|.{0,60}(?:Error\b|Exception\b|not found))"
+    r"(?!name: )(?:E  +\S|\[ERROR\] \S+[:\s]|error\b|panic:|\S+:\d+(?::\d+)?: "
+    r"(?!in )|.{0,60}(?:Error\b|Exception\b|not found))"
 )
 # The words of the C library, and the codes for them, which every runtime passes on.
 _NO_NETWORK = re.compile(

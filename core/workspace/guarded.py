@@ -26,7 +26,8 @@ def touched(
     baseline: Snapshot, tree: Snapshot, command: str, ecosystems: Ecosystems, holding: Collection[str] = ()
 ) -> Touched:
     """`holding` has the files in which the runner found tests. This blocks."""
-    steering = {repository_settings.FILE, *_scripts(baseline, tree, command, ecosystems)}
+    steering = _scripts(baseline, tree, command, ecosystems)
+    steering |= {repository_settings.FILE} if repository_settings.differ(baseline, tree) else set()
     links = [path for path, entry in baseline.entries.items() if entry.kind == "link" and ecosystems.is_test(path)]
     doubts, among_code, has_fewer = {}, [], False
     for path in dict.fromkeys([*tree.changed_from(baseline), *links]):
@@ -39,7 +40,8 @@ def touched(
         elif before is None:
             continue
         elif not ecosystems.is_test(path):
-            if path in holding and not (toolchain and toolchain.keeps_tests(before, after or b"")):
+            holds_tests = path in holding or (toolchain and toolchain.has_tests_among_code)
+            if holds_tests and not (toolchain and toolchain.keeps_tests(before, after or b"")):
                 among_code.append(f"existing tests in {path} were changed")  # to put it back would undo the work
         elif after is None:
             doubts[path] = f"{path} was deleted"

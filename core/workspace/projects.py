@@ -34,13 +34,13 @@ class Layout:
     def target_for(self, group: Sequence[Part], tree: Snapshot) -> Target:
         """The baseline's commands, with the packages that this tree lists."""
 
-        def replanned(part: Part, *, trusted: bool) -> Part:
-            plan = part.toolchain.plan(replace(part.project, files=tree, trusted=trusted))
+        def replanned(part: Part, baseline: Project | None) -> Part:
+            plan = part.toolchain.plan(replace(part.project, files=tree, baseline=baseline))
             return replace(part, plan=replace(plan, tests=part.plan.tests))
 
-        parts = [replanned(part, trusted=True) for part in group]
+        parts = [replanned(part, None) for part in group]
         if any(new.plan.layers != old.plan.layers for new, old in zip(parts, group, strict=True)):
-            parts = [replanned(part, trusted=False) for part in group]
+            parts = [replanned(part, part.project) for part in group]
         return self.target(parts)
 
 
@@ -63,8 +63,8 @@ def describe(snapshot: Snapshot, suite: Suite, ecosystems: Ecosystems) -> Layout
         raise _too_many()
 
     def part(name: str, folder: str) -> Part:
-        lists = own.dependencies and [posixpath.relpath(path, folder or ".") for path in own.dependencies]
-        project = replace(whole, folder=folder, dependencies=lists)
+        lists = [posixpath.relpath(path, folder or ".") for path in own.dependencies or ()]
+        project = replace(whole, folder=folder, dependencies=None if own.dependencies is None else lists)
         return Part(name, ecosystems.toolchains[name], project, ecosystems.toolchains[name].plan(project))
 
     def with_needs(main: Part) -> list[Part]:

@@ -87,3 +87,11 @@ def load(snapshot: Snapshot) -> RepositorySettings:
             )
             said = f"there is no such key. Try {', '.join(known)}"
         raise Unverifiable(f"{FILE}: {key or 'its top'}: {said}") from None
+
+
+def differ(one: Snapshot, other: Snapshot) -> bool:
+    """In more than their comments."""
+    try:
+        return one.read(FILE) != other.read(FILE) and load(one) != load(other)
+    except Unverifiable:
+        return True

@@ -151,7 +151,7 @@ def _path(plans: Sequence[Plan]) -> list[str]:
 def _placed(layer: Layer, folder: str, plans: Sequence[Plan]) -> Layer:
     lines = [f"export {shlex.quote(f'{name}={value}')}" for name, value in plans[0].variables.items()]
     lines.append(f'export PATH={shlex.quote(":".join(_path(plans[:1])))}:"$PATH"')
-    place = shlex.quote(f"{WORK_FOLDER}/{folder}")
+    place = shlex.quote(f"{WORK_FOLDER}/{folder if layer.files else ''}")  # so that projects share one with no files
     lines += [f"mkdir -p {place}; cd {place}", f"(\n{layer.script}\n)"]
     if layer.files:  # a task may delete one
         lines.append(f"cd {WORK_FOLDER}; rm -f -- {shlex.join(path for path, _ in layer.files)}")

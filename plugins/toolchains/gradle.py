@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from passgate.checks import Unverifiable
 from passgate.jobs import HOME, UserConfig
 from passgate.plugins.toolchains import jvm
 from passgate.toolchains import Output, Plan, Project, Report, ReportedTest, folders, host, table
@@ -54,16 +55,9 @@ class Gradle(jvm.JvmToolchain):
         return [folder for folder in found if posixpath.join(folder, "pom.xml") not in repository.paths]
 
     def plan(self, project: Project) -> Plan:
-        text = "\n".join(
-            project.text(path) for path in project.paths if re.search(r"\.gradle(?:\.kts)?$|gradle\.properties$", path)
-        )
-        values = {name.rpartition(".")[2]: value for name, value in _VARIABLE.findall(text)}
-        text = re.sub(r"\$\{?([\w.]+)\}?", lambda found: values.get(found[1].rpartition(".")[2], found[0]), text)
-        listed = [*_artifacts(text), *_catalogue(project)]
-        wanted = {
-            kind: sorted({name for its, name in listed if its == kind})
-            for kind in ("artifacts", "platforms", "plugins")
-        }
+        text, wanted = _scripts(project), _wanted(project)
+        if project.baseline and not set(wanted["plugins"]) <= set(_wanted(project.baseline)["plugins"]):
+            raise Unverifiable("the task added to the build's plugins, which would run while there is a network")
         # Plugins are put on the class path, which fetches them as their own build would, and are not applied.
         plugins = "".join(
             f"id '{name}' version '{version}' apply false\n"
@@ -120,6 +114,21 @@ class Gradle(jvm.JvmToolchain):
     def missing_package(self, trace: str, repository: Project) -> str | None:
         found = re.search(r"No cached version (?:of|listing for) (\S+)|Plugin \[id: '([\w.-]+)'.*was not found", trace)
         return found[1] or found[2] if found else None
+
+
+def _scripts(project: Project) -> str:
+    """All of them, with the versions that variables hold filled in."""
+    paths = (path for path in project.paths if re.search(r"\.gradle(?:\.kts)?$|gradle\.properties$", path))
+    text = "\n".join(map(project.text, paths))
+    values = {name.rpartition(".")[2]: value for name, value in _VARIABLE.findall(text)}
+    return re.sub(r"\$\{?([\w.]+)\}?", lambda found: values.get(found[1].rpartition(".")[2], found[0]), text)
+
+
+def _wanted(project: Project) -> dict[str, list[str]]:
+    listed = [*_artifacts(_scripts(project)), *_catalogue(project)]
+    return {
+        kind: sorted({name for its, name in listed if its == kind}) for kind in ("artifacts", "platforms", "plugins")
+    }
 
 
 def _artifacts(text: str) -> Iterator[tuple[str, str]]:

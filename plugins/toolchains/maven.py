@@ -36,15 +36,11 @@ class Maven(jvm.JvmToolchain):
         return folders.outermost(folders.holding(repository.paths, "pom.xml"))
 
     def plan(self, project: Project) -> Plan:
-        poms = {
-            path: project.read(path) or b""
-            for path in project.paths
-            if re.fullmatch(r"(?!(?:.*/)?src/)(?:.*/)?pom\.xml", path)
-        }
+        poms = _poms(project)
         _parse(poms.get("pom.xml", b"<project/>"), project.from_root("pom.xml"))
         text = b"".join(poms.values()).decode(errors="replace")
-        if not project.trusted and re.search("<extensions?>", text):
-            raise Unverifiable("the task changed a pom with build extensions, which would run while there is a network")
+        if project.baseline and not _extensions(project) <= _extensions(project.baseline):
+            raise Unverifiable("the task added to the build's plugins, which would run while there is a network")
         # Of its options, only properties can be needed to read the poms.
         properties = re.findall(r"(?<!\S)-D(?!maven\.)[\w.-]+=[\w.-]*", project.text(".mvn/maven.config"))
         lists = poms | ({".mvn/maven.config": "\n".join(properties).encode()} if properties else {})
@@ -72,7 +68,7 @@ class Maven(jvm.JvmToolchain):
         return UserConfig(variables=host.variables_named_in(given), files=given)
 
     def read(self, output: Output) -> Report:
-        """Surefire's XML has the tests. This adds each module whose build failed, and those that then were not built."""
+        """Surefire's XML has the tests. This adds the modules that failed to build, or then were skipped."""
         errors = "\n".join(
             line for line in output.text.splitlines() if line.startswith("[ERROR]") and "Help 1] http" not in line
         )
@@ -95,6 +91,21 @@ class Maven(jvm.JvmToolchain):
     def missing_package(self, trace: str, repository: Project) -> str | None:
         found = _MISSING.search(trace)
         return found[1] if found else None
+
+
+def _poms(project: Project) -> dict[str, bytes]:
+    paths = (path for path in project.paths if re.fullmatch(r"(?!(?:.*/)?src/)(?:.*/)?pom\.xml", path))
+    return {path: project.read(path) or b"" for path in paths}
+
+
+def _extensions(project: Project) -> set[tuple[str | None, ...]]:
+    """What Maven loads merely to read the poms, and the parents and repositories that could bring more."""
+    poms = [_parse(data, path) for path, data in _poms(project).items()]
+    own = {pom.findtext("artifactId") for pom in poms}
+    kinds = (".//extension", ".//plugin[extensions]", "parent", ".//repository", ".//pluginRepository")
+    found = (each for pom in poms for kind in kinds for each in pom.iterfind(kind))
+    names = {tuple(map(each.findtext, ("groupId", "artifactId", "url"))) for each in found}
+    return {name for name in names if name[1] not in own or name[2]}
 
 
 def _parse(text: bytes, path: str) -> ElementTree.Element:

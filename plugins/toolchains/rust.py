@@ -38,6 +38,9 @@ _SUITE = re.compile(r"(?m)^ +(?:Running (?:unittests )?(\S+) \(\S*/deps/(\w+?)-\
 _RESULT = re.compile(
     r"(?m)^test (.+?)(?: - should panic| - compile(?: fail)?)? \.\.\. (?:(?!test ).*\n)*?.*?\b(ok|FAILED|ignored)\b"
 )
+_TEST_BLOCK = re.compile(
+    rb"(?m)^([ \t]*)#\[(?:cfg\((?:all\()?|\w+::)?test\b[^;{]*+\{(?:.*\}$|.*\n(?:(?!\1\}).*\n)*+.*)"
+)
 _OUTCOMES: dict[str, reports.Outcome] = {"ok": "passed", "FAILED": "failed", "ignored": "skipped"}
 _DOES_NOT_COMPILE = re.compile(r"(?m)^error(?:\[E\d+\]:|: could not compile)")
 _SHIM = """#!/bin/sh
@@ -51,17 +54,20 @@ status=$?
 cat "$report"
 exit $status
 """
+_SOURCES = f"{HOME}/vendored.toml"
+_USE_VENDORED = f"mkdir -p {HOME}/.cargo && cp {_SOURCES} {HOME}/.cargo/config.toml"
 # Vendored, the crates are found again without the mirror that they came from.
-_FETCH = f"""mkdir -p {HOME}/.cargo
-cargo vendor --respect-source-config --versioned-dirs --no-delete {HOME}/vendor >/tmp/sources.toml
-rm -rf {HOME}/.cargo/registry {HOME}/.cargo/git {HOME}/.cargo/config.toml
-cat /tmp/sources.toml >>{HOME}/sources.toml"""
-_USE_VENDORED = f"""awk -v RS= -v ORS='\\n\\n' '!seen[$0]++' {HOME}/sources.toml >{HOME}/.cargo/config.toml"""
+_FETCH = f"""cargo vendor --respect-source-config --versioned-dirs --no-delete {HOME}/vendor >/tmp/sources.toml
+rm -rf {HOME}/.cargo/registry {HOME}/.cargo/git
+touch {_SOURCES}
+awk -v RS= -v ORS='\\n\\n' '!seen[$0]++' {_SOURCES} /tmp/sources.toml >/tmp/all.toml
+cp /tmp/all.toml {_SOURCES}"""
 
 
 class Rust(Toolchain):
     programs = frozenset({"cargo"})
     suffixes = (".rs",)
+    has_tests_among_code = True
     build_folders = {"Cargo.toml": "target"}  # noqa: RUF012
 
     def find(self, repository: Project) -> Iterable[str]:
@@ -88,7 +94,8 @@ class Rust(Toolchain):
         forget = "\n".join(f"rm -rf target/debug/.fingerprint/{shlex.quote(name)}-{'?' * 16}" for name in sorted(own))
         fetch = whole.layer(_FETCH, lists)
         build = Layer(
-            f"{_USE_VENDORED}\ncargo test --offline --workspace --no-run --quiet || true\n{forget}",
+            f"{_USE_VENDORED}\ncargo test --offline --workspace --no-run --quiet || true\n"
+            f"rm {HOME}/.cargo/config.toml\n{forget}",
             fetch.files,
             online=False,
         )
@@ -105,6 +112,7 @@ class Rust(Toolchain):
             else [],
             runtimes=[Runtime(package="rust", versions=_versions(project), program="cargo")],
             layers=[fetch, build],
+            setup=[_USE_VENDORED],
             variables={
                 "CARGO_INCREMENTAL": "0",
                 "CARGO_PROFILE_DEV_DEBUG": "0",
@@ -172,13 +180,9 @@ class Rust(Toolchain):
         return _LINES.only_adds(before, after)
 
     def keeps_tests(self, before: bytes, after: bytes) -> bool:
-        """Unit tests end their file by custom, and examples stand in its comments."""
-        old, new = (
-            re.split(rb"(?m)^(?=#\[(?:cfg\((?:all\()?)?test\b)", data, maxsplit=1)[1:] or [b""]
-            for data in (before, after)
-        )
+        old, new = (b"\n".join(found[0] for found in _TEST_BLOCK.finditer(data)) for data in (before, after))
         examples = [re.findall(rb"(?s)```.*?```", re.sub(rb"(?m)^[ \t]*//[/!]", b"", data)) for data in (before, after)]
-        return set(examples[0]) <= set(examples[1]) and (not old[0] or _LINES.only_adds(old[0], new[0]))
+        return set(examples[0]) <= set(examples[1]) and (not old or _LINES.only_adds(old, new))
 
     def missing_package(self, trace: str, repository: Project) -> str | None:
         found = re.search(r"no matching package named `([\w-]+)`|failed to download `([\w-]+)", trace)

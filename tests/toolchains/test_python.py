@@ -82,6 +82,8 @@ PyMODINIT_FUNC PyInit_fast(void) { return PyModule_Create(&module); }"""
     await passes(bench, files, 2, {"fast.c": source % 42})
     checks = [await bench.judge(files, {"fast.c": source % value}) for value in (2, "oops(")]
     assert [check.failure for check in checks] == ["wrong_answer", "runtime"]
+    never_built = await bench.judge(files | {"fast.c": "#include <absent.h>"}, {"fast.c": "#include <absent.h>\n\n"})
+    assert (never_built.verdict, "never built" in never_built.reason) == ("unverified", True)
 
 
 async def test_a_version_file_is_generated_from_the_last_tag(bench, tmp_path):

@@ -40,11 +40,11 @@ def test_the_names_that_plugins_import_stay():
 
 def test_every_key_hook_and_command_is_documented():
     registry = Registry()
-    schemas = [File, ModelSettings, Price, Limits, SandboxSettings, RouteSandbox, Split, Step, BuildSettings]
-    schemas += [RepositorySettings]
+    schemas = [File, ModelSettings, Price, Limits, SandboxSettings, RouteSandbox, Split, Step, RepositorySettings]
     schemas += [options_schema(policy, RouteSettings, skip=1) for policy in registry.policies.values()]
     schemas += [options_schema(find, MeterSettings) for find in registry.meters.values()]
     names = [key for schema in schemas for key in schema.model_fields]
+    names += [f"build.{key}" for key in BuildSettings.model_fields]
     names += [*registry.policies, *registry.meters, *(name for name in vars(hooks) if name.startswith("passgate_"))]
     names += [f"passgate {command}" for command in get_command(app).commands]
     assert [name for name in names if not re.search(rf"`{name}[`. ]", ALL)] == []

@@ -77,7 +77,9 @@ def test_init_tries_the_tests_in_a_few_lines_and_overwrites_nothing(tmp_path):
     assert (done.returncode, "1 passed, 2 failed" in done.stdout) == (0, True), done.stdout + done.stderr
     assert len((done.stdout + done.stderr).splitlines()) < 10
     assert '\n    workspace: {root: "."}' in (tmp_path / "passgate.yaml").read_text()
-    assert checked(write(tmp_path, RIGHT))[1]["fixed"] == ["test_shop.test_two"]
+    assert checked(write(tmp_path, RIGHT))[0] == 0
+    status, tried = checked(write(tmp_path, {".passgate.yaml": "test: pytest test_shop.py"}))
+    assert (status, tried["set_aside"], "commit it first" in tried["reason"]) == (3, [], True)
 
     (tmp_path / ".passgate.yaml").write_text("test: pytest tests/absent.py")
     done = run("init", cwd=tmp_path)
@@ -105,3 +107,10 @@ def test_doctor_tries_each_workspace(tmp_path, closed_url):
     found = [f for f in json.loads(run("doctor", "--json", cwd=tmp_path).stdout) if f["subject"] == "workspace of repo"]
     assert [finding["status"] for finding in found] == ["ok", "note", "fault", "fault"]
     assert "lacks pandas" in found[2]["detail"]
+
+
+def test_run_says_which_command_it_chose_and_how_the_baseline_stands(tmp_path, closed_url):
+    assert checked(commit(tmp_path, WRONG | TESTS))[0] == 0  # so that no first build outlasts its patience
+    done = run("run", "--upstream", closed_url, "--", "true", cwd=tmp_path)
+    assert "passgate: the test command is `python3 -m pytest -q`" in done.stderr
+    assert re.search("passgate: baseline: .*(1 passed, 2 failed|still being)", done.stderr)

@@ -49,7 +49,7 @@ def doubts():
     def doubts(path, text):
         baseline = snapshot_of(FILES)
         return guarded.touched(
-            baseline, baseline.edited({path: text and text.encode()}), "sh check.sh calc.py", ECOSYSTEMS, ["src/lib.rs"]
+            baseline, baseline.edited({path: text and text.encode()}), "sh check.sh calc.py", ECOSYSTEMS
         ).doubts
 
     return doubts

@@ -189,3 +189,29 @@ def test_an_image_follows_the_lists_of_packages_alone():
 def test_requirements_as_windows_saves_them(encoding):
     [target] = targets_of(TESTS | {"requirements.txt": "a==1 \\\r\n --hash=sha256:00  # why\r\nb\r\n".encode(encoding)})
     assert sent(target)["requirements.txt"].split() == ["a==1", "--hash=sha256:00", "b"]
+
+
+@pytest.mark.parametrize(
+    ("files", "changes"),
+    [
+        (
+            {"pom.xml": "<project/>"},
+            {"pom.xml": "<project><extension><artifactId>a</artifactId></extension></project>"},
+        ),
+        ({"pom.xml": "<project/>"}, {"pom.xml": "<project><parent><artifactId>a</artifactId></parent></project>"}),
+        ({"build.gradle": ""}, {"build.gradle": "plugins { id 'a' version '1' }"}),
+    ],
+)
+def test_a_task_cannot_add_a_plugin_that_would_run_with_a_network(files, changes):
+    tests = {"src/test/java/A.java": ""}
+    layout = layout_of(files | tests)
+    with pytest.raises(Unverifiable, match="added to the build's plugins"):
+        layout.target_for(layout.groups[0], snapshot_of(changes | tests))
+
+
+@pytest.mark.parametrize("files", [TESTS | {"requirements.txt": "six"}, GO | {"go.mod": "require a v1"}])
+def test_an_empty_list_of_dependencies_installs_none(files):
+    assert [bool(sent(targets_of(files | own)[0])) for own in ({}, {".passgate.yaml": "dependencies: []"})] == [
+        True,
+        False,
+    ]

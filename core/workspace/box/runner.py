@@ -43,8 +43,7 @@ def run(payload: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> No
         (helpers / name).chmod(0o755)
     sources = [path for path in files if path.endswith(tuple(payload["sources"])) and not os.path.islink(path)]  # noqa: PTH114
     restored = caches.restore(parcels.get("cache", b""), payload["caches"], files, tuple(payload["cached_sources"]))
-    for path in (*sources, *restored):
-        os.utime(path, ns=(0, os.stat(path).st_mtime_ns))
+    _mark_unread([*sources, *restored])
 
     mode = "built" if os.path.isdir(payload["marker"]) else "lent"
     steps: list[dict[str, Any]] = []
@@ -53,7 +52,9 @@ def run(payload: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> No
         if step["kind"] == "check" and unread is None:  # a linter reads what no test loads
             unread = _unread(sources, restored)
         if step["only"] in (None, mode):
+            so_far = _unread(sources, restored) if step["kind"] == "setup" else []
             steps.append({"index": index, **_run_step(step, {**step[mode], **payload["variables"]}, helpers, seen)})
+            _mark_unread(so_far if steps[-1]["status"] else [])  # a build that failed has built nothing
     findings = {
         "steps": steps,
         "unread": _unread(sources, restored) if unread is None else unread,
@@ -69,6 +70,7 @@ def run(payload: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> No
 
 def _run_step(step: dict[str, Any], own: Mapping[str, str], helpers: Path, seen: set[Path]) -> dict[str, Any]:
     reports = Path(tempfile.mkdtemp())
+    began = reports.stat().st_ctime_ns
     search = ":".join(filter(None, (own["PATH"], os.environ.get("PATH", os.defpath))))
     variables = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")} | dict(own)
     variables |= {"PASSGATE_REPORTS": str(reports), "PASSGATE_REPORT": str(reports / "report.xml")}
@@ -80,25 +82,28 @@ def _run_step(step: dict[str, Any], own: Mapping[str, str], helpers: Path, seen:
         printed = output.read(OUTPUT_BYTES).decode(errors="replace")
     written = {path.name: _text(path) for path in sorted(reports.iterdir())}
     if step["kind"] == "test" and not written:
-        written = {str(path): _text(path) for path in _new_junit_files(seen)}
+        written = {str(path): _text(path) for path in _new_junit_files(seen, began)}
     return {"status": status, "text": printed, "reports": written}
 
 
-def _new_junit_files(seen: set[Path]) -> list[Path]:
+def _new_junit_files(seen: set[Path], began: int) -> list[Path]:
     """Wherever the command wrote them. One that was there before is stale."""
     found = []
     for folder, inner, names in os.walk("."):
-        inner[:] = [name for name in inner if name not in (".git", "node_modules")]
+        inner[:] = [name for name in inner if name != ".git"]
         found += [path for name in names if name.endswith(".xml") and (path := Path(folder, name)) not in seen]
-    seen.update(found)
+    reports = [path for path in found if path.lstat().st_ctime_ns >= began and b"<testsuite" in _read(path, 2000)]
     # A build copies its resources, among which may be a report.
-    copies = {path.name for path in seen.difference(found)}
-    return sorted(path for path in found if b"<testsuite" in _read(path, 2000) and not _is_copy(path, copies, seen))
+    names = {path.name for path in reports}
+    stale = {_text(path) for path in seen if path.name in names}
+    seen.update(found)
+    return sorted(path for path in reports if not (stale and _text(path) in stale))
 
 
-def _is_copy(path: Path, names: set[str], seen: set[Path]) -> bool:
-    twins = (other for other in seen if other.name == path.name and other != path) if path.name in names else ()
-    return any(_read(other, MAX_REPORT_BYTES) == _read(path, MAX_REPORT_BYTES) for other in twins)
+def _mark_unread(paths: list[str]) -> None:
+    for path in paths:
+        with contextlib.suppress(OSError):
+            os.utime(path, ns=(0, os.stat(path).st_mtime_ns))
 
 
 def _unread(sources: list[str], restored: Mapping[str, str]) -> list[str]:

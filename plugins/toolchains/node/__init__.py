@@ -109,7 +109,12 @@ class Node(Toolchain):
                 **({"YARN_NODE_LINKER": "node-modules", "YARN_ENABLE_GLOBAL_CACHE": "true"} if using.is_berry else {}),
                 "YARN_IGNORE_PATH": "1",
             },
-            test_variables={"NODE_OPTIONS": options, "npm_config_offline": "true", "YARN_ENABLE_NETWORK": "0"},
+            test_variables={
+                "NODE_OPTIONS": options,
+                "npm_config_offline": "true",
+                "YARN_ENABLE_NETWORK": "0",
+                "TURBO_ENV_MODE": "loose",
+            },
             path=[posixpath.join(WORK_FOLDER, project.folder, "node_modules/.bin"), f"{packages.MANAGERS_FOLDER}/bin"],
             helpers=_helpers() | ({"bin/node": _NODE_SHIM} if uses_node_test else {}),
             installed=Installed(

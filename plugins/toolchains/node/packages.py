@@ -149,7 +149,7 @@ def layers(project: Project) -> list[Layer]:
         lists[".yarnrc.yml"] = json.dumps(own, default=str)
     install, rebuild = _commands(using, has_lock=any(name in lists for name in _LOCKS))
     # A dependency from git is built by its own scripts, whatever the options say.
-    guard = "" if project.trusted else 'mkdir /tmp/bin; ln -s /bin/false /tmp/bin/git; PATH="/tmp/bin:$PATH"\n'
+    guard = 'mkdir /tmp/bin; ln -s /bin/false /tmp/bin/git; PATH="/tmp/bin:$PATH"\n' if project.baseline else ""
     fetch = project.layer(f"{guard}{install}\nrm -rf {HOME}/.npm {HOME}/.cache", lists)
     return [*_manager_layer(using), fetch, Layer(rebuild, fetch.files, online=False)]
 

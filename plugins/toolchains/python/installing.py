@@ -19,6 +19,7 @@ VERSIONS = ("3.12", "3.13", "3.11", "3.14", "3.10", "3.9", "3.8", "3.15", "3.7")
 """In the order of preference, for a project that allows several."""
 
 _POETRY = "uv tool run --quiet --from 'poetry>=2.2' --with poetry-plugin-export --python '>=3.10' poetry"
+_NO_LOCK = '{ echo "error: there is no poetry.lock: run poetry lock"; exit 1; }'
 
 
 @dataclass(frozen=True)
@@ -84,19 +85,21 @@ def install(project: Project, *, with_pytest: bool) -> Installation:
         lists.files |= {f"{folder}/pyproject.toml": tomli_w.dumps(each) for folder, each in stand_ins.items()}
     lists.files |= {lock: project.text(lock)} if lock else {}
 
-    pip = "uv pip install" + ("" if project.trusted else " --no-build")
+    pip = "uv pip install" + (" --no-build" if project.baseline else "")
     wanted = [f"-r {shlex.quote(path)}" for path in files]
     steps = [
         "uv venv --quiet --allow-existing --python python3 "
         f'{"--system-site-packages " * project.has_own_image}"$VIRTUAL_ENV"'
     ]
     if is_poetry:
-        steps += _by_poetry(top, pip)
+        steps += _by_poetry(top, pip, may_lock=not project.baseline)
     elif lock:
         steps += _by_uv(project, stand_ins)
     elif top:
-        wanted += _declared(project, stand_ins)
-    steps += [f"{pip} {' '.join(wanted)}"] if wanted else []
+        wanted = [*filter(None, [" ".join(_declared(project, stand_ins))]), *wanted]
+    if wanted:  # lists that contradict each other can still be installed in turn, as their authors do
+        in_turn = " && ".join(f"{pip} {each}" for each in wanted)
+        steps.append(f"{pip} {' '.join(wanted)} || {{ {in_turn}; }} || exit 1" if len(wanted) > 1 else in_turn)
     if extra := [*project.pip, *(["pytest"] if with_pytest else [])]:
         steps.append(f"{pip} -- {shlex.join(extra)}")
 
@@ -160,12 +163,13 @@ def _by_uv(project: Project, stand_ins: dict[str, dict[str, Any]]) -> list[str]:
             f"--group={name}" for name in _for_tests(table(each, "dependency-groups"), tox["dependency_groups"])
         }
     sync = f"uv sync --inexact --all-packages --no-install-local {shlex.join(sorted(options))}"
-    sync += "" if project.trusted else " --no-build"
+    sync += " --no-build" if project.baseline else ""
     # As `uv run` would, it brings a stale lock up to date, keeping its versions. A mirror's addresses are taken too.
     return [f"{sync} || {sync} --frozen"]
 
 
-def _by_poetry(top: dict[str, Any], pip: str) -> list[str]:
+def _by_poetry(top: dict[str, Any], pip: str, *, may_lock: bool) -> list[str]:
+    """To make a lock, Poetry may build a package."""
     own = table(top, "tool", "poetry")
     groups = {
         **table(top, "dependency-groups"),
@@ -180,7 +184,9 @@ def _by_poetry(top: dict[str, Any], pip: str) -> list[str]:
     export = f"{_POETRY} export --without-hashes --output /tmp/locked.txt {shlex.join(options)}"
     return [
         "export POETRY_CACHE_DIR=/tmp/poetry POETRY_KEYRING_ENABLED=false",
-        f"{export} || {{ {_POETRY} lock && {export}; }}",
+        f"{export} || {{ {_POETRY} lock && {export}; }}"
+        if may_lock
+        else f"test -f poetry.lock || {_NO_LOCK}; {export}",
         "sed -i '/file:/d' /tmp/locked.txt",
         f"{pip} --no-deps --index-strategy unsafe-best-match -r /tmp/locked.txt",
     ]

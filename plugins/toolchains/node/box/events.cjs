@@ -5,6 +5,7 @@ const stringify = JSON.stringify; // tests may mock it
 const RUNNERS_OWN_FRAME = /^\s+at (?:.*\(?node:|.*\/node_modules\/|new Promise)/;
 
 exports.open = () => {
+  if (!process.env.PASSGATE_REPORTS) return () => {};
   const file = openSync(`${process.env.PASSGATE_REPORTS}/node-${process.pid}-${Date.now()}.jsonl`, "a");
   return (event) => writeSync(file, `${stringify(event)}\n`);
 };

@@ -23,7 +23,7 @@ const STOPS_EARLY = /^(?:-b|--bail(?:=.*)?|--fail-fast|--tap)$/;
 
 const script = require("path").normalize(process.argv[1] || ".");
 const runner = RUNNERS.find(([path]) => path.test(script));
-if (runner && !process.env.PASSGATE_REPORTING) {
+if (runner && process.env.PASSGATE_REPORTS && !process.env.PASSGATE_REPORTING) {
   process.env.PASSGATE_REPORTING = "1"; // a runner that the tests start in their turn is left alone
   const [, reporting, ours] = runner;
   const given = process.argv.splice(2);
