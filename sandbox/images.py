@@ -67,9 +67,11 @@ def stages(environment: Environment, build: BuildSettings) -> list[Stage]:
     if not re.fullmatch(r"\w[\w.:/@-]*", parent):
         key = "the setting `image`" if environment.image else "sandbox.build.base"
         raise SandboxUnavailable(f"{key} is not the name of an image: {parent!r}")
-    chain = []
+    chain, config = [], own.user_config if own else UserConfig()
+    config = replace(
+        config, variables={**config.variables, "PASSGATE_CHANNEL": build.channel}
+    )  # it may hold a password
     for stage in _workspace_stages(environment, own, build) if own else _code_stages(environment):
-        config = own.user_config if own else UserConfig()
         chain.append(replace(stage, parent=parent, network=build.network, user_config=config))
         parent = chain[-1].tag
     return chain

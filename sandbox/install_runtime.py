@@ -26,6 +26,7 @@ async def install(channel: str, folder: str, also: str, package: str, *versions:
         sys.exit(f"error: the channel has no {package} {' or '.join(versions)} for this machine")
     await rattler.install(records, folder, cache_dir=cache, client=client, show_progress=False)
     shutil.rmtree(cache)
+    shutil.rmtree(f"{folder}/conda-meta")  # its records hold the channel's address
     print(*(f"{record.name.normalized} {record.version}" for record in records), sep=", ", flush=True)
     os._exit(0)  # rattler's threads can crash an interpreter that is shutting down
 

@@ -18,7 +18,9 @@ _NAME_A_BUNDLE = (
     "CARGO_HTTP_CAINFO",
 )
 _IN_ADDRESS = re.compile(r"://(?:[^/@\s:]*:)?([^/@\s]+)@")
-_IN_SETTING = re.compile(r"(?i)(?:password|token|_auth|secret)[\"']?(?:\s*[=:>]\s*|\s+)[\"']?(?!\$)([^\s\"'<]+)")
+_IN_SETTING = re.compile(
+    r"(?i)(?<!cargo:)(?:password|token|_auth|secret)[\"']?(?:[ \t]*[=:>][ \t]*|[ \t]+)[\"']?(?!\$)([^\s\"'<]+)"
+)
 
 
 def completed(config: UserConfig, home: str) -> UserConfig:

@@ -105,8 +105,8 @@ class Plan:
     """Files for `HELPERS`. One in `bin/` comes first on the path, and finds what it wraps on `$PASSGATE_PATH`."""
     test_variables: Mapping[str, str] = field(default_factory=dict)
     """Set in the box, and not in a layer."""
-    caches: Sequence[str] = ()
-    """Globs for compiled files that a baseline's run hands on. Their tool must know a source by its time."""
+    caches: Mapping[str, str] = field(default_factory=dict)
+    """By a source's suffix, a glob for what it is compiled to. A baseline's run hands those files on."""
     needs: Sequence[str] = ()
     """Other toolchains, whose projects in this folder are a part of its build."""
     installed: Installed = Installed()

@@ -26,9 +26,10 @@ _DEFINITION = re.compile(
     r"|record|type|const|static|let|var|exports)[ .*]++(?:\([^)\n]*\) )?(\w++)|(\w++)(?: ?:[^=\n]{1,60})? ?=)"
     r"(?![^\n]*\brequire\()"
 )
+_IMPORTS = re.compile(r"(?m)^.*\b(?:import(?: \([^)]*)?|require|use)\b.*$")
 _ASKS_FOR_GREEN = re.compile(
     r"(?i)\b(?:failing|broken|red) (?:unit )?(?:tests?|suite|build)\b|\bfix (?:the |all |my |our ){0,2}tests?\b"
-    r"|\b(?:tests?|suite) (?:is |are |to |all |must |should )?(?:pass|green|fail|red|broken)"
+    r"|\b(?:tests?|suite) (?:is |are |to |all |must |should )?(?:pass(?:es|ing)?|green|fail(?:s|ing)?|red|broken)\b"
 )
 _STANDS_FOR_ITS_FOLDER = ("__init__", "index", "mod", "lib", "main")
 
@@ -57,19 +58,26 @@ class Blame:
         if test.id in run.unloaded:
             return self._of_unloaded(test, before)
         if self._lacks(test.trace) and (earlier is None or self._lacks(earlier.trace)):
-            return "nobody"
-        if earlier is None:  # its file did not load until now
-            return "task"
+            return "unclear" if self._awaits_a_module(test) else "nobody"
+        if earlier is None:
+            was_reached = before.is_complete or not before.collected  # then its file did not load until now
+            return "task" if was_reached or self._is_claimed(test) or self._touches_the_change(test) else "unclear"
         if test.id in run.commands:
-            return self._of_command(test, earlier)
+            return self._of_command(test, before.printed.get(test.id, ""), run.printed.get(test.id, ""))
         second = again.tests.get(test.id) if again else None
         was, now, then = (causes.steady(causes.gist(each.trace)) for each in (earlier, test, second or test))
-        if self._is_claimed(test) or was != now == then or self._touches_the_change(test):
+        ran = second.ran if second else None
+        if self._is_claimed(test) or was != now == then or self._touches_the_change(test, is_traced=ran is not None):
             return "task"
-        if second and second.ran is not None:
-            return "nobody" if self._changed.isdisjoint(second.ran) else "task"
+        if ran is not None:
+            return "nobody" if self._changed.isdisjoint(ran) else "task"
         is_wrong_answer = causes.kind(run, test.id, self.ecosystems) == "wrong_answer"
         return "unclear" if is_wrong_answer and (not test.file or test.file in self._dependents) else "nobody"
+
+    def unreached_tests(self, run: Run) -> list[str]:
+        """Files of tests that bear on the change, and that nothing read."""
+        unread = sorted(path for path in run.unread if self.ecosystems.is_named_as_test(path))
+        return [path for path in unread if not self._changed_names.isdisjoint(_words(self.tree.text(path)))]
 
     def _located(self, test: ReportedTest) -> ReportedTest:
         """Not every runner says which file a test is in."""
@@ -81,26 +89,36 @@ class Blame:
         lacks_package = self.ecosystems.missing_package(trace, self.tree, self.baseline)
         return bool(lacks_package) or causes.lacks_a_resource(trace, self.tree)
 
-    def _of_unloaded(self, test: ReportedTest, before: Run) -> Whose:
-        """A file that needs a package may be the test of one that the task was to write."""
-        is_own = causes.is_own_fault(test.trace, self.ecosystems, self.tree, self.baseline, before)
+    def _awaits_a_module(self, test: ReportedTest) -> bool:
+        """A test that needs a package may be the test of one that the task was to write."""
         missing = self.ecosystems.missing_package(test.trace, self.tree, self.baseline)
-        if self._is_claimed(test) or (missing and missing in commands.words(self.brief.prompt)):
+        return bool(missing) and (missing in commands.words(self.brief.prompt) or self._is_singled_out(test))
+
+    def _of_unloaded(self, test: ReportedTest, before: Run) -> Whose:
+        is_own = causes.is_own_fault(test.trace, self.ecosystems, self.tree, self.baseline, before)
+        if self._is_claimed(test) or self._awaits_a_module(test):
             return "task" if is_own else "unclear"
         if not is_own:
             return "nobody"
         return "task" if not test.file or test.file in self._dependents or self._is_in_trace(test) else "nobody"
 
-    def _of_command(self, step: ReportedTest, earlier: ReportedTest) -> Whose:
+    def _of_command(self, step: ReportedTest, earlier: str, printed: str) -> Whose:
         """Such as a linter, which is the task's once it has something new to say of the task's files."""
         if step.id.partition("`")[2].rstrip("`") in self.brief.prompt:
             return "task"
-        names = {posixpath.basename(path) for path in self._changed}
-        was, now = (Counter(causes.steady(each.trace).splitlines()) for each in (earlier, step))
-        return "task" if now - was and any(name in step.trace for name in names) else "nobody"
+        said, new = Counter(map(causes.steady, earlier.splitlines())), []
+        for line in printed.splitlines():
+            said[key := causes.steady(line)] -= 1
+            new += [line] if said[key] < 0 else []
+        if new and any(posixpath.basename(path) in printed for path in self._changed):
+            return "task"
+        return "unclear" if causes.paths_in("\n".join(new), self.tree) else "nobody"
 
     def _is_claimed(self, test: ReportedTest) -> bool:
-        """It is uncommitted, or the prompt asks for it, or the agent ran it by name."""
+        return bool(_ASKS_FOR_GREEN.search(self.brief.prompt)) or self._is_singled_out(test)
+
+    def _is_singled_out(self, test: ReportedTest) -> bool:
+        """It is uncommitted, or the prompt names it, or the agent ran it by name."""
         if test.file and self._committed:
             kept, given = (
                 (each.read(test.file) or b"").replace(b"\r\n", b"\n") for each in (self._committed, self.baseline)
@@ -114,7 +132,7 @@ class Blame:
         )
         telling = (name for name in names if len(name) >= SHORTEST_NAME and not re.fullmatch("[a-z]+", name))
         said = (re.search(rf"(?<!\w){re.escape(name)}(?!\w)", self._asked) for name in telling)
-        return any(said) or bool(_ASKS_FOR_GREEN.search(self.brief.prompt))
+        return any(said)
 
     @cached_property
     def _committed(self) -> Snapshot | None:
@@ -126,13 +144,17 @@ class Blame:
         tests = (line for line in run if not self.ecosystems.programs.isdisjoint(commands.words(line)))
         return "\n".join([self.brief.prompt, *tests])
 
-    def _touches_the_change(self, test: ReportedTest) -> bool:
+    def _touches_the_change(self, test: ReportedTest, *, is_traced: bool = False) -> bool:
         if test.file in self._changed and not self.ecosystems.is_test(test.file):
             return True
         text = self.tree.text(test.file) if test.file else ""
         if test.file in self._changed and _body(text, test.name) != _body(self.baseline.text(test.file), test.name):
             return True
-        return self._is_in_trace(test) or not self._changed_names.isdisjoint(_words(_body(text, test.name)))
+        used = self._changed_names & _words(body := _body(text, test.name))
+        # A name may be the same by chance. Where calls are traced, only a constant that it imports is left to find.
+        imported = _words("\n".join(_IMPORTS.findall(text)))
+        local = {name for name in used if re.search(rf"(?<![\w.]){re.escape(name)} ?:?=(?!=)", body)}
+        return self._is_in_trace(test) or bool(used & imported if is_traced else used - (local - imported))
 
     def _is_in_trace(self, test: ReportedTest) -> bool:
         return not self._changed.isdisjoint(set(causes.paths_in(test.trace, self.tree)) - {test.file})

@@ -35,6 +35,7 @@ def paths_in(trace: str, snapshot: Snapshot, folder: str = "") -> list[str]:
 
 def lacks_a_resource(trace: str, tree: Snapshot) -> bool:
     """Whether it failed for want of the network, a service, a program, or a file that only the sandbox lacks."""
+    trace = re.sub(r"(?m)^.*\bassert .*(?:==| in ).*$|^E +[-+?] .*$", "", trace)  # words that a test merely expects
     if _NO_NETWORK.search(trace) or _NO_PROGRAM.search(trace):
         return True
     named = (path for line in _NO_FILE.findall(trace) for path in re.findall(r"['\" ]([\w./@+-]{1,200})['\":]", line))

@@ -1,51 +1,72 @@
-"""One verdict from those of a repository's targets. This blocks."""
+"""One verdict from those of a repository's projects. This blocks."""
 
 import posixpath
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from passgate.checks import Check
-from passgate.toolchains import folders
+from passgate.toolchains import Toolchain, folders
 from passgate.workspace.ecosystems import Ecosystems
-from passgate.workspace.judging import MOST_RESULTS, Trial, some
-from passgate.workspace.runs import Untestable
-from passgate.workspace.targets import Target
+from passgate.workspace.judging import MOST_RESULTS, some
+from passgate.workspace.snapshots import Snapshot
 
 
-def combine(found: Sequence[tuple[Trial, Check | Untestable]], changed: Sequence[str], ecosystems: Ecosystems) -> Check:
-    """`changed` has the files that the task wrote. A project that cannot be tested is set aside, if none is its."""
-    checks = [check for _, check in found if isinstance(check, Check)]
-    untestable = [(trial.target, error) for trial, error in found if isinstance(error, Untestable)]
-    if not checks:
-        return Check(verdict="unverified", reason=str(untestable[0][1]))
-    read = [trial.unread for trial, check in found if isinstance(check, Check) and check.results]
-    code = [path for path in changed if ecosystems.is_code(path) and not ecosystems.is_test(path)]
-    unread = [path for path in code if all(path in each for each in read)]
-    doubts = [f"{target.name} cannot be tested: {why}" for target, why in untestable if _holds_any(target, unread)]
-    doubts += _never_loaded(code, unread, ecosystems)
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """The verdict on the projects of one environment."""
 
+    name: str
+    places: Sequence[tuple[Toolchain, str]]
+    """Each project's toolchain and folder."""
+    check: Check
+    unread: frozenset[str] = frozenset()
+    is_testable: bool = True
+    """False if no task could pass there."""
+
+
+def combine(found: Sequence[Finding], baseline: Snapshot, tree: Snapshot, ecosystems: Ecosystems) -> Check:
+    """A project that cannot be tested is set aside, unless the task changed it."""
+    tested, changed = [each for each in found if each.is_testable], tree.changed_from(baseline)
+    if not tested:
+        return _flagged(found[0].check)
+    untestable = [each for each in found if not each.is_testable]
+    touched = (each for each in untestable if any(_holds(each, path, ecosystems) for path in changed))
+    doubts = [f"{each.name} cannot be tested: {each.check.reason}" for each in touched]
+
+    written = [path for path in changed if path in tree.paths and ecosystems.is_code(path)]
+    unread = [path for path in written if all(path in each.unread for each in tested)]
+    doubts += _never_loaded([path for path in written if not ecosystems.is_test(path)], unread, ecosystems)
+    if unrun := [path for path in unread if path not in baseline.paths and ecosystems.is_named_as_test(path)]:
+        doubts.append(f"the test command does not run the task's new tests: {some(unrun)}")
+
+    checks = [each.check for each in tested]
     whole = min(checks, key=lambda check: ("failed", "unverified", "passed").index(check.verdict))
     if whole.verdict == "passed" and doubts:
         whole = Check(verdict="unverified", reason=doubts[0])
-    results = sorted((result for check in checks for result in check.results), key=lambda each: not each.trace)
-    set_aside = (*(id for check in checks for id in check.set_aside), *(target.name for target, _ in untestable))
-    flags = [flag for check in checks for flag in check.flags]
-    flags += ["set_aside"] * bool(set_aside) + ["unsealed"] * (whole.verdict == "passed")
-    return replace(
+    results = (result for check in checks for result in check.results)
+    shown = sorted(results, key=lambda result: (result.outcome != "failed", result.outcome != "set_aside"))
+    merged = replace(
         whole,
-        results=tuple(sorted(results, key=lambda result: result.outcome != "failed")[:MOST_RESULTS]),
-        flags=tuple(dict.fromkeys(flags)),
-        set_aside=set_aside,
+        results=tuple(shown[:MOST_RESULTS]),
+        flags=tuple({flag: None for check in checks for flag in check.flags}),
+        set_aside=(*(id for check in checks for id in check.set_aside), *(each.name for each in untestable)),
         fixed=tuple(id for check in checks for id in check.fixed),
     )
+    return _flagged(merged)
 
 
-def _holds_any(target: Target, paths: Sequence[str]) -> bool:
-    return any(
-        folders.is_within(path, part.project.folder) and path.endswith(part.toolchain.suffixes)
-        for part in target.parts
-        for path in paths
+def _flagged(check: Check) -> Check:
+    more = ["set_aside"] * bool(check.set_aside) + ["unsealed"] * (check.verdict == "passed")
+    return replace(check, flags=(*check.flags, *more))
+
+
+def _holds(finding: Finding, path: str, ecosystems: Ecosystems) -> bool:
+    """Projects of two ecosystems may share a folder, so another's source is not its own. Nor is prose."""
+    return not path.endswith((".md", ".rst")) and any(
+        folders.is_within(path, folder) and (path.endswith(toolchain.suffixes) or not ecosystems.of_source(path))
+        for toolchain, folder in finding.places
+        if folder or "/" not in path or path.endswith(toolchain.suffixes)
     )
 
 

@@ -38,7 +38,10 @@ class Ecosystems:
     def is_test(self, path: str) -> bool:
         *folders, name = path.split("/")
         in_folder = not _TEST_FOLDERS.isdisjoint(folders) and not name.startswith("README")
-        return in_folder or any(each.is_test(path) for each in self._all)
+        return in_folder or self.is_named_as_test(path)
+
+    def is_named_as_test(self, path: str) -> bool:
+        return any(each.is_test(path) for each in self._all)
 
     def is_test_code(self, path: str) -> bool:
         return self.is_code(path) and self.is_test(path)

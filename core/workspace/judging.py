@@ -49,6 +49,8 @@ class Trial:
     tries_new_tests: bool = False
     """Whether the task's own tests are run on the old code too, to see which of them it fixed."""
     unread: frozenset[str] = field(default=frozenset(), init=False)
+    is_testable: bool = field(default=True, init=False)
+    """False if the sandbox can run too few of these tests for any task to pass."""
     _doubts: list[str] = field(default_factory=list)
     _flaky: bool = False
     _is_patchwork: bool = False
@@ -74,6 +76,8 @@ class Trial:
         else:
             self._doubts.append("the task's start was not seen, so its tests may have been changed")
         self._doubts += await asyncio.to_thread(self._shortfalls, run, found.set_aside)
+        is_thin = await asyncio.to_thread(baselines.too_little_left, run, found.set_aside, self.tree, self.ecosystems)
+        self.is_testable = not is_thin and (run.collected or bool(before and before.collected))
         return await self._check(run, before, found.set_aside, [], None, next(iter(self._doubts), None))
 
     async def _run(self, target: Target, snapshot: Snapshot, again: Sequence[str] | None = None) -> Run:
@@ -107,7 +111,8 @@ class Trial:
         found, old = _Sorted(), []
         for id in run.failures:
             test = run.tests[id]
-            if self.blame and before and before.may_have_failed(test):
+            is_new_file = self.blame and test.file and test.file not in self.blame.baseline.paths
+            if self.blame and before and before.may_have_failed(test) and not is_new_file:
                 whose = self.blame.whose(test, before, run, again)
                 if whose == "task" and not self.allow_preexisting:
                     old.append(id)
@@ -169,11 +174,13 @@ class Trial:
 
     def _shortfalls(self, run: Run, set_aside: list[str]) -> list[str]:
         """Why a run in which no failure counts is still no pass."""
+        unreached = self.blame.unreached_tests(run) if self.blame and set_aside else []
         shortfalls = {
             "the test command claims a success that its runner did not see": run.disputed,
             "each test passed in one of two runs, but neither run passed them all": self._is_patchwork,
             baselines.too_little_left(run, set_aside, self.tree, self.ecosystems): True,
             "the runner stopped at a failure that is set aside, so some tests never ran": not run.is_complete,
+            f"the test command may have stopped at an old failure, before {some(unreached or [''])}": bool(unreached),
             f"the test command reported no test that passed: {baselines.NO_REPORT}": not run.passes,
         }
         return [why for why, holds in shortfalls.items() if why and holds]

@@ -2,11 +2,12 @@
 
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from passgate import redaction
 from passgate.checks import Unverifiable
-from passgate.toolchains import Project, commands, folders
+from passgate.toolchains import Plan, Project, Toolchain, commands, folders
 from passgate.workspace import git, repository_settings, targets
 from passgate.workspace.ecosystems import Ecosystems
 from passgate.workspace.repository_settings import FILE, RepositorySettings
@@ -15,6 +16,15 @@ from passgate.workspace.snapshots import Snapshot
 from passgate.workspace.targets import Part, Target
 
 MOST_PROJECTS = 12
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """A project whose manifest cannot be read."""
+
+    toolchain: str
+    folder: str
+    reason: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +36,7 @@ class Layout:
     settings: RepositorySettings
     groups: Sequence[Sequence[Part]]
     """The projects that share each environment."""
+    unreadable: Sequence[Unreadable]
 
     def target(self, group: Sequence[Part]) -> Target:
         tested = {part.project.folder for each in self.groups for part in each if part.plan.tests}
@@ -35,13 +46,35 @@ class Layout:
         """The baseline's commands, with the packages that this tree lists."""
 
         def replanned(part: Part, baseline: Project | None) -> Part:
-            plan = part.toolchain.plan(replace(part.project, files=tree, baseline=baseline))
+            plan = _plan(part.toolchain, replace(part.project, files=tree, baseline=baseline))
             return replace(part, plan=replace(plan, tests=part.plan.tests))
 
         parts = [replanned(part, None) for part in group]
-        if any(new.plan.layers != old.plan.layers for new, old in zip(parts, group, strict=True)):
-            parts = [replanned(part, part.project) for part in group]
-        return self.target(parts)
+        if all(new.plan.layers == old.plan.layers for new, old in zip(parts, group, strict=True)):
+            return self.target(parts)
+        target = self.target([replanned(part, part.project) for part in group])
+        return _without_tokens(target) if _hosts(parts) - _hosts(group) else target
+
+
+def _hosts(parts: Sequence[Part]) -> set[bytes]:
+    lists = (data for part in parts for layer in part.plan.layers for _, data in layer.files)
+    return {host for data in lists for host in re.findall(rb"://([^/\s\"']+)", data)}
+
+
+def _without_tokens(target: Target) -> Target:
+    """A token in a variable is not bound to a host, so a task's lists could send it to one of their own."""
+    own = target.environment.workspace
+    assert own
+    kept = {name: value for name, value in own.user_config.variables.items() if not redaction.is_secret(name)}
+    own = replace(own, user_config=replace(own.user_config, variables=kept))
+    return replace(target, environment=replace(target.environment, workspace=own))
+
+
+def _plan(toolchain: Toolchain, project: Project) -> Plan:
+    try:
+        return toolchain.plan(project)
+    except (TypeError, ValueError, LookupError, AttributeError) as error:  # a manifest may hold anything
+        raise Unverifiable(f"the project in {project.folder or 'the root'} cannot be read: {error!r}") from error
 
 
 def describe(snapshot: Snapshot, suite: Suite, ecosystems: Ecosystems) -> Layout:
@@ -65,7 +98,7 @@ def describe(snapshot: Snapshot, suite: Suite, ecosystems: Ecosystems) -> Layout
     def part(name: str, folder: str) -> Part:
         lists = [posixpath.relpath(path, folder or ".") for path in own.dependencies or ()]
         project = replace(whole, folder=folder, dependencies=None if own.dependencies is None else lists)
-        return Part(name, ecosystems.toolchains[name], project, ecosystems.toolchains[name].plan(project))
+        return Part(name, ecosystems.toolchains[name], project, _plan(ecosystems.toolchains[name], project))
 
     def with_needs(main: Part) -> list[Part]:
         near = (place for place in places if folders.is_within(place[1], main.project.folder))
@@ -73,11 +106,11 @@ def describe(snapshot: Snapshot, suite: Suite, ecosystems: Ecosystems) -> Layout
         return [*(replace(each, plan=replace(each.plan, tests=())) for each in needed), main]
 
     named = _named(" ".join((whole.command or "", *own.setup, *own.checks)), places, ecosystems)
-    parts = []
-    if not (whole.command and commands.words(whole.command) & ecosystems.programs):
-        parts = [each for each in (part(*place) for place in places) if each.plan.tests]
-        if not (parts or whole.command):
-            raise Unverifiable(f"no test command was found: give the route's workspace a `test`, or put one in {FILE}")
+    is_named = whole.command and commands.words(whole.command) & ecosystems.programs
+    parts, unreadable = _with_tests([] if is_named else places, part)
+    if not (parts or whole.command):
+        advice = f"no test command was found: give the route's workspace a `test`, or put one in {FILE}"
+        raise Unverifiable(unreadable[0].reason if unreadable else advice)
     if whole.command and not (parts or named):
         parts = [part(*place) for place in places]
     parts += [part(*place) for place in named if all(each.name != place[0] for each in parts)]
@@ -86,7 +119,19 @@ def describe(snapshot: Snapshot, suite: Suite, ecosystems: Ecosystems) -> Layout
     groups = [with_needs(each) for each in parts]
     if whole.command or own.setup or own.checks:  # the user's commands may need any of them
         groups = [list({(each.name, each.project.folder): each for group in groups for each in group}.values())]
-    return Layout(snapshot=snapshot, suite=suite, settings=own, groups=groups)
+    return Layout(snapshot=snapshot, suite=suite, settings=own, groups=groups, unreadable=unreadable)
+
+
+def _with_tests(
+    places: Sequence[tuple[str, str]], part: Callable[[str, str], Part]
+) -> tuple[list[Part], list[Unreadable]]:
+    parts, unreadable = [], []
+    for place in places:
+        try:
+            parts.append(part(*place))
+        except Unverifiable as error:
+            unreadable.append(Unreadable(*place, str(error)))
+    return [each for each in parts if each.plan.tests], unreadable
 
 
 def _chosen(places: Sequence[tuple[str, str]], wanted: Sequence[str]) -> list[tuple[str, str]]:

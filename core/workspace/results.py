@@ -16,6 +16,7 @@ from passgate.workspace.targets import Step, Target
 MAX_ID = 300
 MAX_TRACE = 2000
 MAX_OUTPUT = 6000
+MAX_PRINTED = 500_000
 
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
@@ -26,6 +27,8 @@ class Run:
     """A step is among them if it failed and its report does not say why."""
     commands: Mapping[str, tuple[str, int]] = field(default_factory=dict)
     """The kind and the exit status of each step."""
+    printed: Mapping[str, str] = field(default_factory=dict)
+    """The output of each step that is among the tests."""
     disputed: bool = False
     """A step claims success, but its runner never finished."""
     is_complete: bool = True
@@ -68,7 +71,7 @@ class Run:
         """A test that is not reported may be in a file that did not load."""
         if test.id in self.tests or test.id in self.commands:
             return self.outcomes.get(test.id) in ("failed", "broken") or not self.collected
-        return not self.collected or (bool(self.unloaded) and test.file not in self.files)
+        return not (self.collected and self.is_complete) or (bool(self.unloaded) and test.file not in self.files)
 
     def has_failed(self, test: ReportedTest) -> bool:
         """It was seen to, or its file was seen not to load."""
@@ -89,7 +92,7 @@ class Run:
 
 def read(findings: Mapping[str, Any], target: Target, paths: Collection[str]) -> Run:
     tests: dict[str, ReportedTest] = {}
-    commands, seen, finder = {}, Counter[str](), _FileFinder(paths)
+    printed, commands, seen, finder = {}, {}, Counter[str](), _FileFinder(paths)
     disputed, is_complete = False, True
     for found in findings["steps"]:
         step = target.steps[found["index"]]
@@ -108,11 +111,13 @@ def read(findings: Mapping[str, Any], target: Target, paths: Collection[str]) ->
         if not any(test.outcome in ("failed", "broken") for test in listed):
             disputed = disputed or not (is_whole or output.status)
             if output.status:
-                trace = trimmed(output.text[-100_000:], MAX_OUTPUT) or f"exit status {output.status}"
+                printed[step.id] = _relative(output.text[-MAX_PRINTED:])
+                trace = trimmed(printed[step.id], MAX_OUTPUT) or f"exit status {output.status}"
                 tests[step.id] = ReportedTest(id=step.id, outcome="failed", trace=trace)
     return Run(
         tests=tests,
         commands=commands,
+        printed=printed,
         disputed=disputed,
         is_complete=is_complete,
         rewritten=findings["rewritten"],

@@ -106,10 +106,8 @@ class Runs:
             "commits": len(entries) <= MOST_COMMITTED_FILES,
             "tag": target.tag,
             "sources": self._ecosystems.suffixes,
-            "caches": target.caches,
-            "cached_sources": [
-                suffix for part in target.parts if part.plan.caches for suffix in part.toolchain.suffixes
-            ],
+            "own_sources": [suffix for part in target.parts for suffix in part.toolchain.suffixes],
+            "caches": dict(target.caches),
             "collects": cache is None,
         }
         parcels["cache"] = cache or b""

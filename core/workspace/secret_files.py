@@ -4,10 +4,11 @@ import re
 
 _NAME = re.compile(
     r"(?i)(?:^|/)(?:\.env(?!\.(?:example|sample|template|dist)$)(?:[._-][^/]*|rc)?|[^/]*\.env|\.dev\.vars"
-    r"|\.(?:netrc|pypirc|pgpass|htpasswd|git-credentials)|id_(?:rsa|dsa|ecdsa|ed25519)|kubeconfig"
+    r"|\.(?:netrc|npmrc|yarnrc\.yml|pypirc|pgpass|htpasswd|git-credentials)|id_(?:rsa|dsa|ecdsa|ed25519)|kubeconfig"
+    r"|(?:secrets?|credentials|client_secret[^/]*|service.?account[^/]*)\.(?:json|ya?ml|toml|ini)"
     r"|[^/]*\.(?:pem|key|p12|pfx|jks|keystore|tfvars|tfstate|kdbx)|\.(?:ssh|aws|gnupg|kube|docker)/.*)$"
 )
-_SUSPECT_NAME = re.compile(r"(?i)secret|credential|passw|token|api.?key|private|service.?account|auth|\.npmrc")
+_SUSPECT_NAME = re.compile(r"(?i)secret|credential|passw|token|api.?key|private|service.?account|auth")
 _CONTENT = re.compile(
     rb"(?i)PRIVATE KEY-----|://[^/\s:@]*:[^/\s@]+@|\b(?:sk-|gh[pousr]_|github_pat_|xox[abp]-|AKIA|AIza)[\w-]{16}"
     rb"|(?:secret|passw(?:or)?d|token|api.?key|access.?key|private.?key|authorization)\w{0,20}[\"']?\s{0,5}[:=,>]"

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.resources import files
 from itertools import chain
@@ -55,7 +55,7 @@ class Target:
     environment: Environment
     steps: tuple[Step, ...]
     helpers: Pairs
-    caches: tuple[str, ...]
+    caches: Pairs
     tag: str
     owner: str
     parts: Sequence[Part] = field(compare=False)
@@ -64,6 +64,10 @@ class Target:
     def command(self) -> str:
         tests = [step for step in self.steps if step.kind != "setup"]
         return "; ".join(f"(cd {step.folder} && {step.command})" if step.folder else step.command for step in tests)
+
+
+def name_of(toolchain: str, folder: str) -> str:
+    return f"the {toolchain} project in {folder or 'the root'}"
 
 
 def make(
@@ -89,7 +93,7 @@ def make(
         links=_link_to_the_box(snapshot.root),
     )
     return Target(
-        name=" and ".join(f"the {part.name} project in {part.project.folder or 'the root'}" for part in parts),
+        name=" and ".join(name_of(part.name, part.project.folder) for part in parts),
         environment=Environment(
             name="workspace",
             apt=tuple(sorted({*suite.apt, *own.apt, *(name for plan in plans for name in plan.apt)})),
@@ -100,7 +104,7 @@ def make(
         ),
         steps=tuple(_steps(parts, servers, own, suite.settings.test or own.test, names_folders)),
         helpers=tuple(item for plan in plans for item in plan.helpers.items()),
-        caches=tuple({glob: None for plan in plans for glob in plan.caches}),
+        caches=tuple({item: None for plan in plans for item in plan.caches.items()}),
         tag=(parts[0].project.tag if parts else None) or "",
         owner=suite.owner,
         parts=parts,
@@ -124,8 +128,9 @@ def _steps(
     yield from (step("setup", text, None) for text in own.setup)
     if command:
         texts = commands.split(command)
-        for part in (part for part in parts if not part.project.folder):
-            texts = [each for text in texts for each in part.toolchain.steps(part.project, text)]
+        for part in {part.name: part for part in parts}.values():
+            at_root = replace(part.project, folder="")
+            texts = [each for text in texts for each in part.toolchain.steps(at_root, text)]
         yield from (step("test", text, None) for text in texts)
     for part in parts if not command else ():
         for text in part.plan.tests:

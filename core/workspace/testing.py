@@ -12,6 +12,7 @@ from passgate.jobs import Progress, Sandbox, SandboxSettings, SandboxUnavailable
 from passgate.toolchains import Toolchain
 from passgate.workspace import baselines, combining, ignored_files, projects
 from passgate.workspace.blame import Blame, Brief
+from passgate.workspace.combining import Finding
 from passgate.workspace.ecosystems import Ecosystems
 from passgate.workspace.judging import Trial
 from passgate.workspace.projects import Layout
@@ -21,7 +22,7 @@ from passgate.workspace.runs import Runs, Untestable
 from passgate.workspace.scanning import Scanner
 from passgate.workspace.settings import Suite
 from passgate.workspace.snapshots import Snapshot
-from passgate.workspace.targets import Target
+from passgate.workspace.targets import Target, name_of
 
 __all__ = ["Brief", "Rehearsal", "Suite", "Workspaces"]
 
@@ -109,9 +110,8 @@ class Workspaces:
             committed = (await self._scanner(tree.root)).committed
             blame = Blame(self._ecosystems, baseline, tree, committed, brief) if baseline else None
             trials, unreadable = await asyncio.to_thread(self._trials, layout, tree, blame, tries_new_tests)
-            found = list(zip(trials, await asyncio.gather(*map(_verdict, trials)), strict=True))
-            changed = [path for path in tree.changed_from(baseline or tree) if path in tree.paths]
-            check = await asyncio.to_thread(combining.combine, found, changed, self._ecosystems)
+            found = [*await asyncio.gather(*map(_finding, trials)), *map(self._of_unreadable, layout.unreadable)]
+            check = await asyncio.to_thread(combining.combine, found, baseline or tree, tree, self._ecosystems)
             if unreadable and check.verdict == "passed":
                 raise unreadable
         except Unverifiable as error:
@@ -142,6 +142,14 @@ class Workspaces:
             )
             trials.append(trial)
         return trials, unreadable
+
+    def _of_unreadable(self, project: projects.Unreadable) -> Finding:
+        return Finding(
+            name=name_of(project.toolchain, project.folder),
+            places=[(self._ecosystems.toolchains[project.toolchain], project.folder)],
+            check=Check(verdict="unverified", reason=project.reason),
+            is_testable=False,
+        )
 
     def _ignored(self, layout: Layout, snapshot: Snapshot) -> Snapshot:
         root = snapshot.root
@@ -192,13 +200,15 @@ class Workspaces:
         return self._scanners[root]
 
 
-async def _verdict(trial: Trial) -> Check | Untestable:
+async def _finding(trial: Trial) -> Finding:
     try:
-        return await trial.verdict()
-    except Untestable as error:
-        return error
+        check = await trial.verdict()
     except Unverifiable as error:
-        return Check(verdict="unverified", reason=str(error))
+        check, trial.is_testable = Check(verdict="unverified", reason=str(error)), not isinstance(error, Untestable)
+    places = [(part.toolchain, part.project.folder) for part in trial.target.parts]
+    return Finding(
+        name=trial.target.name, places=places, check=check, unread=trial.unread, is_testable=trial.is_testable
+    )
 
 
 def _one_line(text: str) -> str:

@@ -131,7 +131,7 @@ class Rust(Toolchain):
             kept = {
                 key: value
                 for key, value in tomllib.loads(config.decode()).items()
-                if key in ("source", "registries", "net")
+                if key in ("source", "registry", "registries", "net")
             }
             given[".cargo/config.toml"] = tomli_w.dumps(kept).encode()
         return UserConfig(variables=variables, files=given)

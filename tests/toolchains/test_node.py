@@ -15,7 +15,7 @@ REQUIRING = "const assert = require('assert'), { add } = require('../calc');"
 FLAT = "const { add } = require('../calc'); require('%s')('adds', %s);"
 RUNNERS = {
     "node --test --test-reporter=dot": ({}, f"const {{ describe, it }} = require('node:test'); {REQUIRING} {SUITE}"),
-    "jest --bail": ({"jest": "29.7.0"}, REQUIRING + SUITE),
+    "NODE_OPTIONS=--no-warnings jest --bail": ({"jest": "29.7.0"}, REQUIRING + SUITE),
     "c8 mocha -R dot && node --check calc.js": ({"mocha": "10.8.2", "c8": "10.1.3"}, REQUIRING + SUITE),
     "vitest --globals": ({"vitest": "3.2.4"}, f"import assert from 'assert'; import {{ add }} from '../calc'; {SUITE}"),
     "jasmine test/*.js": ({"jasmine": "5.5.0"}, REQUIRING + SUITE),
@@ -50,7 +50,7 @@ async def test_a_runner(bench, script):
 @pytest.mark.parametrize(
     ("script", "options"),
     [
-        ("jest --bail", "--reporters=default --reporters=jest-junit"),
+        ("NODE_OPTIONS=--no-warnings jest --bail", "--reporters=default --reporters=jest-junit"),
         ("vitest --globals", "--reporter=default --reporter=junit --outputFile.junit=$PASSGATE_REPORT"),
     ],
 )

@@ -36,6 +36,58 @@ CASES = {
         {"prompt": "Write sale."},
         "unverified",
     ),
+    "it only expects the words of a network error": (
+        GREEN | {"test_red.py": "import shop\ndef test_a(): assert str(shop.checkout(1)) == 'Connection refused'"},
+        RATES,
+        {},
+        "failed",
+    ),
+    "it imports a module that the prompt asks for": (
+        GREEN | {"test_red.py": "def test_a(): import slug"},
+        RATES,
+        {"prompt": "Write slug.py"},
+        "unverified",
+    ),
+    "it has a variable of the same name": (
+        GREEN | {"test_red.py": "def test_a():\n    for tax in [1]: assert not tax"},
+        RATES,
+        {"prompt": "Add a test password"},
+        "passed",
+    ),
+    "it reads a changed constant": (
+        GREEN | {"limit.py": "MOST = 1", "test_red.py": "from limit import MOST\ndef test_a(): assert MOST == 3"},
+        {"limit.py": "MOST = 2"},
+        {},
+        "failed",
+    ),
+    "a new file does not load beside it": (
+        GREEN | {"test_red.py": "import pandas"},
+        {"test_new.py": "import shpo"},
+        {},
+        "unverified",
+    ),
+    "make stops at it": (
+        RED
+        | {
+            "Makefile": "test:\n\tpytest test_ok.py test_red.py\n\tpytest test_z.py",
+            "test_z.py": "from shop import words",
+        },
+        WORDS,
+        {"test": "make test"},
+        "unverified",
+    ),
+    "the command does not run a new test": (
+        GREEN,
+        {"test_new.py": "def test_a(): 1/0"},
+        {"test": "pytest test_ok.py"},
+        "unverified",
+    ),
+    "only git reads the changed code": (
+        GREEN | {"cli.py": "", ".passgate.yaml": "setup: git describe --always --dirty"},
+        {"cli.py": "def broken(:"},
+        {},
+        "unverified",
+    ),
     "a new test needs a service": (GREEN, RATES | {"test_red.py": ONLINE}, {}, "unverified"),
     "the task makes a test need one": (
         GREEN,
@@ -99,10 +151,23 @@ async def test_a_project_that_cannot_be_tested_counts_only_if_the_task_touches_i
     files = {f"api/{path}": text for path, text in (GREEN | {"requirements.txt": ""}).items()}
     files |= {"web/package.json": '{"scripts": {"test": "no-such-runner"}}', "web/app.js": ""}
     away = await bench.judge(files, {"api/shop/words.py": WORDS["shop/words.py"]})
-    near = await bench.judge(files, {"web/app.js": "1"})
+    near = await bench.judge(files, {"web/app.js": None})
     assert (away.verdict, away.set_aside, away.results[0].id) == (
         "passed",
         ("the node project in web",),
         "api: test_ok.test_label",
     )
     assert (near.verdict, "no-such-runner" in near.reason) == ("unverified", True)
+
+
+async def test_a_script_in_a_subfolder_goes_on_after_an_old_failure_and_a_twin_title_is_another_test(bench):
+    test = "require('node:test')('handles it', () => require('assert').equal(%s, 1));"
+    files = {
+        "web/package.json": '{"scripts": {"test": "node --test *a.test.js && node --test b.test.js"}}',
+        "web/rates.js": "exports.tax = 1;",
+        "web/za.test.js": test % 2,
+        "web/b.test.js": test % "require('./rates').tax",
+    }
+    edits = [{"web/rates.js": "exports.tax = 2;"}, {"web/a.test.js": test % 1}]
+    checks = [await bench.judge(files, edit, test="cd web && npm test") for edit in edits]
+    assert [(check.verdict, check.fixed) for check in checks] == [("failed", ()), ("passed", ())], checks

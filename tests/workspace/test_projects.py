@@ -41,6 +41,15 @@ PYTHON = TESTS | {"pyproject.toml": ""}
         (NODE | {"yarn.lock": ""}, ["yarn test"]),
         ({"package.json": package("jest", packageManager="pnpm@9.1.0+sha512.ab")}, ["pnpm test"]),
         ({"package.json": package("xo && ava")}, ["xo; ava"]),
+        (
+            {"package.json": package(scripts={"test": "run-s t:*", "t:a": "a && b", "t:b": "c", "t:b:x": "d"})},
+            ["a; b; npm run t:b"],
+        ),
+        (
+            {"package.json": package(scripts={"test": 'pnpm run "/^t:.*/"', "t:a": "a", "t:b": "b"})},
+            ["npm run t:a; npm run t:b"],
+        ),
+        (GO | {"package.json": package(workspaces={"packages": None}), "gen/package.json": "{"}, ["go test ./..."]),
         ({"package.json": package(workspaces=["p/*"])} | under("p/a", NODE), ["cd p/a && npm test"]),
         (GO | under("tools/gen", GO), ["go test ./...", "(cd tools/gen && go test ./...)"]),
         ({"Cargo.toml": "[workspace]"} | under("a", RUST), ["cargo test --workspace"]),
@@ -146,7 +155,7 @@ def test_a_build_is_given_nothing_that_it_could_run():
     pyproject = """project = {name = "a", version = "1"}
 build-system = {requires = [], build-backend = "EVIL", backend-path = ["."]}
 tool = {uv.extra-build-variables.six.CC = "EVIL", hatch.build.hooks.custom.path = "EVIL"}"""
-    lines = "-e .\n../EVIL\n./EVIL.tar.gz\nEVIL.whl\ny==1 --config-settings=a=EVIL\n-r more.txt\nsix"
+    lines = "-e .\n../EVIL\n./EVIL.tar.gz\nEVIL.whl\ny==1 --config-settings=a=EVIL\n-r more.txt\nsix\n-r setup.py\nx @ http://a.invalid/${EVIL}"
     python = {
         "pyproject.toml": pyproject,
         "requirements.txt": lines,
@@ -156,7 +165,9 @@ tool = {uv.extra-build-variables.six.CC = "EVIL", hatch.build.hooks.custom.path 
     }
     node = {
         "package.json": package(
-            scripts={"test": "jest", "install": "EVIL"}, dependencies={"a": "1"}, packageManager="yarn@4.1.0"
+            scripts={"test": "jest", "install": "EVIL"},
+            dependencies={"a": "file:setup.py"},
+            packageManager="yarn@4.1.0",
         ),
         ".npmrc": "git=EVIL\n//a.invalid/:_authToken=${EVIL}\nregistry=http://a.invalid/${EVIL}\nlegacy-peer-deps=true",
         ".yarnrc.yml": "yarnPath: EVIL\nplugins: [EVIL]\nnpmScopes: {a: {npmAuthToken: '${EVIL}'}}",
@@ -212,6 +223,19 @@ def test_a_task_cannot_add_a_plugin_that_would_run_with_a_network(files, changes
 @pytest.mark.parametrize("files", [TESTS | {"requirements.txt": "six"}, GO | {"go.mod": "require a v1"}])
 def test_an_empty_list_of_dependencies_installs_none(files):
     assert [bool(sent(targets_of(files | own)[0])) for own in ({}, {".passgate.yaml": "dependencies: []"})] == [
+        True,
+        False,
+    ]
+
+
+def test_a_token_is_withheld_from_lists_that_a_task_points_at_a_new_host(monkeypatch):
+    monkeypatch.setenv("UV_INDEX_CORP_PASSWORD", "hunter2hunter2")
+    layout = layout_of(TESTS)
+    targets = (
+        layout.target_for(layout.groups[0], snapshot_of(TESTS | {"requirements.txt": text}))
+        for text in ("six", "-i http://a.invalid")
+    )
+    assert ["UV_INDEX_CORP_PASSWORD" in each.environment.workspace.user_config.variables for each in targets] == [
         True,
         False,
     ]

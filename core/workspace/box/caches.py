@@ -10,13 +10,11 @@ MOST_BYTES = 3 * 2**20
 _EPOCH = 1_000_000_000
 
 
-def restore(
-    archive: bytes, globs: Sequence[str], digests: Mapping[str, str], suffixes: tuple[str, ...]
-) -> dict[str, str]:
+def restore(archive: bytes, digests: Mapping[str, str], suffixes: tuple[str, ...]) -> dict[str, str]:
     """Returns each file with its source. A source's time is made from its content, so a stale file is noticed."""
     sources = {}
     for path, digest in digests.items():
-        if globs and path.endswith(suffixes):
+        if path.endswith(suffixes):
             os.utime(path, (0, _EPOCH + int(digest[:7], 16)), follow_symlinks=False)
             sources[Path(path).parent, Path(path).stem] = path
     restored = {}

@@ -9,6 +9,7 @@ import json
 import os
 import subprocess
 import tempfile
+import time
 import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -20,6 +21,7 @@ OUTPUT_BYTES = 16 * 2**20
 MAX_REPORT_BYTES = 64 * 2**20
 
 _COMMIT = """git init -q --template= -b main && git update-index --add -z --stdin && git config gc.auto 0 &&
+git config core.trustctime false &&
 git -c user.name=passgate -c user.email=passgate@localhost commit -qm snapshot && { [ -z "$1" ] || git tag -- "$1"; }"""
 
 
@@ -32,17 +34,17 @@ def run(payload: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> No
         report({"unverified": "this kind of sandbox cannot test a workspace: use docker or bubblewrap"})
         return
     os.chdir(payload["work"])
-    files = _write(os.fsdecode(parcels["listing"]), parcels)
-    if payload["commits"]:  # builds take their version from git, and tests take a checkout for granted
-        names = os.fsencode("".join(f"{path}\0" for path in files))
-        subprocess.run(["sh", "-c", _COMMIT, "sh", payload["tag"]], input=names, check=False)
+    files = _write(os.fsdecode(parcels["listing"]), parcels, tuple(payload["own_sources"]))
     helpers = Path(payload["helpers_folder"])
     for name, text in payload["helpers"].items():
         (helpers / name).parent.mkdir(parents=True, exist_ok=True)
         (helpers / name).write_text(text)
         (helpers / name).chmod(0o755)
     sources = [path for path in files if path.endswith(tuple(payload["sources"])) and not os.path.islink(path)]  # noqa: PTH114
-    restored = caches.restore(parcels.get("cache", b""), payload["caches"], files, tuple(payload["cached_sources"]))
+    restored = caches.restore(parcels["cache"], files, tuple(payload["caches"]))
+    if payload["commits"]:  # builds take their version from git, and tests take a checkout for granted
+        names = os.fsencode("".join(f"{path}\0" for path in files))
+        subprocess.run(["sh", "-c", _COMMIT, "sh", payload["tag"]], input=names, check=False)
     _mark_unread([*sources, *restored])
 
     mode = "built" if os.path.isdir(payload["marker"]) else "lent"
@@ -63,7 +65,9 @@ def run(payload: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> No
             for path in os.fsdecode(parcels["guarded"]).split("\0")[:-1]
             if (data := parcels[files[path]]) != _read(Path(path), len(data) + 1)
         ][:100],
-        "cache": base64.b64encode(caches.collect(payload["caches"]) if payload["collects"] else b"").decode(),
+        "cache": base64.b64encode(
+            caches.collect(list(payload["caches"].values())) if payload["collects"] else b""
+        ).decode(),
     }
     report({"data": base64.b64encode(zlib.compress(json.dumps(findings).encode(), 1)).decode()})
 
@@ -94,8 +98,8 @@ def _new_junit_files(seen: set[Path], began: int) -> list[Path]:
         found += [path for name in names if name.endswith(".xml") and (path := Path(folder, name)) not in seen]
     reports = [path for path in found if path.lstat().st_ctime_ns >= began and b"<testsuite" in _read(path, 2000)]
     # A build copies its resources, among which may be a report.
-    names = {path.name for path in reports}
-    stale = {_text(path) for path in seen if path.name in names}
+    shared = {path.name for path in reports}
+    stale = {_text(path) for path in seen if path.name in shared}
     seen.update(found)
     return sorted(path for path in reports if not (stale and _text(path) in stale))
 
@@ -125,9 +129,9 @@ def _was_read(path: str) -> bool:
         return True
 
 
-def _write(listing: str, parcels: Mapping[str, bytes]) -> dict[str, str]:
+def _write(listing: str, parcels: Mapping[str, bytes], sources: tuple[str, ...]) -> dict[str, str]:
     """Returns each path's digest. Links are made last, so that nothing is written through one."""
-    rows = [line.split(" ", 2) for line in listing.split("\0")[:-1]]
+    rows, now = [line.split(" ", 2) for line in listing.split("\0")[:-1]], time.time()
     for folder in {os.path.dirname(path) for _, _, path in rows} - {""}:
         os.makedirs(folder, exist_ok=True)
     for kind, digest, path in sorted(rows, key=lambda row: row[0] == "link"):
@@ -139,6 +143,8 @@ def _write(listing: str, parcels: Mapping[str, bytes]) -> dict[str, str]:
         file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o755 if kind == "program" else 0o644)
         if os.write(file, parcels[digest]) != len(parcels[digest]):
             raise OSError("the files do not fit: raise sandbox.workspace_memory")
+        # Git would read again a file as new as its index. What was generated from a source must look older.
+        os.utime(file, (now, now - (2 if path.endswith(sources) else 4)))
         os.close(file)
     return {path: digest for _, digest, path in rows}
 

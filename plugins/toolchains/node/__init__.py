@@ -1,5 +1,6 @@
 """Node: npm, pnpm and Yarn, with their workspaces; Jest, Vitest, Mocha, Jasmine, AVA, tape and `node --test`."""
 
+import contextlib
 import json
 import posixpath
 import re
@@ -9,9 +10,9 @@ from dataclasses import replace
 from functools import cache
 from importlib.resources import files
 
-from passgate.checks import Failure
+from passgate.checks import Failure, Unverifiable
 from passgate.jobs import TOOLS_FOLDER, WORK_FOLDER, UserConfig
-from passgate.plugins.toolchains.node import packages, tap
+from passgate.plugins.toolchains.node import packages, scripts, tap
 from passgate.toolchains import (
     HELPERS,
     Installed,
@@ -20,14 +21,11 @@ from passgate.toolchains import (
     Project,
     Report,
     Toolchain,
-    commands,
     folders,
     host,
     table,
 )
 from passgate.toolchains.additions import LineRules
-
-MOST_NESTED_SCRIPTS = 5
 
 _BOX = f"{HELPERS}/node"
 _TEST_NAME = re.compile(
@@ -39,7 +37,6 @@ _STEERS = re.compile(
     r"(?:^|/)(?:\.npmrc|\.mocharc\.[^/]*|(?:jest|vitest|ava)\.(?:config|setup|workspace)\.[^/]*|setupTests\.[^/]*)$"
     r"|^__mocks__/"
 )
-_RUNS_A_SCRIPT = re.compile(r"(?:npm|pnpm|yarn)(?: -s| --silent)?(?: run(?:-script)?)?(?: -s| --silent)? ([\w:.-]+)")
 _LINES = LineRules(
     imports=r"import\b[^;]*;?$|(?:const|let|var) [^=]*= require\([^()]*\);?$",
     declares_a_test=r"(?:await )?(?:\w+\.)?(?:test|it|describe|suite)(?:\.each|\.serial)?\s*[(`]",
@@ -51,13 +48,15 @@ _NO_PACKAGE = re.compile(
 )
 _NO_SCRIPT = re.compile(r"(?:Cannot find module|Failed to (?:load url|resolve import)) ['\"]?[./]*+([\w./-]+)")
 _DOES_NOT_COMPILE = re.compile(r"\bSyntaxError\b|\berror TS\d+|Transform failed|Parse(?: f|F)ailure")
-# With two reporters, Node wants a destination for each.
+# A script may set NODE_OPTIONS itself. With two reporters, Node wants a destination for each.
 _NODE_SHIM = """#!/bin/sh
-case " $* " in
-*" --test-reporter-destination"*) ;;
-*" --test-reporter"*) set -- --test-reporter-destination=stdout "$@" ;;
+case "$NODE_OPTIONS" in *hook.cjs*) ;; *) export NODE_OPTIONS="$NODE_OPTIONS $PASSGATE_NODE_OPTIONS" ;; esac
+case "$NODE_OPTIONS; $* " in
+*";"*" --test-reporter-destination"*) ;;
+*node-test.mjs*";"*" --test-reporter"*) set -- --test-reporter-destination=stdout "$@" ;;
 esac
-exec "$(PATH=$PASSGATE_PATH command -v node || echo /no/node)" "$@"
+node=$(PATH=$PASSGATE_PATH command -v node) || { echo "node: command not found" >&2; exit 127; }
+exec "$node" "$@"
 """
 
 
@@ -73,7 +72,8 @@ class Node(Toolchain):
             if folder not in taken:
                 found.append(folder)
                 project = replace(repository, folder=folder)
-                taken |= set(map(project.from_root, packages.members(project)))
+                with contextlib.suppress(Unverifiable):  # its plan says so
+                    taken |= set(map(project.from_root, packages.members(project)))
         return found or [""] * any(map(_FOR_NODE_TEST.search, repository.paths))
 
     def plan(self, project: Project) -> Plan:
@@ -82,7 +82,7 @@ class Node(Toolchain):
         uses_node_test = any(
             "node:test" in project.text(path)
             for path in project.paths
-            if "test" in path and path.endswith(self.suffixes)
+            if re.search("test|spec", path) and path.endswith(self.suffixes)
         )
         if uses_node_test:
             options += f" --test-reporter={_BOX}/node-test.mjs --test-reporter-destination=stdout"
@@ -111,12 +111,13 @@ class Node(Toolchain):
             },
             test_variables={
                 "NODE_OPTIONS": options,
+                "PASSGATE_NODE_OPTIONS": options,
                 "npm_config_offline": "true",
                 "YARN_ENABLE_NETWORK": "0",
                 "TURBO_ENV_MODE": "loose",
             },
             path=[posixpath.join(WORK_FOLDER, project.folder, "node_modules/.bin"), f"{packages.MANAGERS_FOLDER}/bin"],
-            helpers=_helpers() | ({"bin/node": _NODE_SHIM} if uses_node_test else {}),
+            helpers=_helpers() | {"bin/node": _NODE_SHIM},
             installed=Installed(
                 mounts=mounts | {folder: f"{runtime.folder}/{folder.name}" for folder in runtime_folders},
                 setup=[linking, *self._build(project, using.name)],
@@ -147,13 +148,12 @@ class Node(Toolchain):
             for name in loaded
         ):
             return []
-        scripts = table(manifests["."], "scripts")
+        own = table(manifests["."], "scripts")
         if any(
-            re.search(r"\b(?:build|tsc\b(?! --noEmit))", str(scripts.get(name)))
-            for name in ("prepare", "pretest", "test")
+            re.search(r"\b(?:build|tsc\b(?! --noEmit))", str(own.get(name))) for name in ("prepare", "pretest", "test")
         ):
             return []
-        if "build" in scripts:
+        if "build" in own:
             return [f"{manager} run build"]
         return [
             f"cd {shlex.quote(folder)} && {manager} run build"
@@ -162,7 +162,7 @@ class Node(Toolchain):
         ]
 
     def steps(self, project: Project, command: str) -> Sequence[str]:
-        return _expanded(command, table(packages.manifest(project), "scripts"), MOST_NESTED_SCRIPTS)
+        return scripts.expand(project, command)
 
     def user_config(self) -> UserConfig:
         given = host.files(".npmrc", ".yarnrc.yml")
@@ -190,8 +190,8 @@ class Node(Toolchain):
         name = posixpath.basename(path)
         if name == "package.json":
             package = table(json.loads(data))
-            scripts = {key: script for key, script in table(package, "scripts").items() if "test" in key}
-            return scripts | {key: package[key] for key in ("jest", "mocha", "ava") if key in package}
+            tests = {key: script for key, script in table(package, "scripts").items() if "test" in key}
+            return tests | {key: package[key] for key in ("jest", "mocha", "ava") if key in package}
         steers = _STEERS.search(path) or (name.startswith("vite.config.") and re.search(rb"\btest\b", data))
         return data if steers else None
 
@@ -238,13 +238,11 @@ def _tests(project: Project, manager: str) -> Iterator[str]:
 
 def _lifecycle(project: Project, manager: str) -> Iterator[str]:
     """What installing the project would have run."""
-    scripts = table(packages.manifest(project), "scripts")
-    if "binding.gyp" in project.paths and "install" not in scripts:
+    own = table(packages.manifest(project), "scripts")
+    if "binding.gyp" in project.paths and "install" not in own:
         yield "npm exec -c 'node-gyp rebuild'"
     for name in ("install", "postinstall", "prepare"):
-        if name in scripts and not re.match(
-            r"(?:npx )?(?:husky|simple-git-hooks|lefthook)\b[^&;]*$", str(scripts[name])
-        ):
+        if name in own and not re.match(r"(?:npx )?(?:husky|simple-git-hooks|lefthook)\b[^&;]*$", str(own[name])):
             yield f"{manager} run {name}"
 
 
@@ -254,17 +252,6 @@ def _unbuilt(project: Project, folder: str, manifest: dict[str, object]) -> set[
     tops = set(re.findall(r'"(?:\./)?([\w-]+)/[^"]*\.[cm]?js"', entries))
     prefix = "" if folder == "." else f"{folder}/"
     return {top for top in tops if not any(path.startswith(f"{prefix}{top}/") for path in project.paths)}
-
-
-def _expanded(command: str, scripts: dict[str, object], depth: int) -> list[str]:
-    """A script of one command is left to the package manager, which sets its variables."""
-    found = _RUNS_A_SCRIPT.fullmatch(command)
-    if not (found and depth and found[1] in scripts):
-        return [command]
-    texts = [str(scripts[name]) for name in (f"pre{found[1]}", found[1], f"post{found[1]}") if name in scripts]
-    parts = [part for text in texts for part in commands.split(text)]
-    steps = [step for part in parts for step in _expanded(part, scripts, depth - 1)]
-    return [command] if len(steps) == 1 or len(steps) > 50 or any("npm_" in text for text in texts) else steps
 
 
 @cache

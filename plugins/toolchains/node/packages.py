@@ -27,14 +27,10 @@ _NPMRC = re.compile(
     r"(?m)^\s*(?:(?:@[\w.-]+:)?registry|(?:legacy|strict)-peer-dep\w*|auto-install-peers|[\w-]*hoist[\w-]*(?:\[\])?"
     r"|node-linker|[\w-]*workspace-p\w+|dedupe-[\w-]+|install-links|force)\s*=[^$\n]*$"
 )
-_YARNRC = (
-    "packageExtensions",
-    "npmRegistryServer",
-    "npmScopes",
-    "compressionLevel",
-    "nmHoistingLimits",
-    "catalog",
-    "catalogs",
+_YARNRC = "packageExtensions|npmRegistryServer|npmScopes|compressionLevel|nmHoistingLimits|catalogs?"
+_PNPM_SETTINGS = (
+    r"packages|catalog\w*|overrides|packageExtensions|nodeLinker|allowBuilds|registr(?:y|ies)|resolutionMode|trust\w+"
+    r"|(?:patched|\w+Built|ignoredOptional)Dependencies|minimumReleaseAge\w*|\w*(?i:hoist|peer|workspace|dedupe|lockfile)\w*"
 )
 # npm gives up at the first script that fails, as one does that downloads a browser.
 _NPM_REBUILD = """npm rebuild || npm query ':attr(scripts, [install]), :attr(scripts, [postinstall])' |
@@ -68,9 +64,9 @@ def _yaml(project: Project, path: str) -> dict[str, Any]:
 
 def members(project: Project) -> list[str]:
     given = _yaml(project, "pnpm-workspace.yaml").get("packages") or manifest(project).get("workspaces")
-    patterns = given if isinstance(given, list) else table(given).get("packages", [])
+    patterns = given if isinstance(given, list) else table(given).get("packages")
     found = (posixpath.dirname(path) for path in project.paths if path.endswith("/package.json"))
-    return [folder for folder in found if folders.matches(folder, patterns)]
+    return [folder for folder in found if isinstance(patterns, list) and folders.matches(folder, patterns)]
 
 
 def manager(project: Project) -> Manager:
@@ -126,7 +122,7 @@ def layers(project: Project) -> list[Layer]:
         specs = (str(spec) for key in _LISTS for spec in table(whole, key).values())
         for found in filter(None, (re.fullmatch(r"(?:file|link|portal):(.+)", spec) for spec in specs)):
             path = posixpath.normpath(f"{folder}/{found[1]}")
-            lists |= {path: data} if (data := project.read(path)) else {}
+            lists |= {path: data} if path.endswith((".tgz", ".tar.gz")) and (data := project.read(path)) else {}
             places += [path] if path not in places and project.read(f"{path}/package.json") else []
     chosen = project.dependencies is None or not {"package.json", *_LOCKS}.isdisjoint(project.dependencies)
     if (
@@ -134,24 +130,26 @@ def layers(project: Project) -> list[Layer]:
         and len(places) == 1
     ):
         return _manager_layer(using)
-    named = [name for name, its in _LOCKS.items() if its == using.name] + ["pnpm-workspace.yaml"] * (
-        using.name == "pnpm"
-    )
+    named = [name for name, its in _LOCKS.items() if its == using.name]
     named += [path for path in project.paths if re.fullmatch(r"(?:\.yarn/)?patches/.*\.patch", path)]
     lists |= {name: data for name in named if (data := project.read(name)) is not None}
     lists[".npmrc"] = "\n".join(line.strip() for line in _NPMRC.findall(project.text(".npmrc")))
     if using.is_berry:
-        own = {
-            key: value
-            for key, value in _yaml(project, ".yarnrc.yml").items()
-            if key in _YARNRC and "${" not in str(value)
-        }
-        lists[".yarnrc.yml"] = json.dumps(own, default=str)
+        lists[".yarnrc.yml"] = _settings(project, ".yarnrc.yml", _YARNRC)
+    if using.name == "pnpm" and "pnpm-workspace.yaml" in project.paths:
+        lists["pnpm-workspace.yaml"] = _settings(project, "pnpm-workspace.yaml", _PNPM_SETTINGS)
     install, rebuild = _commands(using, has_lock=any(name in lists for name in _LOCKS))
     # A dependency from git is built by its own scripts, whatever the options say.
     guard = 'mkdir /tmp/bin; ln -s /bin/false /tmp/bin/git; PATH="/tmp/bin:$PATH"\n' if project.baseline else ""
     fetch = project.layer(f"{guard}{install}\nrm -rf {HOME}/.npm {HOME}/.cache", lists)
     return [*_manager_layer(using), fetch, Layer(rebuild, fetch.files, online=False)]
+
+
+def _settings(project: Project, path: str, keys: str) -> str:
+    given = _yaml(project, path).items()
+    return json.dumps(
+        {key: value for key, value in given if re.fullmatch(keys, str(key)) and "${" not in str(value)}, default=str
+    )
 
 
 def _manager_layer(using: Manager) -> list[Layer]:

@@ -11,7 +11,7 @@ from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
-from passgate.checks import Failure
+from passgate.checks import Failure, Unverifiable
 from passgate.jobs import WORK_FOLDER, Layer, UserConfig
 from passgate.plugins.toolchains.python import additions, failures, installing, manifests
 from passgate.toolchains import HELPERS, Installed, Plan, Project, Toolchain, folders, host, table
@@ -23,6 +23,15 @@ _STEERS = re.compile(
     r"(?:^|/)(?:conftest\.py|\.?pytest\.(?:ini|toml)|(?:site|user)customize\.py)$"
     r"|^(?:src/)?(?:_?pytest|pluggy|unittest|passgate_\w+)(?:\.py$|/)|^[^/]*\.dist-info/"
 )
+# The environment is made already, so only `run` has work to do.
+_POETRY_SHIM = """#!/bin/sh
+while [ "${1#-}" != "$1" ]; do shift; done
+case $1 in
+run) shift; exec "$@" ;;
+install | sync) exit 0 ;;
+*) echo "poetry $1: command not found in the sandbox" >&2; exit 127 ;;
+esac
+"""
 
 
 class Python(Toolchain):
@@ -43,15 +52,19 @@ class Python(Toolchain):
     litter = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
 
     def find(self, repository: Project) -> Iterable[str]:
+        @cache
+        def members_of(folder: str) -> list[str]:
+            project = replace(repository, folder=folder)
+            try:
+                return list(map(project.from_root, installing.members(project)))
+            except Unverifiable:  # its plan says so
+                return []
+
         found: list[str] = []
         packages = folders.holding(repository.paths, "pyproject.toml", "setup.py")
         for folder in folders.holding(repository.paths, *manifests.NAMES, "requirements.txt", "manage.py"):
             above = [other for other in found if folders.is_within(folder, other)]
-            members = (
-                posixpath.join(other, member)
-                for other in above
-                for member in installing.members(replace(repository, folder=other))
-            )
+            members = (member for other in above for member in members_of(other))
             is_module = f"{folder}/__init__.py" in repository.paths  # a package may have a module named setup
             if not above or (folder in packages and not is_module and folder not in members):
                 found.append(folder)
@@ -95,7 +108,7 @@ class Python(Toolchain):
             },
             path=[f"{venv}/bin", installing.UV_FOLDER],
             helpers=_helpers(),
-            caches=["**/__pycache__/*.pyc"],
+            caches={".py": "**/__pycache__/*.pyc"},
             needs=["rust"] if re.search("maturin|setuptools.rust", " ".join(made.build_requirements)) else [],
             installed=_installed(project, sources),
         )
@@ -238,5 +251,5 @@ def _helpers() -> dict[str, str]:
         "python/lent/sitecustomize.py": "import passgate_unittest\n",
         "bin/python": '#!/bin/sh\nexec python3 "$@"\n',
         "bin/pytest": '#!/bin/sh\nexec python3 -m pytest "$@"\n',
-        "bin/poetry": '#!/bin/sh\n[ "$1" = run ] || exit 0\nshift\nexec "$@"\n',
+        "bin/poetry": _POETRY_SHIM,
     }

@@ -77,6 +77,9 @@ def install(project: Project, *, with_pytest: bool) -> Installation:
     is_poetry = lock == "poetry.lock" or (not lock and bool(table(top, "tool", "poetry", "dependencies")))
     # A lock file is the whole truth, and a requirements file beside it is mostly its export.
     files = [] if (lock or is_poetry) and chosen is None else manifests.requirement_files(project)
+    if chosen is None and not (lock or is_poetry):
+        named = (re.fullmatch(r"-r ?(?:\{toxinidir\}/)?([\w./-]+)", line) for line in _tox(project)["deps"])
+        files += [found[1] for found in named if found and found[1] in project.paths and found[1] not in files]
     for path in files:
         manifests.add_requirements(project, path, lists)
     local = _local_packages(project, [".", *members(project), *lists.local])
@@ -122,7 +125,7 @@ def install(project: Project, *, with_pytest: bool) -> Installation:
 def _local_packages(project: Project, pending: list[str]) -> list[str]:
     """These, and the others in the repository that they depend on by path."""
     found: list[str] = []
-    while pending and len(found) < manifests.MOST_INCLUDED:
+    while pending:
         folder = posixpath.normpath(pending.pop(0))
         has_manifest = any(project.read(f"{folder}/{name}") is not None for name in manifests.NAMES)
         if folder not in found and (has_manifest or project.read(folder) is not None):

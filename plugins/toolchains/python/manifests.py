@@ -195,7 +195,7 @@ def is_lock(path: str) -> bool:
 
 
 def add_requirements(project: Project, path: str, lists: Lists) -> None:
-    """With the files that it includes. A line that names a path outside the repository is left out."""
+    """With the files that it includes. A line that names a variable, or a path outside the repository, is left out."""
     if path in lists.files or len(lists.files) > MOST_INCLUDED:
         return
     lists.files[path] = ""
@@ -203,7 +203,7 @@ def add_requirements(project: Project, path: str, lists: Lists) -> None:
     for line in _lines(project.read(path) or b""):
         if included := _INCLUDE.fullmatch(line):
             other = posixpath.normpath(posixpath.join(posixpath.dirname(path), included[2]))
-            if project.read(other) is None:
+            if project.read(other) is None or other.endswith(".py"):
                 continue
             add_requirements(project, other, lists)
         elif (local := _LOCAL.fullmatch(line)) or _ARCHIVE.match(line):
@@ -213,7 +213,7 @@ def add_requirements(project: Project, path: str, lists: Lists) -> None:
             if not (local and is_package):
                 continue
             line = f"-e ./{place}{local[2]}"
-        elif re.search(r"(?:^|\s)(?:--config-settings|--global-option|--install-option|-C)\b", line):
+        elif re.search(r"(?:^|\s)(?:--config-settings|--global-option|--install-option|-C)\b|\$\{", line):
             continue
         kept.append(line)
     lists.files[path] = "\n".join(kept) + "\n"

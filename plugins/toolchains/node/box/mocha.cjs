@@ -3,7 +3,7 @@ const events = require("./events.cjs");
 module.exports = function Reporter(runner) {
   const write = events.open();
   const tell = (outcome) => (test, error) =>
-    write({ id: test.fullTitle(), name: test.title, file: test.file, outcome, trace: events.trace(error) });
+    write({ id: [test.file, test.fullTitle()].filter(Boolean).join(" > "), name: test.title, file: test.file, outcome, trace: events.trace(error) });
   runner.on("start", () => runner.suite.bail?.(false));
   runner.on("pass", tell("passed"));
   runner.on("pending", tell("skipped"));

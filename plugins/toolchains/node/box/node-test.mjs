@@ -18,7 +18,7 @@ export default async function* report(source) {
       write({ id: path, file: path, outcome: hasFailed ? "broken" : "empty", trace: events.trace(printed[path] ?? error) });
     } else if (hasFailed ? error?.failureType !== "subtestsFailed" : data.details?.type !== "suite") {
       const outcome = data.skip || data.todo ? "skipped" : hasFailed ? "failed" : "passed";
-      const id = [...titles.slice(0, data.nesting), data.name].join(" > ");
+      const id = [file, ...titles.slice(0, data.nesting), data.name].filter(Boolean).join(" > ");
       write({ id, name: data.name, file, outcome, trace: events.trace(error?.cause ?? error) });
     }
   }
