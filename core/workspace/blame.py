@@ -100,7 +100,14 @@ class Blame:
             return "task" if is_own else "unclear"
         if not is_own:
             return "nobody"
-        return "task" if not test.file or test.file in self._dependents or self._is_in_trace(test) else "nobody"
+        if self._is_in_trace(test) or test.file in self._dependents:
+            return "task"
+        if test.file:
+            return "nobody"
+        # A whole package or module does not compile. Its errors show which files are at fault.
+        at_fault = causes.paths_in(test.trace, self.tree, test.id.rpartition(": ")[0])
+        named = (not self._changed_names.isdisjoint(_words(self.tree.text(path))) for path in at_fault)
+        return "task" if any(named) or not at_fault else "nobody"
 
     def _of_command(self, step: ReportedTest, earlier: str, printed: str) -> Whose:
         """Such as a linter, which is the task's once it has something new to say of the task's files."""

@@ -69,13 +69,13 @@ class Maven(jvm.JvmToolchain):
 
     def read(self, output: Output) -> Report:
         """Surefire's XML has the tests. This adds the modules that failed to build, or then were skipped."""
-        errors = "\n".join(
-            line for line in output.text.splitlines() if line.startswith("[ERROR]") and "Help 1] http" not in line
-        )
-        modules = dict.fromkeys(_FAILED_GOAL.findall(errors)) if output.status else {}
-        modules |= dict.fromkeys(re.findall(r"(?m)^\[INFO\] (.+?) \.* ?SKIPPED$", output.text)) if modules else {}
-        cause = errors[max(errors.find("[ERROR] COMPILATION"), 0) or max(errors.find("[ERROR] Failed to execute"), 0) :]
-        tests = [ReportedTest(id=f"module {name}", outcome="broken", trace=cause[:1900]) for name in modules]
+        lines = (line for line in output.text.splitlines() if line.startswith("[ERROR]"))
+        summary = "\n".join(lines).partition("[ERROR] To see the full")[0] if output.status else ""
+        goals = re.split(r"(?m)^(?=\[ERROR\] Failed to execute goal)", summary)[1:]
+        causes = {found[1]: text for text in goals if (found := _FAILED_GOAL.match(text))}
+        for name in re.findall(r"(?m)^\[INFO\] (.+?) \.* ?SKIPPED$", output.text) if causes else ():
+            causes[name] = next(iter(causes.values()))
+        tests = [ReportedTest(id=f"module {name}", outcome="broken", trace=text) for name, text in causes.items()]
         return Report(tests=tests, is_complete="forked VM terminated" not in output.text)
 
     def settings(self, path: str, data: bytes) -> object:
@@ -99,10 +99,10 @@ def _poms(project: Project) -> dict[str, bytes]:
 
 
 def _extensions(project: Project) -> set[tuple[str | None, ...]]:
-    """What Maven loads merely to read the poms, and the parents and repositories that could bring more."""
+    """What Maven loads while it fetches, and the parents and repositories that could bring more."""
     poms = [_parse(data, path) for path, data in _poms(project).items()]
     own = {pom.findtext("artifactId") for pom in poms}
-    kinds = (".//extension", ".//plugin[extensions]", "parent", ".//repository", ".//pluginRepository")
+    kinds = (".//extension", ".//plugin", ".//plugin//dependency", "parent", ".//repository", ".//pluginRepository")
     found = (each for pom in poms for kind in kinds for each in pom.iterfind(kind))
     names = {tuple(map(each.findtext, ("groupId", "artifactId", "url"))) for each in found}
     return {name for name in names if name[1] not in own or name[2]}

@@ -194,7 +194,12 @@ MAVEN = Sample(
 {artifact("shop", "all", 1)}<packaging>pom</packaging><modules><module>core</module><module>app</module></modules>
 <properties><maven.compiler.release>11</maven.compiler.release></properties>
 <dependencies><dependency>{artifact("org.junit.jupiter", "junit-jupiter-api", "5.11.4")}</dependency></dependencies>
+<profiles><profile><id>cover</id><activation><file><exists>src/cover.txt</exists></file></activation><build><plugins>
+<plugin>{artifact("org.jacoco", "jacoco-maven-plugin", "0.8.12")}
+<executions><execution><goals><goal>prepare-agent</goal></goals></execution></executions></plugin>
+</plugins></build></profile></profiles>
 </project>""",
+        "core/src/cover.txt": "",
         "core/pom.xml": module("core"),
         "core/src/test/java/OtherTest.java": OTHER_JAVA_TEST,
         "app/pom.xml": module("app", ("shop", "core", 1)),

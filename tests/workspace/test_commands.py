@@ -110,7 +110,7 @@ def test_doctor_tries_each_workspace(tmp_path, closed_url):
 
 
 def test_run_says_which_command_it_chose_and_how_the_baseline_stands(tmp_path, closed_url):
-    assert checked(commit(tmp_path, WRONG | TESTS))[0] == 0  # so that no first build outlasts its patience
+    commit(tmp_path, WRONG | TESTS)
     done = run("run", "--upstream", closed_url, "--", "true", cwd=tmp_path)
     assert "passgate: the test command is `python3 -m pytest -q`" in done.stderr
     assert re.search("passgate: baseline: .*(1 passed, 2 failed|still being)", done.stderr)

@@ -1,22 +1,25 @@
 """Runs in an image that is being built, and fills Maven's repository without starting any phase of the project's build.
 
 It asks Maven for the effective poms, and then has it resolve a project of our own that lists the same artifacts.
-So no plugin that a pom configures is run while there is a network.
+So while there is a network, a plugin does no more than print its help, and never sees a pom's settings for it.
 """
 
 from __future__ import annotations
 
+import contextlib
+import os
 import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
-from xml.etree.ElementTree import Element, SubElement, parse, tostring
+from xml.etree.ElementTree import Element, parse, tostring
 
 MAVEN = ("mvn", "--batch-mode", "--no-transfer-progress", "-Dmaven.artifact.threads=16")
 REPOSITORY = Path.home() / ".m2/repository"
 WORK = Path("/tmp/fetch")
+_APACHE = "org.apache.maven.plugins"
 _RESOLVE = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:resolve"
 _EFFECTIVE = "org.apache.maven.plugins:maven-help-plugin:3.5.1:effective-pom"
 # These act only after the tests.
@@ -35,22 +38,43 @@ def maven(*arguments: str) -> tuple[int, str]:
 
 def effective_projects() -> list[Element]:
     if maven("--quiet", _EFFECTIVE, "-Doutput=/tmp/effective.xml")[0]:
-        sys.exit(1)
+        return []
     top = parse("/tmp/effective.xml").getroot()
     for element in top.iter():
         element.tag = element.tag.rpartition("}")[2]
     return top.findall("project") if top.tag == "projects" else [top]
 
 
+def with_every_marker() -> list[Element]:
+    """A profile can be switched on by a file, and the repository's files are not here. So all such are made."""
+    poms = list(Path().rglob("pom.xml"))
+    texts = (path.read_text(errors="replace") for path in (*poms, *REPOSITORY.rglob("*.pom")))
+    names = {name for each in texts for name in re.findall(r"<exists>(?:\$\{[\w.]*basedir\}/)?(\w[\w./-]*)<", each)}
+    shutil.copytree(".", "/tmp/marked")
+    here = Path.cwd()
+    os.chdir("/tmp/marked")
+    for marker in (pom.parent / name for pom in poms for name in names if ".." not in name):
+        with contextlib.suppress(OSError):
+            marker.mkdir(parents=True)
+    projects = effective_projects() if names else []
+    os.chdir(here)
+    return projects
+
+
 def coordinates(element: Element, group: str = "") -> Coordinates:
     return element.findtext("groupId", group), element.findtext("artifactId", ""), element.findtext("version", "")
 
 
-def dependency(group: str, artifact: str, version: str, kind: str = "jar") -> Element:
-    made = Element("dependency")
-    for tag, text in (("groupId", group), ("artifactId", artifact), ("version", version), ("type", kind)):
-        SubElement(made, tag).text = text
+def text(tag: str, value: str) -> Element:
+    made = Element(tag)
+    made.text = value
     return made
+
+
+def dependency(group: str, artifact: str, version: str, kind: str = "jar") -> Element:
+    return holding(
+        "dependency", *map(text, ("groupId", "artifactId", "version", "type"), (group, artifact, version, kind))
+    )
 
 
 def holding(tag: str, *children: Element) -> Element:
@@ -59,15 +83,32 @@ def holding(tag: str, *children: Element) -> Element:
     return made
 
 
-def plugin_lists(project: Element) -> Iterator[list[Element]]:
-    """For each plugin that may act before the tests end: itself, and each artifact that its settings name."""
+def plugins(project: Element) -> Iterator[Element]:
+    """Those that may act before the tests end."""
     for plugin in project.iterfind("build/plugins/plugin"):
-        group, artifact, version = coordinates(plugin, "org.apache.maven.plugins")
+        _, artifact, version = coordinates(plugin)
         phases = [run.findtext("phase", "") for run in plugin.iterfind("executions/execution")]
-        if not version or _LATER_PLUGINS.fullmatch(artifact) or all(map(_LATER_PHASES.search, phases)):
-            continue
+        if version and not (_LATER_PLUGINS.fullmatch(artifact) or all(map(_LATER_PHASES.search, phases))):
+            yield plugin
+
+
+def helping(plugin: Element, own: Collection[tuple[str, str]]) -> Element:
+    """Maven resolves a plugin by rules of its own, and only once one of its goals is to run."""
+    run = holding("execution", holding("goals", text("goal", "help")), text("phase", "validate"))
+    added = (each for each in plugin.iterfind("dependencies/dependency") if coordinates(each)[:2] not in own)
+    name = dependency(*coordinates(plugin, _APACHE))[:3]
+    made = holding("plugin", *name, holding("executions", run), holding("dependencies", *added))
+    return holding("build", holding("plugins", made))
+
+
+def named_by_plugins(project: Element) -> Iterator[list[Element]]:
+    """Each plugin, for one that has no help, and what it would fetch as it runs."""
+    nothing_else = holding("exclusions", holding("exclusion", text("groupId", "*"), text("artifactId", "*")))
+    for plugin in project.iterfind("build/plugins/plugin[version]"):  # Maven opens even one that it will not run
+        yield [holding("dependency", *dependency(*coordinates(plugin, _APACHE)), nothing_else)]
+    for plugin in plugins(project):
+        group, artifact, version = coordinates(plugin, _APACHE)
         yield [dependency(group, artifact, version), *plugin.iterfind("dependencies/dependency")]
-        yield [dependency("org.codehaus.plexus", "plexus-utils", "1.1")]  # which Maven adds to an older plugin
         if artifact == "maven-surefire-plugin":
             yield from ([dependency("org.apache.maven.surefire", name, version)] for name in _PROVIDERS)
         managed = {coordinates(each)[:2]: coordinates(each)[2] for each in project.iter("dependency")}
@@ -86,10 +127,10 @@ def junit_lists() -> Iterator[list[Element]]:
         yield [dependency("org.junit.vintage", "junit-vintage-engine", found.parent.name)]
 
 
-def write_pom(folder: Path, name: Coordinates, parts: list[Element], packaging: str = "pom") -> None:
-    project = holding("project", *parts, *dependency(*name)[:3])
-    SubElement(project, "modelVersion").text = "4.0.0"
-    SubElement(project, "packaging").text = packaging
+def write_pom(folder: Path, name: Coordinates, parts: list[Element]) -> None:
+    project = holding(
+        "project", text("modelVersion", "4.0.0"), *dependency(*name)[:3], text("packaging", "pom"), *parts
+    )
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "pom.xml").write_bytes(tostring(project))
 
@@ -100,9 +141,9 @@ def resolve(modules: list[list[Element]]) -> str:
     listed = Element("modules")
     for number, parts in enumerate({b"".join(map(tostring, parts)): parts for parts in modules}.values()):
         write_pom(WORK / f"m{number}", ("passgate", f"m{number}", "0"), parts)
-        SubElement(listed, "module").text = f"m{number}"
+        listed.append(text("module", f"m{number}"))
     write_pom(WORK, ("passgate", "all", "0"), [listed])
-    return maven("--quiet", "--fail-never", "--threads", "4", "-f", str(WORK), _RESOLVE)[1]
+    return maven("--quiet", "--fail-never", "--threads", "4", "-f", str(WORK), "validate", _RESOLVE)[1]
 
 
 def needed(project: Element, own: dict[tuple[str, str], Element], seen: set[tuple[str, str]]) -> Iterator[Element]:
@@ -115,24 +156,28 @@ def needed(project: Element, own: dict[tuple[str, str], Element], seen: set[tupl
             yield from (inner for inner in needed(own[name], own, seen) if inner.findtext("scope") != "test")
 
 
+def own_packages(project: Element, own: dict[tuple[str, str], Element]) -> list[Element]:
+    listed = holding("dependencies", *needed(project, own, set()))
+    return [listed, *project.findall("dependencyManagement"), *project.findall("repositories")]
+
+
+def tools(project: Element, own: Collection[tuple[str, str]]) -> Iterator[list[Element]]:
+    sources = holding("repositories", *(holding("repository", *each) for each in project.iter("pluginRepository")))
+    yield from ([helping(plugin, own), *project.findall("pluginRepositories")] for plugin in plugins(project))
+    for each in named_by_plugins(project):
+        yield [holding("dependencies", *(one for one in each if coordinates(one)[:2] not in own)), sources]
+
+
 def main() -> None:
-    projects = effective_projects()
-    own = {coordinates(project)[:2]: project for project in projects}
-    modules, tools = [], []
-    for project in projects:
-        sources = project.findall("repositories")
-        listed = holding("dependencies", *needed(project, own, set()))
-        modules.append([listed, *project.findall("dependencyManagement"), *sources])
-        plugin_sources = holding(
-            "repositories", *(holding("repository", *each) for each in project.iter("pluginRepository"))
-        )
-        for each in plugin_lists(project):
-            tools.append(
-                [holding("dependencies", *(one for one in each if coordinates(one)[:2] not in own)), plugin_sources]
-            )
-    if "Could not resolve dependencies" in resolve(modules):
+    if not (projects := effective_projects()):
         sys.exit(1)
-    resolve([*tools, *([holding("dependencies", *each)] for each in junit_lists())])
+    marked = with_every_marker()
+    own = {coordinates(project)[:2]: project for project in (*marked, *projects)}
+    if "Could not resolve dependencies" in resolve([own_packages(project, own) for project in projects]):
+        sys.exit(1)
+    optional = [own_packages(project, own) for project in marked]
+    optional += [each for project in (*projects, *marked) for each in tools(project, own)]
+    resolve([*optional, *([holding("dependencies", *each)] for each in junit_lists())])
     # These bind an artifact to the mirror that it came from, which the box does not know.
     for path in [*REPOSITORY.rglob("_remote.repositories"), *REPOSITORY.rglob("*.lastUpdated")]:
         path.unlink()
