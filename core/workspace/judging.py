@@ -174,7 +174,9 @@ class Trial:
 
     def _shortfalls(self, run: Run, set_aside: list[str]) -> list[str]:
         """Why a run in which no failure counts is still no pass."""
-        unreached = self.blame.unreached_tests(run) if self.blame and set_aside else []
+        # A whole module that is set aside accounts for its own tests.
+        may_stop = any(run.outcomes[id] == "failed" or run.tests[id].file for id in set_aside)
+        unreached = self.blame.unreached_tests(run) if self.blame and may_stop else []
         shortfalls = {
             "the test command claims a success that its runner did not see": run.disputed,
             "each test passed in one of two runs, but neither run passed them all": self._is_patchwork,
