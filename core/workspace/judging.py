@@ -101,9 +101,9 @@ class Trial:
             if not (current.cancel() or current.cancelled()):
                 current.exception()
         was_whole = before and not before.unloaded  # else these tests may always have needed longer
-        if (run.stopped and not was_whole) or not (before or run.collected):  # noqa: SIM102
-            if why := await asyncio.to_thread(baselines.why_unusable, run, self.tree, self.ecosystems):
-                raise Unverifiable(why)
+        is_in_doubt = (run.stopped and not was_whole) or not (before or run.collected)
+        if is_in_doubt and (why := await asyncio.to_thread(baselines.why_unusable, run, self.tree, self.ecosystems)):
+            raise Unverifiable(why)
         return before, run
 
     def _sort(self, run: Run, before: Run | None, again: Run | None) -> _Sorted:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from passgate.checks import Failure
-from passgate.jobs import HOME, TOOLS_FOLDER, Layer, Runtime, UserConfig
+from passgate.jobs import HOME, Layer, Runtime, UserConfig
 from passgate.toolchains import (
     Installed,
     Output,
@@ -72,7 +72,6 @@ class Go(Toolchain):
             and "vendor/modules.txt" not in project.paths
             and project.dependencies != []
         )
-        root, cache = ([*host.answer("go", "env", "GOROOT", "GOMODCACHE").split("\n"), ""])[:2]
         return Plan(
             tests=["go test ./..."] if has_tests else [],
             runtimes=[Runtime(package="go-nocgo", versions=_versions(project), program="go")],
@@ -83,11 +82,7 @@ class Go(Toolchain):
             variables={"GOTOOLCHAIN": "local", "GOFLAGS": "-modcacherw", "CGO_ENABLED": "1", "CC": "gcc", "CXX": "g++"},
             test_variables={"GOPROXY": "off", "GOSUMDB": "off", "GOFLAGS": "-buildvcs=false"},
             helpers={"bin/go": _SHIM},
-            installed=Installed(
-                mounts={Path(root).resolve(): f"{TOOLS_FOLDER}/go", Path(cache): f"{HOME}/modules"} if cache else {},
-                path=[f"{TOOLS_FOLDER}/go/bin"],
-                variables={"GOROOT": f"{TOOLS_FOLDER}/go", "GOMODCACHE": f"{HOME}/modules", "CGO_ENABLED": ""},
-            ),
+            installed=_installed(),
         )
 
     def user_config(self) -> UserConfig:
@@ -132,6 +127,17 @@ class Go(Toolchain):
         if _DOES_NOT_COMPILE.search(trace):
             return "compile"
         return "runtime" if re.search(r"(?m)^panic: ", trace) else "wrong_answer" if "_test.go:" in trace else None
+
+
+def _installed() -> Installed:
+    root, _, cache = host.answer("go", "env", "GOROOT", "GOMODCACHE").partition("\n")
+    if not cache:
+        return Installed()
+    real = Path(root).resolve()
+    variables = {"GOROOT": str(real), "GOMODCACHE": f"{HOME}/modules", "CGO_ENABLED": ""}
+    return Installed(
+        mounts={real: str(real), Path(cache): f"{HOME}/modules"}, path=[f"{real}/bin"], variables=variables
+    )
 
 
 def _versions(project: Project) -> tuple[str, ...]:

@@ -36,10 +36,10 @@ async def test_packages_variables_services_setup_and_files(bench, tmp_path):
 
 async def test_the_projects_dockerfile_brings_the_runtime_and_sees_no_source(bench):
     dockerfile = """FROM debian:bookworm-slim
-RUN apt-get update && apt-get install -y --no-install-recommends python3 python3-pip
+RUN apt-get update && apt-get install -y --no-install-recommends python3 python3-pip python3-idna
 COPY . /context
 """
-    test = "import os, six, sys\ndef test_a():\n    assert sys.base_prefix == '/usr'\n"
+    test = "import idna, os, six, sys\ndef test_a():\n    assert sys.base_prefix == '/usr'\n"
     test += "    assert sorted(os.listdir('/context')) == ['Dockerfile', 'requirements.txt']"
     files = {".passgate.yaml": "dockerfile: ci/Dockerfile", "ci/Dockerfile": dockerfile, "requirements.txt": "six"}
     assert (await bench.judge(files | {"test_a.py": test}, {})).reason is None

@@ -76,7 +76,7 @@ def _run_step(step: dict[str, Any], own: Mapping[str, str], helpers: Path, seen:
     reports = Path(tempfile.mkdtemp())
     began = reports.stat().st_ctime_ns
     search = ":".join(filter(None, (own["PATH"], os.environ.get("PATH", os.defpath))))
-    variables = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")} | dict(own)
+    variables = {**os.environ, **own}
     variables |= {"PASSGATE_REPORTS": str(reports), "PASSGATE_REPORT": str(reports / "report.xml")}
     variables |= {"PASSGATE_PATH": search, "PATH": f"{helpers}/bin:{search}"}
     script = f'cd "./$0" || exit 127\n{step["command"]}'

@@ -84,10 +84,7 @@ class Python(Toolchain):
         hooks = "\n".join(
             [*sources, _MODULES, f"import os; os.path.isdir({_MODULES!r}) and __import__('passgate_unittest')"]
         )
-        finish = (
-            f'printf "%s\\n" {shlex.quote(hooks)} >"$(echo '
-            '"$VIRTUAL_ENV"/lib/python3.*[0-9t]/site-packages)/zz-passgate.pth"'
-        )
+        finish = f'printf "%s\\n" {shlex.quote(hooks)} >{installing.SITE_PACKAGES}/zz-passgate.pth'
         return Plan(
             tests=tests,
             runtimes=[installing.runtime(project)],
@@ -101,7 +98,7 @@ class Python(Toolchain):
             },
             test_variables={
                 "PYTEST_ADDOPTS": "--junitxml=$PASSGATE_REPORT --tb=short --continue-on-collection-errors",
-                "PYTHONHASHSEED": "0",
+                "PYTHONDONTWRITEBYTECODE": "",
                 "UV_COMPILE_BYTECODE": "0",
                 "UV_NO_SYNC": "1",
                 "UV_OFFLINE": "1",

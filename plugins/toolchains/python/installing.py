@@ -18,6 +18,14 @@ UV_FOLDER = f"{TOOLS_FOLDER}/installers/bin"
 VERSIONS = ("3.12", "3.13", "3.11", "3.14", "3.10", "3.9", "3.8", "3.15", "3.7")
 """In the order of preference, for a project that allows several."""
 
+SITE_PACKAGES = '"$(echo "$VIRTUAL_ENV"/lib/python3.*[0-9t]/site-packages)"'
+
+_VENV = 'uv venv --quiet --python python3 "$VIRTUAL_ENV"'
+# The image's packages may be in a virtual environment of its own, which --system-site-packages would miss.
+_VENV_OVER_THE_IMAGES = f"""python3 >/tmp/image.pth -c 'import site
+for folder in site.getsitepackages(): print("import site; site.addsitedir(%r)" % folder)'
+{_VENV}
+cp /tmp/image.pth {SITE_PACKAGES}"""
 _POETRY = "uv tool run --quiet --from 'poetry>=2.2' --with poetry-plugin-export --python '>=3.10' poetry"
 _NO_LOCK = '{ echo "error: there is no poetry.lock: run poetry lock"; exit 1; }'
 
@@ -90,10 +98,7 @@ def install(project: Project, *, with_pytest: bool) -> Installation:
 
     pip = "uv pip install" + (" --no-build" if project.baseline else "")
     wanted = [f"-r {shlex.quote(path)}" for path in files]
-    steps = [
-        "uv venv --quiet --allow-existing --python python3 "
-        f'{"--system-site-packages " * project.has_own_image}"$VIRTUAL_ENV"'
-    ]
+    steps = [_VENV_OVER_THE_IMAGES if project.has_own_image else _VENV]
     if is_poetry:
         steps += _by_poetry(top, pip, may_lock=not project.baseline)
     elif lock:
