@@ -1,11 +1,13 @@
 """From the runs of one target's tests, before and after a task, to a verdict."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from passgate.checks import CaseResult, Check, Failure, Unverifiable
+from passgate.toolchains import ReportedTest
 from passgate.workspace import baselines, causes, guarded
 from passgate.workspace.blame import Blame
 from passgate.workspace.ecosystems import Ecosystems
@@ -280,4 +282,12 @@ def _silenced(before: Run, run: Run) -> tuple[list[str], list[str], list[str]]:
     unrun = [test.id for test in skips if before.outcomes.get(test.id, "broken") == "broken"]
     reporting = {test.file for test in run.tests.values() if test.outcome != "empty"}
     unrun += [id for id in before.unloaded if before.tests[id].file and before.tests[id].file not in reporting]
-    return skipped, [test.id for test in ran if test.id not in run.tests], unrun
+    # An id may hold the time or an address. Such a test is still there if its group has as many new ones that passed.
+    gone = [test for test in ran if test.id not in run.tests]
+    come = (test for test in run.tests.values() if test.outcome == "passed" and test.id not in before.tests)
+    short = Counter(map(_group, gone)) - Counter(map(_group, come))
+    return skipped, [test.id for test in gone if short[_group(test)]], unrun
+
+
+def _group(test: ReportedTest) -> tuple[str, str]:
+    return test.file, causes.steady(test.id.partition("[")[0])

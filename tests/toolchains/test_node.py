@@ -17,7 +17,11 @@ RUNNERS = {
     "node --test --test-reporter=dot": ({}, f"const {{ describe, it }} = require('node:test'); {REQUIRING} {SUITE}"),
     "NODE_OPTIONS=--no-warnings jest --bail": ({"jest": "29.7.0"}, REQUIRING + SUITE),
     "c8 mocha -R dot && node --check calc.js": ({"mocha": "10.8.2", "c8": "10.1.3"}, REQUIRING + SUITE),
-    "vitest --globals": ({"vitest": "3.2.4"}, f"import assert from 'assert'; import {{ add }} from '../calc'; {SUITE}"),
+    "vitest --globals": (
+        {"vitest": "3.2.4"},
+        "import { describe } from 'node:test'; import assert from "
+        f"'assert'; import {{ add }} from '../calc'; {SUITE}",
+    ),
     "jasmine test/*.js": ({"jasmine": "5.5.0"}, REQUIRING + SUITE),
     "ava": ({"ava": "6.2.0"}, FLAT % ("ava", "(t) => t.is(add(2, 3), 5, 'wrong sum')")),
     "tape test/*.js": ({"tape": "5.9.0"}, FLAT % ("tape", "(t) => { t.equal(add(2, 3), 5, 'sum'); t.end() }")),

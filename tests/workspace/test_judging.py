@@ -177,6 +177,16 @@ async def test_with_allow_preexisting_only_new_failures_block(bench):
     assert [result.id for result in new.results if result.failure] == ["tests.test_calc.test_zero"]
 
 
+async def test_an_id_that_holds_the_time_is_still_the_same_test_but_a_lost_row_is_not(bench):
+    test = (
+        "import pytest, rows, time\n@pytest.mark.parametrize('a', [time.time() + n for n in rows.ALL])\n"
+        "def test_a(a): pass"
+    )
+    files = {"test_a.py": test, "rows.py": "ALL = [1, 2]"}
+    checks = [await bench.judge(files, {"rows.py": f"ALL = {rows}"}) for rows in ((2, 1), (1,))]
+    assert [check.verdict for check in checks] == ["passed", "unverified"]
+
+
 async def test_a_test_that_was_always_skipped_does_not_rule_out_a_pass(bench):
     assert (await bench.judge(RED | {TEST: SKIPPING}, {CALC: RIGHT})).verdict == "passed"
 

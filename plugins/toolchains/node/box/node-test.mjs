@@ -4,7 +4,8 @@ import { resolve } from "node:path";
 import events from "./events.cjs";
 
 export default async function* report(source) {
-  const write = events.open();
+  // In another runner's worker, node:test is only borrowed from, and may be killed before it ends.
+  const write = process.env.PASSGATE_REPORTING ? () => {} : events.open();
   const [titles, printed] = [[], {}];
   for await (const { type, data } of source) {
     const file = data?.file?.replace("file://", "");
