@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import rattler
+from rattler.exceptions import SolverError
 
 
 async def install(channel: str, folder: str, also: str, package: str, *versions: str) -> None:
@@ -20,7 +21,7 @@ async def install(channel: str, folder: str, also: str, package: str, *versions:
             specs = [f"{package} {version}", *also.split()]
             records = await rattler.solve([channel], specs, gateway=gateway, virtual_packages=machine)
             break
-        except rattler.exceptions.SolverError as error:
+        except SolverError as error:
             print(error)
     else:
         sys.exit(f"error: the channel has no {package} {' or '.join(versions)} for this machine")

@@ -134,3 +134,9 @@ async def test_a_runner(bench, files, command):
         ("passed", 1),
         ("wrong_answer", 1),
     ], checks
+
+
+async def test_a_release_that_the_channel_lacks_gives_way_to_one_of_its_line_or_is_named(bench):
+    test = {"test_a.py": "import sys\ndef test_a(): assert sys.version_info[:2] == (3, 10)"}
+    await passes(bench, test | {".python-version": "3.10.999"}, 1)
+    assert "the channel has no python 3.99.*" in (await bench.judge(test | {".python-version": "3.99"}, {})).reason

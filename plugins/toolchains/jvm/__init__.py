@@ -50,7 +50,12 @@ def runtime(project: Project, levels: list[str], tool: str, program: str) -> Run
     numbers = [int(level.removeprefix("1.")) for level in levels]
     fitting = next((release for release in RELEASES if release >= max(numbers, default=0)), max(numbers, default=0))
     usual = 8 if 0 < max(numbers, default=0) < 7 else fitting
-    versions = (*([f"{pinned[1]}.*"] if pinned else []), f"{usual}.*", f">={usual}")
+    versions = (
+        *([f"{pinned[1]}.*"] if pinned else []),
+        f"{usual}.*",
+        f">={usual}",
+        "21.*",
+    )  # a build tool may allow no later one
     return Runtime(package="openjdk", versions=versions, also=(tool,), program=program)
 
 
