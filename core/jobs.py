@@ -54,7 +54,7 @@ class SandboxSettings(BaseModel):
     runtime: str | None = None
     """The Docker engine's name for an OCI runtime."""
     build: BuildSettings = BuildSettings()
-    workspace_timeout: float = Field(default=300, gt=0)
+    workspace_timeout: float = Field(default=900, gt=0)
     workspace_memory: ByteSize = Field(default=ByteSize(4 * 2**30), ge=32 * 2**20)
 
     @field_validator("memory", "workspace_memory", mode="before")

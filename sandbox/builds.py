@@ -31,7 +31,9 @@ MOST_SECONDS = 1800
 TIMED_OUT = 124
 MOST_CAUSE = 330
 
-_COMPLAINT = re.compile(r"(?i)^(?:E: |\W*(?:npm )?err(?:or)?\b|\W*ERR_|\W*fatal\b|\u00d7|go: (?!downloading))|YN0001")
+_COMPLAINT = re.compile(
+    r"(?i)^(?:E: |\W*(?:npm )?err(?:or)?\b|\W*ERR_|\W*fatal\b|\u00d7|go: (?!downloading))|YN0001|What went wrong"
+)
 _BOILERPLATE = re.compile(r"complete log|_logs/|\[Help 1\] http|[Rr]e-run Maven|For more information|^\S+( \S+)?\s*$")
 _UNREACHABLE = re.compile(
     r"(?i)dns error|name resolution|failure resolving|could not resolve host|ENOTFOUND|EAI_AGAIN|no such host"

@@ -37,7 +37,7 @@ sandbox:
   kind: auto                            # docker where an engine answers, else bubblewrap
   timeout: 10                           # seconds for one candidate's tests
   memory: 512m
-  # workspace_timeout: 300              # the same two, for a repository's tests
+  # workspace_timeout: 900              # the same two, for a repository's tests
   # workspace_memory: 4g
 
 # database: sqlite:///passgate.db       # beside this file; `passgate run` keeps a new one out of a repository

@@ -24,6 +24,8 @@ MOST_CACHES = 8
 MOST_COMMITTED_FILES = 2000
 """A larger repository is not worth the time that a commit takes in each box."""
 MOST_TRACED = 200
+LEAST_PATIENCE, SLOWDOWN = 300, 5
+"""The sandbox's limit suits a slow suite. On a quick one, a task's endless loop is stopped sooner."""
 MAX_FINDINGS_BYTES = 128 * 2**20
 
 
@@ -37,12 +39,20 @@ class _Shared:
     waiting: int = 0
 
 
+@dataclass(frozen=True)
+class _Baseline:
+    """What a baseline's run hands on. What a task's own code compiled could be forged, so no other run does."""
+
+    cache: bytes = b""
+    patience: int = 0
+
+
 class Runs:
     def __init__(self, sandbox: Sandbox, ecosystems: Ecosystems) -> None:
         self._sandbox = sandbox
         self._ecosystems = ecosystems
         self._runs: OrderedDict[tuple[Target, str, tuple[str, ...] | None], _Shared] = OrderedDict()
-        self._caches: dict[tuple[Target, str], bytes] = {}
+        self._baselines: dict[tuple[Target, str], _Baseline] = {}
 
     async def of(
         self, target: Target, snapshot: Snapshot, *, again: Sequence[str] | None = None, is_baseline: bool = False
@@ -75,21 +85,20 @@ class Runs:
             total -= size
 
     async def _run(self, target: Target, snapshot: Snapshot, traced: Sequence[str] | None, is_baseline: bool) -> Run:
-        # What a task's own code compiled could be forged, so only a baseline hands its cache on.
         key = target, str(snapshot.root)
-        cache = None if is_baseline else self._caches.get(key, b"")
-        check = await self._sandbox.run(await asyncio.to_thread(self._job, target, snapshot, traced or (), cache))
+        earlier = None if is_baseline else self._baselines.get(key, _Baseline())
+        check = await self._sandbox.run(await asyncio.to_thread(self._job, target, snapshot, traced or (), earlier))
         if isinstance(check, Findings):
-            run, compiled = await asyncio.to_thread(_read, check.data, target, snapshot)
-            if compiled:
-                self._caches = dict(list(self._caches.items())[1 - MOST_CACHES :]) | {key: compiled}
+            run, handed_on = await asyncio.to_thread(_read, check.data, target, snapshot)
+            if is_baseline:
+                self._baselines = dict(list(self._baselines.items())[1 - MOST_CACHES :]) | {key: handed_on}
             return run
         if check.verdict == "failed":
             return Run(stopped=check)
         reason = check.reason or "the sandbox told nothing of the tests"
         raise (Untestable if BUILD_FAILED in reason else Unverifiable)(reason)
 
-    def _job(self, target: Target, snapshot: Snapshot, traced: Sequence[str], cache: bytes | None) -> Job:
+    def _job(self, target: Target, snapshot: Snapshot, traced: Sequence[str], earlier: _Baseline | None) -> Job:
         entries = snapshot.entries
         tests = (
             path for path, entry in entries.items() if entry.kind != "link" and self._ecosystems.is_test_code(path)
@@ -108,16 +117,20 @@ class Runs:
             "sources": self._ecosystems.suffixes,
             "own_sources": [suffix for part in target.parts for suffix in part.toolchain.suffixes],
             "caches": dict(target.caches),
-            "collects": cache is None,
+            "collects": earlier is None,
+            "patience": earlier.patience if earlier else 0,
         }
-        parcels["cache"] = cache or b""
+        parcels["cache"] = earlier.cache if earlier else b""
         return Job(environment=target.environment, payload=payload, owner=target.owner, parcels=parcels)
 
 
-def _read(data: str, target: Target, snapshot: Snapshot) -> tuple[Run, bytes]:
+def _read(data: str, target: Target, snapshot: Snapshot) -> tuple[Run, _Baseline]:
     inflater = zlib.decompressobj()
     text = inflater.decompress(base64.b64decode(data), MAX_FINDINGS_BYTES)
     if not inflater.eof:
         raise Unverifiable(f"the tests' results are over {MAX_FINDINGS_BYTES // 2**20} MiB")
     findings = json.loads(text)
-    return results.read(findings, target, snapshot.paths), base64.b64decode(findings["cache"])
+    run = results.read(findings, target, snapshot.paths)
+    is_whole = run.collected and run.is_complete and not run.unloaded  # else its time says nothing
+    patience = max(LEAST_PATIENCE, round(SLOWDOWN * findings["seconds"])) if is_whole else 0
+    return run, _Baseline(base64.b64decode(findings["cache"]), patience)

@@ -59,8 +59,7 @@ def test_rate():
         {"expected": "True 1"},
         {"expected": "True 2", "rate.py": "RATE = 2"},
     ]
-    await box.judge(FILES, {})
-    box.workspaces._runs._caches.clear()
+    box.workspaces._runs._baselines.clear()
     assert [(await box.judge(files, step)).verdict for step in steps] == ["passed"] * 4
 
 
@@ -77,6 +76,13 @@ async def test_a_cancelled_job_leaves_room_for_the_next(box):
 async def test_tests_that_no_longer_finish_fail(box):
     check = await box.judge(FILES, {"test_slow.py": "import time\ntime.sleep(60)"})
     assert (check.failure, "after 4 s" in check.reason) == ("timeout", True)
+
+
+async def test_a_quick_suites_limit_follows_its_baseline(bench, monkeypatch):
+    monkeypatch.setattr("passgate.workspace.runs.LEAST_PATIENCE", 1)
+    await bench.judge(FILES, {})
+    check = await bench.judge(FILES, {"test_slow.py": "import time\ntime.sleep(250)"})
+    assert (check.failure, "after 900 s" in check.reason) == ("timeout", False)
 
 
 async def test_an_image_has_what_a_ci_runner_has(bench):

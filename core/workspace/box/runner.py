@@ -7,6 +7,7 @@ import base64
 import contextlib
 import json
 import os
+import signal
 import subprocess
 import tempfile
 import time
@@ -33,6 +34,28 @@ def run(payload: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> No
     if not (parcels := payload.get("parcels")):
         report({"unverified": "this kind of sandbox cannot test a workspace: use docker or bubblewrap"})
         return
+    began = time.monotonic()
+    if patience := payload["patience"]:
+        signal.signal(signal.SIGALRM, _give_up)
+        signal.alarm(patience)
+    try:
+        findings = _run(payload, parcels) | {"seconds": time.monotonic() - began}
+    except _TooSlow:
+        report({"failure": "timeout", "reason": f"timed out after {patience} s"})
+        return
+    signal.alarm(0)
+    report({"data": base64.b64encode(zlib.compress(json.dumps(findings).encode(), 1)).decode()})
+
+
+class _TooSlow(Exception):
+    pass
+
+
+def _give_up(*_: object) -> None:
+    raise _TooSlow
+
+
+def _run(payload: dict[str, Any], parcels: Mapping[str, bytes]) -> dict[str, Any]:
     os.chdir(payload["work"])
     files = _write(os.fsdecode(parcels["listing"]), parcels, tuple(payload["own_sources"]))
     helpers = Path(payload["helpers_folder"])
@@ -57,7 +80,7 @@ def run(payload: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> No
             so_far = _unread(sources, restored) if step["kind"] == "setup" else []
             steps.append({"index": index, **_run_step(step, {**step[mode], **payload["variables"]}, helpers, seen)})
             _mark_unread(so_far if steps[-1]["status"] else [])  # a build that failed has built nothing
-    findings = {
+    return {
         "steps": steps,
         "unread": _unread(sources, restored) if unread is None else unread,
         "rewritten": [
@@ -69,7 +92,6 @@ def run(payload: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> No
             caches.collect(list(payload["caches"].values())) if payload["collects"] else b""
         ).decode(),
     }
-    report({"data": base64.b64encode(zlib.compress(json.dumps(findings).encode(), 1)).decode()})
 
 
 def _run_step(step: dict[str, Any], own: Mapping[str, str], helpers: Path, seen: set[Path]) -> dict[str, Any]:
