@@ -1,22 +1,25 @@
 """Whose failure it is, when a test failed before a task too. This blocks."""
 
+import os
 import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from typing import Literal
 
 from passgate.toolchains import ReportedTest, commands
 from passgate.workspace import causes
-from passgate.workspace.ecosystems import Ecosystems
+from passgate.workspace.ecosystems import PROSE, Ecosystems
 from passgate.workspace.results import Run
 from passgate.workspace.snapshots import Snapshot
 
 Whose = Literal["task", "nobody", "unclear"]
 
 MOST_BODY_LINES = 200
+MOST_DATA_FILES = 200
 SHORTEST_NAME = 6
 """A shorter title, such as "works", may stand in any prompt."""
 
@@ -66,11 +69,16 @@ class Blame:
             return self._of_command(test, before.printed.get(test.id, ""), run.printed.get(test.id, ""))
         second = again.tests.get(test.id) if again else None
         was, now, then = (causes.steady(causes.gist(each.trace)) for each in (earlier, test, second or test))
-        ran = second.ran if second else None
-        if self._is_claimed(test) or was != now == then or self._touches_the_change(test, is_traced=ran is not None):
+        # A trace shows calls in the test's own language, and neither compiled code nor data.
+        suffix = posixpath.splitext(test.file)[1]
+        is_traced = second and second.ran is not None and all(path.endswith(suffix) for path in self._changed_inputs)
+        ran = (second and second.ran) or ()
+        if self._is_claimed(test) or was != now == then or not self._changed.isdisjoint(ran):
             return "task"
-        if ran is not None:
-            return "nobody" if self._changed.isdisjoint(ran) else "task"
+        if self._touches_the_change(test, is_traced=bool(is_traced)):
+            return "task"
+        if is_traced:
+            return "nobody"
         is_wrong_answer = causes.kind(run, test.id, self.ecosystems) == "wrong_answer"
         return "unclear" if is_wrong_answer and (not test.file or test.file in self._dependents) else "nobody"
 
@@ -171,9 +179,18 @@ class Blame:
         return frozenset(self.tree.changed_from(self.baseline))
 
     @cached_property
+    def _changed_inputs(self) -> list[str]:
+        """The changed code, and the other changed files that some code names."""
+        code = [entry.data for path, entry in self.tree.entries.items() if self.ecosystems.is_code(path)]
+        names = {path: os.fsencode(posixpath.basename(path)) for path in self._changed if not path.endswith(PROSE)}
+        others = list(islice((path for path in names if not self.ecosystems.is_code(path)), MOST_DATA_FILES))
+        sources = (path for path in names if self.ecosystems.is_code(path) and not self.ecosystems.is_test(path))
+        return [*sources, *(path for path in others if any(names[path] in data for data in code))]
+
+    @cached_property
     def _changed_names(self) -> set[str]:
-        code = (path for path in self._changed if not self.ecosystems.is_test(path) and self.ecosystems.is_code(path))
-        return {name for path in code for each in (self.baseline, self.tree) for name in _names(path, each)}
+        snapshots = (self.baseline, self.tree)
+        return {name for path in self._changed_inputs for each in snapshots for name in _names(path, each)}
 
     @cached_property
     def _dependents(self) -> Collection[str]:

@@ -25,7 +25,7 @@ _NO_PROGRAM = re.compile(
     r"command not found|sh: \d+: \S+: not found|executable file not found|spawn(?:Sync)? \S+ ENOENT"
 )
 _NO_FILE = re.compile(r"(?im)^.*(?:no such file or directory|ENOENT|NoSuchFileException).*$")
-_VARIES = re.compile(r"0x[0-9a-f]+|\b[0-9a-f]{7,}\b|/tmp/\S*|[\d.]+ ?m?s\b|\d+")
+_VARIES = re.compile(r"0x[0-9a-f]+|\b[0-9a-f]{7,}\b|[/.]tmp\S*|[\d.]+ ?m?s\b|\d+")
 
 
 def paths_in(trace: str, snapshot: Snapshot, folder: str = "") -> list[str]:

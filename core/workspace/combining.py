@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from passgate.checks import Check
 from passgate.toolchains import Toolchain, folders
-from passgate.workspace.ecosystems import Ecosystems
+from passgate.workspace.ecosystems import PROSE, Ecosystems
 from passgate.workspace.judging import MOST_RESULTS, some
 from passgate.workspace.snapshots import Snapshot
 
@@ -63,7 +63,7 @@ def _flagged(check: Check) -> Check:
 
 def _holds(finding: Finding, path: str, ecosystems: Ecosystems) -> bool:
     """Projects of two ecosystems may share a folder, so another's source is not its own. Nor is prose."""
-    return not path.endswith((".md", ".rst")) and any(
+    return not path.endswith(PROSE) and any(
         folders.is_within(path, folder) and (path.endswith(toolchain.suffixes) or not ecosystems.of_source(path))
         for toolchain, folder in finding.places
         if folder or "/" not in path or path.endswith(toolchain.suffixes)

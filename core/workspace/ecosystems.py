@@ -7,6 +7,8 @@ from passgate.checks import Failure, Unverifiable
 from passgate.toolchains import Project, Toolchain
 from passgate.workspace.snapshots import Snapshot
 
+PROSE = (".md", ".rst")
+
 _TEST_FOLDERS = frozenset({"test", "tests", "testdata"})
 # Code is code, though no toolchain tests it.
 _OTHER_CODE = (

@@ -88,6 +88,12 @@ CASES = {
         {},
         "unverified",
     ),
+    "it may use changed data": (
+        RED | {"shop/rates.py": "RATE = int(open('rate.txt').read())\ndef tax(n): return RATE", "rate.txt": "0"},
+        {"rate.txt": "1"},
+        {},
+        "unverified",
+    ),
     "a new test needs a service": (GREEN, RATES | {"test_red.py": ONLINE}, {}, "unverified"),
     "the task makes a test need one": (
         GREEN,
