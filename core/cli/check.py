@@ -58,7 +58,7 @@ async def _judge(config: Config, suite: Suite, base: str | None, progress: Progr
                     await workspaces.prepare(target, progress)
         except Unverifiable as error:
             return Check(verdict="unverified", reason=str(error))
-        found = await workspaces.judge(baseline, tree, suite, Brief(), tries_new_tests=True)
+        found = await workspaces.judge(baseline, tree, suite, Brief(starts_at_a_commit=True), tries_new_tests=True)
     if is_trying_settings and found.verdict == "passed":  # they could be an agent's, and leave out what fails
         reason = f"the tests pass, but under a {repository_settings.FILE} that the base does not have: commit it first"
         return replace(found, verdict="unverified", reason=reason, flags=tuple(set(found.flags) - {"unsealed"}))

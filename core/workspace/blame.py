@@ -45,6 +45,7 @@ class Brief:
     commands: Sequence[str] = ()
     """Those that the agent ran."""
     tests_may_change: bool = False
+    starts_at_a_commit: bool = False
 
 
 @dataclass(frozen=True)
@@ -134,12 +135,8 @@ class Blame:
 
     def _is_singled_out(self, test: ReportedTest) -> bool:
         """It is uncommitted, or the prompt names it, or the agent ran it by name."""
-        if test.file and self._committed:
-            kept, given = (
-                (each.read(test.file) or b"").replace(b"\r\n", b"\n") for each in (self._committed, self.baseline)
-            )
-            if _body(kept.decode(errors="replace"), test.name) != _body(given.decode(errors="replace"), test.name):
-                return True
+        if self._is_uncommitted(test):
+            return True
         names = (
             test.name.partition("[")[0],
             posixpath.basename(test.file),
@@ -148,6 +145,15 @@ class Blame:
         telling = (name for name in names if len(name) >= SHORTEST_NAME and not re.fullmatch("[a-z]+", name))
         said = (re.search(rf"(?<!\w){re.escape(name)}(?!\w)", self._asked) for name in telling)
         return any(said)
+
+    def _is_uncommitted(self, test: ReportedTest) -> bool:
+        """Where there is no commit, every test is."""
+        if self.brief.starts_at_a_commit:
+            return False
+        if self._committed is None:
+            return True
+        texts = (each.text(test.file).replace("\r\n", "\n") for each in (self._committed, self.baseline))
+        return len({_body(text, test.name) for text in texts}) > 1
 
     @cached_property
     def _committed(self) -> Snapshot | None:

@@ -17,7 +17,10 @@ ROOT = Path(__file__).parents[2]
 COMMITTED = (ROOT / editors.FILE_NAME).read_text()
 VALIDATOR = Draft7Validator(json.loads(COMMITTED))
 DOCS = "\n".join(page.read_text() for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))])
-EXAMPLES = [*re.findall(r"```yaml\n(.*?)```", DOCS, re.DOTALL), (ROOT / "core/cli/starter.yaml").read_text()]
+EXAMPLES = [
+    *re.findall(r"```yaml\n(?!# .passgate.yaml)(.*?)```", DOCS, re.DOTALL),
+    (ROOT / "core/cli/starter.yaml").read_text(),
+]
 MODELS = {"models": {"m": {"base_url": "http://127.0.0.1:8080/v1"}}}
 PLUGIN = """
 from passgate import Attempt, ModelName, hookimpl

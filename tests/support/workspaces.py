@@ -50,7 +50,9 @@ class Bench:
         baseline = await self.workspaces.snapshot(files) if isinstance(files, Path) else snapshot_of(files)
         tree = baseline.edited({path: None if text is None else text.encode() for path, text in changes.items()})
         suite = Suite(settings=WorkspaceSettings(root=baseline.root, **settings))
-        brief = Brief(prompt=prompt, commands=commands, tests_may_change=may_change)
+        brief = Brief(
+            prompt=prompt, commands=commands, tests_may_change=may_change, starts_at_a_commit=isinstance(files, dict)
+        )
         return await self.workspaces.judge(baseline if seen else None, tree, suite, brief)
 
     async def __aenter__(self):

@@ -127,6 +127,8 @@ async def test_an_old_failure(bench, name):
 
 
 async def test_a_red_test_that_is_not_committed_is_the_tasks(bench, tmp_path):
+    assert (await bench.judge(write(tmp_path / "no-git", RED), WORDS)).verdict == "failed"
+    tmp_path /= "git"
     assert (await bench.judge(write(commit(tmp_path, GREEN), RED), WORDS)).verdict == "failed"
     assert (await bench.judge(commit(tmp_path, RED), WORDS)).verdict == "passed"
 

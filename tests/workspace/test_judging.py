@@ -231,7 +231,11 @@ async def test_a_failure_that_passes_on_a_rerun_is_flaky(bench, code, verdict):
 
 
 def run_of(outcomes):
-    tests = (ReportedTest(id=id, outcome=outcome, file=id.partition(".")[0]) for id, outcome in outcomes.items())
+    files = {"old": CALC, "new": TEST}
+    tests = (
+        ReportedTest(id=id, outcome=outcome, file=files.get(id.partition(".")[0], ""))
+        for id, outcome in outcomes.items()
+    )
     return Run(tests={test.id: test for test in tests})
 
 
