@@ -12,6 +12,7 @@ ACTIONS = {
 }
 FLAGS = {
     "hardcoded": "the code seems only to look up the examples",
+    "set_aside": "some tests failed before the task too, and were not held against it",
     "unsealed": "the code ran in one process with its tests, and could have forged their report",
     "repeat": "the code was tested before, so that result stands",
     "flaky": "a test failed, and passed when it was run again",
