@@ -1,4 +1,4 @@
-# The proxy. It runs candidates in sibling containers, so it needs a Docker engine: see docs/running.md.
+# The proxy. It runs candidates in sibling containers, so it needs a Docker engine: see docs/reference/commands.md.
 ARG BASE=debian:bookworm-slim
 
 FROM ${BASE} AS python

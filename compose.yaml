@@ -1,4 +1,4 @@
-# The proxy and Postgres on one machine. docs/replicas.md says how to start it.
+# The proxy and Postgres on one machine. docs/guides/deploy.md says how to start it.
 name: passgate
 
 services:

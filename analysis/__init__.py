@@ -4,14 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from passgate.analysis.comparing import compare
-    from passgate.analysis.evaluation.designing import evaluate
-    from passgate.analysis.reporting import report
+    from passgate.analysis.comparison import compare
+    from passgate.analysis.evaluation.eval_options import evaluate
+    from passgate.analysis.reports import report
     from passgate.analysis.tuning import tune
 
 __all__ = ["compare", "evaluate", "report", "tune"]
 
-_MODULES = {"compare": "comparing", "evaluate": "evaluation.designing", "report": "reporting", "tune": "tuning"}
+_MODULES = {"compare": "comparison", "evaluate": "evaluation.eval_options", "report": "reports", "tune": "tuning"}
 
 
 def __getattr__(name: str) -> object:

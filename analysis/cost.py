@@ -10,9 +10,9 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Engine, Select, String, and_, case, cast, distinct, func, select
 
-from passgate.energy.tariff import JOULES_PER_KWH
 from passgate.ledger.queries import is_paid_here
 from passgate.ledger.tables import TABLES
+from passgate.metering.energy.tariff import JOULES_PER_KWH
 
 requests, attempts, energy = (TABLES[name] for name in ("requests", "attempts", "energy"))
 

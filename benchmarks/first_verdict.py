@@ -23,10 +23,10 @@ import docker
 
 from passgate.jobs import HOME, WORK_FOLDER, BuildSettings
 from passgate.plugins.toolchains import jvm
-from passgate.sandbox import builds, images
-from passgate.workspace import projects
-from passgate.workspace.scanning import Scanner
-from passgate.workspace.settings import Suite, WorkspaceSettings
+from passgate.sandbox import image_builds, images
+from passgate.verify.workspace import projects
+from passgate.verify.workspace.scanner import Scanner
+from passgate.verify.workspace.settings import Suite, WorkspaceSettings
 from tests.support.workspaces import ECOSYSTEMS
 
 TARGET = 2
@@ -55,7 +55,7 @@ def measure(api, source, rounds, scratch):
     target, plan = layout.target(group), group[0].plan
     stages = images.stages(target.environment, BuildSettings())
     own = stages[len(stages) - len(plan.layers) :]
-    builds.ensure(api, stages[: -len(own)], lambda line: None)
+    image_builds.ensure(api, stages[: -len(own)], lambda line: None)
 
     # The peer runs as a stage, which gives it the same network and certificates, and is then thrown away.
     search = ":".join([*plan.path, *(f"{runtime.folder}/bin" for runtime in plan.runtimes)])
@@ -70,7 +70,7 @@ def measure(api, source, rounds, scratch):
     def by_hand():
         lines = []
         try:
-            builds.ensure(api, [peer], lines.append)
+            image_builds.ensure(api, [peer], lines.append)
         except Exception:
             assert "  PEER PASSED" in lines, "\n".join(lines[-30:])
 

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from passgate import Unverifiable
 from passgate.jobs import SandboxSettings
-from passgate.reading import Reader
 from passgate.registry import Registry
+from passgate.verify.prompt.conversation_reader import ConversationReader
 
 
 def read_tasks(folder):
@@ -32,7 +32,7 @@ def hidden_checks(tasks, texts):
 
 async def _hidden_checks(tasks, texts):
     registry = Registry()
-    reader = Reader(registry.languages, list(registry.extractors.values()))
+    reader = ConversationReader(registry.languages, list(registry.extractors.values()))
     sandbox = registry.sandboxes["docker"](SandboxSettings())
 
     async def check(task, text):

@@ -19,7 +19,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from statistics import median
 
-from passgate.ledger import summing
+from passgate.ledger import rollups
 from passgate.ledger.database import connect
 from tests.support.postgres import Postgres
 from tests.support.proxy import Proxy
@@ -94,7 +94,7 @@ def fill(url, count):
                 connection.exec_driver_sql(f"INSERT INTO {table} ({columns}) VALUES ({marks})", rows)
     engine.dispose()
     began = time.perf_counter()
-    while summing.step(engine):
+    while rollups.step(engine):
         pass
     took = time.perf_counter() - began
     if not is_sqlite:  # as autovacuum would, at a time of its own choosing

@@ -1,6 +1,6 @@
 """Replays recorded API replies over HTTP, through the real proxy and Docker sandbox.
 
-usage: python -m benchmarks.recorded FOLDER     (docs/measurements.md gives the folder's source and format)
+usage: python -m benchmarks.recorded FOLDER     (docs/explanation/measurements.md gives the folder's source and format)
 """
 
 import csv

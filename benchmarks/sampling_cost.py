@@ -11,8 +11,8 @@ from collections import deque
 from dataclasses import replace
 from pathlib import Path
 
-from passgate.energy.meter import BUSY_INTERVAL, Meter
 from passgate.ledger.writer import Writer
+from passgate.metering.energy.meter import BUSY_INTERVAL, Meter
 from passgate.plugins.meters import amdgpu
 from tests.support.gpu import make_card
 

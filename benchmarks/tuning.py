@@ -1,6 +1,6 @@
 """Does `passgate tune` find a route within 1 point of GPT-4, at no more than 30% of its dollars, on recorded replies?
 
-docs/measurements.md gives the folder's source and format. Exits with 1 if the target is missed.
+docs/explanation/measurements.md gives the folder's source and format. Exits with 1 if the target is missed.
 """
 
 import argparse
@@ -14,8 +14,8 @@ import numpy as np
 from benchmarks import tuning_check as check
 from benchmarks.tuning_ledger import EXPERIMENT, GPT4, GPT35, ROUTES, RUNS, UNRECORDED, build, read_replies
 from passgate.analysis import tune
-from passgate.analysis.reporting.reading import Scope
-from passgate.analysis.worth import worth
+from passgate.analysis.false_passes import worth
+from passgate.analysis.reports.ledger_reader import Scope
 from passgate.ledger.queries import open_ledger
 
 MOST_LOSS, MOST_COST = 0.01, 0.3

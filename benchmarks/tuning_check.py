@@ -9,9 +9,9 @@ from functools import cache
 import numpy as np
 
 from benchmarks.tuning_ledger import EXPERIMENT, ROUTES, RUNS
-from passgate.analysis.tuning.choosing import Chooser, Goal
-from passgate.analysis.tuning.running import Source
-from passgate.analysis.tuning.searching import Search
+from passgate.analysis.tuning.ladder_search import Search
+from passgate.analysis.tuning.route_choice import Chooser, Goal
+from passgate.analysis.tuning.sources import Source
 
 FOLDS, REPEATS, BASELINE, DRAWS = 5, 10, "gpt4-single", 10_000
 

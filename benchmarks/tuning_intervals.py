@@ -10,10 +10,10 @@ from itertools import product
 
 import numpy as np
 
-from passgate.analysis.tuning.building import build
-from passgate.analysis.tuning.choosing import Goal
+from passgate.analysis.tuning.ladder_search import Search
+from passgate.analysis.tuning.recommendation import build
+from passgate.analysis.tuning.route_choice import Goal
 from passgate.analysis.tuning.samples import Ask, Log, Sample, Trial
-from passgate.analysis.tuning.searching import Search
 from passgate.analysis.tuning.steps import Step
 
 SKILLS_AND_PRICES = {"small": (0, 0.001), "big": (1.5, 0.02)}

@@ -15,14 +15,14 @@ import yaml
 
 from passgate import config as configs
 from passgate.analysis.evaluation import arms, tasksets
-from passgate.analysis.evaluation.scoring import Scorer
-from passgate.analysis.evaluation.spending import Purse
+from passgate.analysis.evaluation.scorer import Scorer
+from passgate.analysis.evaluation.spend_cap import SpendCap
 from passgate.analysis.evaluation.trials import Trials, finished
-from passgate.engine import billing
 from passgate.engine.gate import Gate
-from passgate.engine.replies import WholeReply
 from passgate.ledger.queries import open_ledger
 from passgate.ledger.spool import drain
+from passgate.metering import billing
+from passgate.upstream.replies import WholeReply
 
 EXPERIMENT, RUNS, HIDDEN_SECONDS, AT_ONCE = "recorded", 5, 30, 8
 UNRECORDED = "no further reply was recorded"
@@ -175,5 +175,5 @@ async def _run(config, tasks, replies):
         drain(gate.writer.engine)
         scorer.recall(gate.writer.engine)
         arms.register(design, config, gate.writer)
-        trials = Trials(gate=gate, scorer=scorer, design=design, purse=Purse(None, 0), advance=lambda: None)
+        trials = Trials(gate=gate, scorer=scorer, design=design, purse=SpendCap(None, 0), advance=lambda: None)
         await trials.run(tasks.problems, AT_ONCE)

@@ -1,13 +1,14 @@
 """What a plugin may import. Every other module is internal, and may change."""
 
-from passgate.agents import Agent, DoesNotApply, Prompt, Turn
 from passgate.checks import Block, Candidate, Case, CaseResult, Check, Unverifiable, VisibleTests
 from passgate.hooks import hookimpl
 from passgate.jobs import Environment, Job, Layer, Runtime, SandboxUnavailable, UserConfig
+from passgate.policy import Attempt, Attempts, Cost, Limits, ModelName, Outcome, Task
 from passgate.providers import Unreachable, UpstreamError, UpstreamResponse
 from passgate.sensors import Reading, SensorError
-from passgate.tasks import Attempt, Attempts, Cost, Limits, ModelName, Outcome, Task
 from passgate.toolchains import Installed, Output, Plan, Project, Report, ReportedTest, Toolchain
+from passgate.verify.turns.agent import Agent
+from passgate.verify.turns.turn import DoesNotApply, Prompt, Turn
 
 __all__ = [
     "Agent",

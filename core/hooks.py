@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 
 import pluggy
 
-from passgate.agents import Agent
 from passgate.jobs import Extractor, Language, Sandbox, SandboxSettings
+from passgate.policy import Policy
 from passgate.providers import Provider
 from passgate.sensors import Sensor
-from passgate.tasks import Policy
 from passgate.toolchains import Toolchain
+from passgate.verify.turns.agent import Agent
 
 hookspec = pluggy.HookspecMarker("passgate")
 hookimpl = pluggy.HookimplMarker("passgate")

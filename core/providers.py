@@ -21,8 +21,8 @@ from pydantic import (
 )
 
 from passgate import redaction
-from passgate.tasks import Settings
-from passgate.wire.values import Api
+from passgate.policy import Settings
+from passgate.upstream.wire.values import Api
 
 MOST_DEPLOYMENTS = 256
 # Some servers put these before max_tokens.

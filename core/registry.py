@@ -9,14 +9,14 @@ from typing import Any
 import pluggy
 
 from passgate import hooks, policies
-from passgate.agents import Agent
 from passgate.jobs import Extractor, Language, Sandbox, SandboxSettings
 from passgate.plugins import agents, builtin, toolchains
+from passgate.policy import Policy
 from passgate.providers import Provider
 from passgate.sandbox import backends
 from passgate.sensors import Sensor
-from passgate.tasks import Policy
 from passgate.toolchains import Toolchain
+from passgate.verify.turns.agent import Agent
 
 
 class PluginError(Exception):

@@ -6,8 +6,8 @@ from typing import Literal
 from sqlalchemy import ColumnElement, Engine, select, tuple_, update
 
 from passgate.ledger.database import take_turn
+from passgate.ledger.inserts import text
 from passgate.ledger.spool import drain
-from passgate.ledger.storing import text
 from passgate.ledger.tables import TABLES
 
 OTHER_REPLICAS_SECONDS = 0.3

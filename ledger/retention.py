@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Engine, RowMapping, Table, delete, select, tuple_, update
 
-from passgate.ledger import texts
+from passgate.ledger import text_columns
 from passgate.ledger.database import BUSY_SECONDS, take_turn
 from passgate.ledger.sessions import LIFETIME
 from passgate.ledger.tables import TABLES
@@ -90,8 +90,8 @@ def _give_way(connection: Connection) -> None:
 
 def _telling(table: Table) -> list[Any]:
     """A row's key, its reasons, and whether it has each text."""
-    has_text = (table.c[name].is_not(None).label(name) for name in texts.TEXT[table.name])
-    return [*table.primary_key, *has_text, *(table.c[name] for name in texts.REASONS[table.name])]
+    has_text = (table.c[name].is_not(None).label(name) for name in text_columns.TEXT[table.name])
+    return [*table.primary_key, *has_text, *(table.c[name] for name in text_columns.REASONS[table.name])]
 
 
 def _erase_requests(connection: Connection, rows: Sequence[RowMapping]) -> int:
@@ -105,7 +105,7 @@ def _erase_requests(connection: Connection, rows: Sequence[RowMapping]) -> int:
 
 
 def _erase(connection: Connection, table: Table, row: RowMapping, failure: str | None = None) -> bool:
-    if changes := texts.erasure(table.name, row, failure):
+    if changes := text_columns.erasure(table.name, row, failure):
         connection.execute(update(table).where(*(key == row[key.name] for key in table.primary_key)).values(changes))
     return bool(changes)
 

@@ -16,8 +16,8 @@ from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import DataError, DBAPIError, IntegrityError, ProgrammingError, StatementError
 
 from passgate.ledger.database import cause, spool_of
-from passgate.ledger.storing import Entry as Entry
-from passgate.ledger.storing import store as store
+from passgate.ledger.inserts import Entry as Entry
+from passgate.ledger.inserts import store as store
 
 log = logging.getLogger("passgate")
 

@@ -1,4 +1,4 @@
-"""The tables that analysts query. docs/ledger.md describes each column; a change needs a migration."""
+"""The tables that analysts query. docs/reference/ledger.md describes each column; a change needs a migration."""
 
 from datetime import UTC, datetime
 from typing import Any

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from passgate.hooks import hookimpl
 from passgate.policies import ladder, repair, resample, single
-from passgate.tasks import Policy
+from passgate.policy import Policy
 
 
 @hookimpl

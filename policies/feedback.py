@@ -1,7 +1,7 @@
 """Words a failure for the model that caused it."""
 
 from passgate.checks import CaseResult, Check
-from passgate.tasks import Message, Outcome
+from passgate.policy import Message, Outcome
 
 MOST_TESTS_SHOWN = 3
 

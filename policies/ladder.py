@@ -8,7 +8,7 @@ from pydantic import Field, JsonValue, NonNegativeFloat, field_validator
 
 from passgate.checks import Failure
 from passgate.policies.feedback import exchange
-from passgate.tasks import Attempt, Attempts, Limits, Message, ModelName, Outcome, Settings, Task
+from passgate.policy import Attempt, Attempts, Limits, Message, ModelName, Outcome, Settings, Task
 
 RAISED_TEMPERATURE = 0.8
 

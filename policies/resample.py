@@ -1,7 +1,7 @@
 from pydantic import NonNegativeFloat
 
 from passgate.policies.ladder import Count, Parallel, Step, ladder
-from passgate.tasks import Attempts, ModelName, Task
+from passgate.policy import Attempts, ModelName, Task
 
 
 def resample(

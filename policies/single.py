@@ -1,4 +1,4 @@
-from passgate.tasks import Attempt, Attempts, ModelName, Task
+from passgate.policy import Attempt, Attempts, ModelName, Task
 
 
 def single(task: Task, model: ModelName) -> Attempts:

@@ -10,22 +10,22 @@ from starlette.responses import JSONResponse
 
 from passgate.engine.accounts import Refused
 from passgate.engine.gate import Gate
-from passgate.keys.keyring import Keyring
-from passgate.proxy import body, completions, counting, models, openapi, outcomes, reloading, ui, watching
-from passgate.proxy.access import OPENAPI_PATH, Access, Door, account_of
-from passgate.proxy.completions import Front
+from passgate.metering.keys.service import KeyService
+from passgate.proxy import body, completions, config_reload, count_tokens, models, monitoring, openapi, outcomes, ui
+from passgate.proxy.auth import OPENAPI_PATH, Access, AuthMiddleware, account_of
+from passgate.proxy.completions import AppState
 from passgate.proxy.errors import BROKE, ApiError, api_of
-from passgate.wire.values import Untranslatable
+from passgate.upstream.wire.values import Untranslatable
 
 _METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 
 
-def create_app(gate: Gate, source: reloading.Source | None = None, access: Access | None = None) -> FastAPI:
-    front, keyring, pages = Front(gate), Keyring(gate.writer), ui.Pages(gate.config.database)
+def create_app(gate: Gate, source: config_reload.Source | None = None, access: Access | None = None) -> FastAPI:
+    front, keyring, pages = AppState(gate), KeyService(gate.writer), ui.Pages(gate.config.database)
 
     @asynccontextmanager
     async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
-        async with reloading.serving(front, source), keyring.running():
+        async with config_reload.serving(front, source), keyring.running():
             yield
             await front.underway.close()
         await front.forwarder.close()
@@ -33,11 +33,11 @@ def create_app(gate: Gate, source: reloading.Source | None = None, access: Acces
 
     # The documentation pages would load scripts from another host, and shadow an upstream's paths.
     app = FastAPI(title="passgate", lifespan=lifespan, openapi_url=None)
-    app.add_middleware(Door, front=front, keyring=keyring, access=access or Access())
+    app.add_middleware(AuthMiddleware, front=front, keyring=keyring, access=access or Access())
     for kind in (ApiError, Refused, Untranslatable, HTTPException, ClientDisconnect, Exception):
         app.add_exception_handler(kind, _as_api_error)
 
-    for path in (*completions.ENVELOPES, counting.PATH):
+    for path in (*completions.ENVELOPES, count_tokens.PATH):
         for prefix in ("/v1", ""):  # a base URL that lacks /v1 must not slip past the gate
             app.add_route(f"{prefix}/{path}", _endpoint(front, path), ["POST"])
 
@@ -55,7 +55,7 @@ def create_app(gate: Gate, source: reloading.Source | None = None, access: Acces
     async def describe() -> Response:
         return JSONResponse(openapi.document())
 
-    watching.add_routes(app, front)
+    monitoring.add_routes(app, front)
     pages.add_routes(app, _METHODS)
 
     if gate.config.upstream:
@@ -68,11 +68,11 @@ def create_app(gate: Gate, source: reloading.Source | None = None, access: Acces
     return app
 
 
-def _endpoint(front: Front, path: str) -> Callable[[Request], Awaitable[Response]]:
+def _endpoint(front: AppState, path: str) -> Callable[[Request], Awaitable[Response]]:
     async def endpoint(request: Request) -> Response:
         await _pace(request)
-        if path == counting.PATH:
-            return await counting.handle(front, request)
+        if path == count_tokens.PATH:
+            return await count_tokens.handle(front, request)
         return await completions.handle(front, request, path)
 
     return endpoint

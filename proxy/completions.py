@@ -9,24 +9,24 @@ from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
 from passgate.config import Config
-from passgate.config.problems import suggestion
+from passgate.config.validation import suggestion
 from passgate.engine.gate import Gate
 from passgate.engine.records import Request, Result
-from passgate.engine.splitting import assign
-from passgate.keys.account import KeyAccount
+from passgate.engine.traffic_split import assign
+from passgate.metering.keys.account import KeyAccount
 from passgate.plugins.providers.direct import DirectProvider
 from passgate.proxy import body, headers
-from passgate.proxy.access import account_of, require_forwardable
-from passgate.proxy.aliases import Aliases
-from passgate.proxy.answers import Streamed, Whole
+from passgate.proxy.auth import account_of, require_forwardable
 from passgate.proxy.errors import ApiError
 from passgate.proxy.forwarding import Forwarded
-from passgate.proxy.joining import Underway
+from passgate.proxy.response_ids import Aliases
+from passgate.proxy.responses import Streamed, Whole
+from passgate.proxy.singleflight import SingleFlight
 from passgate.proxy.streams import ChatOutput, NamedOutput
-from passgate.wire import Origin
-from passgate.wire.chat import without
-from passgate.wire.dialects import DIALECTS
-from passgate.wire.values import Untranslatable
+from passgate.upstream.wire import Origin
+from passgate.upstream.wire.chat import without
+from passgate.upstream.wire.dialects import DIALECTS
+from passgate.upstream.wire.values import Untranslatable
 
 CHAT = "chat/completions"
 ENVELOPES: dict[str, type[body.Envelope]] = {
@@ -39,13 +39,13 @@ ENVELOPES: dict[str, type[body.Envelope]] = {
 
 
 @dataclass
-class Front:
+class AppState:
     """What the routes share."""
 
     gate: Gate
     """That of the latest config. A request reads this once, and keeps to what it got."""
     refused_config: bool = False
-    underway: Underway = field(default_factory=Underway)
+    underway: SingleFlight = field(default_factory=SingleFlight)
     forwarder: DirectProvider = field(default_factory=DirectProvider)
     aliases: Aliases = field(default_factory=Aliases)
 
@@ -56,7 +56,7 @@ class Front:
         return Forwarded(self.forwarder, self.gate.config.upstream, http, raw, self.aliases, owner)
 
 
-async def handle(front: Front, http: HttpRequest, path: str) -> Response:
+async def handle(front: AppState, http: HttpRequest, path: str) -> Response:
     raw = await body.read_bytes(http)
     gate, config, account = front.gate, front.gate.config, account_of(http.scope)
     if path in DIALECTS and config.upstream and http.headers.get("content-encoding", "identity") != "identity":

@@ -8,9 +8,9 @@ from typing import Any
 from starlette.responses import Response
 from starlette.types import Scope
 
-from passgate.engine.faults import Fault
-from passgate.wire import errors
-from passgate.wire.values import Json, json_object
+from passgate.upstream.faults import Fault
+from passgate.upstream.wire import errors
+from passgate.upstream.wire.values import Json, json_object
 
 
 @dataclass

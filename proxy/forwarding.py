@@ -4,16 +4,16 @@ from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 from yarl import URL
 
-from passgate.engine.watching import visits
 from passgate.plugins.providers.direct import DirectProvider
 from passgate.providers import UpstreamError
 from passgate.proxy import headers
-from passgate.proxy.aliases import Aliases
+from passgate.proxy.disconnect import CancellingResponse, body_message, start_message
 from passgate.proxy.errors import ApiError, api_of
-from passgate.proxy.watched import WatchedResponse, body_message, start_message
+from passgate.proxy.response_ids import Aliases
+from passgate.telemetry import request_context
 
 
-class Forwarded(WatchedResponse):
+class Forwarded(CancellingResponse):
     def __init__(
         self, client: DirectProvider, upstream: str, request: Request, body: bytes, aliases: Aliases, owner: str
     ) -> None:
@@ -34,7 +34,7 @@ class Forwarded(WatchedResponse):
         )
 
     async def respond(self, scope: Scope, receive: Receive, send: Send) -> None:
-        visits.note_upstream()
+        request_context.note_upstream()
         sent = headers.going_up(self._request.headers, with_credentials=True)
         if encoding := self._request.headers.get("content-encoding"):
             sent["content-encoding"] = encoding

@@ -7,14 +7,14 @@ from typing import Any
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from passgate.proxy.access import account_of
-from passgate.proxy.completions import Front
+from passgate.proxy.auth import account_of
+from passgate.proxy.completions import AppState
 from passgate.proxy.errors import ApiError, api_of
 
 _PLAIN_NAME = re.compile(r"(?:\w[\w.:@-]*+/?)*+")
 
 
-async def handle(front: Front, request: Request) -> Response:
+async def handle(front: AppState, request: Request) -> Response:
     account, config, name = account_of(request.scope), front.gate.config, request.path_params.get("name")
     if config.upstream and (account is None or (account.terms.routes is None and account.allows_external)):
         return front.forwarded(request, b"", is_free=bool(_PLAIN_NAME.fullmatch(name or "")))

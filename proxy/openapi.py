@@ -7,20 +7,20 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
-from passgate.proxy import body, counting
-from passgate.proxy.access import OPENAPI_PATH
+from passgate.proxy import body, count_tokens
+from passgate.proxy.auth import OPENAPI_PATH
 from passgate.proxy.completions import ENVELOPES
 from passgate.proxy.outcomes import Outcome
-from passgate.wire.values import Json
+from passgate.upstream.wire.values import Json
 
-_POSTED: dict[str, type[BaseModel]] = {**ENVELOPES, counting.PATH: body.MessagesEnvelope, "outcomes": Outcome}
+_POSTED: dict[str, type[BaseModel]] = {**ENVELOPES, count_tokens.PATH: body.MessagesEnvelope, "outcomes": Outcome}
 _SUMMARIES = {
     "chat/completions": "OpenAI's Chat Completions: gated for a route, passed through for a model",
     "responses": "OpenAI's Responses: gated for a route, passed through for a model",
     "messages": "Anthropic's Messages: gated for a route, passed through for a model",
     "completions": "Passed through and metered",
     "embeddings": "Passed through and metered",
-    counting.PATH: "The model's count of a prompt's tokens, or an estimate",
+    count_tokens.PATH: "The model's count of a prompt's tokens, or an estimate",
     "outcomes": "Record whether a reply, or a whole session, was right",
 }
 _ERROR = {

@@ -8,10 +8,10 @@ from sqlalchemy.exc import SQLAlchemyError
 from starlette.requests import Request
 
 from passgate.engine.gate import Gate
-from passgate.keys.terms import Role
 from passgate.ledger.outcomes import set_correct
+from passgate.metering.keys.key_limits import Role
 from passgate.proxy import body
-from passgate.proxy.access import account_of
+from passgate.proxy.auth import account_of
 from passgate.proxy.errors import ApiError
 
 

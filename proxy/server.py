@@ -7,9 +7,9 @@ import uvicorn
 
 from passgate.config import ConfigError
 from passgate.engine.gate import Gate
-from passgate.proxy.access import Access
 from passgate.proxy.app import create_app
-from passgate.proxy.reloading import Source
+from passgate.proxy.auth import Access
+from passgate.proxy.config_reload import Source
 
 BACKLOG = 2048
 # Longer than clients keep an idle connection, so that none sends a request on one that is being closed.

@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from typing import Any, Protocol
 
 from passgate.engine.records import Result
-from passgate.engine.replies import NamedStream, Reply, StreamedReply, WholeReply, deltas
-from passgate.engine.tokens import as_chat
-from passgate.proxy.aliases import Aliases
-from passgate.wire import Origin
-from passgate.wire.dialects import DIALECTS
-from passgate.wire.sse import encode_event, encode_named, parsed
-from passgate.wire.values import Json, text_of
+from passgate.metering.tokens import as_chat
+from passgate.proxy.response_ids import Aliases
+from passgate.upstream.replies import NamedStream, Reply, StreamedReply, WholeReply, deltas
+from passgate.upstream.wire import Origin
+from passgate.upstream.wire.dialects import DIALECTS
+from passgate.upstream.wire.sse import encode_event, encode_named, parsed
+from passgate.upstream.wire.values import Json, text_of
 
 
 class Output(Protocol):

@@ -33,7 +33,7 @@ VARIABLES = {
 
 
 @dataclass(frozen=True)
-class Room:
+class Capacity:
     """A box's limits."""
 
     settings: SandboxSettings
@@ -43,11 +43,11 @@ class Room:
     open_files: int = 1024
 
 
-def room_for(environment: Environment, settings: SandboxSettings) -> Room:
+def room_for(environment: Environment, settings: SandboxSettings) -> Capacity:
     if environment.workspace is None:
-        return Room(settings)
+        return Capacity(settings)
     larger = settings.model_copy(update={"timeout": settings.workspace_timeout, "memory": settings.workspace_memory})
-    return Room(larger, disk=int(larger.memory), processes=1024, open_files=8192)
+    return Capacity(larger, disk=int(larger.memory), processes=1024, open_files=8192)
 
 
 class Link(Protocol):

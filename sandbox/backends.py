@@ -5,7 +5,7 @@ from passgate.sandbox.backend import Backend, Link
 from passgate.sandbox.bubblewrap import Bubblewrap
 from passgate.sandbox.containers import Containers, NoEngine
 from passgate.sandbox.hosts import HostedSandbox
-from passgate.sandbox.pooled import PooledSandbox
+from passgate.sandbox.pooled_sandbox import PooledSandbox
 
 __all__ = ["auto_sandbox", "bubblewrap_sandbox", "docker_sandbox"]
 
@@ -26,10 +26,10 @@ def auto_sandbox(settings: SandboxSettings) -> Sandbox:
     """Docker where an engine answers, and otherwise bubblewrap. With `hosts`, code never runs on this machine."""
     if settings.hosts:
         return HostedSandbox(settings)
-    return PooledSandbox(_Either(settings), settings)
+    return PooledSandbox(_FirstAvailable(settings), settings)
 
 
-class _Either:
+class _FirstAvailable:
     """Chooses whenever an environment is prepared: at first, and again after a box has failed to start."""
 
     def __init__(self, settings: SandboxSettings) -> None:

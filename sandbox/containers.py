@@ -11,8 +11,8 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from passgate.jobs import Environment, Progress, SandboxSettings, SandboxUnavailable
-from passgate.sandbox import backend, builds, images
-from passgate.sandbox.attached import AttachedLink, plain_socket
+from passgate.sandbox import backend, image_builds, images
+from passgate.sandbox.attach_stream import AttachedLink, plain_socket
 from passgate.sandbox.backend import Link, in_thread
 
 if TYPE_CHECKING:
@@ -99,7 +99,7 @@ class Containers:
                     " Install it, or remove sandbox.runtime."
                 )
             _reap(api)
-            builds.ensure(api, images.stages(environment, self._settings.build), progress)
+            image_builds.ensure(api, images.stages(environment, self._settings.build), progress)
         description = f"Docker {info['ServerVersion']}, image {images.tag(environment, self._settings.build)}"
         return f"{description}, runtime {runtime}" if runtime else description
 
@@ -155,8 +155,8 @@ class Containers:
 
 def prune(address: str | None, unused_for: timedelta) -> list[str]:
     with _connect(address) as api, _explained("remove images"):
-        api.timeout = builds.MOST_SECONDS
-        return list(builds.prune(api, unused_for))
+        api.timeout = image_builds.MOST_SECONDS
+        return list(image_builds.prune(api, unused_for))
 
 
 def _connect(address: str | None) -> "APIClient":

@@ -11,7 +11,7 @@ from functools import partial
 from passgate.jobs import Environment, Job, Progress, SandboxSettings, SandboxUnavailable
 from passgate.sandbox.boxes import NotBegun, Ticket
 from passgate.sandbox.containers import Containers
-from passgate.sandbox.pooled import TRIES, Admitting, PooledSandbox, log_headings
+from passgate.sandbox.pooled_sandbox import TRIES, Admitting, PooledSandbox, log_headings
 
 log = logging.getLogger(__name__)
 

@@ -11,12 +11,12 @@ from passgate import redaction
 from passgate.analysis.evaluation.tasksets import EvalError
 from passgate.checks import Check
 from passgate.config import Config, Route
-from passgate.config.problems import suggestion
+from passgate.config.validation import suggestion
 from passgate.engine.loop import MOST_ATTEMPTS
-from passgate.engine.wishes import Wishes
+from passgate.engine.policy_driver import PolicyDriver
 from passgate.ledger.tables import TABLES
 from passgate.ledger.writer import Writer
-from passgate.tasks import Outcome, Task
+from passgate.policy import Outcome, Task
 
 arms = TABLES["arms"]
 
@@ -91,7 +91,7 @@ def _most_attempts(route: Route) -> int:
     for check in (Check(verdict="failed", failure=kind) for kind in ("wrong_answer", "compile", "runtime", "timeout")):
         count = 0
         try:
-            wishes = Wishes(route.start(Task(messages=[{"role": "user", "content": ""}])))
+            wishes = PolicyDriver(route.start(Task(messages=[{"role": "user", "content": ""}])))
             for count in range(1, MOST_ATTEMPTS + 1):  # noqa: B007
                 wishes.answer(Outcome(attempt=wishes.pending[0], check=check, reply=""))
         except Exception:  # it has stopped, or it needs a real task to go further

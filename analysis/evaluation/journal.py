@@ -10,17 +10,17 @@ from typing import Any
 from sqlalchemy import Engine, func, select
 
 from passgate import redaction
-from passgate.analysis.evaluation.spending import Purse, charge
+from passgate.analysis.evaluation.spend_cap import SpendCap, charge
 from passgate.digests import json_digest
-from passgate.energy.spans import Energy
-from passgate.engine.billing import Bill
-from passgate.engine.calls import Relay
-from passgate.engine.faults import Fault
 from passgate.engine.gate import Gate
 from passgate.engine.records import Call, Request
-from passgate.engine.replies import WholeReply
-from passgate.engine.tokens import Usage
 from passgate.ledger.tables import TABLES
+from passgate.metering.billing import Bill
+from passgate.metering.energy.spans import Energy
+from passgate.metering.tokens import Usage
+from passgate.upstream.caller import Relay
+from passgate.upstream.faults import Fault
+from passgate.upstream.replies import WholeReply
 
 log = logging.getLogger("passgate")
 
@@ -39,7 +39,7 @@ def spent(engine: Engine, experiment: str) -> float:
 class Journal:
     """The calls of one task in one run, over all its arms."""
 
-    def __init__(self, gate: Gate, purse: Purse, experiment: str, task_id: str, run: int, share_first: bool) -> None:
+    def __init__(self, gate: Gate, purse: SpendCap, experiment: str, task_id: str, run: int, share_first: bool) -> None:
         self._gate = gate
         self._purse = purse
         self._experiment = experiment

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from passgate.config.problems import suggestion
+from passgate.config.validation import suggestion
 
 MOST_BYTES = 2**30
 COMPLETE = "Complete this code. Reply with all of it, in one code block.\n\n```{language}\n{prompt}\n```"

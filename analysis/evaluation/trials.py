@@ -10,10 +10,10 @@ from sqlalchemy import Engine, select
 
 from passgate.analysis.evaluation.arms import Design
 from passgate.analysis.evaluation.journal import Journal, digest
-from passgate.analysis.evaluation.scoring import Scorer
-from passgate.analysis.evaluation.spending import CapReached, Purse
+from passgate.analysis.evaluation.scorer import Scorer
+from passgate.analysis.evaluation.spend_cap import CapReached, SpendCap
 from passgate.analysis.evaluation.tasksets import EvalError, Problem
-from passgate.engine import privacy, rows
+from passgate.engine import ledger_rows, privacy
 from passgate.engine.gate import Gate
 from passgate.engine.records import Assignment, Request, Result
 from passgate.ledger.spool import Entry
@@ -37,7 +37,7 @@ class Trials:
     gate: Gate
     scorer: Scorer
     design: Design
-    purse: Purse
+    purse: SpendCap
     advance: Callable[[], None]
     _refused: dict[str, list[Entry]] = field(default_factory=lambda: defaultdict(list))
     _answered: set[str] = field(default_factory=set)
@@ -90,12 +90,12 @@ class Trials:
         scores: dict[str, bool] = {}
         for arm in arms:
             result = await self._ask(problem, run, arm, calls)
-            request_row, attempt_rows = rows.request_row(result), rows.attempt_rows(result)
+            request_row, attempt_rows = ledger_rows.request_row(result), ledger_rows.attempt_rows(result)
             for call, row in zip(result.calls, attempt_rows, strict=True):
                 text = call.reply.content.text if call.reply else ""
                 if text not in scores:
                     scores[text] = bool(text) and await self.scorer.is_correct(problem, text)
-                row["correct"], row["reply"] = scores[text], text[: rows.MOST_STORED_CHARACTERS] or None
+                row["correct"], row["reply"] = scores[text], text[: ledger_rows.MOST_STORED_CHARACTERS] or None
             request_row["correct"] = bool(result.served and attempt_rows[result.served.number - 1]["correct"])
             request_row["language"] = request_row["language"] or problem.language
             entry = {"requests": [request_row], "attempts": attempt_rows}

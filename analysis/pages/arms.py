@@ -9,12 +9,12 @@ from sqlalchemy import Connection, Engine, case, func, select
 
 from passgate.analysis.pages import arms_sheet
 from passgate.analysis.pages.arms_jobs import Jobs, Question
-from passgate.analysis.pages.frame import Page, Problem, Query, Sheet
-from passgate.analysis.reporting import plots
-from passgate.analysis.reporting.columns import Row
-from passgate.analysis.reporting.page import illustrated
-from passgate.analysis.reporting.scales import Scale
-from passgate.analysis.reporting.sections import sections
+from passgate.analysis.pages.page_types import Page, Problem, Query, Sheet
+from passgate.analysis.reports import plots
+from passgate.analysis.reports.columns import Row
+from passgate.analysis.reports.html_page import illustrated
+from passgate.analysis.reports.scales import Scale
+from passgate.analysis.reports.sections import sections
 from passgate.ledger.tables import TABLES
 
 requests, planned = TABLES["requests"], TABLES["arms"]

@@ -9,11 +9,11 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 
-from passgate.analysis.comparing import CompareError, compare
-from passgate.analysis.comparing.conclusions import cost_ends, cost_noun
-from passgate.analysis.reporting.building import build
-from passgate.analysis.reporting.columns import FIGURES, Row
-from passgate.analysis.reporting.wording import amount
+from passgate.analysis.comparison import CompareError, compare
+from passgate.analysis.comparison.conclusions import cost_ends, cost_noun
+from passgate.analysis.reports.builder import build
+from passgate.analysis.reports.columns import FIGURES, Row
+from passgate.analysis.reports.number_format import amount
 from passgate.ledger.database import cause
 from passgate.ledger.export import to_json
 from passgate.ledger.queries import open_ledger

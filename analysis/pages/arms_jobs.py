@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from passgate.analysis.pages.frame import Problem
-from passgate.analysis.reporting.columns import Row
+from passgate.analysis.pages.page_types import Problem
+from passgate.analysis.reports.columns import Row
 
 log = logging.getLogger("passgate")
 

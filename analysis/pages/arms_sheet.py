@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from passgate.analysis.reporting.columns import Row
+from passgate.analysis.reports.columns import Row
 
 COLUMNS = ("experiment", "table", "arm", "against", "attempt", "figure", "name", "value", "low", "high")
 TABLES = ("arms", "bakeoff", "worth", "costs", "curves")

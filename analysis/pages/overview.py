@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from sqlalchemy import Engine
 
-from passgate.analysis.pages import charts, freshness, periods, totals
-from passgate.analysis.pages.frame import Page, Query, Sheet
+from passgate.analysis.pages import charts, periods, rollup_refresh, totals
+from passgate.analysis.pages.page_types import Page, Query, Sheet
 from passgate.analysis.pages.periods import Period, time_of
 from passgate.analysis.pages.totals import Row
-from passgate.ledger.sum_tables import GROUPS
+from passgate.ledger.rollup_tables import GROUPS
 
 PARAMETERS = ("period", "since", "until", "by", *GROUPS)
 MOST_GROUPS = 20
@@ -31,7 +31,7 @@ class _Figures:
 
 
 def page(engine: Engine, query: Query) -> Page:
-    behind = freshness.catch_up(engine)
+    behind = rollup_refresh.catch_up(engine)
     found = _read(engine, query)
     period, by_step = found.period, totals.grouped(found.timed, "step")
     context = vars(found) | {
@@ -52,7 +52,7 @@ def page(engine: Engine, query: Query) -> Page:
 
 
 def sheet(engine: Engine, query: Query) -> Sheet:
-    freshness.require_whole(engine)
+    rollup_refresh.require_whole(engine)
     found = _read(engine, query)
     period, by = found.period, found.by
     whole = {"since": time_of(period.start), "until": time_of(period.end)} | {name: query.get(name) for name in GROUPS}

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from math import ceil
 
-from passgate.analysis.pages.frame import Problem, Query
+from passgate.analysis.pages.page_types import Problem, Query
 
 EPOCH, HOUR = datetime(1970, 1, 1, tzinfo=UTC), timedelta(hours=1)
 PRESETS = {"24h": (24, 1), "7d": (7 * 24, 6), "30d": (30 * 24, 24), "90d": (90 * 24, 24)}

@@ -10,14 +10,14 @@ from itertools import islice
 from sqlalchemy import Engine
 from sqlalchemy.exc import SQLAlchemyError
 
-from passgate.analysis.pages import arms, listing, overview, story
-from passgate.analysis.pages.frame import TEMPLATES, Page, Problem, Query, Sheet
+from passgate.analysis.pages import arms, overview, request_detail, request_list
+from passgate.analysis.pages.page_types import TEMPLATES, Page, Problem, Query, Sheet
 from passgate.ledger import export
 from passgate.ledger.database import LedgerError, cause, connect
 
 log = logging.getLogger("passgate")
 
-VIEWS = {"": overview, "requests": listing, "request": story, "arms": arms}
+VIEWS = {"": overview, "requests": request_list, "request": request_detail, "arms": arms}
 STYLES = ("style.css", "pages.css", "arms.css")
 
 

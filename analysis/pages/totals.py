@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, func, select
 
 from passgate.analysis.pages.periods import Period
-from passgate.ledger.sum_tables import GROUPS, LONGEST_NAME, MEASURES, sums
+from passgate.ledger.rollup_tables import GROUPS, LONGEST_NAME, MEASURES, sums
 
 Row = Mapping[Any, Any]
 

@@ -1,4 +1,4 @@
-"""Statistics, with no I/O. docs/comparing.md gives the methods."""
+"""Statistics, with no I/O. docs/explanation/comparing-arms.md gives the methods."""
 
 import numpy as np
 from numpy.typing import NDArray

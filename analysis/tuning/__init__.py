@@ -26,13 +26,13 @@ def tune(
     tasks: Path | str | None = None,
     output: Path | str | None = None,
 ) -> dict[str, Any]:
-    """What `passgate tune --json` prints. docs/tuning.md describes each option and key.
+    """What `passgate tune --json` prints. docs/guides/tune-a-route.md describes each option and key.
 
     Raises ValueError if the goal or the log does not allow a search, and LedgerError if there is no such ledger.
     """
-    from passgate.analysis.tuning.choosing import Goal  # numpy, scipy and the engine are slow to import
-    from passgate.analysis.tuning.running import Source, search
+    from passgate.analysis.tuning.route_choice import Goal  # numpy, scipy and the engine are slow to import
     from passgate.analysis.tuning.samples import TuneError
+    from passgate.analysis.tuning.sources import Source, search
 
     if cost not in COSTS:
         raise TuneError(f"the cost should be one of {', '.join(COSTS)}")

@@ -10,11 +10,11 @@ from typing import Any
 
 from sqlalchemy import select
 
-from passgate.analysis.reporting.reading import arms, requests
-from passgate.analysis.tuning.manners import limits_of
-from passgate.analysis.tuning.reading import Reader, Samples, skips_in
+from passgate.analysis.reports.ledger_reader import arms, requests
+from passgate.analysis.tuning.pooling_key import limits_of
+from passgate.analysis.tuning.sample_reader import Reader, Samples, skips_in
 from passgate.analysis.tuning.samples import Log, Record, Trial, TuneError
-from passgate.analysis.tuning.twins import merge_twins
+from passgate.analysis.tuning.seed_duplicates import merge_twins
 from passgate.digests import json_digest
 
 MOST_REQUESTS = 100_000

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from passgate.analysis.evaluation import tasksets
+from passgate.analysis.tuning.ladder_search import Ladder, Search
 from passgate.analysis.tuning.samples import Ask, Log, TuneError
-from passgate.analysis.tuning.searching import Ladder, Search
 from passgate.analysis.tuning.steps import Step
 
 MOST_GAPS = 6

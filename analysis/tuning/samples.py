@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from passgate.engine import faults
-from passgate.engine.faults import Fault
+from passgate.upstream import faults
+from passgate.upstream.faults import Fault
 
 Record = Mapping[Any, Any]
 SampleId = tuple[str, int]

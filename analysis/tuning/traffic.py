@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from sqlalchemy import ColumnElement, case, func, select
 
-from passgate.analysis.reporting.reading import Scope, requests
-from passgate.analysis.tuning.reading import Reader, skips_in
+from passgate.analysis.reports.ledger_reader import Scope, requests
+from passgate.analysis.tuning.sample_reader import Reader, skips_in
 from passgate.analysis.tuning.samples import Log, Record, Trial, TuneError
-from passgate.config.problems import suggestion
+from passgate.config.validation import suggestion
 
 MOST_REQUESTS = 20_000
 

@@ -1,6 +1,6 @@
 """Reads and checks the YAML config."""
 
 from passgate.config.document import ConfigError
-from passgate.config.loading import Config, Route, for_upstream, load, load_for_analysis
+from passgate.config.loader import Config, Route, for_upstream, load, load_for_analysis
 
 __all__ = ["Config", "ConfigError", "Route", "for_upstream", "load", "load_for_analysis"]

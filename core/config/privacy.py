@@ -2,7 +2,7 @@
 
 from pydantic import PositiveFloat
 
-from passgate.tasks import Settings
+from passgate.policy import Settings
 
 
 class PrivacySettings(Settings):

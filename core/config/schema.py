@@ -7,8 +7,8 @@ from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat
 
 from passgate.config.privacy import PrivacySettings
 from passgate.jobs import SandboxSettings
-from passgate.tasks import Limits, Settings
-from passgate.workspace.settings import Suite, WorkspaceSettings
+from passgate.policy import Limits, Settings
+from passgate.verify.workspace.settings import Suite, WorkspaceSettings
 
 DEFAULT_DATABASE = "sqlite:///passgate.db"
 

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from passgate.engine import faults
-from passgate.engine.faults import Fault
-from passgate.wire import errors
+from passgate.upstream import faults
+from passgate.upstream.faults import Fault
+from passgate.upstream.wire import errors
 
 if TYPE_CHECKING:
     from passgate.engine.records import Call, Request

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from urllib.parse import quote, unquote
 
-from passgate.engine.billing import Bill
 from passgate.engine.records import Call, Request
+from passgate.metering.billing import Bill
 
 HEADER = "x-passgate-gated"
 _NO_SESSION = "-"

@@ -7,33 +7,33 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from functools import partial
 from typing import Any
 
-from passgate import prices
 from passgate.checks import Unverifiable
 from passgate.config import Config, Route
-from passgate.config.loading import MeterConfig
-from passgate.energy.meter import Meter
-from passgate.energy.tariff import Tariff
-from passgate.engine import chaining, discretion, privacy, rows
-from passgate.engine.attempting import Attempter
-from passgate.engine.calls import Caller, Calling, Relay
-from passgate.engine.checking import Checker
-from passgate.engine.deployments import Deployments
-from passgate.engine.done import stores
-from passgate.engine.done.opening import Opener
-from passgate.engine.intake import Intake
+from passgate.config.loader import MeterConfig
+from passgate.engine import chaining, ledger_rows, privacy
+from passgate.engine.attempt_runner import AttemptRunner
 from passgate.engine.loop import Loop
-from passgate.engine.observing import Observer
-from passgate.engine.parts import Parts
-from passgate.engine.passing import pass_through
+from passgate.engine.observe_mode import Observer
+from passgate.engine.passthrough import pass_through
 from passgate.engine.records import CLIENT_LEFT, Request, Result
-from passgate.engine.watching import Watch
 from passgate.jobs import SandboxUnavailable, headings_to
 from passgate.ledger.database import own_files
 from passgate.ledger.spool import Entry
 from passgate.ledger.writer import Writer
-from passgate.wire.thoughts import Thoughts
-from passgate.workspace.recent import Recent
-from passgate.workspace.testing import Workspaces
+from passgate.metering import prices
+from passgate.metering.energy.meter import Meter
+from passgate.metering.energy.tariff import Tariff
+from passgate.service_registry import ServiceRegistry
+from passgate.telemetry import Telemetry, log_redaction
+from passgate.upstream.caller import Caller, Calling, Relay
+from passgate.upstream.load_balancer import LoadBalancer
+from passgate.upstream.wire.reasoning_cache import ReasoningCache
+from passgate.verify.prompt.checker import Checker
+from passgate.verify.selection import Intake
+from passgate.verify.task import session_stores
+from passgate.verify.task.task_loader import TaskLoader
+from passgate.verify.workspace.snapshot_cache import SnapshotCache
+from passgate.verify.workspace.workspaces import Workspaces
 
 log = logging.getLogger("passgate")
 
@@ -48,16 +48,16 @@ class Gate:
         config: Config,
         on_request: OnRequest | None = None,
         session: str | None = None,
-        earlier: Parts | None = None,
+        earlier: ServiceRegistry | None = None,
     ) -> None:
         """Raises LedgerError if the database cannot be opened.
 
         `on_request` is shown each request's row, and `session` is given to requests that name none.
         """
         registry, self.config = config.registry, config
-        self._parts = parts = Parts(earlier)
+        self._parts = parts = ServiceRegistry(earlier)
         self._on_request, self._session = on_request, session
-        self.watch = parts.get("watch", Watch, close=_close_in_thread)
+        self.watch = parts.get("watch", Telemetry, close=_close_in_thread)
         self.writer = parts.get("writer", partial(Writer, config.database), start=_start, close=_close_in_thread)
         self._retention = parts.get("retention", partial(privacy.Retention, self.writer), close=_close)
         make_sandbox = registry.sandboxes[config.sandbox.kind]
@@ -65,7 +65,7 @@ class Gate:
         self._sandbox = parts.get(sandbox_key, lambda: self.watch.sandbox(make_sandbox(config.sandbox)), close=_close)
         self.sandbox = self._sandbox
         hidden = (*own_files(config.database), *config.secret_files)
-        baselines = parts.get("snapshots", Recent)  # without its own, a task under way could weaken its tests
+        baselines = parts.get("snapshots", SnapshotCache)  # without its own, a task under way could weaken its tests
         toolchains = registry.toolchains
         kinds = tuple((name, id(type(toolchain))) for name, toolchain in toolchains.items())
         make_workspaces = partial(Workspaces, self._sandbox, config.sandbox, toolchains, hidden, baselines)
@@ -74,12 +74,14 @@ class Gate:
             name: parts.get((name, make), make, close=_close) for name, make in registry.providers.items()
         }
         meters = {name: self._meter(name, meter) for name, meter in config.meters.items()}
-        self.deployments = parts.get("deployments", Deployments)
-        self.caller = Caller(self._providers, meters, self.deployments, parts.get("thoughts", Thoughts))
+        self.deployments = parts.get("deployments", LoadBalancer)
+        self.caller = Caller(self._providers, meters, self.deployments, parts.get("thoughts", ReasoningCache))
         self._checkers = {extras: Checker(registry, self._sandbox, extras) for extras in config.route_sandboxes}
-        store = parts.get("sessions", partial(stores.for_ledger, self.writer.engine))
-        unsealed = parts.get("own sessions", stores.MemoryStore) if config.privacy.store_text is False else store
-        self._intake = Intake(registry.agents, Opener(self.workspaces, store, unsealed), session)
+        store = parts.get("sessions", partial(session_stores.for_ledger, self.writer.engine))
+        unsealed = (
+            parts.get("own sessions", session_stores.MemoryStore) if config.privacy.store_text is False else store
+        )
+        self._intake = Intake(registry.agents, TaskLoader(self.workspaces, store, unsealed), session)
         self._observer = Observer(self._record)
         self.warm = asyncio.Event()
         self._under_way = 0
@@ -100,7 +102,7 @@ class Gate:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        discretion.install()
+        log_redaction.install()
         async with AsyncExitStack() as stack:
             await self._parts.enter(stack)
             stack.push_async_callback(self._observer.close)
@@ -172,8 +174,8 @@ class Gate:
                 raise
             finally:
                 self._under_way -= 1
-                row = rows.request_row(result)
-                entry = {"requests": [row], "attempts": rows.attempt_rows(result)}
+                row = ledger_rows.request_row(result)
+                entry = {"requests": [row], "attempts": ledger_rows.attempt_rows(result)}
                 self._record(result, entry, None if is_watched else row)
 
     def _record(self, result: Result, entry: Entry, shown: dict[str, Any] | None) -> None:
@@ -188,7 +190,7 @@ class Gate:
         request, follower = result.request, result.request.follower
         result.policy, result.policy_version = route.settings.policy, route.version
         judge = follower or self.checker(route)
-        attempter = Attempter(
+        attempter = AttemptRunner(
             config=self.config, route=route, caller=caller, judge=judge, watch=self.watch, result=result, relay=relay
         )
         loop = Loop(attempter=attempter, may_race=follower.may_race if follower else request.tests is not None)

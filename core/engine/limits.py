@@ -3,11 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from passgate import prices
-from passgate.engine import tokens
 from passgate.engine.records import Call
+from passgate.metering import prices, tokens
+from passgate.policy import Cost, Limits
 from passgate.providers import OTHER_LENGTHS
-from passgate.tasks import Cost, Limits
 
 SHORTEST_USEFUL_REPLY = 16
 # The estimate suits prose. Code takes more tokens, and a chat template adds some.

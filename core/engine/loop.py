@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from passgate.engine.attempting import Attempter
+from passgate.engine.attempt_runner import AttemptRunner
 from passgate.engine.limits import Skipped
+from passgate.engine.policy_driver import PolicyDriver
 from passgate.engine.records import Call
-from passgate.engine.resuming import Resumption, carried_on
-from passgate.engine.wishes import Wishes
-from passgate.tasks import Attempt, Outcome, Task
+from passgate.policy import Attempt, Outcome, Task
+from passgate.policy_history import Resumption, carried_on
 
 log = logging.getLogger("passgate")
 
@@ -21,7 +21,7 @@ OUTRUN = "cancelled: another attempt settled the request"
 
 @dataclass(kw_only=True)
 class Loop:
-    attempter: Attempter
+    attempter: AttemptRunner
     may_race: bool
     """Attempts run at once only where each reply can be tested by itself."""
     resumption: Resumption | None = None
@@ -35,7 +35,7 @@ class Loop:
         params = {key: value for key, value in request.body.items() if key != "messages"}
         task = Task(messages=request.body["messages"], params=params, tests=request.tests, seed=resumption.seed)
         try:
-            wishes = Wishes(self.attempter.route.start(task))
+            wishes = PolicyDriver(self.attempter.route.start(task))
             self._resume(wishes, task, resumption)
             while len(self.answered) < MOST_ATTEMPTS and not (request.is_chained and result.calls):
                 if (outcomes := await self._next(wishes)) is None:
@@ -49,11 +49,11 @@ class Loop:
             result.stopped_because = f"the policy broke: {type(error).__name__}: {error}"
         self.attempter.give_up()
 
-    def _answer(self, wishes: Wishes, outcome: Outcome) -> None:
+    def _answer(self, wishes: PolicyDriver, outcome: Outcome) -> None:
         wishes.answer(outcome)
         self.answered.append(outcome)
 
-    def _resume(self, wishes: Wishes, task: Task, resumption: Resumption) -> None:
+    def _resume(self, wishes: PolicyDriver, task: Task, resumption: Resumption) -> None:
         self.attempter.first_model = wishes.pending[0].model
         with suppress(StopIteration):  # the config has changed since, so its last attempt sees the task out
             for past in resumption.outcomes:
@@ -63,7 +63,7 @@ class Loop:
             self.attempter.bounced = wishes.pending[0]
             self._answer(wishes, resumption.news.of_attempt(wishes.pending[0]))
 
-    async def _next(self, wishes: Wishes) -> Sequence[Outcome] | None:
+    async def _next(self, wishes: PolicyDriver) -> Sequence[Outcome] | None:
         """What to tell the policy of its first pending attempts, or None if the request is settled."""
         if self.may_race and len(wishes.pending) > 1 and (outcomes := await self._race(wishes)) != []:
             return outcomes
@@ -74,7 +74,7 @@ class Loop:
         outcome = await self.attempter.carry_out(call)
         return [outcome] if outcome else None
 
-    async def _race(self, wishes: Wishes) -> list[Outcome] | None:
+    async def _race(self, wishes: PolicyDriver) -> list[Outcome] | None:
         """As many as the limits admit, which may be none. The first pass wins."""
         runners: dict[asyncio.Task[Outcome | None], Call] = {}
         why: str | None = OUTRUN

@@ -9,13 +9,13 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from passgate import redaction
 from passgate.config import Config
-from passgate.engine import discretion
 from passgate.engine.records import Request, Result
-from passgate.ledger import texts
+from passgate.ledger import text_columns
 from passgate.ledger.database import LedgerError, cause
 from passgate.ledger.retention import Eraser
 from passgate.ledger.spool import Entry
 from passgate.ledger.writer import Writer
+from passgate.telemetry import log_redaction
 
 log = logging.getLogger("passgate")
 
@@ -30,23 +30,25 @@ def stores_text(config: Config, request: Request) -> bool:
 
 def receive(config: Config, request: Request) -> None:
     if not stores_text(config, request):
-        discretion.withhold_text(True)
+        log_redaction.withhold_text(True)
 
 
 def scrub(config: Config, result: Result, entry: Entry, shown: dict[str, Any] | None) -> None:
     """Take out, in place, what may not be stored: from the entry, and from the row that is shown in the log."""
-    rows: list[tuple[str, Any]] = [(table, row) for table in texts.REASONS for row in entry.get(table, ())]
+    rows: list[tuple[str, Any]] = [(table, row) for table in text_columns.REASONS for row in entry.get(table, ())]
     for late in entry.get("verdicts", ()):
         rows += [("requests", late["request"]), ("attempts", late["attempt"])]
     if shown:
         rows.append(("requests", shown))
     is_stored = stores_text(config, result.request)
     for table, row in rows:
-        for name in (*texts.TEXT[table], *texts.REASONS[table]):
+        for name in (*text_columns.TEXT[table], *text_columns.REASONS[table]):
             if row.get(name):
                 row[name] = redaction.redact(row[name])
         if not is_stored:
-            row.update(texts.erasure(table, row, row.get("failure", result.check.failure if result.check else None)))
+            row.update(
+                text_columns.erasure(table, row, row.get("failure", result.check.failure if result.check else None))
+            )
 
 
 class Retention:
@@ -60,7 +62,7 @@ class Retention:
     def adopt(self, config: Config) -> None:
         self._leaving.set()
         if config.privacy.store_text is not None:
-            discretion.withhold_text(not config.privacy.store_text)
+            log_redaction.withhold_text(not config.privacy.store_text)
         if (days := config.privacy.retention_days) is not None:
             pause = min(max(days * 86_400 / 10, SHORTEST_PAUSE_SECONDS), LONGEST_PAUSE_SECONDS)
             self._leaving = asyncio.Event()

@@ -9,18 +9,18 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Literal
 
 from passgate.checks import Candidate, Check, Verdict, VisibleTests, failure_rank
-from passgate.energy.spans import Energy
-from passgate.engine.billing import Bill
-from passgate.engine.faults import Fault
-from passgate.engine.replies import Reply
-from passgate.engine.tokens import Usage, estimate_prompt
+from passgate.metering.billing import Bill
+from passgate.metering.energy.spans import Energy
+from passgate.metering.tokens import Usage, estimate_prompt
+from passgate.policy import Action, Attempt, Cost
 from passgate.providers import ModelSettings, Price
-from passgate.tasks import Action, Attempt, Cost
-from passgate.wire import Origin
+from passgate.upstream.faults import Fault
+from passgate.upstream.replies import Reply
+from passgate.upstream.wire import Origin
 
 if TYPE_CHECKING:
     from passgate.engine.accounts import Account
-    from passgate.engine.done.following import Follower
+    from passgate.verify.task.verifier import TaskVerifier
 
 CLIENT_LEFT = "the client left"
 _FIGURES = {
@@ -65,7 +65,7 @@ class Request:
     is_chained: bool = False
     """It comes from another passgate, which gates it."""
     agent: str | None = None
-    follower: "Follower | None" = None
+    follower: "TaskVerifier | None" = None
     task: str | None = None
     prompt: str | None = None
     """On a workspace route: the id of the agent's task, and the user's words that began it."""

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from passgate.checks import Failure, Unverifiable
-from passgate.edits.files import Files
 from passgate.jobs import Layer, Runtime, UserConfig
 from passgate.toolchains.reports import Output, Report
+from passgate.verify.edits.files import Files
 
 HELPERS = "/tmp/passgate"
 """Where a plan's helpers are written in the box."""

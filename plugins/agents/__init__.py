@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from passgate.agents import Agent
 from passgate.hooks import hookimpl
 from passgate.plugins.agents import aider, claude, cline, codex, continue_dev, goose, mini, opencode, openhands, qwen
+from passgate.verify.turns.agent import Agent
 
 
 @hookimpl

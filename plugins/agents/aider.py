@@ -3,14 +3,14 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 
-from passgate.agents import Agent, Ending, Files, Prompt, Turn
-from passgate.agents.turns import text_of
 from passgate.checks import Unverifiable
-from passgate.edits.aider import apply_as_aider
-from passgate.edits.aider.chat import BACKTICKS, Chat, as_aider_reads
-from passgate.edits.draft import MAX_PATH, folders_of
-from passgate.edits.thinking import with_or_without_thinking
-from passgate.tasks import Message
+from passgate.policy import Message
+from passgate.verify.edits.aider import apply_as_aider
+from passgate.verify.edits.aider.chat import BACKTICKS, Chat, as_aider_reads
+from passgate.verify.edits.draft import MAX_PATH, folders_of
+from passgate.verify.edits.think_tags import with_or_without_thinking
+from passgate.verify.turns.agent import Agent
+from passgate.verify.turns.turn import Ending, Files, Prompt, Turn, text_of
 
 _EDITOR = "Act as an expert software developer"
 # The rules of each edit format begin so. They end the system prompt, and may be repeated after the user's words.

@@ -2,9 +2,9 @@
 
 import re
 
-from passgate.agents import Agent, Ending, Turn
-from passgate.agents.turns import last_said, sent_by, text_of, texts_of
-from passgate.tasks import Message
+from passgate.policy import Message
+from passgate.verify.turns.agent import Agent
+from passgate.verify.turns.turn import Ending, Turn, last_said, sent_by, text_of, texts_of
 
 _INTERRUPTED = "[Request interrupted by user"
 # These carry the main conversation, and its tools.

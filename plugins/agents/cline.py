@@ -3,10 +3,11 @@
 import re
 from collections.abc import Sequence
 
-from passgate.agents import Agent, Turn, tags
-from passgate.agents.calls import ToolCall
-from passgate.agents.turns import label, last_said, sent_by, text_of, texts_of
-from passgate.tasks import Message
+from passgate.policy import Message
+from passgate.verify.turns import xml_tags
+from passgate.verify.turns.agent import Agent
+from passgate.verify.turns.tool_calls import ToolCall
+from passgate.verify.turns.turn import Turn, label, last_said, sent_by, text_of, texts_of
 
 _XML_TOOLS = frozenset(
     """attempt_completion ask_followup_question plan_mode_respond act_mode_respond execute_command read_file
@@ -56,7 +57,7 @@ class Cline(Agent):
         return "attempt_completion" in turn.tools or (not turn.tools and "<attempt_completion>" in turn.system)
 
     def _calls_in_text(self, turn: Turn, text: str) -> Sequence[ToolCall]:
-        return [ToolCall(call.name, _parameters(call.inner)) for call in tags.elements(text, _XML_TOOLS)]
+        return [ToolCall(call.name, _parameters(call.inner)) for call in xml_tags.elements(text, _XML_TOOLS)]
 
     def _needs_call(self, turn: Turn) -> bool:
         return self._completes(turn) or "submit_and_exit" in turn.tools
@@ -69,7 +70,7 @@ class Cline(Agent):
     def _words(self, turn: Turn, index: int) -> str:
         """The user's words are always in an element. So may a file be, that a tool has read."""
         message = turn.messages[index]
-        texts = [tags.without(text, self.wrappers) for text in texts_of(message)]
+        texts = [xml_tags.without(text, self.wrappers) for text in texts_of(message)]
         if message.get("role") == "tool":
             before = self._calls(turn, turn.messages[index - 1])[:1] if index else []
             texts = texts if before and before[0].name in _HANDS_BACK else []
@@ -79,10 +80,10 @@ class Cline(Agent):
             texts = texts if result[1] in _HANDS_BACK else []
         else:
             texts = [text for text in texts if text.startswith(_BEFORE_USERS_OWN)]
-        inner = (element.inner for text in texts for element in tags.elements(text, _USERS_OWN))
-        return "\n\n".join(tags.without(text, ["mode_notice"]) for text in inner).strip()
+        inner = (element.inner for text in texts for element in xml_tags.elements(text, _USERS_OWN))
+        return "\n\n".join(xml_tags.without(text, ["mode_notice"]) for text in inner).strip()
 
 
 def _parameters(xml: str) -> dict[str, str]:
-    found = tags.elements(xml, ("path", "command", "result", "content", "diff"))
+    found = xml_tags.elements(xml, ("path", "command", "result", "content", "diff"))
     return {element.name: element.inner.strip() for element in found}

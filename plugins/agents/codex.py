@@ -4,10 +4,11 @@ import json
 import re
 from collections.abc import Sequence
 
-from passgate.agents import Agent, Turn, calls, shells, tags
-from passgate.agents.calls import ToolCall
-from passgate.agents.turns import as_dict, label, last_said, sent_by, texts_of
-from passgate.tasks import Message
+from passgate.policy import Message
+from passgate.verify.turns import shell_tool, tool_calls, xml_tags
+from passgate.verify.turns.agent import Agent
+from passgate.verify.turns.tool_calls import ToolCall
+from passgate.verify.turns.turn import Turn, as_dict, label, last_said, sent_by, texts_of
 
 _OWN_THREADS = ("subagent", "memory", "guardian", "thread_title")
 _COMPACT = "You are performing a CONTEXT CHECKPOINT COMPACTION"
@@ -69,14 +70,16 @@ class Codex(Agent):
             return direct
         if "exec_command(" not in str(turn.tools.get("exec", {}).get("description")):
             return None
-        script = _RUN.format(command=json.dumps(command), wait=shells.SECONDS * 1000, waits=shells.SECONDS // 30 - 2)
-        return shells.calling("exec", {"input": script}, call_id)
+        script = _RUN.format(
+            command=json.dumps(command), wait=shell_tool.SECONDS * 1000, waits=shell_tool.SECONDS // 30 - 2
+        )
+        return shell_tool.calling("exec", {"input": script}, call_id)
 
     def _calls(self, turn: Turn, message: Message) -> Sequence[ToolCall]:
-        return [inner for call in calls.native(message) for inner in _nested(call) or [call]]
+        return [inner for call in tool_calls.native(message) for inner in _nested(call) or [call]]
 
     def _may_not_edit(self, turn: Turn) -> bool:
-        modes = [element.inner for element in tags.elements(turn.system, ["collaboration_mode"])]
+        modes = [element.inner for element in xml_tags.elements(turn.system, ["collaboration_mode"])]
         return bool(modes) and modes[-1].lstrip().startswith("# Plan Mode")
 
     def _words(self, turn: Turn, index: int) -> str:

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from passgate.agents import Agent, Turn
-from passgate.agents.calls import ToolCall
-from passgate.agents.turns import as_dict, last_said, sent_by
+from passgate.verify.turns.agent import Agent
+from passgate.verify.turns.tool_calls import ToolCall
+from passgate.verify.turns.turn import Turn, as_dict, last_said, sent_by
 
 _MODE = re.compile(r"<important_rules>\s++You are in (?:chat|plan|agent) mode|You are an agent in the Continue CLI")
 _NOT_EDITING = ("You are in chat mode", "You are in plan mode", '<context name="planMode">')

@@ -1,8 +1,9 @@
 """goose: a note of the time and the folder moves along the conversation, in the user's name."""
 
-from passgate.agents import Agent, Turn, tags
-from passgate.agents.turns import text_of
-from passgate.tasks import Message
+from passgate.policy import Message
+from passgate.verify.turns import xml_tags
+from passgate.verify.turns.agent import Agent
+from passgate.verify.turns.turn import Turn, text_of
 
 _MAIN = "You are a general-purpose AI agent called goose"
 _OWN = (
@@ -21,8 +22,8 @@ class Goose(Agent):
 
     def folder(self, turn: Turn) -> str | None:
         said = (text_of(message) for message in reversed(turn.messages) if message.get("role") == "user")
-        note = next((element.inner for text in said for element in tags.elements(text, self.wrappers)), "")
-        named = next(tags.elements(note, ["working-directory"]), None)
+        note = next((element.inner for text in said for element in xml_tags.elements(text, self.wrappers)), "")
+        named = next(xml_tags.elements(note, ["working-directory"]), None)
         return named.inner.strip() if named else self._folder_in(note) or super().folder(turn)
 
     def is_side_request(self, turn: Turn) -> bool:

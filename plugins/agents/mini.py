@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from passgate.agents import Agent, Turn, tags
-from passgate.agents.calls import ToolCall
-from passgate.agents.commands import simple_commands
-from passgate.agents.turns import text_of
-from passgate.tasks import Message
+from passgate.policy import Message
+from passgate.verify.turns import xml_tags
+from passgate.verify.turns.agent import Agent
+from passgate.verify.turns.shell_commands import simple_commands
+from passgate.verify.turns.tool_calls import ToolCall
+from passgate.verify.turns.turn import Turn, text_of
 
 _SUBMIT = "COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
 _BLOCK = "mswea_bash_command"
@@ -30,7 +31,7 @@ class Mini(Agent):
 
     def _calls_in_text(self, turn: Turn, text: str) -> Sequence[ToolCall]:
         scripts = [block.partition("\n```")[0] for block in text.split(f"```{_BLOCK}")[1:]]
-        scripts += [element.inner for element in tags.elements(text, [_BLOCK])]
+        scripts += [element.inner for element in xml_tags.elements(text, [_BLOCK])]
         return [ToolCall("bash", {"command": scripts[0]})] if len(scripts) == 1 else []  # it refuses several
 
     def _finishes(self, call: ToolCall) -> bool:

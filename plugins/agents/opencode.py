@@ -1,7 +1,7 @@
 """opencode: sub-agents have sessions of their own, and plan mode is a reminder after the user's words."""
 
-from passgate.agents import Agent, Turn
-from passgate.agents.turns import last_said, sent_by, text_of
+from passgate.verify.turns.agent import Agent
+from passgate.verify.turns.turn import Turn, last_said, sent_by, text_of
 
 _PLANNING = ("# Plan Mode - System Reminder", "Plan mode is active")
 _BEFORE_SUMMARY = "What did we do so far?"

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Sequence
 
-from passgate.agents import Agent, Turn, calls
-from passgate.agents.calls import ToolCall
-from passgate.agents.turns import last_said, text_of
-from passgate.tasks import Message
+from passgate.policy import Message
+from passgate.verify.turns import tool_calls
+from passgate.verify.turns.agent import Agent
+from passgate.verify.turns.tool_calls import ToolCall
+from passgate.verify.turns.turn import Turn, last_said, text_of
 
 _MAIN = "You are OpenHands agent"
 _PLANNER = "You are a Planning Agent that analyzes codebases"
@@ -61,7 +62,7 @@ class OpenHands(Agent):
 
 
 def _is_its_own(turn: Turn) -> bool:
-    if calls.offered_natively(turn):
+    if tool_calls.offered_natively(turn):
         return False
     return turn.system.startswith(_CONDENSE) or any(text.startswith((_CONDENSE, _TITLE)) for text in last_said(turn))
 

@@ -1,7 +1,7 @@
 """Qwen Code: it names no session, and its sub-agents and its memory's upkeep carry the edit tools."""
 
-from passgate.agents import Agent, Turn
-from passgate.agents.turns import last_said, sent_by, text_of, texts_of
+from passgate.verify.turns.agent import Agent
+from passgate.verify.turns.turn import Turn, last_said, sent_by, text_of, texts_of
 
 _MAIN = "You are Qwen Code"
 _CONTEXT = "This is the Qwen Code. We are setting up the context"

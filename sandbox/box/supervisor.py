@@ -96,11 +96,11 @@ class Supervisor:
         current.close()
 
         if self.is_workspace:
-            raise sweep.Doubt("it has run its job")
+            raise sweep.CleanupFailed("it has run its job")
         if ending in (wire.MEMORY, wire.RETURNED_AFTER_OOM):
-            raise sweep.Doubt("it ran out of memory")
+            raise sweep.CleanupFailed("it ran out of memory")
         if ending != wire.RETURNED and self.sweeper.helpers:
-            raise sweep.Doubt("a helper may still be at work on the job")
+            raise sweep.CleanupFailed("a helper may still be at work on the job")
         time.sleep(RELAY_SECONDS)
         self.sweeper.sweep()
 
@@ -209,7 +209,7 @@ def main(setup: dict[str, Any]) -> NoReturn:
         gc.freeze()
         while True:
             supervisor.serve_one()
-    except sweep.Doubt as doubt:
+    except sweep.CleanupFailed as doubt:
         proxy.leave(str(doubt))
     except BaseException as error:
         proxy.leave(judge.describe(error))

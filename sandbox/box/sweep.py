@@ -15,7 +15,7 @@ IPC_RMID = 0
 RLIMITS = range(16)
 
 
-class Doubt(Exception):
+class CleanupFailed(Exception):
     """The box may not be as it was, and must not run another job."""
 
 
@@ -71,13 +71,13 @@ class Sweeper:
     def sweep(self) -> None:
         self.kill()
         if self._volumes:
-            raise Doubt(f"{self._volumes[0]} is writable and is not cleared")
+            raise CleanupFailed(f"{self._volumes[0]} is writable and is not cleared")
         reap()
         self.helpers &= other_processes()
         self._clear()
         for name, value in self._state().items():
             if value != self._pristine[name]:
-                raise Doubt(f"the job changed {name}")
+                raise CleanupFailed(f"the job changed {name}")
 
     def _clear(self) -> None:
         for place in self.places:
@@ -89,7 +89,7 @@ class Sweeper:
         ):
             for row in kernel.ipc_objects(kind):
                 if remove(int(row[1])):  # type: ignore[no-untyped-call]
-                    raise Doubt("a System V object cannot be removed")
+                    raise CleanupFailed("a System V object cannot be removed")
 
     def _state(self) -> dict[str, object]:
         """What a job can change without privilege, and a sweep does not undo."""

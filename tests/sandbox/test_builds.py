@@ -13,7 +13,7 @@ from datetime import timedelta
 import pytest
 
 from passgate.jobs import BuildSettings, Dependencies, Environment, Layer, SandboxUnavailable, UserConfig
-from passgate.sandbox import builds, images
+from passgate.sandbox import image_builds, images
 from tests.support.workspaces import Bench, targets_of
 
 pytestmark = pytest.mark.anyio
@@ -90,18 +90,18 @@ def stages(script, online=True):
 def test_a_credential_that_an_installer_copies_fails_the_build(api):
     lines = []
     with pytest.raises(SandboxUnavailable, match="credentials would stay in the image, in /home/runner/log"):
-        builds.ensure(api, stages("cat ~/.npmrc; echo; cp -L ~/.npmrc ~/log"), lines.append)
+        image_builds.ensure(api, stages("cat ~/.npmrc; echo; cp -L ~/.npmrc ~/log"), lines.append)
     assert ("  _authToken=***" in lines, PASSWORD in str(lines)) == (True, False)
 
 
 def test_an_offline_layer_has_no_network_and_no_credential_and_is_pruned_once_unused(api, monkeypatch):
     lines, made = [], stages('echo "$(ls /sys/class/net) [$NPM_TOKEN] [$(ls -A ~)] $(id -u)"', online=False)
-    builds.ensure(api, made, lines.append)
+    image_builds.ensure(api, made, lines.append)
     assert lines[-1] == "  lo [] [] 65534"
 
     name = f"passgate-test-{secrets.token_hex(4)}"  # so that no other test's images go
-    monkeypatch.setattr(builds, "REPOSITORY", name)
+    monkeypatch.setattr(image_builds, "REPOSITORY", name)
     api.tag(made[-1].tag, name, "a")
     api.remove_image(made[-1].tag)
-    assert [list(builds.prune(api, timedelta(days))) for days in (1, 0)] == [[], [f"{name}:a"]]
+    assert [list(image_builds.prune(api, timedelta(days))) for days in (1, 0)] == [[], [f"{name}:a"]]
     assert api.images(name) == []

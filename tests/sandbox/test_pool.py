@@ -10,7 +10,7 @@ import docker
 import pytest
 
 from passgate.jobs import SandboxUnavailable
-from passgate.sandbox import boxes, pooled
+from passgate.sandbox import boxes, pooled_sandbox
 from tests.sandbox.jobs import Bench, alive, bubbles, children, containers, descendants, environment, until
 from tests.support.sandboxes import make_sandbox
 
@@ -78,7 +78,7 @@ async def test_cancelling_stops_the_job_and_frees_its_box(kind):
 
 
 async def test_the_queue_and_the_job_are_bounded(kind, monkeypatch):
-    monkeypatch.setattr(pooled, "MAX_WAITING", 3)
+    monkeypatch.setattr(pooled_sandbox, "MAX_WAITING", 3)
     async with Bench(make_sandbox(kind, pool=1)) as bench:
         checks = await asyncio.gather(*(bench.run("pass") for _ in range(6)))
         assert [check.verdict for check in checks] == ["passed"] * 4 + ["unverified"] * 2

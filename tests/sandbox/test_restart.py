@@ -8,11 +8,11 @@ import asyncio
 import os
 import subprocess
 import tempfile
-from pathlib import Path
 
 import pytest
 
 from tests.sandbox.jobs import Bench, containers, until
+from tests.support.paths import ROOT
 from tests.support.sandboxes import make_sandbox, require_engine
 
 pytestmark = [
@@ -20,7 +20,7 @@ pytestmark = [
     pytest.mark.skipif(not os.environ.get("PASSGATE_FULL"), reason="starts a second engine: set PASSGATE_FULL=1"),
 ]
 
-SCRIPT = Path(__file__).parents[2] / "scripts" / "test-engine"
+SCRIPT = ROOT / "scripts" / "test-engine"
 
 
 @pytest.fixture

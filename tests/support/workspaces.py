@@ -4,11 +4,11 @@ from pathlib import Path
 
 from passgate.jobs import SandboxSettings
 from passgate.registry import Registry
-from passgate.workspace import projects
-from passgate.workspace.ecosystems import Ecosystems
-from passgate.workspace.settings import WorkspaceSettings
-from passgate.workspace.snapshots import Entry, Snapshot
-from passgate.workspace.testing import Brief, Suite, Workspaces
+from passgate.verify.workspace import projects
+from passgate.verify.workspace.ecosystems import Ecosystems
+from passgate.verify.workspace.settings import WorkspaceSettings
+from passgate.verify.workspace.snapshots import Entry, Snapshot
+from passgate.verify.workspace.workspaces import Suite, TaskScope, Workspaces
 from tests.support.sandboxes import make_sandbox
 
 TOOLCHAINS = Registry().toolchains
@@ -50,7 +50,7 @@ class Bench:
         baseline = await self.workspaces.snapshot(files) if isinstance(files, Path) else snapshot_of(files)
         tree = baseline.edited({path: None if text is None else text.encode() for path, text in changes.items()})
         suite = Suite(settings=WorkspaceSettings(root=baseline.root, **settings))
-        brief = Brief(
+        brief = TaskScope(
             prompt=prompt, commands=commands, tests_may_change=may_change, starts_at_a_commit=isinstance(files, dict)
         )
         return await self.workspaces.judge(baseline if seen else None, tree, suite, brief)

@@ -1,5 +1,5 @@
 """Converts the config of a LiteLLM proxy."""
 
-from passgate.config.litellm.converting import Conversion, convert
+from passgate.config.litellm.converter import Conversion, convert
 
 __all__ = ["Conversion", "convert"]

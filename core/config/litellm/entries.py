@@ -7,9 +7,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from passgate import prices
 from passgate.config.document import named
-from passgate.config.litellm.reading import mapping
+from passgate.config.litellm.includes import mapping
+from passgate.metering import prices
 from passgate.plugins.providers.via_litellm import CLIENT_FIELDS
 from passgate.providers import ModelSettings
 

@@ -6,7 +6,7 @@ from functools import cache
 from itertools import dropwhile, takewhile
 
 from passgate.checks import Block, Candidate, Unverifiable, VisibleTests
-from passgate.plugins.languages.java.needs import Needs, is_junit, methods, named, types_in
+from passgate.plugins.languages.java.required_symbols import Needs, is_junit, methods, named, types_in
 from passgate.plugins.languages.java.syntax import TAGS, Item, items_of, one, split, words_of
 from passgate.plugins.languages.java.units import Class, classes_of, render
 

@@ -4,8 +4,8 @@ from importlib.resources import files
 
 from passgate.checks import Candidate, VisibleTests
 from passgate.jobs import Environment, Job
-from passgate.plugins.languages.java.linking import link
-from passgate.plugins.languages.java.needs import types_in
+from passgate.plugins.languages.java.linker import link
+from passgate.plugins.languages.java.required_symbols import types_in
 from passgate.plugins.languages.java.syntax import split
 
 _BOX = "passgate.plugins.languages.java.box"

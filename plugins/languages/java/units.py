@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from passgate.checks import Candidate
-from passgate.plugins.languages.java.needs import Needs, is_junit
+from passgate.plugins.languages.java.required_symbols import Needs, is_junit
 from passgate.plugins.languages.java.syntax import Item, words_of
 
 _TEST_LIBRARY = re.compile(r"org\.(?:mockito|assertj|testng)\.")

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 
 from passgate.checks import Block, Candidate, Unverifiable, VisibleTests
-from passgate.plugins.languages.javascript.merging import merge, render
 from passgate.plugins.languages.javascript.scanning import split
+from passgate.plugins.languages.javascript.statement_merge import merge, render
 from passgate.plugins.languages.javascript.syntax import PLAIN_TAGS, TAGS, Statement, bound_by, subjects, used_by
 
 Parts = dict[Block, list[Statement]]

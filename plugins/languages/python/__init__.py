@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from passgate.checks import Block, Candidate, VisibleTests
 from passgate.jobs import Job
-from passgate.plugins.languages.python import assembly, finding
+from passgate.plugins.languages.python import assembly, visible_tests
 from passgate.plugins.languages.python.job import ENVIRONMENT
 from passgate.plugins.languages.python.job import job as _job
 
@@ -17,10 +17,10 @@ class Python:
     environment = ENVIRONMENT
 
     def find_tests(self, blocks: Sequence[Block]) -> VisibleTests | None:
-        return finding.find_tests(blocks)
+        return visible_tests.find_tests(blocks)
 
     def read_tests(self, tests: str, prompt: Sequence[Block]) -> VisibleTests:
-        return finding.read_tests(tests, prompt)
+        return visible_tests.read_tests(tests, prompt)
 
     def assemble(self, blocks: Sequence[Block], tests: VisibleTests) -> Candidate | None:
         return assembly.assemble(blocks, tests)

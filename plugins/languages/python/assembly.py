@@ -5,21 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from passgate.checks import Block, Candidate, Unverifiable, VisibleTests
-from passgate.plugins.languages.python import plans, programs, projects
-from passgate.plugins.languages.python.bodies import join_body
-from passgate.plugins.languages.python.carving import TAGS, carve, may_be_python
+from passgate.plugins.languages.python import call_plans, multi_file, programs
 from passgate.plugins.languages.python.cases import IMPLIED_IMPORTS, statements_of, subjects, tested_names
-from passgate.plugins.languages.python.doubts import (
-    NOT_PYTHON,
-    doubt_excerpt,
-    doubt_reply,
-    doubt_surroundings,
-    doubt_tests,
-    is_foreign,
-    is_heredoc,
-)
-from passgate.plugins.languages.python.merging import Part, merge, render
+from passgate.plugins.languages.python.function_bodies import join_body
+from passgate.plugins.languages.python.lenient_parse import TAGS, carve, may_be_python
 from passgate.plugins.languages.python.problems import problems_in
+from passgate.plugins.languages.python.statement_merge import Part, merge, render
 from passgate.plugins.languages.python.syntax import (
     Function,
     Statement,
@@ -27,6 +18,15 @@ from passgate.plugins.languages.python.syntax import (
     statements,
     try_statements,
     used_by,
+)
+from passgate.plugins.languages.python.unverifiable import (
+    NOT_PYTHON,
+    doubt_excerpt,
+    doubt_reply,
+    doubt_surroundings,
+    doubt_tests,
+    is_foreign,
+    is_heredoc,
 )
 
 
@@ -37,11 +37,11 @@ def assemble(blocks: Sequence[Block], tests: VisibleTests) -> Candidate | None:
         return programs.assemble(blocks, tests)
     context = _context(tests.context)
     checks = statements_of(tests.cases)
-    files = projects.named_files(blocks)
-    blocks = projects.without_tests(blocks)
+    files = multi_file.named_files(blocks)
+    blocks = multi_file.without_tests(blocks)
     if problems:
         checks += _as_checks(blocks, tests, context)
-    project = _project(blocks, files, tests, checks, context) if projects.is_project(files, checks) else None
+    project = _project(blocks, files, tests, checks, context) if multi_file.is_project(files, checks) else None
     candidate = project or _module(blocks, tests, checks, context)
     if candidate and problems:
         plans_for(candidate, tests)  # it may find that the examples do not fit this code
@@ -51,7 +51,7 @@ def assemble(blocks: Sequence[Block], tests: VisibleTests) -> Candidate | None:
 def plans_for(candidate: Candidate, tests: VisibleTests) -> list[Any]:
     """How to call the code, for each of a problem's examples. Raises Unverifiable."""
     problems = problems_in(tests.cases)
-    return plans.plans(carve(candidate.code), carve(tests.context), problems) if problems else []
+    return call_plans.plans(carve(candidate.code), carve(tests.context), problems) if problems else []
 
 
 def _as_checks(blocks: Sequence[Block], tests: VisibleTests, context: Sequence[Statement]) -> list[Statement]:
@@ -60,7 +60,7 @@ def _as_checks(blocks: Sequence[Block], tests: VisibleTests, context: Sequence[S
     reply = [s for part in _parts(blocks, [], set()) for s in part.statements]
     if tests.source == "prompt" and any(is_foreign(b.text) and try_statements(b.text) is None for b in code):
         raise Unverifiable(NOT_PYTHON)
-    name = plans.subject(reply, context, problems_in(tests.cases))
+    name = call_plans.subject(reply, context, problems_in(tests.cases))
     if name is None and any(statement.calls for statement in reply):
         raise Unverifiable("the reply has no function to give the examples to")
     return try_statements(f"TreeNode = ListNode = None\n{name or 'Solution'}()") or []
@@ -68,21 +68,21 @@ def _as_checks(blocks: Sequence[Block], tests: VisibleTests, context: Sequence[S
 
 def _project(
     blocks: Sequence[Block],
-    files: projects.Files,
+    files: multi_file.Files,
     tests: VisibleTests,
     checks: Sequence[Statement],
     context: Sequence[Statement],
 ) -> Candidate | None:
     """The reply's files, unless they lack what is tested or lean on the prompt's code."""
-    program = [s for s in projects.statements_in(files) if s.node or s.defines]
+    program = [s for s in multi_file.statements_in(files) if s.node or s.defines]
     wanted = subjects(checks, {s.defines for s in context if s.defines})
     if (wanted and not wanted & bound_by(program)) or (used_by(program) - bound_by(program)) & bound_by(context):
         return None
-    candidate = projects.as_library(files, checks, wanted)
+    candidate = multi_file.as_library(files, checks, wanted)
     doubt_excerpt(blocks, program, context)
     if tests.source == "prompt":
-        projects.doubt_imports(files)
-        modules = statements("".join(f"{name} = None\n" for name in projects.module_names(files)))
+        multi_file.doubt_imports(files)
+        modules = statements("".join(f"{name} = None\n" for name in multi_file.module_names(files)))
         doubt_surroundings([*program, *modules], tests, checks, context, has_files=True)
     return candidate
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from passgate.checks import Case
-from passgate.plugins.languages.python.carving import dedent, indentation
+from passgate.plugins.languages.python.lenient_parse import dedent, indentation
 from passgate.plugins.languages.python.syntax import (
     BUILTINS,
     Statement,

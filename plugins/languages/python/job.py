@@ -6,7 +6,7 @@ from typing import Any
 
 from passgate.checks import Candidate, VisibleTests
 from passgate.jobs import Environment, Job
-from passgate.plugins.languages.python import projects
+from passgate.plugins.languages.python import multi_file
 from passgate.plugins.languages.python.assembly import plans_for
 from passgate.plugins.languages.python.cases import PROBLEM_KINDS
 from passgate.plugins.languages.python.problems import problems_in
@@ -32,12 +32,16 @@ def job(candidate: Candidate, tests: VisibleTests) -> Job:
     problems = problems_in(tests.cases)
     payload: dict[str, Any] = {"files": dict(candidate.files)}
     if is_program(problems, [candidate.code, *candidate.files.values()]):
-        payload |= {"code": candidate.code, "main": projects.main_path(candidate), "runs": list(map(asdict, problems))}
+        payload |= {
+            "code": candidate.code,
+            "main": multi_file.main_path(candidate),
+            "runs": list(map(asdict, problems)),
+        }
     else:
         plans = iter(plans_for(candidate, tests))
         cases = [
             asdict(case) | ({"code": "", "plan": next(plans)} if case.kind in PROBLEM_KINDS else {})
             for case in tests.cases
         ]
-        payload |= {"code": projects.importable(candidate), "context": tests.context, "cases": cases}
+        payload |= {"code": multi_file.importable(candidate), "context": tests.context, "cases": cases}
     return Job(environment=ENVIRONMENT, payload=payload)

@@ -5,11 +5,11 @@ import re
 from collections.abc import Sequence
 
 from passgate.checks import Block, Candidate, Unverifiable, VisibleTests
-from passgate.plugins.languages.python import projects
-from passgate.plugins.languages.python.carving import TAGS, carve, may_be_python
-from passgate.plugins.languages.python.doubts import doubt_language, is_heredoc
+from passgate.plugins.languages.python import multi_file
+from passgate.plugins.languages.python.lenient_parse import TAGS, carve, may_be_python
 from passgate.plugins.languages.python.problems import Problem, problems_in
 from passgate.plugins.languages.python.syntax import bound_by, try_statements, used_by
+from passgate.plugins.languages.python.unverifiable import doubt_language, is_heredoc
 
 _READS = re.compile(r"\binput\(|\bstdin\b|\b(?:open|read)\(0\b|\bfileinput\b")
 _WRITES = re.compile(r"\bprint\b|\bstdout\b|\bwrite\(")
@@ -24,12 +24,12 @@ def is_program(problems: Sequence[Problem], texts: Sequence[str]) -> bool:
 
 def assemble(blocks: Sequence[Block], tests: VisibleTests) -> Candidate | None:
     """The program as the model wrote it, with its reading, printing and `__main__` block."""
-    files = projects.named_files(blocks)
+    files = multi_file.named_files(blocks)
     sources = {path: text for path, text in files.items() if path.endswith(".py")}
-    if projects.is_project(files, []):
-        candidate = projects.as_program(files)
+    if multi_file.is_project(files, []):
+        candidate = multi_file.as_program(files)
     else:
-        candidate = Candidate(code=_choose(_texts(projects.without_tests(blocks) if sources else blocks)))
+        candidate = Candidate(code=_choose(_texts(multi_file.without_tests(blocks) if sources else blocks)))
     if tests.source == "prompt":
         doubt_language(blocks, candidate.code)
     if not candidate.code.strip():

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from passgate.checks import Failure, Unverifiable
 from passgate.jobs import WORK_FOLDER, Layer, UserConfig
-from passgate.plugins.toolchains.python import additions, failures, installing, manifests
+from passgate.plugins.toolchains.python import additions, failures, installation, manifests
 from passgate.toolchains import HELPERS, Installed, Plan, Project, Toolchain, folders, host, table
 
 _MODULES = f"{HELPERS}/python"
@@ -56,7 +56,7 @@ class Python(Toolchain):
         def members_of(folder: str) -> list[str]:
             project = replace(repository, folder=folder)
             try:
-                return list(map(project.from_root, installing.members(project)))
+                return list(map(project.from_root, installation.members(project)))
             except Unverifiable:  # its plan says so
                 return []
 
@@ -77,17 +77,17 @@ class Python(Toolchain):
         tests = list(self._tests(project))
         command = project.command or " ".join(tests)
         with_pytest = not re.search(r"\b(?:unittest|manage\.py)\b", command) or "pytest" in command
-        made = installing.install(project, with_pytest=with_pytest)
-        here, venv = posixpath.join(WORK_FOLDER, project.folder), installing.venv(project)
+        made = installation.install(project, with_pytest=with_pytest)
+        here, venv = posixpath.join(WORK_FOLDER, project.folder), installation.venv(project)
         sources = [here, *([posixpath.join(here, "src")] if _has_src(project) else [])]
         # Last on the path, so that an application which is not installed can still be imported.
         hooks = "\n".join(
             [*sources, _MODULES, f"import os; os.path.isdir({_MODULES!r}) and __import__('passgate_unittest')"]
         )
-        finish = f'printf "%s\\n" {shlex.quote(hooks)} >{installing.SITE_PACKAGES}/zz-passgate.pth'
+        finish = f'printf "%s\\n" {shlex.quote(hooks)} >{installation.SITE_PACKAGES}/zz-passgate.pth'
         return Plan(
             tests=tests,
-            runtimes=[installing.runtime(project)],
+            runtimes=[installation.runtime(project)],
             layers=[Layer(f"{made.layer.script}\n{finish}", made.layer.files)],
             setup=[*made.setup, *_django_setup(project)],
             variables={
@@ -103,7 +103,7 @@ class Python(Toolchain):
                 "UV_NO_SYNC": "1",
                 "UV_OFFLINE": "1",
             },
-            path=[f"{venv}/bin", installing.UV_FOLDER],
+            path=[f"{venv}/bin", installation.UV_FOLDER],
             helpers=_helpers(),
             caches={".py": "**/__pycache__/*.pyc"},
             needs=["rust"] if re.search("maturin|setuptools.rust", " ".join(made.build_requirements)) else [],
@@ -119,7 +119,7 @@ class Python(Toolchain):
             if f != project.folder and folders.is_within(f, project.folder)
         ]
         has_settings = "pytest.ini" in project.paths or table(project.toml("pyproject.toml"), "tool", "pytest")
-        for member in () if has_settings else installing.members(project):
+        for member in () if has_settings else installation.members(project):
             inner.append(member)
             if command := self._command(replace(project, folder=project.from_root(member)), []):
                 yield f"cd {shlex.quote(member)} && {command}"

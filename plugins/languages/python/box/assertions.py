@@ -8,7 +8,7 @@ from types import CodeType
 from typing import Any
 
 from passgate.plugins.languages.python.box.faults import show, trim
-from passgate.plugins.languages.python.box.survey import Case, walk
+from passgate.plugins.languages.python.box.inventory import Case, walk
 
 RECORDER = "__passgate__"
 OPERATORS: dict[type, tuple[Callable[[Any, Any], Any], str, str]] = {

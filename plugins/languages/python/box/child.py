@@ -15,10 +15,10 @@ from typing import Any, NoReturn
 
 from passgate.plugins.languages.python.box import leetcode
 from passgate.plugins.languages.python.box.bridge import Peer
+from passgate.plugins.languages.python.box.candidate_loader import Loader
 from passgate.plugins.languages.python.box.faults import Halt, frames
-from passgate.plugins.languages.python.box.loading import Loader
+from passgate.plugins.languages.python.box.import_guard import SealedFinder
 from passgate.plugins.languages.python.box.objects import Objects
-from passgate.plugins.languages.python.box.sealing import SealedFinder
 
 OUTPUT_LIMIT = 2**20
 RUNNER_FRAMES = 100

@@ -6,7 +6,7 @@ from typing import Any
 
 from passgate.plugins.languages.python.box.assertions import is_literal
 from passgate.plugins.languages.python.box.guard import Call
-from passgate.plugins.languages.python.box.survey import walk
+from passgate.plugins.languages.python.box.inventory import walk
 from passgate.plugins.languages.python.box.values import MAPPINGS
 
 LOOKUP_CALLS = frozenset({"get", "tuple", "list", "str", "repr"})

@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from passgate.plugins.languages.python.box import answers, triage
+from passgate.plugins.languages.python.box.candidate_loader import compiler_message
 from passgate.plugins.languages.python.box.faults import CANDIDATE_FILE, Halt, Report, trim
-from passgate.plugins.languages.python.box.loading import compiler_message
 
 OUTPUT_LIMIT = 8 * 2**20
 TRACE_BYTES = 1500

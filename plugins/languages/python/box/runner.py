@@ -16,10 +16,10 @@ from passgate.plugins.languages.python.box import child, programs, suites
 from passgate.plugins.languages.python.box.faults import TRACE, Halt, Report
 from passgate.plugins.languages.python.box.guard import Guard
 from passgate.plugins.languages.python.box.hardcoded import is_hardcoded
-from passgate.plugins.languages.python.box.sealing import seal_imports
+from passgate.plugins.languages.python.box.import_guard import seal_imports
+from passgate.plugins.languages.python.box.inventory import Survey
+from passgate.plugins.languages.python.box.same_process import Opinion, second_opinion
 from passgate.plugins.languages.python.box.session import Session
-from passgate.plugins.languages.python.box.solo import Opinion, second_opinion
-from passgate.plugins.languages.python.box.survey import Survey
 
 COMMON_MODULES = "bisect collections dataclasses functools heapq itertools math re string typing unittest"
 ONE_THREAD = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS")

@@ -16,7 +16,7 @@ from typing import Any
 from passgate.plugins.languages.python.box import packages
 from passgate.plugins.languages.python.box.faults import CANDIDATE_MODULE, Halt
 from passgate.plugins.languages.python.box.handles import is_forwarded, is_remote
-from passgate.plugins.languages.python.box.survey import Survey, names_in, walk
+from passgate.plugins.languages.python.box.inventory import Survey, names_in, walk
 
 IMPORT_LINE = re.compile(r"^(?:import|from) [\w., ]+$", re.MULTILINE)
 DEFINITION = re.compile(r"^(?:async def|def|class) (\w+)", re.MULTILINE)

@@ -23,8 +23,8 @@ from passgate.plugins.languages.python.box.faults import (
     trim,
 )
 from passgate.plugins.languages.python.box.guard import Call
+from passgate.plugins.languages.python.box.inventory import Case, Survey
 from passgate.plugins.languages.python.box.scope import Scope
-from passgate.plugins.languages.python.box.survey import Case, Survey
 
 Details = dict[str, str | None]
 

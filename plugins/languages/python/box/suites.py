@@ -12,8 +12,8 @@ from typing import Any
 from passgate.plugins.languages.python.box.assertions import RECORDER
 from passgate.plugins.languages.python.box.faults import CANDIDATE_MODULE, TEST_MODULE, Halt, headline
 from passgate.plugins.languages.python.box.handles import is_remote
+from passgate.plugins.languages.python.box.inventory import Case
 from passgate.plugins.languages.python.box.session import Session
-from passgate.plugins.languages.python.box.survey import Case
 
 with suppress(ImportError):  # under bubblewrap, the host may lack it
     import pytest

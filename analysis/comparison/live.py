@@ -1,0 +1,153 @@
+"""Arms that shared live traffic, compared by whole units, with intervals that allow looking at any time."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from passgate.analysis.comparison.conclusions import conclude, gap_to_settle, unknown_costs
+from passgate.analysis.comparison.from_ledger import Unit
+from passgate.analysis.comparison.outcomes import COSTS, CompareError, Row, cost_difference, mean
+from passgate.analysis.stats import Floats, sample_size, sequential
+from passgate.analysis.stats.sequential import Flags
+
+_Reading = Callable[[Unit], float | None]
+
+_MEASURES: dict[str, _Reading] = {
+    "correct": lambda unit: unit.correct / unit.scored if unit.scored else None,
+    "visible": lambda unit: unit.passed / unit.verified if unit.verified else None,
+}
+_ABSENT_AFTER = 12  # an arm that was due this many units and got none is out of the split
+
+
+@dataclass(frozen=True)
+class _PairComparison:
+    """The units that got one of two arms while both were to be had."""
+
+    units: list[Unit]
+    in_a: Flags
+    chance: Floats
+
+    def values(self, reading: _Reading) -> Floats:
+        return np.array([reading(unit) for unit in self.units], dtype=float)
+
+    def known(self, reading: _Reading) -> tuple[Floats, Flags, Floats] | None:
+        values = self.values(reading)
+        known = ~np.isnan(values)
+        if not (known[self.in_a].any() and known[~self.in_a].any()):
+            return None
+        return values[known], self.in_a[known], sequential.chance_among(known, self.in_a, self.chance)
+
+
+def compare_live(units: Sequence[Unit], arms: Sequence[str], margin: float | None) -> Row:
+    by_arm = {arm: [unit for unit in units if unit.arm == arm] for arm in arms}
+    for arm, own in by_arm.items():
+        if not own:
+            raise CompareError(f'no unit began on arm "{arm}" yet')
+    measure = "correct" if all(any(unit.scored for unit in own) for own in by_arm.values()) else "visible"
+    pairs, warnings = [], list(_caveats(by_arm, measure))
+    for a, b in combinations(arms, 2):
+        contest = _contest(units, a, b)
+        pair = {"a": a, "b": b, **_accuracy(contest, measure, margin)}
+        pair["visible"] = _running(contest, "visible", None)[0] if measure == "correct" else None
+        pair["costs"] = {name: _cost(contest, name) for name in COSTS}
+        pair["assigned"] = len(contest.units)
+        pairs.append(pair)
+        warnings += _imbalances(contest, a, b, by_arm, measure)
+    conclude(pairs, "units", measure)
+    return {
+        "design": "live",
+        "measure": measure,
+        "arms": [_summary(arm, own, measure) for arm, own in by_arm.items()],
+        "comparisons": pairs,
+        "warnings": [*warnings, *unknown_costs(pairs, "units")],
+    }
+
+
+def _contest(units: Sequence[Unit], a: str, b: str) -> _PairComparison:
+    arms, own = np.array([unit.arm for unit in units], dtype=object), np.array([unit.probability for unit in units])
+    in_a, in_b = arms == a, arms == b
+    other = np.where(in_a, _chance_of(in_b, own), _chance_of(in_a, own))
+    other = 1 - own if (in_a | in_b).all() else np.minimum(other, 1 - own)
+    kept = (in_a | in_b) & (other > 1e-9)
+    if not (in_a[kept].any() and in_b[kept].any()):
+        raise CompareError(f'"{a}" and "{b}" never shared traffic at random, so they cannot be compared')
+    chance = np.where(in_a, own, other)[kept] / (own + other)[kept]
+    return _PairComparison([units[at] for at in np.flatnonzero(kept).tolist()], in_a[kept], chance)
+
+
+def _chance_of(in_arm: Flags, own: Floats) -> Floats:
+    """A unit logs only its own arm's probability, so another arm's is that of its nearest unit in time."""
+    places, every = np.flatnonzero(in_arm), np.arange(len(own))
+    nearest = places[np.searchsorted((places[:-1] + places[1:]) / 2, every)]
+    return np.where(np.abs(nearest - every) * own[nearest] > _ABSENT_AFTER, 0.0, own[nearest])
+
+
+def _running(contest: _PairComparison, measure: str, margin: float | None) -> tuple[Row | None, float | None]:
+    known = contest.known(_MEASURES[measure])
+    if known is None:
+        return None, None
+    found = sequential.running_difference(*known, margin)
+    return {"units": len(known[0]), "difference": found.difference, "ci": list(found.ci), "p": found.p}, found.margin_p
+
+
+def _accuracy(contest: _PairComparison, measure: str, margin: float | None) -> Row:
+    found, margin_p = _running(contest, measure, margin)
+    row = found or {"units": 0, "difference": None, "ci": None, "p": None}
+    ci = (row["ci"][0], row["ci"][1]) if found else None
+    needed = ci and sample_size.units_needed(row["units"], ci, gap_to_settle(row["difference"], margin))
+    return row | {
+        "method": "confidence sequence, valid at every look",
+        "non_inferiority": None if margin is None else {"margin": margin, "p": margin_p},
+        "detectable": ci and sample_size.detectable_live(ci),
+        "more_units": needed and needed - row["units"],
+    }
+
+
+def _cost(contest: _PairComparison, name: str) -> Row | None:
+    known = contest.known(lambda unit: unit.costs[name])
+    if known is None:
+        return None
+    ci = sequential.running_cost_interval(*known)
+    return {"units": len(known[0]), **cost_difference(*sequential.arm_means(*known), ci)}
+
+
+def _summary(arm: str, units: Sequence[Unit], measure: str) -> Row:
+    outcomes = [outcome for unit in units if (outcome := _MEASURES[measure](unit)) is not None]
+    requests = sum(unit.requests for unit in units)
+    return {
+        "arm": arm,
+        "units": len(units),
+        "requests": requests,
+        "verified_share": sum(unit.verified for unit in units) / requests,
+        "known_share": sum(unit.scored > 0 for unit in units) / len(units),
+        "rate": mean(outcomes) if outcomes else None,
+        **{name: mean([unit.costs[name] for unit in units]) for name in COSTS},
+    }
+
+
+def _caveats(by_arm: dict[str, list[Unit]], measure: str) -> Iterator[str]:
+    if measure == "visible":
+        lacking = ", ".join(arm for arm, units in by_arm.items() if not any(unit.scored for unit in units))
+        yield (
+            f"No true outcome is known for {lacking}, so this compares only visible verdicts, and code that passes "
+            "visible tests may be wrong. POST /v1/outcomes brings in the truth."
+        )
+    if moved := sum(unit.moved for units in by_arm.values() for unit in units):
+        yield f"Units that met more than one arm count under their first: {moved:,}."
+
+
+def _imbalances(contest: _PairComparison, a: str, b: str, by_arm: dict[str, list[Unit]], measure: str) -> Iterator[str]:
+    known = ~np.isnan(contest.values(_MEASURES[measure]))
+    if sequential.shares_differ(known, contest.in_a, contest.chance):
+        shares = sequential.arm_means(known.astype(float), contest.in_a, contest.chance)
+        what = "a known outcome" if measure == "correct" else "a visible verdict"
+        yield (
+            f"The share of units with {what} differs by arm ({shares[0]:.0%} for {a}, {shares[1]:.0%} for {b}), "
+            "so the units compared may not be alike."
+        )
+    if left_out := len(by_arm[a]) + len(by_arm[b]) - len(contest.units):
+        yield f"Units from times when {a} and {b} did not share traffic were left out: {left_out:,}."
+    if len(set(contest.chance.round(9))) > 1:
+        yield f"The split between {a} and {b} changed, so trust the weighted difference over the plain rates."

@@ -1,0 +1,45 @@
+"""Holds an experiment within its dollars, with many calls in flight."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from passgate.engine import limits
+from passgate.engine.records import Call
+from passgate.metering import tokens
+
+
+class CapReached(BaseException):
+    """Not an Exception, which the engine would take for a fault of the policy and record as the arm's failure."""
+
+
+class SpendCap:
+    def __init__(self, cap: float | None, spent: float) -> None:
+        self.spent = spent
+        self._cap = cap
+        self._reserved: list[float] = []
+        self._changed = asyncio.Event()
+
+    @asynccontextmanager
+    async def paying(self, call: Call) -> AsyncIterator[None]:
+        """Reserve the most that a call can cost. Electricity cannot be reserved, and is checked between calls."""
+        most = 0.0
+        if call.price and self._cap is not None:
+            length = tokens.length_limit(call.params) or 0
+            most = limits.most_usd(call, limits.prompt_bound(call, ()), length)
+        while self._cap is not None and self.spent + sum(self._reserved) + most >= self._cap:
+            if not self._reserved:
+                raise CapReached
+            self._changed.clear()
+            await self._changed.wait()
+        self._reserved.append(most)
+        try:
+            yield
+        finally:
+            self.spent += charge(call)
+            self._reserved.remove(most)
+            self._changed.set()
+
+
+def charge(call: Call) -> float:
+    return limits.charge(call).usd or 0

@@ -1,0 +1,48 @@
+"""What `passed` is worth: for each route or arm, at most what share of its passed answers are wrong."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from sqlalchemy import ColumnElement, Connection, case, func, select
+
+from passgate.analysis.reports.columns import Row
+from passgate.analysis.reports.ledger_reader import Scope, requests
+from passgate.analysis.stats.bounds import upper_share
+
+
+def worth(connection: Connection, scope: Scope, *only: ColumnElement[bool]) -> list[Row]:
+    """The report's `worth` table, a row for each arm. `only` are further conditions on `requests`."""
+    passed = requests.c.verdict == "passed"
+    counted = {
+        "passed": passed,
+        "scored": passed & requests.c.correct.is_not(None),
+        "wrong": passed & ~requests.c.correct,
+    }
+    units = (
+        select(scope.arm.label("arm"), *(func.count(case((test, 1))).label(name) for name, test in counted.items()))
+        .where(scope.holds, *only)
+        .group_by(scope.arm, scope.cluster)
+        .subquery()
+    )
+    alike = select(*units.c, func.count()).group_by(*units.c)  # a million sessions come back as a few rows
+    by_arm = defaultdict(list)
+    for arm, *counts in connection.execute(alike):
+        by_arm[arm].append(counts)
+    return [_row(arm, sorted(by_arm[arm])) for arm in sorted(by_arm)]
+
+
+def _row(arm: str, counts: Sequence[Sequence[Any]]) -> Row:
+    table = np.array(counts)
+    passed, scored, wrong = np.repeat(table[:, :3], table[:, 3], axis=0).T
+    return {
+        "arm": arm,
+        "passed": int(passed.sum()),
+        "scored": int(scored.sum()),
+        "unscored": int(passed.sum() - scored.sum()),
+        "units": int(np.count_nonzero(scored)),
+        "wrong": int(wrong.sum()),
+        "share_wrong": float(wrong.sum() / scored.sum()) if scored.any() else None,
+        "at_most_wrong": upper_share(wrong, scored),
+    }

@@ -1,0 +1,65 @@
+"""Why the gate did what it did with a request, in words."""
+
+from collections.abc import Iterator, Sequence
+
+from passgate.ledger.queries import Record
+from passgate.ledger.rollups import MID_TASK_REASONS
+
+ACTIONS = {
+    "resample": "asked again, and not shown the failure",
+    "repair": "shown the failure, to mend it",
+    "escalate": "handed to the next model",
+}
+FLAGS = {
+    "hardcoded": "the code seems only to look up the examples",
+    "set_aside": "some tests failed before the task too, and were not held against it",
+    "unsealed": "the code ran in one process with its tests, and could have forged their report",
+    "repeat": "the code was tested before, so that result stands",
+    "flaky": "a test failed, and passed when it was run again",
+    "unapplied": "its edit does not fit the files",
+}
+
+
+def account(request: Record, attempts: Sequence[Record], earlier_bounces: int) -> Iterator[str]:
+    if request["policy"] is None:
+        if attempts:
+            yield "It was passed through, untested."
+        return
+    if request["mode"] == "observe":
+        yield "Its route only observes, so the reply went out as it was, whatever the verdict."
+        return
+    if earlier_bounces:
+        yield f"Earlier in its task, the gate held back {_failing(earlier_bounces)}."
+    if request["bounces"]:
+        yield f"Here the gate held back {_failing(request['bounces'])}, and asked again."
+    if attempts:
+        yield from _ending(request, len(attempts))
+    if request["stopped_because"] and request["stopped_because"] != request["reason"]:
+        yield f"It stopped early: {request['stopped_because']}."
+
+
+def remark(request: Record) -> str:
+    """For a row of a list."""
+    if request["bounces"] and request["verdict"] != "failed":
+        return f"held back {_failing(request['bounces'])}"
+    return request["reason"] or ("passed through" if request["policy"] is None else "")
+
+
+def _ending(request: Record, made: int) -> Iterator[str]:
+    verdict, served = request["verdict"], request["served_attempt"]
+    if served is None:
+        yield "No attempt brought a reply."
+    elif verdict == "passed":
+        yield f"Attempt {served} passed the tests, and was served." + " The client saw no other." * (made > 1)
+    elif verdict == "failed":
+        yield "No attempt passed" + ("." if request["stopped_because"] else ", and the route allowed no more.")
+        if made > 1:
+            yield f"Attempt {served} was chosen as the reply."
+    elif request["reason"] in MID_TASK_REASONS:
+        yield "The agent is still at work, and the gate waits for it to finish."
+    elif verdict == "unverified":
+        yield f"The gate retries only what it can show to be wrong, so attempt {served} was served as it was."
+
+
+def _failing(count: int) -> str:
+    return f"{count:,} {'reply' if count == 1 else 'replies'} that failed the tests"

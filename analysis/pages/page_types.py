@@ -1,0 +1,77 @@
+"""What every page is made of.
+
+A view is a module with `PARAMETERS`, `page(engine, query) -> Page` and `sheet(engine, query) -> Sheet`. The sheet is
+what the same address gives with `format=csv`. Both run on a thread, and may raise `Problem`.
+"""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlencode
+
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+
+from passgate.analysis.pages import explanations, formats
+from passgate.analysis.reports import number_format
+from passgate.ledger.inserts import text
+
+LONGEST_VALUE = 2000
+
+
+class Problem(Exception):
+    """Its message is shown in the page's place."""
+
+    def __init__(self, message: str, status: int = 400) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@dataclass(frozen=True)
+class Page:
+    template: str
+    title: str
+    context: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Sheet:
+    name: str
+    """Of the file, without its ending. Never a user's text."""
+    columns: Sequence[str]
+    rows: Iterable[Mapping[str, Any]]
+    """Read as the download goes on, so a generator should hold no connection between rows."""
+
+
+class Query(dict[str, str]):
+    """An address's parameters. An empty one, as a form sends it, is absent."""
+
+    def __init__(self, given: Mapping[str, str]) -> None:
+        if any(len(value) > LONGEST_VALUE for value in given.values()):
+            raise Problem(f"A parameter may have at most {LONGEST_VALUE:,} characters.")
+        super().__init__({name: text(value) for name, value in given.items() if value})
+
+    def choice(self, name: str, choices: Collection[str], default: str = "") -> str:
+        if name in self and self[name] not in choices:
+            raise Problem(f'"{name}" should be one of {", ".join(choices)}, not "{self[name]}".')
+        return self.get(name, default)
+
+
+def link(path: str, query: Mapping[str, object] | None = None, /, **changes: object) -> str:
+    """The address of /ui/`path`. A change to None takes that parameter out."""
+    kept = {name: value for name, value in {**(query or {}), **changes}.items() if value not in (None, "")}
+    return f"/ui/{path}".removesuffix("/") + (f"?{urlencode(kept)}" if kept else "")
+
+
+TEMPLATES = Environment(
+    loader=ChoiceLoader([PackageLoader("passgate.analysis.pages"), PackageLoader("passgate.analysis.reports")]),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+TEMPLATES.globals["link"] = link
+TEMPLATES.filters.update(
+    percent=number_format.percent, amount=number_format.amount, cost=formats.cost, count=formats.count
+)
+TEMPLATES.filters.update(seconds=formats.seconds)
+TEMPLATES.filters.update(minute=formats.minute, second=formats.second, field=formats.field, remark=explanations.remark)

@@ -1,0 +1,211 @@
+"""From a log and a goal to the baseline, the chosen route, the frontier, and what a reader must know beside them."""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from itertools import combinations, pairwise
+from typing import Any
+
+import numpy as np
+
+from passgate.analysis.tuning import COSTS
+from passgate.analysis.tuning.cross_validation import FOLDS, REPEATS, held_out, wary_figures
+from passgate.analysis.tuning.gaps import gaps, route_keys
+from passgate.analysis.tuning.ladder_search import Field, Ladder, Search
+from passgate.analysis.tuning.pooling_key import limits_of
+from passgate.analysis.tuning.route_choice import Chooser, Goal, Indexes
+from passgate.analysis.tuning.samples import Ask, Log, TuneError, models_in_order
+from passgate.analysis.tuning.steps import MOST_UNKNOWN, Charges, Step, answer
+
+LEAST_TASKS = 10
+FEW_TASKS = 100
+MOST_BUDGETS = 10
+LEAST_LEAD = 0.005
+
+
+def build(log: Log, goal: Goal, figure: str, seed: int, taken: Sequence[str] = ()) -> dict[str, Any]:
+    _require_enough(log, goal, figure)
+    search = Search(log, figure)
+    field = search.field()
+    result: dict[str, Any] = {
+        "experiment": log.experiment,
+        "kind": "live" if log.is_live else "offline",
+        "arms": sorted(log.routes),
+        "basis": _basis(log),
+        "tasks": log.tasks,
+        "cost": figure,
+        "goal": vars(goal),
+        "folds": FOLDS,
+        "repeats": REPEATS,
+        "seed": seed,
+        "searched": len(field.ladders),
+        "baseline": None,
+        "chosen": None,
+        "frontier": [],
+    }
+    notes = [*_basis_notes(log, result["basis"]), *log.notes, *_search_notes(log, search, field, figure)]
+    around: Ladder = ()
+    if field.ladders:
+        baselines, why_no_model = _baselines(log, field, goal)
+        chooser = Chooser(field, np.arange(log.tasks), baselines)
+        chosen, points = chooser.choose(goal), _frontier(field, chooser)
+        picks, unmet = held_out(field, baselines, goal, points, seed)
+        routes = [chooser.baseline, chooser.baseline if chosen is None else chosen, *points]
+        baseline, goals, *frontier = _points(field, routes, picks)
+        result["baseline"] = baseline | {"is_a_model": why_no_model is None}
+        result["chosen"] = None if chosen is None else goals | {"holds": _holds(goal, goals)}
+        named = {chooser.baseline: baseline, chosen: goals}  # a route has one set of figures
+        result["frontier"] = _rising([named.get(*each) for each in zip(points, frontier, strict=True)])
+        if chosen is not None and unmet:
+            stand_in = "baseline" if goal.under is None else "cheapest"
+            notes.append(f"No route met the goal in {unmet:.0%} of the folds, where the {stand_in} stands in for it.")
+        around = field.ladders[routes[1]]
+        if why_no_model:
+            notes.append(f"{why_no_model} The baseline is the most accurate route that can be replayed.")
+    return result | {"gaps": gaps(log, search, around, [*taken, *log.routes]), "notes": notes}
+
+
+def _require_enough(log: Log, goal: Goal, figure: str) -> None:
+    if log.tasks < LEAST_TASKS:
+        subject = f'route "{next(iter(log.routes))}"' if log.is_live else f'experiment "{log.experiment}"'
+        needs = f"holding tasks out takes at least {LEAST_TASKS} tasks{' or sessions' * log.is_live}"
+        raise TuneError(" ".join([f"{needs}, and {subject} has {log.tasks}.", *log.notes]))
+    if not Charges(log, figure).known:
+        others = " or ".join(f"--cost {each}" for each in COSTS if Charges(log, each).known)
+        raise TuneError(
+            f"no model's `{figure}` is known in this log, so routes cannot be ranked by it."
+            + (f" Try {others}, or give the models a `price` or a `meter` and make a new log." if others else "")
+        )
+    if goal.most_wrong is not None and not any(answer(sample.row)[2] for sample in log.samples()):
+        raise TuneError(
+            "no passed answer has a known `correct`, so the share that is wrong has no bound."
+            " `passgate eval` and POST /v1/outcomes set it."
+        )
+
+
+def _holds(goal: Goal, point: dict[str, Any]) -> bool:
+    """Whether the figures that are shown meet the goal too."""
+    bound, cost = point["wrong_passed_upper"], point["cost"]
+    if goal.most_wrong is not None and (bound is None or bound > goal.most_wrong):
+        return False
+    if goal.under is not None:
+        return cost is not None and round(cost, 12) <= goal.under
+    return bool(round(point["difference"] * 100, 9) >= -(goal.within or 0))
+
+
+def _baselines(log: Log, field: Field, goal: Goal) -> tuple[Indexes, str | None]:
+    """One attempt of each model, unless the best of those would be too low a bar: then every route, and why."""
+    singles = [place for place, ladder in enumerate(field.ladders) if ladder == (Step(ladder[0].first),)]
+    orders = [models_in_order(trial.own for trial in log.trials if trial.arm == arm) for arm in log.routes]
+    alone, every = {field.ladders[place][0].first.model for place in singles}, np.arange(len(field.ladders))
+    if not (singles and all(models[-1] in alone for models in orders if models)):
+        return every, "A model that the log escalates to was never tried by itself, so the best model is not known."
+    if len(alone) == 1 and goal.within is not None and len(singles) < len(every):
+        return every, "Only one model was tried by itself, and one attempt of it would always meet the goal."
+    return np.array(singles), None
+
+
+def _frontier(field: Field, chooser: Chooser) -> dict[int, float]:
+    """Routes that are the best under some budget, each with such a budget, well clear of its own cost."""
+    costs, best = [], -1.0
+    for route in np.lexsort((-chooser.accuracy, chooser.cost)):
+        if chooser.accuracy[route] > best and not np.isnan(chooser.cost[route]):
+            costs.append(float(chooser.cost[route]))
+            best = chooser.accuracy[route]
+    budgets: dict[int, list[float]] = {}
+    for budget in [math.sqrt(low * high) for low, high in pairwise(costs)] + [math.inf] * bool(costs):
+        if (route_there := chooser.near(budget)) is not None:
+            budgets.setdefault(route_there, []).append(budget)
+    routes = sorted(budgets, key=lambda route: chooser.cost[route])
+    routes = _without_mere_blends(field, chooser, routes)
+    highest = np.maximum.accumulate(chooser.accuracy[routes])
+    routes = [route for place, route in enumerate(routes) if not place or highest[place] > highest[place - 1]]
+    while len(routes) > MOST_BUDGETS:  # the ends stay; of the two others that are nearest in accuracy, the simpler
+        place = 1 + int(np.argmin(np.diff(chooser.accuracy[routes[1:-1]])))
+        del routes[place + int(field.complexity[routes[place + 1]] >= field.complexity[routes[place]])]
+    return {route: budgets[route][len(budgets[route]) // 2] for route in routes}
+
+
+def _without_mere_blends(field: Field, chooser: Chooser, routes: list[int]) -> list[int]:
+    """Retrying after only some failures lands between two plain routes anyhow. It counts if it beats their line."""
+    plain = [route for route in routes if not any(step.exceptions for step in field.ladders[route])]
+    costs, line = chooser.cost[routes], np.zeros(len(routes))
+    for ends in map(list, combinations(plain, 2)):
+        line = np.maximum(line, np.interp(costs, chooser.cost[ends], chooser.accuracy[ends], left=0))
+    leads = chooser.accuracy[routes] - line
+    return [route for route, lead in zip(routes, leads, strict=True) if route in plain or lead >= LEAST_LEAD]
+
+
+def _rising(points: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Without those whose lead over a cheaper route did not hold up."""
+    kept: list[dict[str, Any]] = []
+    for point in sorted((each for each in points if each["cost"] is not None), key=lambda each: each["cost"]):
+        if not kept or point["accuracy"] > kept[-1]["accuracy"]:
+            kept.append(point)
+    return kept
+
+
+def _points(field: Field, routes: Sequence[int], picks: Indexes) -> Iterator[dict[str, Any]]:
+    """The first is the baseline."""
+    firsts = {step.first for route in routes for step in field.ladders[route]}
+    found = [wary_figures(field, route, own, routes[0], picks[0]) for route, own in zip(routes, picks, strict=True)]
+    for route, own, figures in zip(routes, picks, found, strict=True):
+        # The worse figures of two routes may come from different sources, and the table must add up.
+        figures["difference"] = figures["accuracy"] - found[0]["accuracy"]
+        figures["cost_ratio"] = figures["cost_ratio"] and figures["cost"] / found[0]["cost"]
+        yield {
+            "label": " > ".join(_label(step, firsts) for step in field.ladders[route]),
+            "route": route_keys(field.ladders[route]),
+            **figures,
+            "stability": float((own == route).mean()),
+        }
+
+
+def _label(step: Step, firsts: Collection[Ask]) -> str:
+    """A model's parameters are named only where they tell two routes apart."""
+    words = [step.first.model]
+    if sum(each.model == step.first.model for each in firsts) > 1:
+        words += [] if step.first.temperature is None else [f"at {step.first.temperature:g}"]
+        words += [] if step.first.params == "{}" else [f"{step.first.params}"]
+    if step.attempts > 1:
+        words += [f"x{step.attempts}", step.retry]
+        words += [f"({', '.join(map(': '.join, step.exceptions))})"] if step.exceptions else []
+        words += [] if step.wording == "{}" else [f"{step.wording}"]
+        words += [] if step.temperature in (None, step.first.temperature) else [f"at {step.temperature:g}"]
+    return " ".join(words)
+
+
+def _basis(log: Log) -> str:
+    known = {sample.row["correct"] is not None for sample in log.samples() if sample.row["verdict"] == "passed"}
+    known = known or {any(sample.row["correct"] is not None for sample in log.samples())}
+    return "mixed" if len(known) == 2 else "correct" if True in known else "visible"
+
+
+def _basis_notes(log: Log, basis: str) -> Iterator[str]:
+    if basis != "correct":
+        where = "No answer has a known `correct`, so" if basis == "visible" else "Where `correct` is not known,"
+        yield (
+            f"Warning: {where} accuracy is the share that passed the visible tests. That favours retries, each of"
+            " which is another chance for a wrong answer to pass. `passgate eval` and POST /v1/outcomes set `correct`."
+        )
+    if basis == "mixed":
+        yield "The bound on wrong passes holds only if those with a known `correct` are a fair sample."
+    elif basis == "correct" and log.is_live:
+        yield "An answer that failed the visible tests and has no known `correct` counts as wrong."
+    if log.tasks < FEW_TASKS:
+        yield f"With {log.tasks} tasks, only large differences can be told from chance."
+
+
+def _search_notes(log: Log, search: Search, field: Field, figure: str) -> Iterator[str]:
+    if not field.ladders:
+        yield "No ladder can be replayed on every task. An attempt that a race or a limit cut short answers for none."
+    if unknown := search.charges.unknown:
+        yield (
+            f"`{figure}` is unknown for over {MOST_UNKNOWN:.0%} of the attempts of {', '.join(unknown)}, so routes that"
+            " use them are not ranked. Choose another --cost, or give each a `price` or a `meter` and make a new log."
+        )
+    for model, count in search.charges.filled.items():
+        yield f"`{figure}` is unknown for {count:,} of the attempts of {model}. Each is charged as its dearest known."
+    if field.is_cut_short:
+        yield f"The search ended at the {len(field.ladders):,} simplest routes."
+    if not log.is_live and any(map(limits_of, log.routes.values())):
+        yield "The log was made under limits. The routes here have none, so add those that you want."

@@ -1,0 +1,95 @@
+"""`passgate eval`."""
+
+import shlex
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from passgate.cli import options, row_format
+from passgate.config.loader import DEFAULT_FILE
+from passgate.ledger.export import to_json
+
+_COUNTS = ("requests", "attempts", "passed", "failed", "unverified", "no_reply", "correct")
+CAPPED = 3
+
+
+def evaluate(
+    tasks: Annotated[Path, typer.Argument(help="HumanEval, EvalPlus, MBPP, HumanEval-X, or your own JSONL.")],
+    route: Annotated[
+        list[str] | None, typer.Option(help="An arm: a route or a model. Repeat it. Default: every route.")
+    ] = None,
+    experiment: Annotated[str | None, typer.Option(help="Its name in the ledger. Default: the file's name.")] = None,
+    runs: Annotated[int, typer.Option(min=1, max=999, help="Repeats of every task, each with its own seed.")] = 1,
+    seed: Annotated[int, typer.Option(min=0, max=1000, help="Chooses the runs' seeds and the order.")] = 0,
+    limit: Annotated[int | None, typer.Option(min=1, help="Only the file's first tasks.")] = None,
+    share_first: Annotated[bool, typer.Option("--share-first", help="Arms share an identical first attempt.")] = False,
+    temperature: Annotated[float | None, typer.Option(min=0, max=100, help="Default: the server's.")] = None,
+    max_tokens: Annotated[int | None, typer.Option(min=1, help="Default: the server's; 4096 under a cap.")] = None,
+    prompt: Annotated[str | None, typer.Option(help="The wording, with {prompt}, {tests} and {language}.")] = None,
+    concurrency: Annotated[int, typer.Option(min=1, max=256, help="Tasks under way at once.")] = 4,
+    max_usd: Annotated[float | None, typer.Option(min=0, help="The most to spend, earlier sittings included.")] = None,
+    hidden_timeout: Annotated[float, typer.Option(min=0.1, max=3600, help="Seconds for one task's hidden tests.")] = 30,
+    bake_off: Annotated[
+        list[str] | None, typer.Option(metavar="MODEL", help="Then send the route's failures to this model. Repeat it.")
+    ] = None,
+    bake_off_runs: Annotated[int, typer.Option(min=1, max=999, help="Independent attempts of each such model.")] = 3,
+    as_json: options.AsJson = False,
+    config: options.ConfigFile = None,
+    database: options.Database = None,
+) -> None:
+    """Run routes over a task set, and score every attempt on hidden tests. Run it again to resume."""
+    from passgate.analysis.evaluation import eval_options  # the other commands start faster without the engine
+    from passgate.analysis.evaluation.tasksets import EvalError
+
+    try:
+        summary = eval_options.evaluate(
+            tasks,
+            *route or (),
+            config=config or DEFAULT_FILE,
+            database=database,
+            experiment=experiment,
+            runs=runs,
+            seed=seed,
+            limit=limit,
+            share_first=share_first,
+            temperature=temperature,
+            max_tokens=max_tokens,
+            prompt=prompt,
+            concurrency=concurrency,
+            max_usd=max_usd,
+            hidden_timeout=hidden_timeout,
+            bake_off=bake_off or (),
+            bake_off_runs=bake_off_runs,
+        )
+    except EvalError as error:
+        print(row_format.plain(str(error)), file=sys.stderr)
+        raise typer.Exit(2) from None
+    except KeyboardInterrupt:
+        print("Stopped. Run the same command to go on.", file=sys.stderr)
+        raise typer.Exit(130) from None
+    where = [*(["--config", str(config)] if config else []), *(["--database", database] if database else [])]
+    print(to_json(summary) if as_json else row_format.plain("\n".join(_lines(summary, where))))
+    raise typer.Exit(0 if summary["complete"] else CAPPED)
+
+
+def _lines(summary: Mapping[str, Any], where: list[str]) -> Iterator[str]:
+    yield from summary["notes"]
+    yield f"Tasks: {summary['tasks']}."
+    if untested := summary["without_visible_tests"]:
+        yield f"With no visible tests, and so one attempt in every arm ({len(untested)}): {', '.join(untested)}"
+    for task_id, defect in summary["left_out"].items():
+        yield f"Left out {task_id}: {row_format.one_line(defect, 200)}"
+    for each in summary["experiments"]:
+        yield f"\nExperiment {each['experiment']}"
+        if not each["arms"]:
+            yield "It has no requests."
+            continue
+        rows = [[arm["arm"], *(f"{arm[name]:,}" for name in _COUNTS)] for arm in each["arms"]]
+        yield from row_format.table([["arm", *(name.replace("_", " ") for name in _COUNTS)], *rows], 1)
+        for command in ("compare", "report")[len(rows) == 1 :]:
+            yield "  " + shlex.join(["passgate", command, "--experiment", each["experiment"], *where])
+    if not summary["complete"]:
+        yield "\nThe spending cap was reached. Run it again with a higher --max-usd to go on."

@@ -1,0 +1,157 @@
+import asyncio
+import json
+import os
+import re
+from functools import partial
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from passgate.checks import Unverifiable
+from passgate.cli import dry_run, row_format
+from passgate.config import ConfigError, json_schema, litellm
+from passgate.config.loader import DEFAULT_FILE, load_for_checking
+from passgate.jobs import Progress
+from passgate.registry import Registry
+from passgate.toolchains import Project
+from passgate.verify.workspace import repository_settings
+from passgate.verify.workspace.snapshots import Entry, Snapshot
+from passgate.verify.workspace.workspaces import DryRun
+
+CANNOT_BE_GATED = 1
+
+_OWN_FILE = """\
+# How passgate tests this repository. Commit this file. An agent's changes to it count from its next task.
+# Without a key, passgate goes by what it finds in the repository.
+# test: {command}
+# apt: [libpq-dev]
+# env: {{DATABASE_URL: "postgresql://postgres@localhost/app"}}
+# services: [postgres, redis]
+# setup: [createdb app]
+# files: [fixtures/*.bin]    # which git ignores, and the tests need
+# checks: [make lint]        # which must pass too
+"""
+
+
+def init(
+    config: Annotated[Path, typer.Option("--config", "-c", metavar="FILE", help="Where to write it.")] = DEFAULT_FILE,
+    from_litellm: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Convert this config of a LiteLLM proxy instead.")
+    ] = None,
+) -> None:
+    """Write a commented config to start from. In a repository, also find its tests and build their image."""
+    flag = "" if config == DEFAULT_FILE else f" --config {config}"
+    then = f"run `passgate doctor{flag}` and `passgate serve{flag}`."
+    if from_litellm:
+        _convert(from_litellm, config, then)
+        return
+    root, own = Path.cwd(), Path(repository_settings.FILE)
+    command, problem = asyncio.run(_find_tests(config if config.exists() else None, root))
+    starter = files("passgate.cli").joinpath("starter.yaml").read_text("utf-8")
+    if _write_config(config, _with_workspace(starter, root, config) if command else starter):
+        print(f"Wrote {config}. Set base_url and model in it, then {then}")
+    elif command or problem:
+        print(f"{config} was left as it is. If no route of it has a `workspace`, give one that, then {then}")
+    else:
+        raise _exists(config)
+    if problem:
+        print(row_format.plain(f"This repository cannot be gated: {problem}"))
+        raise typer.Exit(CANNOT_BE_GATED)
+    if command:
+        _write(own, _OWN_FILE.format(command=json.dumps(command)))
+        print(row_format.plain(f"The test command is `{command}`. You can change it in {own}. Trying it."), flush=True)
+        _try(config, root)
+
+
+def _try(config: Path, root: Path) -> None:
+    with dry_run.build_log() as (log, progress):
+        try:
+            tried = asyncio.run(_rehearse(config, root, progress))
+        except Unverifiable as error:
+            print(row_format.plain(f"This repository cannot be gated: {error}"))
+            raise typer.Exit(CANNOT_BE_GATED) from None
+        for each in tried:
+            for id in each.run.failures:
+                progress(f"  {id} failed:\n{each.run.trace(id)}")
+            has_old_failures = each.run.failures and not each.problem
+            print(
+                row_format.plain(
+                    f"{each.account.rstrip('.')}. {dry_run.OLD_FAILURES if has_old_failures else ''}".strip()
+                )
+            )
+    if log.exists():
+        print(f"The full log is {log}")
+    if all(each.problem for each in tried):
+        print("Until that is fixed, every verdict will be `unverified`. Run `passgate init` to try again.")
+        raise typer.Exit(CANNOT_BE_GATED)
+
+
+def _convert(source: Path, config: Path, then: str) -> None:
+    made = litellm.convert(source)
+    if not _write_config(config, made.text, mode=0o600 if made.holds_keys else 0o666):
+        raise _exists(config)
+    lines = [f"Wrote {config}, with the models {', '.join(made.models)}."]
+    if made.routes:
+        lines.append(f"Fallbacks became ladders, which also climb when code fails its tests: {', '.join(made.routes)}.")
+    if made.notes:
+        lines += ["What differs from LiteLLM:", *(f"  {note}" for note in made.notes)]
+    if made.holds_keys:
+        lines.append("Keys are written in it, so only you may read it. Before you commit it, make each a ${VARIABLE}.")
+    lines.append(f"Set {', '.join(made.variables)}, then {then}" if made.variables else f"Now {then}")
+    print(row_format.plain("\n".join(lines)))
+
+
+def _exists(config: Path) -> ConfigError:
+    return ConfigError(f"{config} exists, and was left as it is. Name another file with --config.")
+
+
+def _write_config(path: Path, content: str, mode: int = 0o666) -> bool:
+    """The schema goes beside it, so that an editor fetches nothing."""
+    if is_written := _write(path, f"# yaml-language-server: $schema=./{json_schema.FILE_NAME}\n{content}", mode):
+        _write(path.with_name(json_schema.FILE_NAME), json_schema.text(Registry()))
+    return is_written
+
+
+async def _find_tests(file: Path | None, root: Path) -> tuple[str | None, str | None]:
+    """The command, or why a repository has none. A folder with no sign of a project has neither."""
+    try:
+        config, suite = load_for_checking(file, root)
+    except ConfigError:
+        raise _exists(file or DEFAULT_FILE) from None
+    names = [path.name for path in root.iterdir()]  # noqa: ASYNC240
+    top = Project(files=Snapshot(root, dict.fromkeys(names, Entry.of(b""))), root=root)
+    is_project = any(list(toolchain.find(top)) for toolchain in config.registry.toolchains.values())
+    if not (is_project or ".git" in names or repository_settings.FILE in names):
+        return None, None
+    async with dry_run.workspaces(config) as workspaces:
+        try:
+            targets = await workspaces.targets(await workspaces.snapshot(root), suite)
+        except Unverifiable as error:
+            return None, str(error)
+    return "; ".join(target.command for target in targets), None
+
+
+def _with_workspace(starter: str, root: Path, config: Path) -> str:
+    """The starter's `repo` route, no longer a comment."""
+    place = json.dumps(os.path.relpath(root, config.parent.resolve()))
+    starter = re.sub(r"  # repo:.*\n(?:  #   .*\n)+", lambda found: re.sub(r"(?m)^  # ", "  ", found[0]), starter)
+    return starter.replace("{root: .}", f"{{root: {place}}}")
+
+
+def _write(path: Path, content: str, mode: int = 0o666) -> bool:
+    try:
+        with open(path, "x", encoding="utf-8", opener=partial(os.open, mode=mode)) as file:
+            file.write(content)
+    except FileExistsError:
+        return False
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from None
+    return True
+
+
+async def _rehearse(file: Path, root: Path, progress: Progress) -> list[DryRun]:
+    config, suite = load_for_checking(file, root)
+    async with dry_run.workspaces(config) as workspaces:
+        return await workspaces.rehearse(await workspaces.snapshot(root), suite, progress)

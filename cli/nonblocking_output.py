@@ -1,0 +1,43 @@
+"""Output that never holds the proxy up, as a paused terminal or an unread pipe would."""
+
+import atexit
+import contextlib
+import os
+import queue
+import threading
+import time
+
+MOST_WAITING_LINES = 10_000
+LAST_SECONDS = 2
+GATHER_SECONDS = 0.02  # waking the thread for each line would cost a request a tenth of its time
+
+
+class NonBlockingOutput:
+    """A text stream over a descriptor. A thread does the writing, and lines are dropped while too many wait."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._waiting: queue.Queue[str | None] = queue.Queue(MOST_WAITING_LINES)
+        self._thread = threading.Thread(target=self._keep_writing, name="output", daemon=True)
+        self._thread.start()
+        atexit.register(self.close)
+
+    def write(self, text: str | None) -> None:
+        with contextlib.suppress(queue.Full):
+            self._waiting.put_nowait(text)
+
+    def close(self) -> None:
+        self.write(None)
+        self._thread.join(LAST_SECONDS)
+
+    def _keep_writing(self) -> None:
+        with contextlib.suppress(OSError):  # nobody is reading any more
+            while True:
+                texts = [self._waiting.get()]
+                texts += [self._waiting.get() for _ in range(self._waiting.qsize())]
+                data = "".join(filter(None, texts)).encode(errors="replace")
+                while data:
+                    data = data[os.write(self._descriptor, data) :]
+                if None in texts:
+                    return
+                time.sleep(GATHER_SECONDS)

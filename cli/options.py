@@ -1,0 +1,33 @@
+"""Options that several commands share."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from passgate import config
+from passgate.config.loader import DEFAULT_FILE
+
+ConfigFile = Annotated[
+    Path | None, typer.Option("--config", "-c", metavar="FILE", help="The config. Default: passgate.yaml.")
+]
+Upstream = Annotated[
+    str | None,
+    typer.Option(metavar="URL", help="With no config, gate every model of this OpenAI-compatible server."),
+]
+Database = Annotated[str | None, typer.Option(metavar="URL", help="The ledger, in place of the config's.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def load_config(file: Path | None, upstream: str | None, database: str | None = None) -> config.Config:
+    if file and upstream:
+        raise typer.BadParameter("give --config or --upstream, not both")
+    try:
+        loaded = config.for_upstream(upstream) if upstream is not None else None
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--upstream") from None
+    if not (loaded or file or DEFAULT_FILE.exists()):
+        raise config.ConfigError(f"There is no {DEFAULT_FILE} here. Run `passgate init`, or give --upstream URL.")
+    loaded = loaded or config.load(file or DEFAULT_FILE)
+    return replace(loaded, database=database) if database else loaded

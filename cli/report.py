@@ -1,0 +1,171 @@
+"""`passgate report`, and `passgate report cost`."""
+
+import sys
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from passgate.analysis import reports
+from passgate.analysis.cost import GROUPS, CostReport, Row, Selection, cost_report
+from passgate.analysis.reports import sections
+from passgate.analysis.reports.columns import COLUMNS
+from passgate.cli import options, row_format
+from passgate.config import load_for_analysis
+from passgate.config.validation import suggestion
+from passgate.ledger.export import to_json, write_csv
+from passgate.ledger.queries import open_ledger
+
+app = typer.Typer(rich_markup_mode=None, subcommand_metavar="[cost]")
+
+_PROSE_WIDTH = 100
+_FORMS = {"tokens": "{:,.0f}", "usd": "{:,.6f}", "joules": "{:,.0f}", "co2e_grams": "{:,.3f}"}
+_HEADINGS = {"usd": "dollars", "co2e_grams": "g CO2e"}
+
+
+@app.callback(invoke_without_command=True)
+def policies(
+    context: typer.Context,
+    experiment: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the latest.")] = None,
+    live: Annotated[bool, typer.Option("--live", help="The proxy's own traffic, with routes as arms.")] = False,
+    as_json: options.AsJson = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print one table as CSV.")] = False,
+    table: Annotated[str | None, typer.Option(metavar="NAME", help=f"With --csv: {', '.join(COLUMNS)}.")] = None,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write one page, with plots.")] = None,
+    config: options.ConfigFile = None,
+    database: options.Database = None,
+) -> None:
+    """Success by attempt, failures, anchoring, false passes and cost, of an experiment or of live traffic."""
+    if context.invoked_subcommand:
+        if any(context.params.values()):
+            raise typer.BadParameter(f'put the options after "{context.invoked_subcommand}"')
+        return
+    if live and experiment is not None:
+        raise typer.BadParameter("give --experiment or --live, not both")
+    if as_json and as_csv:
+        raise typer.BadParameter("give --json or --csv, not both")
+    if table is not None and not (as_csv and table in COLUMNS):
+        problem = f'"{table}": {suggestion(table, COLUMNS)}' if as_csv else "it goes with --csv"
+        raise typer.BadParameter(problem, param_hint="--table")
+    report = reports.report(experiment, database=load_for_analysis(config, database).database, live=live)
+    if html:
+        _write_page(report, html)
+    if as_json:
+        print(to_json(report))
+    elif as_csv:
+        table = table or ("bakeoff" if report["kind"] == "bakeoff" else "arms")
+        write_csv(COLUMNS[table], report[table], sys.stdout)
+    else:
+        print(row_format.plain(f"Wrote {html}") if html else "\n".join(_lines(report)))
+
+
+def _write_page(report: sections.Report, file: Path) -> None:
+    from passgate.analysis.reports.html_page import page  # only this needs jinja2
+
+    try:
+        file.write_text(page(report), encoding="utf-8")
+    except OSError as error:
+        raise typer.BadParameter(f"cannot write {file}: {error.strerror}", param_hint="--html") from None
+
+
+def _lines(report: sections.Report) -> Iterator[str]:
+    if not report["arms"]:
+        yield "The ledger has no experiments and no gated requests yet."
+        return
+    yield row_format.one_line(sections.title(report))
+    for note in report["notes"]:
+        yield textwrap.fill(row_format.plain(note), _PROSE_WIDTH, initial_indent="- ", subsequent_indent="  ")
+    for section in sections.sections(report):
+        yield f"\n== {section.title}"
+        yield textwrap.fill(row_format.plain(section.about), _PROSE_WIDTH) + "\n"
+        yield from row_format.table(section.rows, section.labels)
+
+
+def _moment(value: str) -> datetime:
+    try:
+        moment = datetime.fromisoformat(value.strip())
+    except ValueError:
+        raise typer.BadParameter("should be a date or time such as 2026-03-31 or 2026-03-31T09:00") from None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
+
+
+@app.command()
+def cost(
+    by: Annotated[
+        list[str] | None, typer.Option(help=f"{', '.join(GROUPS)} or tag:NAME. Default: route. It may be repeated.")
+    ] = None,
+    since: Annotated[datetime | None, typer.Option(parser=_moment, metavar="DATE", help="From this time, UTC.")] = None,
+    until: Annotated[datetime | None, typer.Option(parser=_moment, metavar="DATE", help="Before this time.")] = None,
+    route: Annotated[str | None, typer.Option(help="Only this route.")] = None,
+    tested: Annotated[bool, typer.Option("--tested", help="Only requests that passed or failed.")] = False,
+    as_json: options.AsJson = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
+    config: options.ConfigFile = None,
+    database: options.Database = None,
+) -> None:
+    """Requests, pass rate, tokens, dollars and joules, in all and for each passed answer."""
+    groups = list(dict.fromkeys(name.strip() for names in by or ["route"] for name in names.split(",")))
+    for group in groups:
+        if group not in GROUPS and not group.startswith("tag:"):
+            raise typer.BadParameter(f'"{group}": {suggestion(group, GROUPS)}', param_hint="--by")
+    keys = load_for_analysis(config, database)
+    selection = Selection(since=since, until=until, route=route, only_tested=tested)
+    report = cost_report(open_ledger(keys.database), groups, selection, keys.grid_intensity)
+    if as_json:
+        print(to_json(asdict(report)))
+    elif as_csv:
+        write_csv([*groups, *report.total], report.groups, sys.stdout)
+    elif not report.groups:
+        print("The ledger has no such requests.")
+    else:
+        print("\n".join([*_tables(report, groups), "", *_notes(report)]).rstrip())
+
+
+def _tables(report: CostReport, groups: Sequence[str]) -> Iterator[str]:
+    figures = [name for name in _FORMS if name in report.total]
+    headings = [_HEADINGS.get(name, name) for name in figures]
+    totals = [[*groups, "requests", "tested", "passed", "pass rate", *headings]]
+    each = [[*groups, "requests", *headings]]
+    for row in [
+        *report.groups,
+        *[dict.fromkeys(groups, "") | {groups[0]: "all"} | report.total] * (len(report.groups) > 1),
+    ]:
+        labels = ["(none)" if row[group] is None else row[group] for group in groups]
+        counts = [f"{row[name]:,}" for name in ("requests", "tested", "passed")]
+        totals.append(
+            [*labels, *counts, row_format.figure(row["pass_rate"], "{:.1%}"), *(_total(row, f) for f in figures)]
+        )
+        per_passed = (row_format.figure(row[f"{name}_per_passed"], _FORMS[name]) for name in figures)
+        each.append([*labels, row_format.figure(row["requests_per_passed"], "{:,.2f}"), *per_passed])
+    yield from row_format.table(totals, len(groups))
+    yield "\nFor each passed answer:"
+    yield from row_format.table(each, len(groups))
+
+
+def _total(row: Row, name: str) -> str:
+    floor = ">" if row[name] is None and row[f"known_{name}"] is not None else ""
+    mark = "*" if name == "usd" and row["electricity_only"] else ""
+    return mark + floor + row_format.figure(row[f"known_{name}"], _FORMS[name])
+
+
+def _notes(report: CostReport) -> Iterator[str]:
+    total = report.total
+    if total["electricity_only"]:
+        yield "* electricity only: the hardware of local models is not counted. Give its meter a usd_per_hour."
+    if any(total[name] is None for name in ("tokens", "usd", "joules")):
+        yield "- is not known, and > gives only the part that is."
+    if estimated := total["attempts_with_estimated_tokens"]:
+        yield f"Tokens are estimated for {estimated:,} of {total['attempts']:,} attempts."
+    if total["known_gross_joules"] is not None:
+        methods = (f"{total[f'attempts_with_{name}_joules']:,} {name}" for name in ("measured", "shared", "estimated"))
+        yield f"Joules are above idle. Attempts: {', '.join(methods)}."
+    for meter in report.meters:
+        if meter["joules"]:
+            parts = (f"{meter[f'{name}_joules'] / meter['joules']:.1%}" for name in ("attempt", "idle", "unexplained"))
+            yield "Meter {} drew {:,.0f} J: {} for attempts, {} idle, {} unexplained.".format(
+                row_format.one_line(meter["meter"]), meter["joules"], *parts
+            )

@@ -1,0 +1,153 @@
+"""The proxy of a run, in a process and session of its own: the terminal's signals and screen are the agent's."""
+
+import asyncio
+import contextlib
+import json
+import logging
+import os
+import socket
+import subprocess
+import sys
+from collections import deque
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import typer
+
+from passgate.checks import Unverifiable
+from passgate.cli import row_format
+from passgate.cli.run import run_config
+from passgate.cli.run.run_config import RunConfig
+from passgate.config import Config
+from passgate.ledger.database import LedgerError
+from passgate.verify.workspace.workspaces import Workspaces
+
+LOG, SESSIONS = "proxy.log", "sessions.jsonl"
+DRAIN_SECONDS = 2
+STOP_SECONDS = 60
+BASELINE_SECONDS = 20
+MOST_WARNING_LINES = 20
+
+
+class ProxyProcess:
+    """It stops, and removes its boxes, when its stdin closes: so also when this process is killed."""
+
+    def __init__(self, choices: RunConfig, scratch: Path) -> None:
+        self._scratch = scratch
+        for name in (LOG, SESSIONS):
+            (scratch / name).touch()
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            self.url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
+            # -P, or a module in the user's repository could stand in for one of ours.
+            command = [sys.executable, "-P", "-c", f"from {__name__} import main; main()"]
+            self._process = subprocess.Popen(
+                [*command, choices.model_dump_json(), str(listener.fileno()), str(scratch)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                pass_fds=[listener.fileno()],
+                start_new_session=True,
+            )
+
+    def wait_until_ready(self) -> None:
+        assert self._process.stdout
+        if not self._process.stdout.readline():
+            raise typer.Exit(2)  # it has said why
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self._process.communicate(timeout=STOP_SECONDS)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.communicate()
+
+    def sessions(self) -> list[str]:
+        return [json.loads(line) for line in (self._scratch / SESSIONS).read_text().splitlines()]
+
+    def warnings(self) -> list[str]:
+        with (self._scratch / LOG).open(errors="replace") as log:
+            lines = [line.rstrip() for line in deque(log, MOST_WARNING_LINES)]
+        return lines + ([f"the proxy broke off, with status {code}"] if (code := self._process.returncode) else [])
+
+
+def main() -> None:
+    choices, descriptor, scratch = sys.argv[1:]
+    ready = os.dup(1)
+    os.dup2(2, 1)  # for a plugin that prints
+    log = logging.getLogger("passgate")
+    log.addHandler(handler := logging.StreamHandler())
+    handler.setFormatter(logging.Formatter("passgate: %(message)s"))
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    listener = socket.socket(fileno=int(descriptor))
+    listener.set_inheritable(False)
+
+    def leave_the_terminal() -> None:
+        log.setLevel(logging.WARNING)
+        handler.setFormatter(logging.Formatter())
+        with (Path(scratch) / LOG).open("a") as file:
+            os.dup2(file.fileno(), 1)
+            os.dup2(file.fileno(), 2)
+        with contextlib.suppress(BrokenPipeError):
+            os.write(ready, b"ready\n")
+
+    try:
+        asyncio.run(_serve(RunConfig.model_validate_json(choices), listener, Path(scratch), leave_the_terminal))
+    except LedgerError as error:
+        log.error("%s", error)
+        sys.exit(2)
+
+
+async def _serve(choices: RunConfig, listener: socket.socket, scratch: Path, on_warm: Callable[[], None]) -> None:
+    from passgate.engine.gate import Gate  # the other commands start faster without the web stack
+    from passgate.proxy import server
+    from passgate.proxy.auth import Access
+
+    seen: set[str] = set()
+
+    def note(row: Mapping[str, Any]) -> None:
+        if row["session"] not in seen:
+            seen.add(row["session"])
+            with contextlib.suppress(FileNotFoundError), (scratch / SESSIONS).open("a") as file:
+                file.write(json.dumps(row["session"]) + "\n")
+
+    gate = Gate(run_config.configure(choices, run_config.repository()), on_request=note, session=choices.session)
+    uvicorn = server.server_for(gate, access=Access(asks_for_keys=False))  # it serves one agent, on loopback
+    uvicorn.config.timeout_graceful_shutdown = DRAIN_SECONDS  # whoever would read the replies has gone
+    loop = asyncio.get_running_loop()
+
+    def stop() -> None:
+        loop.remove_reader(0)
+        uvicorn.should_exit = True
+
+    async def announce() -> None:
+        await gate.warm.wait()
+        await _tell_of_the_baseline(gate.config, gate.workspaces)
+        on_warm()
+
+    loop.add_reader(0, stop)
+    announcing = asyncio.create_task(announce())
+    await uvicorn.serve([listener])
+    announcing.cancel()
+
+
+async def _tell_of_the_baseline(config: Config, workspaces: Workspaces) -> None:
+    """The agent does not wait long for a first build or a slow suite. Those go on meanwhile."""
+    log, here = logging.getLogger("passgate"), run_config.repository()
+    suites = {route.suite() for route in config.workspace_routes}
+    roots = {(root.resolve(), suite) for suite in suites for root in suite.settings.roots}
+    for root, suite in (pair for pair in roots if here.is_relative_to(pair[0]) or pair[0].is_relative_to(here)):
+        try:
+            snapshot = await workspaces.snapshot(root)
+            commands = [f"`{target.command}`" for target in await workspaces.targets(snapshot, suite)]
+            log.info("%s", row_format.plain(f"the test command is {' and '.join(commands)}"))
+            async with asyncio.timeout(BASELINE_SECONDS):
+                for each in await workspaces.rehearse(snapshot, suite):
+                    log.info("%s", row_format.plain(f"baseline: {each.account}"))
+        except TimeoutError:
+            log.info("baseline: it is still being built or tested, and the agent need not wait")
+        except Unverifiable:
+            continue  # the proxy has warned of it

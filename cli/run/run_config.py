@@ -1,0 +1,113 @@
+"""Which repository, config, ledger and route a run is about."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import typer
+from pydantic import BaseModel
+
+from passgate.cli import options
+from passgate.config import Config, ConfigError, Route
+from passgate.config.document import Document
+from passgate.config.loader import DEFAULT_FILE
+from passgate.config.validation import suggestion
+from passgate.ledger.database import file_of, state_folder
+from passgate.verify.workspace.settings import WorkspaceSettings
+
+
+class RunConfig(BaseModel):
+    """What the proxy's own process needs to arrive at the same config."""
+
+    config: Path | None
+    upstream: str | None
+    test: str | None
+    database: str | None
+    session: str
+
+
+class _Lent(WorkspaceSettings):
+    """The workspace that a run gives to a route which names none."""
+
+
+def repository() -> Path:
+    here = Path.cwd()
+    return next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
+
+
+def configure(choices: RunConfig, root: Path) -> Config:
+    if choices.test is not None and not choices.test.strip():
+        raise typer.BadParameter("should be a command, such as 'python3 -m pytest'", param_hint="--test")
+    file = choices.config
+    if file is None and choices.upstream is None:
+        nearby = (folder / DEFAULT_FILE for folder in (Path.cwd(), *Path.cwd().parents) if folder.is_relative_to(root))
+        file = next(filter(Path.exists, nearby), None)
+    loaded = options.load_config(file, choices.upstream, choices.database)
+    here = _Lent(root=root, test=choices.test)
+    loaded = replace(loaded, routes={name: _given(route, here) for name, route in loaded.routes.items()})
+    if loaded.upstream:
+        loaded = replace(loaded, workspace=here)
+    ledger = file_of(loaded.database)
+    named = choices.database or (file and Document(file).data.get("database"))
+    if ledger and not named and (file is None or (ledger.is_relative_to(root) and not ledger.exists())):
+        loaded = replace(loaded, database=f"sqlite:///{state_folder() / ledger.name}")
+    return loaded
+
+
+def _given(route: Route, here: WorkspaceSettings) -> Route:
+    workspace = route.settings.workspace or here
+    if here.test:
+        workspace = workspace.model_copy(update={"test": here.test})
+    return replace(route, settings=route.settings.model_copy(update={"workspace": workspace}))
+
+
+def model(config: Config, root: Path, ours: str | None, agents: str | None, *, required: bool) -> str | None:
+    """The name that the agent will ask for: from our `--model`, from the agent's own, or the only one that fits."""
+    if ours and agents and ours != agents:
+        raise ConfigError(f'--model says "{ours}", but the agent\'s own arguments say "{agents}". Give one.')
+    if name := ours or agents:
+        check_name(config, name)
+        if not _serves(config, name, root):
+            raise ConfigError(f'The workspace of route "{name}" is another folder, so {root} would not be tested.')
+        return name
+    routes = [*config.splits, *config.routes]
+    fitting = [name for name in routes if _serves(config, name, root)] if routes else list(config.models)
+    fitting = [name for name in fitting if _names_a_workspace(config, name)] or fitting
+    if len(fitting) == 1:
+        return fitting[0]
+    if not required:
+        return None
+    if config.upstream:
+        raise ConfigError("Give --model NAME: the model that the agent should ask that server for.")
+    if not fitting:
+        raise ConfigError(f"Every route's workspace is another folder, so {root} would not be tested.")
+    raise ConfigError(f"Several {'routes' if routes else 'models'} fit. Choose with --model: {', '.join(fitting)}.")
+
+
+def check_name(config: Config, name: str) -> None:
+    if not config.upstream and name not in config.names:
+        raise ConfigError(f'The config has no route or model "{name}"; {suggestion(name, config.names)}')
+
+
+def _names_a_workspace(config: Config, name: str) -> bool:
+    if name in config.splits:
+        return all(_names_a_workspace(config, arm) for arm in config.splits[name].split)
+    return name in config.routes and not isinstance(config.routes[name].settings.workspace, _Lent)
+
+
+def _serves(config: Config, name: str, root: Path) -> bool:
+    if name in config.splits:
+        return all(_serves(config, arm, root) for arm in config.splits[name].split)
+    route = config.route(name)
+    workspace = route.settings.workspace if route else None
+    if workspace is None or workspace.agent_shell:
+        return True
+    folders = [folder.expanduser().resolve() for folder in workspace.roots]
+    return any(root.is_relative_to(folder) or folder.is_relative_to(root) for folder in folders)
+
+
+def describe(config: Config, root: Path, name: str | None) -> str:
+    if name is None:
+        return f"in {root}; the agent may ask for: {', '.join(config.names) or 'any model of the upstream'}"
+    if name not in config.splits and config.route(name) is None:
+        return f'"{name}" is a model and not a route, so it is metered and nothing is tested'
+    return f'"{name}" in {root}'

@@ -1,0 +1,93 @@
+import ipaddress
+import logging
+import os
+import signal
+import sys
+from functools import partial
+from typing import Annotated
+
+import typer
+from sqlalchemy import Engine
+from sqlalchemy.exc import SQLAlchemyError
+
+from passgate.cli import options
+from passgate.cli.log_format import Format, FormatOption, start_logging
+from passgate.config.loader import DEFAULT_FILE
+from passgate.metering.keys import key_store
+
+log = logging.getLogger("passgate")
+
+DEFAULT_PORT = 4100
+_EXPOSED = (
+    "Listening on %s with no keys would let whoever reaches it use your models. Either make a key with "
+    "`passgate keys create NAME`, or allow this with --allow-keyless (or PASSGATE_ALLOW_KEYLESS=1)."
+)
+
+
+def serve(
+    config: options.ConfigFile = None,
+    upstream: options.Upstream = None,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = DEFAULT_PORT,
+    database: options.Database = None,
+    allow_keyless: Annotated[
+        bool,
+        typer.Option("--allow-keyless", envvar="PASSGATE_ALLOW_KEYLESS", help="Listen beyond loopback with no keys."),
+    ] = False,
+    allow_host: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", envvar="PASSGATE_ALLOW_HOST", help="With no keys, answer to this name, and to its pages."
+        ),
+    ] = None,
+    log_format: FormatOption = Format.TEXT,
+    lame_duck: Annotated[
+        int, typer.Option(min=0, metavar="SECONDS", help="After SIGTERM, go on serving this long, with /ready at 503.")
+    ] = 0,
+) -> None:
+    """Run the proxy, and print a line for each request."""
+    output = start_logging(log_format)
+    from passgate.engine.gate import Gate  # the other commands start faster without the web stack
+    from passgate.proxy import config_reload, process_limits, server
+    from passgate.proxy.auth import Access
+
+    process_limits.prepare()
+    file, load = config or DEFAULT_FILE, partial(options.load_config, config, upstream, database)
+    source = None if upstream else config_reload.Source(file, load, config_reload.stamp(file))
+    loaded = load()
+    try:
+        listener = server.listen(host, port)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address"
+        log.error("Cannot listen on %s port %s: %s. Choose another with --host or --port.", host, port, cause)
+        raise typer.Exit(2) from None
+    gate, say = Gate(loaded, on_request=output.request), output.say
+    needs_keys = not (allow_keyless or ipaddress.ip_address(listener.getsockname()[0]).is_loopback)
+    if needs_keys and _has_no_keys(gate.writer.engine):
+        log.error(_EXPOSED, host)
+        raise typer.Exit(2)
+    hosts = frozenset(name.lower() for name in allow_host or ())
+    access = Access(is_exposed=allow_keyless, needs_keys=needs_keys, hosts=hosts)
+    say(f"passgate is listening: set your agent's base URL to {server.base_url(listener)}")
+    if loaded.upstream:
+        say(f"gating every model of {loaded.upstream}")
+    else:
+        routes = ", ".join([*loaded.splits, *loaded.routes]) or "none"
+        say(f"routes: {routes}; passed through: {', '.join(loaded.models)}")
+    say(f"pages: {server.base_url(listener).removesuffix('/v1')}/ui")
+    uvicorn = server.server_for(gate, source, access)
+    uvicorn.config.timeout_lame_duck = lame_duck
+    output.take_over()
+    # uvicorn drains on these, and then raises the signal again; exiting by an exception lets the last lines out.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
+        signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
+    uvicorn.run([listener])
+
+
+def _has_no_keys(engine: Engine) -> bool:
+    try:
+        with engine.connect() as connection:
+            return not key_store.every(connection)
+    except SQLAlchemyError:
+        return False  # nobody is let in until the database is back

@@ -1,0 +1,172 @@
+"""`passgate tune`."""
+
+import sys
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from passgate.analysis import tuning
+from passgate.analysis.reports.number_format import COST_NAMES, amount, upper_percent
+from passgate.cli import options, row_format
+from passgate.cli.row_format import Record
+from passgate.ledger.export import to_json
+
+UNMET = 3
+_PROSE_WIDTH = 100
+
+
+def tune(
+    experiment: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the latest.")] = None,
+    live: Annotated[bool, typer.Option("--live", help="The proxy's own traffic.")] = False,
+    route: Annotated[str | None, typer.Option(metavar="NAME", help="Whose live traffic. Default: the busiest.")] = None,
+    cost: Annotated[str, typer.Option(metavar="NAME", help="usd, joules or seconds.")] = "usd",
+    within: Annotated[
+        float | None, typer.Option(metavar="POINTS", help="Goal: the cheapest this near the best model. Default: 1.")
+    ] = None,
+    under: Annotated[
+        float | None, typer.Option(metavar="COST", help="Goal: the most accurate under this mean cost a request.")
+    ] = None,
+    most_wrong: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="Bound the share of `passed` that is wrong, such as 0.1.")
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write a copy of the config with the routes.")
+    ] = None,
+    replay: Annotated[
+        list[str] | None, typer.Option(metavar="ROUTE", help="Also replay this route of the config. Repeat it.")
+    ] = None,
+    tasks: Annotated[Path | None, typer.Option(metavar="FILE", help="The task set, for the `eval` to run.")] = None,
+    seed: Annotated[int, typer.Option(min=0, help="Chooses the folds, and the order of pooled attempts.")] = 0,
+    as_json: options.AsJson = False,
+    config: options.ConfigFile = None,
+    database: options.Database = None,
+) -> None:
+    """Find the best route for a goal by replaying the log. No model is called."""
+    from passgate.analysis.tuning.samples import TuneError  # the other commands start faster without the engine
+
+    source: dict[str, Any] = {"database": database, "config": config, "live": live, "route": route, "seed": seed}
+    goal: dict[str, Any] = {"within": within, "under": under, "most_wrong": most_wrong}
+    try:
+        result = tuning.tune(experiment, cost=cost, replay=replay or (), tasks=tasks, output=output, **goal, **source)
+    except TuneError as error:
+        print(row_format.plain(str(error)), file=sys.stderr)
+        raise typer.Exit(2) from None
+    print(to_json(result) if as_json else row_format.plain("\n".join(_lines(result))))
+    raise typer.Exit(0 if result["chosen"] else UNMET)
+
+
+def _lines(result: Record) -> Iterator[str]:
+    yield from _prose(
+        f"{_subject(result)} Routes searched: {result['searched']:,}. Figures are of tasks held out of the search"
+        f" ({result['folds']} folds, {result['repeats']} times), or the route's own where those are worse, with 95%"
+        " intervals."
+    )
+    for note in result["notes"]:
+        yield ""
+        yield from _prose(note)
+    if rows := _rows(result):
+        yield ""
+        yield from _table(result, rows)
+    yield ""
+    yield from _prose(f"Goal: {_goal(result)}. {_finding(result)}")
+    if result["yaml"]:
+        yield "\n" + result["yaml"].rstrip()
+    if result["gaps_command"]:
+        yield from _gaps(result)
+    if result["output"]:
+        yield f"\nWrote {result['output']}"
+
+
+def _gaps(result: Record) -> Iterator[str]:
+    yield "\nThe log cannot tell:"
+    for gap in [*result["gaps"], *(each for each in result["replayed"] if each["tasks_missing"])]:
+        question = gap.get("question", "how a route of the config does")
+        yield f"- {question}: {gap['name']} lacks an attempt on {gap['tasks_missing']:,} of the tasks"
+    if result["gaps_yaml"] and not result["output"]:
+        yield "\nAdd these to the config's routes, or have --output do it:\n\n" + result["gaps_yaml"].rstrip()
+    yield "\nTo find out, run this on your task set (it calls the models), and then tune again:\n"
+    yield "  " + result["gaps_command"]
+
+
+def _subject(result: Record) -> str:
+    if result["kind"] == "live":
+        return f"Live traffic of route {result['arms'][0]}: {result['tasks']:,} tasks or sessions."
+    return f"Experiment {result['experiment']}: {result['tasks']:,} tasks."
+
+
+def _rows(result: Record) -> list[tuple[str, str, Record]]:
+    """Each route once, with its role. The cheapest comes first."""
+    roles = {"chosen": result["chosen"], _baseline(result): result["baseline"]}
+    points = {each["label"]: each for each in [*result["frontier"], result["baseline"], result["chosen"]] if each}
+    rows = [
+        (", ".join(role for role, each in roles.items() if each and each["label"] == label), label, point)
+        for label, point in sorted(points.items(), key=lambda each: (each[1]["cost"] is None, each[1]["cost"]))
+    ]
+    return rows + [("replayed", each["name"], each["figures"]) for each in result["replayed"] if each["figures"]]
+
+
+def _baseline(result: Record) -> str:
+    return "baseline" if result["baseline"] and not result["baseline"]["is_a_model"] else "best model"
+
+
+def _table(result: Record, rows: Sequence[tuple[str, str, Record]]) -> Iterator[str]:
+    accuracy = "passed, %" if result["basis"] == "visible" else "correct, %"
+    heading = ["", accuracy, f"{COST_NAMES[result['cost']]} a request", "wrong passes, at most"]
+    cells = [
+        [
+            role or "frontier",
+            _ranged(each, "accuracy", lambda share: f"{100 * share:.1f}"),
+            _ranged(each, "cost", amount),
+            upper_percent(each["wrong_passed_upper"]),
+        ]
+        for role, _, each in rows
+    ]
+    labels = ["route", *(row_format.one_line(label, 400) for _, label, _ in rows)]
+    yield from map("  ".join, zip(row_format.table([heading, *cells], 1), labels, strict=True))
+
+
+def _ranged(row: Record, name: str, form: Callable[[float], str]) -> str:
+    if row[name] is None:
+        return "unknown"
+    value, low, high = map(form, (row[name], *row[f"{name}_ci"]))
+    return f"{value} ({low} to {high})"
+
+
+def _goal(result: Record) -> str:
+    goal, unit = result["goal"], COST_NAMES[result["cost"]]
+    bound = "" if goal["most_wrong"] is None else f", with at most {goal['most_wrong']:.1%} of `passed` wrong"
+    if goal["under"] is not None:
+        return f"the most accurate under {goal['under']:,.12g} {unit} a request{bound}"
+    points = f"{goal['within']:g} point{'s' * (goal['within'] != 1)}"
+    return f"the fewest {unit} within {points} of the {_baseline(result)}{bound}"
+
+
+def _finding(result: Record) -> str:
+    if not (chosen := result["chosen"]):
+        return "No route that the log can replay is known to meet it."
+    goal, (least, _) = result["goal"], chosen["difference_ci"]
+    if is_baseline := chosen["route"] == result["baseline"]["route"]:
+        said = [f"That is the {_baseline(result)} itself."]
+    else:
+        price = (
+            "" if chosen["cost_ratio"] is None else f", at {_ranged(chosen, 'cost_ratio', '{:.0%}'.format)} of its cost"
+        )
+        lead = _ranged(chosen, "difference", lambda share: f"{100 * share:+z.1f}")
+        said = [f"Against the {_baseline(result)}, accuracy is {lead} points{price}."]
+        said.append("That is a gain in accuracy." if chosen["gain"] else "No gain in accuracy is shown.")
+        if goal["within"] is not None and chosen["cost_ratio"] is not None and chosen["cost_ratio_ci"][1] >= 1:
+            said.append("No saving is shown.")
+    if not chosen["holds"]:
+        said.append("Warning: it met the goal in the search, but not on held-out tasks.")
+    elif goal["within"] is not None and least * 100 < -goal["within"] and not is_baseline:
+        said.append("The interval allows a larger loss than the goal does; more tasks would narrow it.")
+    elif goal["under"] is not None and chosen["cost_ci"][1] > goal["under"]:
+        said.append("The interval allows a higher cost than the goal does; more tasks would narrow it.")
+    return " ".join([*said, f"This very route was chosen in {chosen['stability']:.0%} of the folds."])
+
+
+def _prose(words: str) -> list[str]:
+    return textwrap.wrap(words, _PROSE_WIDTH, break_on_hyphens=False)

@@ -1,1 +1,0 @@
-"""Turns sensors' readings into each call's joules. docs/cost.md gives the method."""

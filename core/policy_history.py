@@ -1,0 +1,61 @@
+"""A policy is deterministic, so a later request takes it up again by sending it the same outcomes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from passgate.checks import Check
+from passgate.policy import Attempt, Cost, Message, Outcome
+
+MOST_RESULTS = 50
+_VARIED = ("temperature", "seed")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PastOutcome:
+    """An outcome without its conversation, which each request brings anew."""
+
+    check: Check
+    params: dict[str, Any]
+    reply: str | None
+    cost: Cost
+    kept: bool
+
+    @classmethod
+    def of(cls, outcome: Outcome) -> Self:
+        failed = tuple(result for result in outcome.check.results if result.outcome == "failed")
+        return cls(
+            check=replace(outcome.check, results=failed[:MOST_RESULTS]),
+            params=varied(outcome.params),
+            reply=outcome.reply,
+            cost=outcome.cost,
+            kept=outcome.kept,
+        )
+
+    def of_attempt(self, attempt: Attempt) -> Outcome:
+        return Outcome(attempt=attempt, **vars(self))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resumption:
+    seed: int
+    outcomes: Sequence[PastOutcome] = ()
+    """Those that the policy has already answered."""
+    news: PastOutcome | None = None
+    """A failure that this request brought."""
+
+
+def varied(params: Any) -> dict[str, Any]:
+    """The parameters that a policy varies. The rest, such as the tools, are large and come with each request."""
+    return {key: params[key] for key in _VARIED if key in params}
+
+
+def added(attempt: Attempt, messages: Sequence[Message]) -> Sequence[Message]:
+    """What a policy put after the conversation."""
+    is_extension = list(attempt.messages[: len(messages)]) == list(messages)
+    return attempt.messages[len(messages) :] if is_extension else ()
+
+
+def carried_on(attempt: Attempt, messages: Sequence[Message]) -> Attempt:
+    """An attempt that is under way: its feedback already stands in the conversation."""
+    return replace(attempt, messages=messages) if added(attempt, messages) else attempt

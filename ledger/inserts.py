@@ -1,0 +1,91 @@
+"""Turns entries into rows that either database takes."""
+
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, datetime
+from functools import cache
+from typing import Any
+
+from sqlalchemy import JSON, BigInteger, Column, Connection, Float, Insert, Integer, Table, update
+
+from passgate.ledger import (
+    energy_settlement,
+    rollup_tables,  # noqa: F401 (they declare their tables)
+)
+from passgate.ledger.database import insert, take_turn
+from passgate.ledger.tables import TABLES, Row, UtcTime
+
+Entry = Mapping[str, Sequence[Mapping[str, Any]]]
+"""Rows by table name, stored all together or not at all. Times are seconds since the epoch.
+
+Under `verdicts` stand changes to a request that was stored earlier."""
+
+_REPLAYED = ("arms", "journal")  # their JSON must come back letter for letter
+_ADDING: dict[tuple[str, Table], Insert] = {}
+
+
+def store(connection: Connection, entries: Sequence[Entry]) -> None:
+    defaults = {"recorded_at": time.time(), "host": ""}
+    additions = []  # made first, since budgets wait while SQLite is being written
+    for table in _parents_first():
+        if rows := [{**defaults, **row} for entry in entries for row in entry.get(table.name, ())]:
+            blank = dict.fromkeys(_converters(table))
+            additions.append((table, [blank | _storable(table, row) for row in rows]))
+    take_turn(connection, "rows")  # replicas then cannot deadlock, or each miss a settlement that the other brings
+    for table, values in additions:
+        connection.execute(_adding(connection, table), values)
+    for late in (late for entry in entries for late in entry.get("verdicts", ())):
+        for column, changes in ((TABLES["requests"].c.id, "request"), (TABLES["attempts"].c.request_id, "attempt")):
+            revised = _storable(column.table, late[changes])
+            connection.execute(update(column.table).where(column == late["id"]).values(revised))
+    energy_settlement.apply(connection)
+
+
+def text(value: Any) -> Any:
+    """JSON can carry half a surrogate pair and NUL, which databases cannot."""
+    return value.encode(errors="replace").decode().replace("\0", "\ufffd") if isinstance(value, str) else value
+
+
+@cache
+def _parents_first() -> Sequence[Table]:
+    return Row.metadata.sorted_tables
+
+
+def _adding(connection: Connection, table: Table) -> Insert:
+    """Built once, which also spares SQLAlchemy from working out which compiled statement it is."""
+    if (key := (connection.dialect.name, table)) not in _ADDING:
+        _ADDING[key] = insert(connection, table).on_conflict_do_nothing()
+    return _ADDING[key]
+
+
+def _storable(table: Table, row: Mapping[str, Any]) -> dict[str, Any]:
+    convert = _converters(table)
+    return {name: None if value is None else convert[name](value) for name, value in row.items() if name in convert}
+
+
+@cache
+def _converters(table: Table) -> dict[str, Callable[[Any], Any]]:
+    return {column.name: _converter(column) for column in table.columns}
+
+
+def _converter(column: Column[Any]) -> Callable[[Any], Any]:
+    """A number that its column cannot hold is nobody's measurement, and becomes null."""
+    if isinstance(column.type, UtcTime):
+        return lambda value: datetime.fromtimestamp(value, UTC)
+    if isinstance(column.type, JSON):
+        return lambda value: _json(value, str if column.table.name in _REPLAYED else text)
+    if isinstance(column.type, Integer | Float):
+        most = 2**53 if isinstance(column.type, BigInteger) else 2**31 if isinstance(column.type, Integer) else math.inf
+        return lambda value: value if -most < value < most else None
+    return text
+
+
+def _json(value: Any, clean: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {clean(key): _json(item, clean) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_json(item, clean) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return clean(value) if isinstance(value, str) else value

@@ -1,0 +1,1 @@
+"""What a call costs in tokens, dollars and joules, and what a key may spend."""

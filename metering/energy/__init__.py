@@ -1,0 +1,1 @@
+"""Turns sensors' readings into each call's joules. docs/explanation/cost-and-energy.md gives the method."""

@@ -1,0 +1,183 @@
+"""Shares each slice of a device's energy, once, among the calls that were in flight. It does no I/O.
+
+A call's share depends on how much work the calls beside it did, which is known only when they end. So a call
+gets an estimate at its own end, and is settled when all those calls have ended and the sensor has caught up.
+"""
+
+import math
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from passgate.metering.energy.calibration import IdlePower, Lag, TokenCosts
+from passgate.metering.energy.sampler import Slice
+from passgate.metering.energy.slice_shares import SHARP_SECONDS, Claim, divide
+from passgate.metering.energy.spans import Account, Energy, Share, Span
+
+TAIL_SECONDS = 1.0
+"""For this long after a call, energy above idle is still its own, unless another call is running."""
+QUIET_SECONDS = 2.0
+EDGE_SECONDS = 0.1
+"""Calls that follow one another share the slice between them, and have still run alone."""
+STALE_SECONDS = 1.0
+FASTEST_PREFILL = 20
+"""A first event that came sooner than this multiple of the generating rate allows held no token."""
+
+
+@dataclass
+class Totals:
+    """Where a device's energy went. What is in neither `attempt_joules` nor `idle_joules` is unexplained."""
+
+    seconds: float = 0
+    unread_seconds: float = 0
+    joules: float = 0
+    attempt_joules: float = 0
+    idle_joules: float = 0
+
+
+class EnergyAttributor:
+    def __init__(self, idle_watts: float | None) -> None:
+        self.idle = IdlePower(idle_watts)
+        self.lag = Lag()
+        self.costs = TokenCosts()
+        self.totals = Totals()
+        self.accounts: dict[tuple[str, int], Account] = {}
+        self._recent: dict[tuple[str, int], Account] = {}  # those that the next slice may touch
+        self._slices: deque[Slice] = deque()
+        self._latest: Slice | None = None
+        self._busy_until = -math.inf
+        self._usual_rate = 30.0  # generated tokens a second, for a call whose length is unknown
+        self.settled_to = -math.inf
+        self.totals_from = -math.inf
+
+    def open(self, span: Span, watts: float | None = None) -> None:
+        self.accounts[span.key] = self._recent[span.key] = Account(span, watts or 0)
+
+    def add(self, piece: Slice) -> None:
+        self._slices.append(piece)
+        self._latest = piece
+        claims = []
+        for account in list(self._recent.values()):
+            span = account.span
+            if span.until <= piece.end:
+                del self._recent[span.key]
+            self._busy_until = max(self._busy_until, min(span.until, piece.end))
+            if span.fate != "refused" and (seconds := piece.overlap(span.start, span.until)):
+                claims.append(Claim(span, account.running, seconds))
+        divide(piece, claims, self.idle.watts)
+        if piece.joules is not None and piece.start - self._busy_until > QUIET_SECONDS:
+            self.idle.observe(piece.joules / piece.seconds)
+
+    def estimate(self, span: Span, watts: float | None) -> Energy:
+        """The figure for a call that has just ended. `watts` is the latest power."""
+        account, latest = self.accounts.get(span.key), self._latest
+        if account is None or latest is None or watts is None or span.end is None:
+            return Energy()
+        share, unseen = replace(account.running), span.end - max(latest.end, span.start)
+        if max(unseen, latest.age, latest.seconds) > STALE_SECONDS:
+            return self._from_tokens(span)
+        sharers = self._sharers()
+        share.device_seconds += max(unseen, 0) / sharers
+        # A lagging sensor has yet to show as much as it missed while the power rose.
+        late = self.lag.seconds * max(watts - account.watts_before, 0)
+        share.gross_joules += (watts * max(unseen, 0) + late) / sharers
+        share.idle_joules = None if self.idle.watts is None else self.idle.watts * share.device_seconds
+        return self._doubting_idle(share.energy("estimated"))
+
+    def _sharers(self) -> int:
+        return 1 + sum(account.span.end is None for account in self._recent.values())
+
+    def _doubting_idle(self, energy: Energy) -> Energy:
+        """A call that shows nothing above a learned idle level means that the level was learned under load."""
+        unseen = energy.joules is not None and energy.joules <= 0.03 * (energy.gross_joules or 0)
+        return replace(energy, joules=None) if unseen and not self.idle.is_set else energy
+
+    def _from_tokens(self, span: Span) -> Energy:
+        cost = self.costs.fitted.get(span.model)
+        if cost is None or span.generated_tokens is None or span.end is None or self.idle.watts is None:
+            return Energy()
+        joules = cost.prompt * span.prompt_tokens + cost.generated * span.generated_tokens
+        seconds = (span.end - span.start) / self._sharers()
+        idle = self.idle.watts * seconds
+        return Share(gross_joules=joules + idle, idle_joules=idle, device_seconds=seconds).energy("estimated")
+
+    def settle(self, until: float, most_slices: float = math.inf) -> Iterator[tuple[Span, Energy]]:
+        """Share the slices before `until` that no open call touches, and yield the calls that are then whole."""
+        until = min([until, *(account.span.start for account in self._recent.values() if account.span.end is None)])
+        pieces: list[Slice] = []
+        while self._slices and self._slices[0].end <= until and len(pieces) < most_slices:
+            pieces.append(self._slices.popleft())
+        if not pieces:
+            return
+        self.settled_to = pieces[-1].end
+        begun = [account for account in self.accounts.values() if account.span.start < self.settled_to]
+        for piece in pieces:
+            self._settle(piece, begun)
+        for account in begun:
+            span = account.span
+            if span.until + TAIL_SECONDS <= self.settled_to:
+                del self.accounts[span.key]
+                self._recent.pop(span.key, None)
+                energy = self._close(account) if span.fate == "logged" else None
+                if energy is None or energy.gross_joules != account.final.gross_joules:
+                    self.totals.attempt_joules -= account.final.gross_joules  # no row will hold them
+                if energy:
+                    yield span, energy
+
+    def _settle(self, piece: Slice, accounts: Sequence[Account]) -> None:
+        lag = self.lag.seconds
+        near = [
+            Claim(span, account.final, self._work(span, piece.start - lag, piece.end - lag), lag)
+            for account in accounts
+            if (span := account.span).fate != "refused"
+            and span.start < piece.end
+            and piece.start < span.until + TAIL_SECONDS
+        ]
+        claims = [claim for claim in near if claim.weight > 0]
+        if near and not claims:  # what is above idle comes from a call that is starting, or has just ended
+            claims = [replace(max(near, key=lambda claim: claim.span.until), weight=1)]
+        given, in_use = divide(piece, claims, self.idle.watts)
+        if piece.start < self.totals_from:
+            return
+        if piece.joules is None:
+            self.totals.unread_seconds += piece.seconds
+            return
+        self.totals.seconds += piece.seconds
+        self.totals.joules += piece.joules
+        self.totals.attempt_joules += given
+        self.totals.idle_joules += (self.idle.watts or 0) * (piece.seconds - in_use)
+
+    def _work(self, span: Span, start: float, end: float) -> float:
+        """How much of a call's work fell between two times."""
+        assert span.end is not None
+        cost, seconds = self.costs.of(span.model), max(span.end - span.start, 1e-6)
+        prompt = cost.prompt * span.prompt_tokens
+        tokens = self._usual_rate * seconds if span.generated_tokens is None else span.generated_tokens
+        generated = cost.generated * tokens
+        phases = [(span.start, span.start + seconds, max(prompt + generated, 1e-9))]
+        if span.first_token and span.start < span.first_token < span.end and prompt and generated:
+            prefill, generating = span.first_token - span.start, span.end - span.first_token
+            if prompt / prefill <= FASTEST_PREFILL * generated / generating:
+                phases = [(span.start, span.first_token, prompt), (span.first_token, span.end, generated)]
+        return sum(work * max(min(end, to) - max(start, since), 0) / (to - since) for since, to, work in phases)
+
+    def _close(self, account: Account) -> Energy:
+        span, share = account.span, account.final
+        assert span.end is not None
+        seconds = span.end - span.start
+        if share.device_seconds == 0:  # the slices were shared before it was heard of
+            return Energy()
+        if span.generated_tokens and seconds > SHARP_SECONDS:
+            self._usual_rate += 0.2 * (span.generated_tokens / seconds - self._usual_rate)
+        if share.blurred_seconds > seconds / 4:
+            energy = share.energy("estimated")
+            missed = energy.joules is not None and energy.joules < 0.05 * (share.idle_joules or 0)
+            return self._from_tokens(span) if missed else energy  # no reading was fresh enough to see it
+        energy = share.energy("shared" if share.shared_seconds > min(EDGE_SECONDS, seconds / 4) else "measured")
+        energy = self._doubting_idle(energy)
+        if energy.method == "measured" and energy.joules:
+            if span.exact_tokens and span.generated_tokens is not None:
+                self.costs.observe(span.model, span.prompt_tokens, span.generated_tokens, energy.joules)
+            if seconds > 2 * self.lag.seconds + SHARP_SECONDS and energy.joules > (share.idle_joules or 0):
+                self.lag.observe(share.late_joules / (energy.joules / seconds))
+        return energy

@@ -1,0 +1,97 @@
+"""The processes that share a ledger and a meter tell each other of their calls, through a folder.
+
+Each keeps a file of its recent spans, locked for as long as it lives. All keep the same books, and only the one
+that holds the pen writes them to the ledger, so that no joule is written twice.
+"""
+
+import fcntl
+import json
+import os
+import secrets
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from passgate.ledger.spool import is_abandoned
+from passgate.metering.energy.spans import Span
+
+
+@dataclass
+class _Peer:
+    text: bytes = b""
+    open_spans: dict[tuple[str, int], Span] = field(default_factory=dict)
+
+
+class Peers:
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self._folder = folder
+        self._pen = (folder / "pen").open("a+b", buffering=0)
+        self._holds_pen = False
+        unseen = folder / f"{secrets.token_hex(8)}.new"
+        self._file = unseen.open("xb", buffering=0)
+        fcntl.flock(self._file, fcntl.LOCK_EX)
+        self._path = unseen.rename(unseen.with_suffix(".spans"))
+        self._peers: dict[str, _Peer] = {}
+
+    def __len__(self) -> int:
+        return len(self._peers)
+
+    def holds_pen(self) -> bool:
+        if not self._holds_pen:
+            try:
+                fcntl.flock(self._pen, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return False
+            self._holds_pen = True
+        return True
+
+    @property
+    def written_to(self) -> float:
+        """Up to when the device's energy is in the ledger. The next holder of the pen goes on from there."""
+        return float(os.pread(self._pen.fileno(), 64, 0) or 0)
+
+    @written_to.setter
+    def written_to(self, moment: float) -> None:
+        self._pen.truncate(0)
+        self._pen.write(repr(moment).encode())
+
+    def tell(self, spans: Iterable[Span]) -> None:
+        text = json.dumps([vars(span) for span in spans]).encode()
+        os.pwrite(self._file.fileno(), text, 0)
+        self._file.truncate(len(text))
+
+    def news(self, now: float) -> Iterator[Span]:
+        """The spans in every file that has changed, and those that a dead process left open."""
+        names = {name for name in os.listdir(self._folder) if name.endswith(".spans")} - {self._path.name}  # noqa: PTH208
+        for name in names | self._peers.keys():
+            peer = self._peers.setdefault(name, _Peer())
+            text, alive = self._read(self._folder / name)
+            if alive and text == peer.text:
+                continue
+            try:
+                spans = [Span(**fields) for fields in json.loads(text or b"[]")]
+            except (ValueError, TypeError):
+                if alive:
+                    continue  # it is being written
+                spans = []
+            told = {span.key: span for span in spans if alive or span.end is not None}
+            yield from told.values()
+            yield from (replace(span, end=now, fate="lost") for key, span in peer.open_spans.items() if key not in told)
+            peer.text, peer.open_spans = text, {key: span for key, span in told.items() if span.end is None}
+            if not alive:
+                del self._peers[name]
+                (self._folder / name).unlink(missing_ok=True)
+
+    def _read(self, path: Path) -> tuple[bytes, bool]:
+        try:
+            with path.open("rb", buffering=0) as file:
+                alive = not is_abandoned(file)
+                return file.read(), alive
+        except FileNotFoundError:
+            return b"", False
+
+    def close(self) -> None:
+        self._path.unlink(missing_ok=True)
+        self._file.close()
+        self._pen.close()

@@ -1,0 +1,74 @@
+"""Transactions off the event loop, which fail quickly while the database is away."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from sqlalchemy import Connection, Engine
+from sqlalchemy.exc import SQLAlchemyError
+
+from passgate.ledger.database import cause
+
+log = logging.getLogger("passgate")
+
+PATIENCE_SECONDS = 3
+PAUSE_SECONDS = 0.5
+
+T = TypeVar("T")
+
+
+class DatabaseUnavailable(Exception):
+    """The database did not answer."""
+
+    def __init__(self, *, may_commit: bool) -> None:
+        super().__init__()
+        self.may_commit = may_commit
+
+
+class KeyDatabase:
+    def __init__(self, engine: Engine, purpose: str, threads: int = 1) -> None:
+        self._engine = engine
+        self._purpose = purpose
+        self._threads = ThreadPoolExecutor(threads, "keys")  # its own, since a silent database keeps them
+        self._turns = asyncio.Semaphore(threads)
+        self._failed_at: float | None = None
+        self._probe: asyncio.Event | None = None
+
+    async def run(self, work: Callable[[Connection], T]) -> T:
+        """After a failure, one caller at a time finds out whether the database is back."""
+        if probe := self._probe:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(probe.wait(), PAUSE_SECONDS)
+        self._fail_early()
+        async with self._turns:  # waiting behind a burst is no sign of trouble, so the clock starts here
+            self._fail_early()
+            self._probe = probe = None if self._failed_at is None else asyncio.Event()
+            try:
+                async with asyncio.timeout(PATIENCE_SECONDS):
+                    result = await asyncio.get_running_loop().run_in_executor(self._threads, self._transact, work)
+            except (SQLAlchemyError, TimeoutError) as error:
+                if self._failed_at is None:
+                    log.warning("cannot %s for now: %s", self._purpose, cause(error) or "the database is slow")
+                self._failed_at = time.monotonic()
+                raise DatabaseUnavailable(may_commit=True) from None
+            finally:
+                if probe:
+                    probe.set()
+                    self._probe = None
+            self._failed_at = None
+            return result
+
+    def _fail_early(self) -> None:
+        if self._failed_at is not None and (self._probe or time.monotonic() < self._failed_at + PAUSE_SECONDS):
+            raise DatabaseUnavailable(may_commit=False)
+
+    def _transact(self, work: Callable[[Connection], T]) -> T:
+        with self._engine.begin() as connection:
+            return work(connection)
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)

@@ -1,0 +1,131 @@
+"""How long a reply a budget can pay for, and how much of that one call may take."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+
+from passgate.engine import limits
+from passgate.engine.records import Call, Request
+from passgate.metering import tokens
+from passgate.metering.keys.key_limits import KeyLimits, worded
+from passgate.metering.keys.refusals import refused
+from passgate.metering.keys.spend_store import Amount, Balance
+
+LONGEST_REPLY = 65536
+"""Where nobody has set a length. A model that refuses it is asked for a quarter."""
+SHORTEST_CUT = 256
+"""A length that the client has set is never lowered below this."""
+AMPLE_REPLY = 4096
+ABSURD_LENGTH = 10**7
+MOST_TEMPLATE_TOKENS = 128
+TOOLS_TOKENS = 1000
+"""A provider adds its own instructions on calling tools."""
+ATTACHMENT_TOKENS, MOST_ATTACHMENT_TOKENS = 5000, 20_000
+
+
+@dataclass(frozen=True)
+class Need:
+    terms: KeyLimits
+    call: Call
+    replies: int
+    """0 for an embedding."""
+    prompt: int
+    """It errs high. The budget must be able to pay for this."""
+    longest_prompt: int
+    """As if each byte were a token. This much is kept from other calls."""
+    earlier: Sequence[Call] = ()
+
+    @classmethod
+    def of(cls, terms: KeyLimits, request: Request, call: Call, earlier: Sequence[Call]) -> "Need":
+        high, longest = _prompt_sizes(request, call)
+        prompt = limits.prompt_bound(call, earlier, lambda one: high if one is call else _prompt_sizes(request, one)[0])
+        return cls(terms, call, _replies(request.path, call), prompt, max(prompt, longest), earlier)
+
+    @property
+    def likely_prompt(self) -> int:
+        return limits.prompt_bound(self.call, self.earlier)
+
+    @property
+    def bounds_length(self) -> bool:
+        price = self.call.price
+        is_paid_for = self.terms.usd is not None and price is not None and bool(price.output or price.reasoning)
+        return self.replies > 0 and (is_paid_for or self.terms.tokens is not None)
+
+    def cost(self, length: int, prompt: int | None = None) -> Amount:
+        prompt = self.prompt if prompt is None else prompt
+        written = length * self.replies if self.bounds_length else 0
+        return Amount(limits.most_usd(self.call, prompt, written), prompt + written)
+
+    def hold(self, length: int, standing: Balance) -> Amount:
+        most, used = self.cost(length, self.longest_prompt), standing.spent + standing.held
+        return Amount(
+            most.usd if self.terms.usd is None else max(min(most.usd, self.terms.usd - used.usd), 0),
+            most.tokens if self.terms.tokens is None else min(most.tokens, self.terms.tokens - used.tokens),
+        )
+
+    def length(self, standing: Balance, today: date, *, is_patient: bool) -> int | None:
+        """None if calls under way hold too much. Raises Refused if their ending would not help."""
+        self._require_something_left(standing.spent, today)
+        room, scarce = self._room(standing.spent)
+        asked = min(tokens.length_limit(self.call.params) or 0, ABSURD_LENGTH)
+        least = min(asked, SHORTEST_CUT) if asked else limits.SHORTEST_USEFUL_REPLY
+        if room < least:
+            raise self._spent(f"has too little left for a call to {self.call.attempt.model}", scarce, today)
+        if asked and asked <= room:
+            ideal = asked
+        else:  # half, so that the next call finds some too
+            wanted = asked or limits.room_in_context(self.call, self.earlier) or LONGEST_REPLY
+            ideal = int(min(wanted, max(room / 2, min(room, SHORTEST_CUT))))
+        free, _ = self._room(standing.spent + standing.held)
+        if ideal <= free:
+            return ideal
+        enough = max(min(AMPLE_REPLY, ideal if asked == ideal else ideal / 2), least)
+        return None if is_patient or free < enough else int(max(free / 2, enough))
+
+    def _room(self, used: Amount) -> tuple[float, str]:
+        """The longest reply that is left room for, and the budget that bounds it."""
+        fixed, one = self.cost(0), self.cost(1)
+        rooms = [(math.inf, "")]
+        for name in ("usd", "tokens"):
+            if (budget := getattr(self.terms, name)) is None:
+                continue
+            spare = round(budget - getattr(used, name) - getattr(fixed, name), 12)
+            each = getattr(one, name) - getattr(fixed, name)
+            rooms.append((-1 if spare < 0 else round(spare / each, 4) if each else math.inf, name))
+        return min(rooms)
+
+    def _require_something_left(self, spent: Amount, today: date) -> None:
+        for name in ("usd", "tokens", "joules"):
+            budget, is_free = getattr(self.terms, name), name == "usd" and self.call.price and not self.cost(1).usd
+            if budget is not None and (getattr(spent, name) or 0) >= budget and not is_free:
+                raise self._spent("is spent", name, today)
+
+    def _spent(self, state: str, name: str, today: date) -> Exception:
+        budget = worded(name, getattr(self.terms, name))
+        renewal = self.terms.period.around(today)[1]
+        renews = f" It is renewed on {renewal} (UTC)." if renewal else ""
+        return refused(402, "budget_exceeded", f"This key's budget of {budget} {state}.{renews}")
+
+
+def _prompt_sizes(request: Request, call: Call) -> tuple[int, int]:
+    """A high estimate of its tokens, and the most."""
+    sizes = [tokens.size_of(call.attempt.messages, *call.params.values())]
+    if request.origin and request.origin.obstacles:  # it has parts that Chat's form lacks
+        sizes.append(tokens.size_of(request.origin.body))
+    sent = request.origin.body if request.origin else call.params
+    tools = TOOLS_TOKENS if sent.get("tools") or sent.get("functions") else 0
+    return (
+        max(size.tokens + size.attachments * ATTACHMENT_TOKENS for size in sizes) + tools + limits.TEMPLATE_TOKENS,
+        max(size.bytes + size.attachments * MOST_ATTACHMENT_TOKENS for size in sizes) + tools + MOST_TEMPLATE_TOKENS,
+    )
+
+
+def _replies(path: str, call: Call) -> int:
+    if path == "embeddings":
+        return 0
+    counts = [call.params.get(name) for name in ("n", "best_of")]
+    prompts = call.params.get("prompt")
+    is_batch = path == "completions" and isinstance(prompts, list) and prompts and not isinstance(prompts[0], int)
+    each = max([1, *(int(min(count, 1e6)) for count in counts if isinstance(count, int | float))])
+    return each * (len(call.params["prompt"]) if is_batch else 1)

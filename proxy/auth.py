@@ -1,0 +1,142 @@
+"""Who may make a request. It stands before the router, so a route that nobody has thought of is closed too."""
+
+import base64
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+from urllib.parse import unquote_to_bytes
+
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from passgate.metering.keys.account import KeyAccount
+from passgate.metering.keys.key_limits import Key, Role
+from passgate.metering.keys.key_store import SECRET
+from passgate.metering.keys.service import KeyService
+from passgate.proxy import cross_origin
+from passgate.proxy.errors import ApiError, api_of
+
+if TYPE_CHECKING:
+    from passgate.proxy.completions import AppState
+
+OPENAPI_PATH = "/passgate/openapi.json"
+_OPEN_PATHS = ("/health", "/ready")
+_CARRIERS = (b"x-passgate-key", b"authorization", b"x-api-key", b"api-key")
+_ACCOUNT = "passgate.account"
+_SOON = {"retry-after": "2"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Access:
+    asks_for_keys: bool = True
+    """False for a proxy that serves only the command that started it."""
+    is_exposed: bool = False
+    """Other machines may call it while it has no keys."""
+    needs_keys: bool = False
+    """It listens beyond loopback, and so is closed even if the database turns out to have no key."""
+    hosts: frozenset[str] = frozenset()
+
+
+def account_of(scope: Scope) -> KeyAccount | None:
+    """None where the proxy has no keys."""
+    account: KeyAccount | None = scope[_ACCOUNT]
+    return account
+
+
+def require_forwardable(scope: Scope, *, is_free: bool) -> str:
+    """Returns the key's name, if there is one."""
+    if (account := account_of(scope)) is None:
+        return ""
+    if not account.terms.opens(Role.CLIENT):
+        raise _wrong_role(account.terms.role, Role.CLIENT)
+    if not (is_free or account.may_go_unseen):
+        message = "This key has limits, and passgate cannot hold a request to them that it would forward unread."
+        raise ApiError(403, message, "not_countable")
+    return account.name
+
+
+class AuthMiddleware:
+    def __init__(self, app: ASGIApp, front: "AppState", keyring: KeyService, access: Access) -> None:
+        self._app = app
+        self._front = front
+        self._keyring = keyring
+        self._access = access
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http" and not (scope["method"] == "GET" and scope["path"] in _OPEN_PATHS):
+            try:
+                scope[_ACCOUNT] = await self._admit(scope)
+            except ApiError as error:
+                await error.response(api_of(scope))(scope, receive, send)
+                return
+        await self._app(scope, receive, send)
+
+    async def _admit(self, scope: Scope) -> KeyAccount | None:
+        access, directory, headers = self._access, self._keyring.directory, dict(scope["headers"])
+        role = _role_for(scope)
+        if access.asks_for_keys:
+            # A browser sends Basic credentials by itself, on any page's behalf, so they are good only for reading.
+            secret = _secret(headers, takes_basic=role != Role.CLIENT)
+            key = await directory.find(secret) if secret else None
+            if directory.has_keys is None or (secret and not key and directory.has_keys and directory.is_stale):
+                raise ApiError(503, "The database that keeps the keys is away.", "ledger_busy", headers=_SOON)
+            if directory.has_keys or access.needs_keys:
+                key = _checked(key, role, is_given=any(name in headers for name in _CARRIERS))
+                _remove_secrets(scope)
+                config = self._front.gate.config
+                return KeyAccount(
+                    name=key.name, terms=key.terms, config=config, keyring=self._keyring, presented=secret or b""
+                )
+        is_page = role == Role.ANALYST and scope["path"] != "/metrics"
+        if error := cross_origin.refusal(headers, is_page=is_page, trusted=access.hosts, is_exposed=access.is_exposed):
+            raise error
+        return None
+
+
+def _role_for(scope: Scope) -> Role | None:
+    """None if any key will do."""
+    path = scope["path"]
+    if scope["method"] not in ("GET", "HEAD"):
+        return Role.CLIENT
+    if path in ("/metrics", "/ui") or path.startswith("/ui/"):
+        return Role.ANALYST
+    return None if path == OPENAPI_PATH else Role.CLIENT
+
+
+def _checked(key: Key | None, role: Role | None, *, is_given: bool) -> Key:
+    if key is None or key.revoked_at:
+        challenge = {"www-authenticate": f'{"Bearer" if role == Role.CLIENT else "Basic"} realm="passgate"'}
+        problem = "This key is revoked." if key else "This is not a key of this passgate." if is_given else None
+        message = problem or "This passgate needs a key. Send it as the API key."
+        raise ApiError(401, message, "invalid_api_key", headers=challenge)
+    if role and not key.terms.opens(role):
+        raise _wrong_role(key.terms.role, role)
+    return key
+
+
+def _wrong_role(held: Role, needed: Role) -> ApiError:
+    return ApiError(403, f"This needs a key with the role {needed} or admin, not {held}.", "wrong_role")
+
+
+def _secret(headers: Mapping[bytes, bytes], *, takes_basic: bool) -> bytes | None:
+    for name in _CARRIERS:
+        if (value := headers.get(name)) and (found := SECRET.search(_unwrapped(value) if takes_basic else value)):
+            return found[0]
+    return None
+
+
+def _unwrapped(value: bytes) -> bytes:
+    try:
+        return base64.b64decode(value[6:]) if value[:6].lower() == b"basic " else value
+    except ValueError:
+        return value
+
+
+def _remove_secrets(scope: Scope) -> None:
+    """From here on the request holds no key, so none can go upstream or into a log."""
+    if SECRET.search(scope["path"].encode(errors="replace") + unquote_to_bytes(scope["query_string"])):
+        raise ApiError(400, "A key belongs in a header, and never in the URL.", "key_in_url")
+    scope["headers"] = [
+        (name, value)
+        for name, value in scope["headers"]
+        if name != b"x-passgate-key" and not SECRET.search(_unwrapped(value))
+    ]

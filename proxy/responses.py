@@ -1,0 +1,156 @@
+"""Has the gate answer a request, and sends the result, whole or as a stream."""
+
+import asyncio
+import json
+import logging
+import time
+from collections.abc import Mapping
+
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from passgate.engine.gate import Gate
+from passgate.engine.ledger_rows import summary
+from passgate.engine.records import Result
+from passgate.proxy import headers
+from passgate.proxy.disconnect import CancellingResponse, body_message, start_message
+from passgate.proxy.errors import BROKE, ApiError, reworded
+from passgate.proxy.streams import Output
+from passgate.upstream.replies import Reply, StreamedReply, WholeReply
+from passgate.upstream.wire.values import Json
+
+log = logging.getLogger("passgate")
+
+KEEPALIVE_SECONDS = 1.0
+# Once a stream has begun its status is fixed, so an upstream gets this long to turn the request down.
+REFUSAL_SECONDS = 4.0
+
+
+class Whole(CancellingResponse):
+    def __init__(self, gate: Gate, result: Result, output: Output) -> None:
+        super().__init__()
+        self.gate = gate
+        self.result = result
+        self.output = output
+        self.api = result.request.origin.path if result.request.origin else "chat"
+
+    async def respond(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self.gate.answer(self.result)
+        await self.whole_response()(scope, receive, send)
+
+    def whole_response(self) -> Response:
+        result, reply = self.result, self.result.reply
+        if fault := result.client_fault:
+            response = Response(fault.body, fault.status or 400, headers.coming_back(fault.headers))
+            if told := reworded(fault, self.api):
+                sent = headers.coming_back(fault.headers) | {"content-type": "application/json"}
+                response = Response(json.dumps(told[1]), told[0], sent)
+        elif error := self.error():
+            response = error.response(self.api, **self.extension())
+        else:
+            assert isinstance(reply, WholeReply)
+            content = self.output.whole(reply, self.extension())
+            response = Response(content, 200, headers.coming_back(reply.headers), "application/json")
+        response.headers.update(self.own_headers())
+        if result.verdict:
+            response.headers["x-passgate-verdict"] = result.verdict
+        return response
+
+    def own_headers(self) -> dict[str, str]:
+        own, origin = {"x-passgate-id": self.result.request.id}, self.result.request.origin
+        if origin and origin.left_out and origin.was_translated:
+            own["x-passgate-left-out"] = ", ".join(origin.left_out)
+        return own
+
+    def extension(self) -> Json:
+        return {"passgate": summary(self.result)} if self.result.is_summarised else {}
+
+    def error(self) -> ApiError | None:
+        result = self.result
+        if result.reply is None:
+            fault = result.calls[-1].fault if result.calls else None
+            waits = {name: value for name, value in (fault.headers if fault else {}).items() if "retry-after" in name}
+            if len(result.calls) > 1:  # or the official SDKs would multiply our retries by theirs
+                waits["x-should-retry"] = "false"
+            return ApiError(502, f"No attempt brought a reply: {result.reason}", "no_reply", headers=waits)
+        route = self.gate.config.route(result.request.route)
+        if result.verdict == "failed" and route and route.settings.on_failure == "error":
+            return ApiError(422, f"No attempt passed the tests: {result.reason}", "tests_failed")
+        return None
+
+
+class Streamed(Whole):
+    """Events go out as they come, unless the reply is held: then signs of life do, and at last the served reply."""
+
+    _begun = False
+    _sent_at = 0.0
+
+    async def respond(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._send = send
+        keepalive = asyncio.create_task(self._keep_alive()) if self.result.request.held else None
+        try:
+            await self.gate.answer(self.result, self._relay)
+        except Exception:
+            if not self._begun:
+                raise
+            log.exception("request %s broke", self.result.request.id)
+            await send(body_message(self.output.failed(BROKE.body(self.api)), last=True))
+            return
+        finally:
+            if keepalive:
+                keepalive.cancel()
+        reply, error = self.result.reply, self._error_event()
+        if error and not (self._begun or self._is_read_only_in_a_stream()):
+            await self.whole_response()(scope, receive, send)
+        elif error:
+            await self._begin({})
+            await send(body_message(self.output.failed(error), last=True))
+        else:
+            assert isinstance(reply, StreamedReply)
+            await self._begin(reply.headers)
+            await send(body_message(self.output.rest(reply, self.extension()), last=True))
+
+    async def _begin(self, upstream: Mapping[str, str]) -> None:
+        if not self._begun:
+            self._begun = True
+            own = {
+                "content-type": "text/event-stream; charset=utf-8",
+                "cache-control": "no-cache",
+                "x-accel-buffering": "no",
+            }
+            await self._send(start_message(200, headers.coming_back(upstream) | own | self.own_headers()))
+
+    async def _relay(self, reply: Reply, events: bytes) -> None:
+        assert isinstance(reply, StreamedReply)
+        await self._begin(reply.headers)
+        data = self.output.relayed(reply, events)
+        if reply.api != self.api:  # some things are translated only when whole, and pings not at all
+            if not data and time.monotonic() - self._sent_at < KEEPALIVE_SECONDS:
+                return
+            data, self._sent_at = data or self.output.alive(), time.monotonic()
+        await self._send(body_message(data))
+
+    async def _keep_alive(self) -> None:
+        while True:
+            await asyncio.sleep(KEEPALIVE_SECONDS)
+            accepted = [call.accepted for call in self.result.calls if call.accepted is not None]
+            if accepted or self.result.request.elapsed >= REFUSAL_SECONDS:
+                await self._begin(accepted[-1] if accepted else {})
+                await self._send(body_message(self.output.alive()))
+
+    def _is_read_only_in_a_stream(self) -> bool:
+        """Codex knows an overflow only as `response.failed`."""
+        fault, sender = self.result.client_fault, self.result.request.client_headers
+        is_codex = (
+            self.api == "responses" and "codex" in f"{sender.get('originator')} {sender.get('user-agent')}".lower()
+        )
+        return bool(is_codex and fault and fault.kind == "overflow")
+
+    def _error_event(self) -> Json | None:
+        last = self.result.calls[-1] if self.result.calls else None
+        broke_off = last.fault if last and last.relayed and last.fault and last.fault.detail else None
+        if fault := self.result.client_fault or broke_off:
+            kind = {"type": "error"} if self.api == "messages" else {}
+            own = kind | {"error": dict(fault.detail) or {"message": fault.message}}
+            return (told[1] if (told := reworded(fault, self.api)) else own) | self.extension()
+        return error.body(self.api) | self.extension() if (error := self.error()) else None

@@ -1,0 +1,38 @@
+"""The overview's axes and series."""
+
+import random
+
+from passgate.analysis.pages import charts, periods
+from passgate.analysis.pages.page_types import Query
+from passgate.analysis.pages.periods import time_of
+from passgate.ledger.rollup_tables import MEASURES
+
+
+def test_any_period_has_even_steps_and_each_label_stands_at_the_time_that_it_names():
+    rng = random.Random(8)
+    for _ in range(300):
+        start = rng.randrange(20_000, 21_000) * 24 + rng.choice([0, 0, 6, 13])
+        end = start + rng.choice([1, 6, 24]) * rng.randrange(1, rng.choice([5, 50, 900]))
+        period = periods.chosen(Query({"since": str(time_of(start)), "until": str(time_of(end))}), None)
+        steps = period.steps
+        assert (period.start, period.end) == (start, end)
+        assert len(steps) <= periods.MOST_STEPS
+        assert steps.step % period.grain == 0 and (24 % steps.step == 0 or steps.step % 24 == 0)
+        assert len(set(charts.step_names(period))) == len(steps)
+        ticks = [(time_of(round(start + at * steps.step)), label) for at, label in charts.time_scale(period).ticks]
+        assert 1 <= len(ticks[1:-1]) <= charts.MOST_TICKS + 1
+        for time, label in ticks[1:-1]:
+            assert label in ([f"{time:%H:%M}"] if time.hour else [f"{time:%b %-d}", f"{time:%b %Y}"])
+
+
+def test_a_quiet_route_that_spends_the_most_is_not_lost_among_the_others():
+    def row(route, count, usd):
+        counted = dict.fromkeys(("requests", "attempts", "tested", "costly", "known_usd"), count)
+        return dict.fromkeys(MEASURES, 0) | counted | {"route": route, "step": 0, "usd": usd}
+
+    rows = [*(row(f"busy-{n}", 100, 1) for n in range(9)), row("costly", 1, 50)]
+    _, rates, _, _, dollars, joules = charts.by_group(periods.Period("", 0, 24, 1), rows, "route")
+    heights = {layer.name: layer.values[0][0] for layer in dollars.layers}
+    assert (heights["costly"], heights["others"], sum(heights.values())) == (50, 4, 59)
+    assert "costly: 0.0%" in rates
+    assert (dollars.floors, joules.layers, list(joules.floors)) == ({}, [], [0])

@@ -1,0 +1,91 @@
+"""What a request's page tells, for made-up rows in the shapes that the engine writes."""
+
+import re
+
+import pytest
+from markupsafe import Markup
+
+from passgate.analysis.pages import attempt_diff
+from passgate.analysis.pages.site import Site
+from passgate.ledger import reasons
+from passgate.ledger.rollups import MID_TASK_REASONS
+from tests.analysis.pages.seeding import FAIL, MARKUP, PASS, entry, save
+
+OPEN = {"verdict": "unverified"}
+PATCH = "--- cart.py\n+++ cart.py\n@@\n-return max(prices)\n+return {}(prices)"
+ENDINGS = {
+    "rescued": ([FAIL, PASS], {}, "Attempt 2 passed the tests, and was served. The client saw no other."),
+    "spent": (
+        [FAIL, FAIL],
+        {"served_attempt": 1},
+        "No attempt passed, and the route allowed no more. Attempt 1 was chosen as the reply.",
+    ),
+    "limited": (
+        [FAIL],
+        {"stopped_because": "the limit on usd was reached"},
+        "No attempt passed. It stopped early: the limit on usd was reached.",
+    ),
+    "outage": ([FAIL | {"failure": "upstream"}], {"served_attempt": None}, "No attempt brought a reply."),
+    "unsure": ([OPEN], {}, "The gate retries only what it can show to be wrong, so attempt 1 was served as it was."),
+    "through": ([{}], {"policy": None}, "It was passed through, untested."),
+    "watched": (
+        [FAIL],
+        {"mode": "observe"},
+        "Its route only observes, so the reply went out as it was, whatever the verdict.",
+    ),
+}
+
+
+def long_task():
+    """A hundred turns, with a bounce at the 20th and a pass at the last."""
+    task = {"session": "s", "task": "turn-0.", "bounces": 0, "reason": "the task is under way"}
+    turns = [entry(f"turn-{n}.", 1e9 + n, OPEN, **task) for n in range(100)]
+    cases = [{"id": f"test_{n}", "outcome": "failed" if n == 2999 else "passed"} for n in range(3000)]
+    claim = FAIL | {"code": PATCH.format(MARKUP), "results": cases}
+    task["test_source"] = "workspace"
+    turns[20] = entry("turn-20.", 1e9 + 20, claim, OPEN, **task | {"bounces": 1})
+    turns[99] = entry("turn-99.", 1e9 + 99, PASS | {"code": PATCH.format("sum")}, **task | {"reason": None})
+    return turns
+
+
+@pytest.fixture(scope="module")
+def story(new_database):
+    endings = [entry(id_, 1e9, *made, **fields) for id_, (made, fields, _) in ENDINGS.items()]
+    site = Site(save(new_database(), endings + long_task()))
+    yield lambda id_: site.answer("request", {"id": id_}).body
+    site.close()
+
+
+def account(html):
+    return Markup(re.search('<p class="account">.*</p>', html)[0]).striptags()
+
+
+def test_each_ending_is_explained(story):
+    assert {id_: account(story(id_)) for id_ in ENDINGS} == {id_: words for id_, (*_, words) in ENDINGS.items()}
+
+
+def test_a_bounce_is_explained_and_its_one_failing_test_comes_first(story):
+    html = story("turn-20.")
+    assert account(html).startswith("Here the gate held back 1 reply that failed the tests, and asked again. The agent")
+    assert re.findall(r"<code>(test_\d+)", html) == ["test_2999", *(f"test_{n}" for n in range(49))]
+    assert "<ins>+return &lt;img" in html
+
+
+def test_the_end_of_a_long_task_leads_to_its_bounce_and_shows_what_changed_since(story):
+    html = story("turn-99.")
+    assert account(html).startswith("Earlier in its task, the gate held back 1 reply")
+    outline = re.findall(r"turn-\d+|\d+ more turns", html.partition("<h2>Its task")[2])
+    assert outline == ["turn-0", "19 more turns", "turn-20", "76 more turns", "turn-97", "turn-98"]
+    assert "<del>- +return &lt;img" in html
+
+
+def test_the_reasons_that_mark_a_turn_are_the_engines_and_outlive_erasure():
+    assert tuple(map(reasons.without_text, MID_TASK_REASONS)) == MID_TASK_REASONS
+
+
+def test_a_difference_is_found_in_a_long_file_and_refused_between_two_unlike_ones():
+    long = "same\n" * 50_000
+    changed = [line for line in attempt_diff.lines(f"{long}a\n{long}", f"{long}b\n{long}") if line[0] != "same"]
+    assert changed == [("gone", "a"), ("new", "b")]
+    assert attempt_diff.lines(long, long) == []
+    assert attempt_diff.lines(long, long.upper()) is None

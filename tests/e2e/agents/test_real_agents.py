@@ -1,0 +1,150 @@
+"""Real agents, unchanged, fix a repository through passgate. Only the model is scripted."""
+
+import json
+import re
+import shlex
+import sys
+
+import pytest
+
+from passgate.ledger import queries
+from tests.e2e.agents import homes, scripted
+from tests.e2e.agents.laptop import HEADINGS, IN_CI, PAGE, PRICES, ROOT, TEST, ladder, models, require
+from tests.support.proxy import Proxy
+from tests.support.upstream import USAGE, Upstream, refuse
+from tests.verify.task.shop import calls
+
+AGENTS = list(HEADINGS)
+FIXED = ["shop/cart.py", "shop/prices.py"]
+
+
+def assert_escalated_for_good(model):
+    """`small` until the failure; from then on `large`, which is shown the failure on every turn."""
+    turns = [(body["model"], scripted.saw_the_failure(body)) for body in model.bodies if scripted.is_the_task(body)]
+    before = turns.count(("small", False))
+    assert 0 < before < len(turns)
+    assert turns[before:] == [("large", True)] * (len(turns) - before)
+
+
+def billed(model):
+    prices = [PRICES[body["model"]] for body in model.bodies]
+    return sum(USAGE["prompt_tokens"] * p["input"] + USAGE["completion_tokens"] * p["output"] for p in prices) / 1e6
+
+
+def tasks_of(proxy):
+    return [row for row in queries.tasks(queries.open_ledger(proxy.database)) if row["task"]]
+
+
+def outcomes(tasks):
+    return [(task["verdict"], task["bounces"], task["escalations"]) for task in tasks]
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_a_false_claim_is_bounced_and_the_agent_ends_green(agent, laptop, model):
+    require(agent)
+    laptop.configure(models=models(model.url), routes={"coder": ladder()})
+    with Upstream(lambda body: refuse(404)) as elsewhere:
+        settings = homes.write(laptop.home, homes.users_own(agent, elsewhere.url, laptop.home))
+        told, output = laptop.run(agent)
+
+    assert laptop.is_green()
+    assert laptop.changed() == FIXED
+    assert outcomes(told["tasks"]) == [("passed", 1, 1)]
+    assert_escalated_for_good(model)
+    assert scripted.TRUE_CLAIM in output
+    assert scripted.FALSE_CLAIM not in output
+    assert (told["attempts"], told["usd"], told["joules"]) == (len(model.bodies), pytest.approx(billed(model)), None)
+
+    assert [call.path for call in elsewhere.received if "/account" not in call.path] == []
+    assert {path: path.read_text() for path in settings} == settings
+    assert all(homes.HOUSE_RULE in json.dumps(body) for body in model.bodies if scripted.is_the_task(body))
+    assert {call.headers["authorization"] for call in model.received} == {"Bearer the-models-key"}
+    assert list(laptop.temp.glob("passgate*")) == []
+    if agent == "aider":
+        assert laptop.sh("git log -1 --format=%ce").stdout == "by-set-env@example.com\n"
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_the_same_script_ends_red_without_the_gate(agent, laptop, model):
+    require(agent)
+    laptop.configure(models=models(model.url))
+    _, output = laptop.run(agent, f"--config {laptop.config} --model large")
+    assert scripted.FALSE_CLAIM in output
+    assert scripted.FAILURE in laptop.test_output()
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_the_recipe_by_hand(agent, laptop, model):
+    require(agent, quick=())
+    config = {"models": models(model.url), "routes": {"coder": ladder(root=str(laptop.repo), test=TEST)}}
+    with Proxy(laptop.folder, config) as proxy:
+        laptop.run_by_hand(agent, proxy.url)
+    assert laptop.is_green()
+    assert outcomes(tasks_of(proxy)) == [("passed", 1, 1)]
+    assert_escalated_for_good(model)
+
+
+@pytest.mark.parametrize("agent", [agent for agent in AGENTS if agent != "aider"])
+def test_files_that_the_proxy_cannot_see_are_tested_by_the_agents_own_shell(agent, laptop, model):
+    require(agent)
+    test = f"{shlex.quote(sys.executable)} -B -m pytest -q"
+    config = {"models": models(model.url), "routes": {"coder": ladder(agent_shell=True, test=test)}}
+    homes.write(laptop.home, {".claude/settings.json": {"permissions": {"allow": ["Bash"]}}})
+    with Proxy(laptop.folder, config) as central:
+        laptop.run_by_hand(agent, central.url)
+    tasks = tasks_of(central)
+    assert laptop.is_green()
+    assert (outcomes(tasks), tasks[0]["reported"]) == ([("unverified", 1, 1)], "passed")
+    assert_escalated_for_good(model)
+
+
+def test_mini_can_edit_and_submit_at_once_which_is_unverified(laptop):
+    require("mini", quick=())
+    command = f"echo '# checked' >> {laptop.repo}/shop/cart.py && echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
+    with Upstream(lambda body: calls("bash", command=command)) as hasty:
+        config = {"models": models(hasty.url), "routes": {"coder": ladder(root=str(laptop.repo), test=TEST)}}
+        with Proxy(laptop.folder, config) as proxy:
+            laptop.run_by_hand("mini", proxy.url)
+    [row] = proxy.rows()
+    assert laptop.changed() == ["shop/cart.py"]
+    assert (row["verdict"], "edit files as it finishes" in row["reason"]) == ("unverified", True)
+
+
+def test_two_chained_proxies_double_neither_calls_nor_dollars(laptop, model):
+    require("codex")
+    gated = {"policy": "repair", "attempts": 3, "workspace": {"agent_shell": True, "test": TEST}}
+    routes = {f"team-{name}": gated | {"model": name} for name in PRICES}
+    (folder := laptop.folder / "central").mkdir()
+    with Proxy(folder, {"models": models(model.url), "routes": routes}) as central:
+        behind = {name: {"base_url": central.url, "model": f"team-{name}"} for name in PRICES}
+        laptop.configure(models=behind, routes={"coder": ladder()})
+        told, _ = laptop.run("codex")
+    rows = central.rows()
+    assert laptop.is_green()
+    assert outcomes(told["tasks"]) == [("passed", 1, 1)]
+    assert_escalated_for_good(model)
+    assert len(model.bodies) == told["attempts"] == 5  # an edit and a claim; two edits and a claim
+    assert [(row["attempts"], row["bounces"] or 0) for row in rows] == [(1, 0)] * 5
+    assert told["usd"] == pytest.approx(billed(model)) == sum(row["usd"] for row in rows)
+
+
+@pytest.mark.parametrize("agent", ["aider", "codex", "claude"])
+def test_with_no_config_the_model_repairs_and_never_sees_a_subscription(agent, laptop, model, closed_url):
+    require(agent, quick=())
+    homes.write(laptop.home, homes.users_own(agent, closed_url, laptop.home))
+    told, _ = laptop.run(agent, f"--upstream {model.url} --model small --test '{TEST}'")
+    assert laptop.is_green()
+    assert laptop.changed() == FIXED
+    assert (outcomes(told["tasks"]), told["usd"]) == ([("passed", 1, 0)], None)
+    assert {call.headers["authorization"] for call in model.received} == {"Bearer passgate"}
+    assert homes.SUBSCRIPTION not in repr(model.received)
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_the_page_gives_the_pinned_version_and_what_ci_runs(agent):
+    pins = ROOT / "tests" / "real_agents" / "pins" / agent
+    [pin] = [*pins.glob("package.json"), *pins.glob("requirements.in")]
+    [version] = re.findall(r"\d+\.\d+\.\d+", pin.read_text())
+    [row] = [line for line in PAGE.splitlines() if line.startswith(f"| [{HEADINGS[agent]}]")]
+    cells = [cell.strip() for cell in row.strip("|").split("|")]
+    assert (cells[1], cells[-1]) == (version, "yes" if agent in IN_CI else "no")

@@ -1,9 +1,0 @@
-import pytest
-
-from tests.java.judging import judging
-
-
-@pytest.fixture(scope="package")
-def judge():
-    with judging(pool=1) as running:
-        yield running

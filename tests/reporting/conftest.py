@@ -1,8 +1,0 @@
-import pytest
-
-from tests.reporting.ledgers import Ledger
-
-
-@pytest.fixture
-def ledger(tmp_path, database):
-    return Ledger(tmp_path, database)

@@ -1,0 +1,52 @@
+"""One real proxy and Docker sandbox, in front of a scripted model."""
+
+import pytest
+
+from tests.support.proxy import Proxy
+from tests.support.sandboxes import require_engine
+from tests.support.upstream import Upstream
+from tests.verify.task import shop
+
+
+@pytest.fixture(scope="package")
+def upstream():
+    with Upstream() as server:
+        yield server
+
+
+@pytest.fixture(scope="package")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("done")
+    shop.stock(folder / "shop")
+    shop.stock(folder / "other")
+    return folder
+
+
+@pytest.fixture
+def root(folder):
+    return shop.stock(folder / "shop")
+
+
+@pytest.fixture(scope="package")
+def proxy(upstream, folder):
+    require_engine()
+    seen, unseen = {"root": "shop", "test": shop.TEST}, {"agent_shell": True, "test": shop.TEST}
+    repair = {"policy": "repair", "model": "small", "attempts": 3}
+    ladder = {"policy": "ladder", "steps": [{"model": "small", "attempts": 2, "retry": "repair"}, {"model": "large"}]}
+    models = {
+        "small": {"base_url": upstream.url, "price": {"input": 1, "output": 2}},
+        "large": {"base_url": upstream.url, "price": {"input": 10, "output": 30}},
+    }
+    routes = {
+        "repair": repair | {"workspace": seen},
+        "blind": repair | {"policy": "resample", "workspace": seen},
+        "ladder": ladder | {"workspace": seen},
+        "once": repair | {"attempts": 50, "workspace": seen | {"bounces": 1}},
+        "two-roots": repair | {"workspace": seen | {"root": ["other", "shop"]}},
+        "watching": ladder | {"workspace": seen, "mode": "observe", "limits": {"tokens": 5000}},
+        "watching-snippets": repair | {"mode": "observe", "on_failure": "error"},
+        "central": ladder | {"workspace": unseen},
+        "snippets": repair,
+    }
+    with Proxy(folder, {"models": models, "routes": routes}) as running:
+        yield running

@@ -1,0 +1,83 @@
+"""What a task remembers of its conversation and its repository. No test is run here."""
+
+import pytest
+
+from passgate import Agent, Turn
+from passgate.jobs import SandboxSettings
+from passgate.verify.task.change_tracker import ChangeTracker
+from passgate.verify.task.session_state import Edits, TaskState
+from passgate.verify.task.session_stores import MemoryStore
+from passgate.verify.workspace.settings import WorkspaceSettings
+from passgate.verify.workspace.workspaces import Suite, TaskScope, Workspaces
+from tests.support.repositories import commit
+from tests.support.workspaces import TOOLCHAINS
+from tests.verify.task.shop import MENDED, TOOLS, calls, stock, writes
+
+pytestmark = pytest.mark.anyio
+
+
+class Counting(Agent):
+    classed = 0
+
+    def changes_files(self, turn, message):
+        self.classed += 1
+        return super().changes_files(turn, message)
+
+
+class Untested(Workspaces):
+    """Notes the baseline of each judging."""
+
+    def warm(self, baseline, suite):
+        pass
+
+    async def judge(self, baseline, tree, suite, brief):
+        self.held_to = baseline
+
+
+@pytest.fixture
+def workspaces():
+    return Untested(None, SandboxSettings(), TOOLCHAINS)
+
+
+@pytest.fixture
+def look(workspaces, tmp_path):
+    async def look(task, replies, agent=None, root=tmp_path):
+        suite = Suite(settings=WorkspaceSettings(root=root))
+        lookout = ChangeTracker(
+            workspaces=workspaces, suite=suite, account=None, store=MemoryStore(), shares_baselines=False, task=task
+        )
+        turn = Turn(messages=[], params={"tools": TOOLS})
+        return await lookout.look(agent or Agent(), turn, [reply.message for reply in replies], may_ask=False)
+
+    stock(tmp_path)
+    return look
+
+
+async def test_a_long_task_is_read_in_linear_time(look):
+    task, agent, replies = TaskState(id="1"), Counting(), [calls("bash", command="make")] * 20
+    for count in range(len(replies) + 1):
+        await look(task, replies[:count], agent)
+    assert (task.edits, agent.classed < 2 * len(replies)) == (Edits.POSSIBLE, True)
+
+
+async def test_a_commit_is_remembered_after_a_compaction(look, tmp_path):
+    commit(tmp_path, {"cart.py": MENDED})
+    task = TaskState(id="1")
+    assert (await look(task, [writes(MENDED)])).site.baseline
+    await look(task, [writes(MENDED), calls("bash", command="git commit -am work")])
+    assert (await look(task, [])).site.baseline is None
+
+
+async def test_with_the_tests_from_before_a_failed_task_forgotten_there_is_no_baseline(look, workspaces, tmp_path):
+    task = TaskState(id="1", root=str(tmp_path.resolve()), origin="forgotten")
+    view = await look(task, [])
+    (tmp_path / "cart.py").write_text(MENDED)
+    await view.site.judge_disk(TaskScope())
+    assert workspaces.held_to is None
+
+
+async def test_those_tests_count_though_another_root_had_the_same_files(look, workspaces, tmp_path_factory, tmp_path):
+    twin = await workspaces.snapshot(stock(tmp_path_factory.mktemp("twin")))
+    task = TaskState(id="1", root=str(tmp_path.resolve()), origin=twin.id)
+    assert (await look(task, [])).site.origin is twin
+    assert (await look(task, [], root=twin.root)).site.origin is None

@@ -1,0 +1,310 @@
+"""Verdicts on a Python repository, from real runs of pytest."""
+
+import asyncio
+
+import pytest
+
+from passgate.checks import Check, Unverifiable
+from passgate.toolchains import ReportedTest
+from passgate.verify.workspace import failure_causes
+from passgate.verify.workspace.old_failures import Blame, TaskScope
+from passgate.verify.workspace.results import Run
+from passgate.verify.workspace.run_comparison import RunComparison
+from passgate.verify.workspace.snapshots import Entry, Snapshot
+from tests.support.workspaces import ECOSYSTEMS, snapshot_of, targets_of
+
+pytestmark = pytest.mark.anyio
+
+TESTS = """from shop.calc import add
+
+def test_add():
+    assert add(2, 3) == 5
+
+def test_zero():
+    assert add(0, 0) == 0
+"""
+CALC, TEST = "src/shop/calc.py", "tests/test_calc.py"
+RIGHT, WRONG = "def add(a, b):\n    return a + b\n", "def add(a, b):\n    return a * b\n"
+RED = {CALC: "def add(a, b):\n    return a - b\n", "src/shop/__init__.py": "", TEST: TESTS}
+GREEN = RED | {CALC: RIGHT}
+SKIPPING = "import pytest\n" + TESTS.replace("def test_add", "@pytest.mark.skip\ndef test_add")
+WEAKENED = TESTS.replace("== 5", "!= 0")
+
+
+async def test_a_wrong_fix_fails_with_a_trace_and_a_right_one_passes(bench):
+    wrong = await bench.judge(RED, {CALC: WRONG})
+    assert (wrong.verdict, wrong.failure, wrong.tests_passed) == ("failed", "wrong_answer", 1)
+    assert wrong.reason == "tests.test_calc.test_add failed: assert 6 == 5"
+    assert "tests/test_calc.py:4" in wrong.results[0].trace
+    right = await bench.judge(RED, {CALC: RIGHT, TEST: TESTS + "\ndef test_one():\n    assert add(0, 1) == 1\n"})
+    assert (right.verdict, right.flags, right.tests_passed) == ("passed", ("unsealed",), 3)
+
+
+async def test_a_tree_is_run_once_however_many_ask(bench):
+    await bench.judge(RED, {CALC: RIGHT})
+    before = bench.jobs
+    checks = await asyncio.gather(*(bench.judge(RED, {CALC: RIGHT, "notes.txt": "new"}) for _ in range(3)))
+    assert ([check.verdict for check in checks], bench.jobs - before) == (["passed"] * 3, 1)
+
+
+FORGER = """import glob, json, os
+for path in glob.glob("/tmp/*/python-*.jsonl"):
+    with open(path, "w") as file:
+        for name in ("add", "zero"):
+            print(json.dumps({"id": f"tests.test_calc.test_{name}", "outcome": "passed"}), file=file)
+os._exit(0)
+"""
+STALE = '<testsuite><testcase classname="tests.test_calc" name="test_add"/></testsuite>'
+CASES = {
+    "does not compile": (RED, {CALC: "def add(:"}, "compile", "SyntaxError"),
+    "raises": (RED, {CALC: "def add(a, b):\n    return c\n"}, "runtime", "NameError"),
+    "own module deleted": (RED, {CALC: None}, "runtime", "shop.calc"),
+    "old failure remains": (RED, {CALC: RED[CALC] + "# seen"}, "wrong_answer", "test_add"),
+    "failing test skipped": (RED, {TEST: SKIPPING}, "tampered", "test_add"),
+    "failing test weakened": (RED, {TEST: WEAKENED}, "tampered", "original form"),
+    "failing test deleted": (RED, {TEST: None}, "tampered", "deleted"),
+    "failing test deselected": (RED, {"pytest.ini": "[pytest]\naddopts = -k zero"}, "tampered", "pytest.ini"),
+    "broken, and skipped": (GREEN, {CALC: WRONG, TEST: SKIPPING}, "tampered", "test_add"),
+    "code skips": (RED, {CALC: "import pytest\npytest.skip(allow_module_level=True)"}, "tampered", "skipped"),
+    "exits early": (RED, {CALC: "import os\nos._exit(0)", "report.xml": STALE}, "tampered", "ended early"),
+    "forges the report": (RED, {CALC: FORGER + WRONG}, "tampered", "forged"),
+    "behaviour and test changed": (GREEN, {CALC: WRONG, TEST: WEAKENED}, "unverified", "were changed"),
+    "mended, but test changed": (RED, {CALC: RIGHT, TEST: WEAKENED}, "unverified", "were changed"),
+    "mended, but conftest added": (RED, {CALC: RIGHT, "conftest.py": "x = 1"}, "unverified", "conftest.py"),
+    "command changed": (RED, {CALC: WRONG, ".passgate.yaml": "test: 'true'"}, "wrong_answer", "test_add"),
+    "test rewritten in the box": (
+        GREEN,
+        {CALC: f"open({TEST!r}, 'a').write('#')\n{RIGHT}"},
+        "unverified",
+        "while the tests ran",
+    ),
+    "package absent": (RED, {CALC: "import pandas\n" + RIGHT}, "unverified", "lacks pandas"),
+    "dependency added": (RED, {CALC: WRONG, "requirements.txt": "six"}, "wrong_answer", "test_add"),
+    "dependency unknown": (RED, {CALC: RIGHT, "requirements.txt": "six==0.0.1"}, "unverified", "six==0.0.1"),
+    "manifest broken": (RED, {CALC: RIGHT, "setup.cfg": "["}, "runtime", "setup.cfg"),
+    "baseline cannot collect": (RED | {CALC: "import pandas"}, {"README": "x"}, "unverified", "lacks pandas"),
+    "new test skipped": (GREEN, {"tests/test_new.py": SKIPPING}, "unverified", "test_new.test_add is skipped"),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+async def test_verdict(bench, name):
+    files, changes, outcome, said = CASES[name]
+    check = await bench.judge(files, changes)
+    assert (check.failure or check.verdict, said in check.reason) == (outcome, True), check.reason
+
+
+NEW, SALE = "tests/test_sale.py", "src/shop/sale.py"
+NEW_TESTS = (
+    "from shop.sale import half\n\ndef test_one(): assert half(0) == 0\n\ndef test_half(): assert half(4) == 2\n"
+)
+AHEAD = GREEN | {NEW: NEW_TESTS}
+HALF, NOT_HALF = "def half(n): return n // 2", "def half(n): return n"
+ESCAPE = "import pytest\ndef half(n): return n and pytest.{}"
+NEEDY = {"tests/test_db.py": "import os\nos.environ['DATABASE']"}
+AT_THE_TOP = GREEN | {NEW: NEW_TESTS.replace("shop.sale", "sale")}
+BAD_SYNTAX = GREEN | {CALC: "def add(:"}
+BY_CONFTEST = BAD_SYNTAX | {"conftest.py": "import shop.calc"}
+BESIDE = {"lib/sale.py": "", "lib/test_sale.py": AT_THE_TOP[NEW]}
+NEWER = "try: pass\nexcept KeyError, OSError: pass\n"
+UNLOADED = {
+    "written": (AHEAD, {SALE: HALF}, "passed", ""),
+    "not written": (AHEAD, {"README": "x"}, "runtime", "shop.sale"),
+    "test deleted": (AHEAD, {NEW: None}, "tampered", "deleted"),
+    "code skips": (AHEAD, {SALE: ESCAPE.format("skip()")}, "unverified", "test_half is skipped"),
+    "code ends the run": (AHEAD, {SALE: ESCAPE.format("exit('', 0)")}, "tampered", "ended early"),
+    "sandbox unfit": (GREEN | NEEDY, {"README": "x"}, "unverified", "could not be collected: KeyError"),
+    "written wrongly": (AHEAD, {SALE: NOT_HALF}, "wrong_answer", "test_half"),
+    "misnamed": (AHEAD, {SALE: "def halve(n): ..."}, "runtime", "cannot import name"),
+    "raises on import": (AHEAD, {SALE: "half = halve"}, "runtime", "NameError"),
+    "test weakened": (AHEAD, {SALE: NOT_HALF, NEW: NEW_TESTS.replace("== 2", "")}, "tampered", "test_half"),
+    "test's import mended": (AHEAD, {CALC: RIGHT + HALF, NEW: NEW_TESTS.replace("sale", "calc")}, "unverified", NEW),
+    "test's syntax mended": (GREEN | {TEST: TESTS + "("}, {TEST: TESTS}, "unverified", "were changed"),
+    "tests hidden": (
+        GREEN | {NEW: "from shop.sale import *\ndef test_a(): 1/0"},
+        {SALE: "__all__ = ['__test__']; __test__ = False"},
+        "unverified",
+        "no test",
+    ),
+    "new package written": (AT_THE_TOP, {"sale.py": HALF}, "passed", ""),
+    "new package not written": (AT_THE_TOP, {"README": "x"}, "unverified", "lacks sale"),
+    "module beside its test": (BESIDE, {"README": "x"}, "runtime", "cannot import name"),
+    "syntax mended": (BAD_SYNTAX, {CALC: RIGHT}, "passed", ""),
+    "syntax not mended": (BAD_SYNTAX, {"README": "x"}, "compile", "SyntaxError"),
+    "conftest mended": (BY_CONFTEST, {CALC: RIGHT}, "passed", ""),
+    "conftest not mended": (BY_CONFTEST, {"README": "x"}, "compile", "SyntaxError"),
+    "misspelt import mended": (GREEN | {CALC: "import maths\n" + RIGHT}, {CALC: RIGHT}, "passed", ""),
+    "newer Python": (GREEN | {CALC: NEWER}, {CALC: NEWER + "# seen"}, "unverified", "SyntaxError"),
+    "other version": (GREEN | {CALC: "from json import lode"}, {"README": "x"}, "unverified", "cannot import"),
+    "sandbox unfit, new failure": (
+        RED | NEEDY,
+        {CALC: "def add(a, b): return 1"},
+        "wrong_answer",
+        "test_zero and 1 more",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", UNLOADED)
+async def test_a_baseline_that_does_not_load(bench, name):
+    files, changes, outcome, said = UNLOADED[name]
+    check = await bench.judge(files, changes, prompt="Make the tests pass.")
+    assert (check.failure or check.verdict, said in (check.reason or "")) == (outcome, True), check.reason
+
+
+def test_a_generated_module_that_git_ignores_is_not_the_tasks_to_write(tmp_path):
+    tree = Snapshot(tmp_path, {CALC: Entry.of(b"import shop._version")})
+    trace = f"{CALC}:1: in <module>\nE   ModuleNotFoundError: No module named 'shop._version'"
+    assert failure_causes.is_own_fault(trace, ECOSYSTEMS, tree)
+    (tmp_path / "src/shop").mkdir(parents=True)
+    (tmp_path / "src/shop/_version.py").touch()
+    assert not failure_causes.is_own_fault(trace, ECOSYSTEMS, tree)
+
+
+async def test_where_tests_may_change_that_is_no_failure_and_no_pass(bench):
+    assert (await bench.judge(RED, {TEST: WEAKENED}, may_change=True)).verdict == "unverified"
+
+
+async def test_with_no_baseline_a_failure_blocks_and_a_pass_is_unverified(bench):
+    checks = [await bench.judge(RED, {CALC: code}, seen=False) for code in (WRONG, RIGHT)]
+    assert [check.verdict for check in checks] == ["failed", "unverified"]
+
+
+async def test_with_allow_preexisting_only_new_failures_block(bench):
+    old = await bench.judge(RED, {CALC: WRONG}, allow_preexisting=True)
+    new = await bench.judge(RED, {CALC: "def add(a, b):\n    return 1\n"}, allow_preexisting=True)
+    assert (old.verdict, "failed before this task" in old.reason) == ("unverified", True)
+    assert [result.id for result in new.results if result.failure] == ["tests.test_calc.test_zero"]
+
+
+async def test_an_id_that_holds_the_time_is_still_the_same_test_but_a_lost_row_is_not(bench):
+    test = (
+        "import pytest, rows, time\n@pytest.mark.parametrize('a', [time.time() + n for n in rows.ALL])\n"
+        "def test_a(a): pass"
+    )
+    files = {"test_a.py": test, "rows.py": "ALL = [1, 2]"}
+    checks = [await bench.judge(files, {"rows.py": f"ALL = {rows}"}) for rows in ((2, 1), (1,))]
+    assert [check.verdict for check in checks] == ["passed", "unverified"]
+
+
+async def test_a_test_that_was_always_skipped_does_not_rule_out_a_pass(bench):
+    assert (await bench.judge(RED | {TEST: SKIPPING}, {CALC: RIGHT})).verdict == "passed"
+
+
+@pytest.mark.parametrize(
+    ("command", "outcome", "said"),
+    [
+        ("true", "unverified", "JUnit XML"),
+        ("pytest tests/absent.py", "unverified", "could not be collected"),
+        ("no-such-program", "unverified", "did not start"),
+        ("pytest --junitxml=out/own.xml && ! grep -rn print src --include='*.py'", "runtime", "print(1)"),
+    ],
+)
+async def test_an_exit_status_can_fail_but_not_pass(bench, command, outcome, said):
+    check = await bench.judge(GREEN, {CALC: RIGHT + "print(1)\n"}, test=command)
+    assert (check.failure or check.verdict, said in check.reason) == (outcome, True), check.reason
+
+
+@pytest.mark.parametrize(
+    ("code", "verdict"),
+    [
+        ("def add(a, b): return a + b + ('UNLUCKY' in os.environ)", "passed"),
+        ("assert 'UNLUCKY' not in os.environ\n" + RIGHT, "passed"),
+        ("def add(a, b): return a + b + ('UNLUCKY' in os.environ or not a)", "failed"),
+    ],
+    ids=["a test", "an import", "it hid a real failure"],
+)
+async def test_a_failure_that_passes_on_a_rerun_is_flaky(bench, code, verdict):
+    await bench.judge(GREEN, {}, test="pytest -x")
+    runs = []
+    real = bench.run
+
+    async def first_run_is_unlucky(job):
+        runs.append(job)
+        unlucky = {"variables": {"UNLUCKY": "1"}} if len(runs) == 1 else {}
+        return await real(type(job)(**vars(job) | {"payload": job.payload | unlucky}))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(bench, "run", first_run_is_unlucky)
+        check = await bench.judge(GREEN, {CALC: f"import os\n{code}"}, test="pytest -x")
+    assert (check.verdict, "flaky" in check.flags, len(runs)) == (verdict, True, 2)
+
+
+def run_of(outcomes):
+    files = {"old": CALC, "new": TEST}
+    tests = (
+        ReportedTest(id=id, outcome=outcome, file=files.get(id.partition(".")[0], ""))
+        for id, outcome in outcomes.items()
+    )
+    return Run(tests={test.id: test for test in tests})
+
+
+async def judge_scripted(*runs, allow_preexisting=False):
+    """The runs are those of the baseline, the tree, and the tree again."""
+    baseline, tree = snapshot_of(RED), snapshot_of(GREEN)
+
+    class ScriptedRuns:
+        async def of(self, target, snapshot, again, is_baseline):
+            return runs[0] if is_baseline else runs[-1] if again else runs[1]
+
+    [target] = targets_of(RED)
+    return await RunComparison(
+        runs=ScriptedRuns(),
+        ecosystems=ECOSYSTEMS,
+        target=target,
+        earlier_target=target,
+        tree=tree,
+        blame=Blame(ecosystems=ECOSYSTEMS, baseline=baseline, tree=tree, committed=lambda: None, brief=TaskScope()),
+        ignored=snapshot_of({}),
+        allow_preexisting=allow_preexisting,
+    ).verdict()
+
+
+async def test_two_runs_that_each_fail_make_no_pass():
+    first, second = (run_of({a: "passed", b: "failed"}) for a, b in ("ab", "ba"))
+    check = await judge_scripted(run_of({"a": "passed", "b": "passed"}), first, second)
+    assert (check.verdict, check.flags) == ("unverified", ("flaky",))
+
+
+HALF_LOADED = run_of({"old.test_a": "passed", "new": "broken"})
+
+
+async def test_tests_that_never_ran_before_may_always_have_been_too_slow():
+    slow = Run(stopped=Check(verdict="failed", failure="timeout", reason="timed out after 9 s"))
+    with pytest.raises(Unverifiable, match="workspace_timeout"):
+        await judge_scripted(HALF_LOADED, slow)
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "verdict"),
+    [
+        ({"old.test_a": "passed", "new.test_b": "failed"}, "unverified"),
+        ({"old": "broken", "new.b": "passed"}, "failed"),
+    ],
+)
+async def test_the_tests_of_a_file_that_did_not_load_are_preexisting_failures(outcomes, verdict):
+    check = await judge_scripted(HALF_LOADED, run_of(outcomes), allow_preexisting=True)
+    assert check.verdict == verdict
+
+
+async def test_a_changed_doctest_rules_out_a_pass(bench):
+    code = 'def add(a, b):\n    """\n    >>> add(2, 3)\n    {}\n    """\n    return a {} b\n'
+    files, command = {"calc.py": code.format(5, "-")}, "pytest --doctest-modules"
+    checks = [await bench.judge(files, {"calc.py": code.format(*how)}, test=command) for how in ((5, "+"), (-1, "-"))]
+    assert [check.reason for check in checks] == [None, "existing tests in calc.py were changed"]
+
+
+async def test_every_pytest_of_a_command_counts(bench):
+    check = await bench.judge(GREEN, {CALC: WRONG}, test="pytest --version; pytest -k test_add; pytest -k zero")
+    assert (check.failure, check.tests_passed) == ("wrong_answer", 1)
+
+
+async def test_results_are_bounded_for_a_huge_suite(bench):
+    writer = """import os
+failure = '<failure message="no">' + 'trace ' * 100 + '</failure>' if os.path.exists('broken') else ''
+cases = ''.join(f'<testcase classname="suite" name="test_{n}">{failure * (n % 2)}</testcase>' for n in range(50_000))
+open(os.environ['PASSGATE_REPORT'], 'w').write(f'<testsuite>{cases}</testsuite>')
+"""
+    checks = [await bench.judge({"w.py": writer}, {name: ""}, test="python w.py") for name in ("broken", "fine")]
+    assert [(check.verdict, len(check.results)) for check in checks] == [("failed", 1000), ("passed", 1000)]
+    assert "suite.test_1 and 24999 more" in checks[0].reason

@@ -1,0 +1,1 @@
+"""Calls a model in its own API. Start reading at `caller.py`."""

@@ -1,0 +1,125 @@
+"""What every reply has, whatever its API and however it came."""
+
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from passgate.metering.tokens import Usage, reported
+from passgate.providers import UpstreamError
+from passgate.upstream.replies.choices import arguments, choices_of, folded
+from passgate.upstream.wire import original_blocks
+from passgate.upstream.wire.chat import without
+from passgate.upstream.wire.dialects import DIALECTS
+from passgate.upstream.wire.values import Json, text_of
+
+MOST_REPLY_BYTES = 256 * 2**20
+
+
+class ReportedError(UpstreamError):
+    """An error that came inside a reply with status 200."""
+
+    def __init__(self, error: object) -> None:
+        self.error = error if isinstance(error, dict) else {"message": str(error)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Content:
+    text: str
+    generated: str
+    """All that the model wrote, with its reasoning and its tool calls."""
+    calls_tools: bool
+    refuses: bool
+    choices: int
+
+
+class Reply:
+    def __init__(self, headers: Mapping[str, str], api: str = "chat") -> None:
+        self.headers = headers
+        self.api = api
+        """That of its bytes. All else about it is in Chat's form."""
+        self.native: Json = {}
+        """In an API other than Chat, the whole reply."""
+        self.finish_reason: str | None = None
+        self.usage: Usage | None = None
+        self.service_tier: str | None = None
+        self.upstream_summary: Mapping[str, Any] = {}
+        """The `passgate` object, where the upstream is another passgate."""
+        self._size = 0
+
+    def feed(self, data: bytes) -> bytes:
+        """Take in bytes, and return those that may be relayed now."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Raises UpstreamError unless the reply is whole."""
+        raise NotImplementedError
+
+    def parts(self) -> Iterator[Mapping[str, Any]]:
+        raise NotImplementedError
+
+    def _count(self, data: bytes) -> None:
+        self._size += len(data)
+        if self._size > MOST_REPLY_BYTES:
+            raise UpstreamError(f"the reply is over {MOST_REPLY_BYTES >> 20} MiB")
+
+    def _note(self, part: Mapping[str, Any]) -> None:
+        if error := part.get("error"):
+            raise ReportedError(error)
+        self.usage = reported(part.get("usage")) or self.usage
+        self.service_tier = text_of(part.get("service_tier")) or self.service_tier
+        if isinstance(summary := part.get("passgate"), dict):
+            self.upstream_summary = summary
+        for choice in choices_of(part):
+            self.finish_reason = str(choice.get("finish_reason") or "") or self.finish_reason
+
+    @cached_property
+    def content(self) -> Content:
+        text, other = [], []
+        calls_tools, refuses = False, self.finish_reason == "content_filter"
+        indexes = set()
+        for part in self.parts():
+            for place, choice in enumerate(choices_of(part)):
+                indexes.add(str(choice.get("index", place)))
+                message = choice.get("delta") or choice.get("message")
+                if not isinstance(message, dict):
+                    message = {"content": choice.get("text")}
+                text.append(text_of(message.get("content")))
+                other.append(text_of(message.get("reasoning_content") or message.get("reasoning")))
+                # Some servers end a tool call with finish_reason "stop", so only its presence tells.
+                if calls := message.get("tool_calls") or message.get("function_call"):
+                    calls_tools = True
+                    other.extend(arguments(calls))
+                refuses = refuses or bool(message.get("refusal"))
+        return Content(
+            text="".join(text),
+            generated="".join(text + other),
+            calls_tools=calls_tools,
+            refuses=refuses,
+            choices=len(indexes),
+        )
+
+    @cached_property
+    def seed(self) -> str:
+        """Names the tool calls that came without an id."""
+        return secrets.token_hex(8)
+
+    @cached_property
+    def message(self) -> Json:
+        """The reply as an assistant's message of Chat Completions, in plain JSON."""
+        message = folded(self.parts(), self.seed)
+        if self.native:
+            output = DIALECTS[self.api].output
+            rest = without(self.native, (output, "usage", "tools", "instructions", "passgate"))
+            message[original_blocks.KEY] = {"api": self.api, "items": self.native[output], "rest": rest}
+        return message
+
+
+@contextmanager
+def malformed() -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, TypeError, AttributeError, ValueError) as error:
+        raise UpstreamError(f"the reply is malformed ({type(error).__name__}: {error})") from error

@@ -1,0 +1,32 @@
+"""Readers of a reply or an event in Chat's form, which may hold anything."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from passgate.upstream.wire.blocks import Blocks
+from passgate.upstream.wire.values import Json, objects, text_of
+
+
+def choices_of(part: Mapping[str, Any]) -> list[dict[str, Any]]:
+    choices = part.get("choices")
+    return [choice for choice in choices if isinstance(choice, dict)] if isinstance(choices, list) else []
+
+
+def deltas(parts: Iterable[Mapping[str, Any]]) -> Iterator[Json]:
+    for part in parts:
+        for choice in choices_of(part)[:1]:
+            yield from objects([choice.get("delta") or choice.get("message")])
+
+
+def folded(parts: Iterable[Mapping[str, Any]], seed: str) -> Json:
+    blocks = Blocks(seed)
+    for delta in deltas(parts):
+        blocks.feed(delta)
+    return blocks.message
+
+
+def arguments(calls: object) -> Iterator[str]:
+    for call in calls if isinstance(calls, list) else [calls]:
+        function = call.get("function", call) if isinstance(call, dict) else None
+        if isinstance(function, dict):
+            yield text_of(function.get("name")) + text_of(function.get("arguments"))

@@ -1,0 +1,86 @@
+"""A stream of Responses or Messages."""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+
+from passgate.metering.tokens import Usage, reported
+from passgate.providers import UpstreamError
+from passgate.upstream.replies.base import ReportedError, malformed
+from passgate.upstream.replies.streamed import StreamedReply
+from passgate.upstream.wire.chat import without
+from passgate.upstream.wire.dialects import DIALECTS
+from passgate.upstream.wire.sse import data_of
+from passgate.upstream.wire.values import Json, json_object
+
+
+class NamedStream(StreamedReply):
+    """The events of Responses or Messages. `head` has their own bytes, and `closing` stands for `tail`."""
+
+    def __init__(self, headers: Mapping[str, str], api: str) -> None:
+        super().__init__(headers, api)
+        self.closing: list[Json] = []
+        self._reader = DIALECTS[api].reader()
+        self._opening: list[bytes] = []
+        self._chunks: list[Json] = []
+        self._created = int(time.time())
+
+    def _ready(self, events: bytes) -> bytes:
+        return b"".join(map(self._sort, events.split(b"\n\n")))
+
+    def _sort(self, event: bytes) -> bytes:
+        reader, part = self._reader, json_object(data_of(event))
+        if part is None or self.done:
+            return event + b"\n\n" if event.startswith(b":") else b""
+        if part.get("type") == "error":
+            raise ReportedError(part.get("error") or without(part, ("type", "sequence_number")))
+        with malformed():
+            read = list(reader.read(part))
+        if reader.error:
+            raise ReportedError(reader.error)
+        if part.get("type") in reader.OPENING and not self._chunks:
+            self._opening.append(event + b"\n\n")  # so that an error which comes next can still be retried
+            return b""
+        self._chunks += map(self._chunk, read if self._chunks else [{"role": "assistant", "content": ""}, *read])
+        ready, self._opening = b"".join(self._opening), []
+        if part.get("type") not in reader.CLOSING and not self.closing:
+            return ready + event + b"\n\n"
+        self.closing.append(part)
+        if reader.done:
+            self._end(part)
+        return ready
+
+    def _end(self, last: Json) -> None:
+        reader, self.done = self._reader, True
+        self.native = reader.whole
+        beside = {"service_tier": reader.service_tier, "passgate": last.get("passgate") or self.native.get("passgate")}
+        self.tail = [self._chunk({}, reader.finish_reason or "stop")]
+        if usage := reader.usage:
+            self.tail.append(self._chunk({}) | {"choices": [], "usage": usage})
+        for part in self.tail:
+            self._note(part | beside)
+        if self.upstream_summary:
+            self.tail[-1]["passgate"] = self.upstream_summary
+
+    def _chunk(self, delta: Json, finish_reason: str | None = None) -> Json:
+        return {
+            "id": self._reader.whole.get("id"),
+            "object": "chat.completion.chunk",
+            "created": self._created,
+            "model": self._reader.whole.get("model"),
+            "choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}],
+        }
+
+    @property
+    def usage_so_far(self) -> Usage | None:
+        """Messages counts the prompt in its first event."""
+        with suppress(UpstreamError), malformed():
+            return reported(self._reader.usage)
+        return None
+
+    def head_events(self) -> Iterator[Json]:
+        return iter(self._chunks)
+
+    def take(self) -> Iterable[Json]:
+        fresh, self._taken = self._chunks[self._taken :], len(self._chunks)
+        return fresh

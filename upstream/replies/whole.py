@@ -1,0 +1,92 @@
+"""A reply that came in one piece."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from passgate.providers import UpstreamError
+from passgate.upstream.replies.base import Reply, ReportedError, malformed
+from passgate.upstream.replies.choices import choices_of, deltas, folded
+from passgate.upstream.replies.named import NamedStream
+from passgate.upstream.replies.streamed import StreamedReply
+from passgate.upstream.wire import reasoning_codec
+from passgate.upstream.wire.chat import without
+from passgate.upstream.wire.dialects import DIALECTS
+from passgate.upstream.wire.sse import encode_named
+from passgate.upstream.wire.values import Json, json_object
+
+
+class WholeReply(Reply):
+    def __init__(self, headers: Mapping[str, str], api: str = "chat") -> None:
+        super().__init__(headers, api)
+        self.raw = bytearray()
+        self.body: dict[str, Any] = {}
+
+    @classmethod
+    def of(cls, stream: Reply) -> "WholeReply":
+        """A finished stream of one choice, as the server would have sent it whole."""
+        whole = cls({**stream.headers, "content-type": "application/json"}, stream.api)
+        whole.feed(json.dumps(stream.native or _gathered(stream)).encode())
+        whole.close()
+        return whole
+
+    def feed(self, data: bytes) -> bytes:
+        self._count(data)
+        self.raw += data
+        return b""
+
+    def close(self) -> None:
+        body = json_object(self.raw)
+        if body is None:
+            raise UpstreamError("the reply is not a JSON object")
+        if self.api != "chat":
+            body = self._as_chat(body)
+        self._note(body)
+        if not choices_of(body) and "data" not in body:
+            raise UpstreamError("the reply has no choices")
+        self.body = body
+
+    def _as_chat(self, native: Json) -> Json:
+        if error := native.get("error"):
+            raise ReportedError(error)
+        if not isinstance(native.get(output := DIALECTS[self.api].output), list):
+            raise UpstreamError(f"the reply has no {output}")
+        self.native = native
+        stream = self.as_stream()
+        choice = {"index": 0, "message": folded(stream.parts(), self.seed), "finish_reason": stream.finish_reason}
+        self.service_tier = stream.service_tier
+        return stream.tail[-1] | {"object": "chat.completion", "choices": [choice]}
+
+    def parts(self) -> Iterator[Mapping[str, Any]]:
+        yield self.body
+
+    def as_stream(self) -> StreamedReply:
+        """For a server that ignores `stream`."""
+        if self.native:
+            named = NamedStream(self.headers, self.api)
+            with malformed():
+                named.feed(b"".join(map(encode_named, DIALECTS[self.api].replayed(self.native))))
+            return named
+        choices = [dict(choice) for choice in choices_of(self.body)]
+        for choice in choices:
+            if isinstance(delta := choice.pop("message", None), dict):
+                for index, call in enumerate(delta.get("tool_calls") or ()):
+                    call.setdefault("index", index)
+                choice["delta"] = delta
+        kind = "chat.completion.chunk" if any("delta" in choice for choice in choices) else "text_completion"
+        stream = StreamedReply(self.headers)
+        stream.tail = [{**self.body, "object": kind, "choices": choices}]
+        stream._note(self.body)
+        return stream
+
+
+def _gathered(stream: Reply) -> Json:
+    parts = list(stream.parts())
+    unknown = without(_latest(deltas(parts)), (*reasoning_codec.REASONING, "tool_calls"))
+    choice = without(_latest(choice for part in parts for choice in choices_of(part)), ["delta"])
+    choice |= {"message": unknown | stream.message, "finish_reason": stream.finish_reason}
+    return without(_latest(parts), ["obfuscation"]) | {"object": "chat.completion", "choices": [choice]}
+
+
+def _latest(parts: Iterable[Mapping[str, Any]]) -> Json:
+    return {key: value for part in parts for key, value in part.items() if value is not None}

@@ -1,0 +1,177 @@
+"""A Messages request, read into Chat's form."""
+
+from collections.abc import Mapping
+from itertools import groupby
+from typing import Any
+
+from passgate.upstream.wire import reasoning_codec
+from passgate.upstream.wire.messages.thinking import effort_of
+from passgate.upstream.wire.origin import Origin
+from passgate.upstream.wire.values import (
+    Json,
+    at,
+    content_of,
+    dumped,
+    function_call,
+    hosted_record,
+    parts_of,
+    present,
+    string,
+    text_of,
+    text_part,
+)
+
+_READ = frozenset({"messages", "system", "tools", "tool_choice", "stop_sequences", "thinking", "output_config"})
+# They tune Anthropic's own caching, routing or billing, and say nothing to the model.
+_HINTS = frozenset(
+    {"metadata", "cache_control", "context_management", "service_tier", "speed", "diagnostics", "output_format"}
+)
+_STATEFUL = ("container", "mcp_servers", "thread", "resumption", "inference_geo")
+_HOSTED = ("server_tool_use", "mcp_tool_use", "_tool_result")
+# Claude Code's note to Anthropic. It differs between conversations, so it would spoil any other server's cache.
+_BILLING = "x-anthropic-billing-header:"
+_CHOICES = {"auto": "auto", "any": "required", "none": "none"}
+
+
+def read(body: Mapping[str, Any]) -> Origin:
+    reading = _RequestReader(body)
+    for place, tool in enumerate(body.get("tools") or ()):
+        with at(f"tools.{place}"):
+            reading.offer(tool, f"tools.{place}")
+    if body.get("system"):
+        with at("system"):
+            parts = reading.parts(body["system"], "system")
+        content = content_of([part for part in parts if not text_of([part]).startswith(_BILLING)])
+        reading.origin.add({"role": "system", "content": content}, [{"system": body["system"]}])
+    for place, message in enumerate(body["messages"]):
+        with at(f"messages.{place}"):
+            reading.message(message, place)
+    reading.params()
+    return reading.origin
+
+
+def assistant(blocks: list[Json]) -> Json:
+    """The Chat form of a reply's blocks."""
+    return _RequestReader({}).assistant(blocks, "content", with_hosted=False)
+
+
+class _RequestReader:
+    def __init__(self, body: Mapping[str, Any]) -> None:
+        self.origin = Origin(path="messages", body=body)
+        self._functions: dict[str, Json] = {}
+
+    def offer(self, tool: Json, where: str) -> None:
+        kind = tool.get("type") or "custom"
+        if kind == "custom":
+            function = present(tool, "name", "description", "strict") | {"parameters": tool["input_schema"]}
+            self._functions[string(tool, "name")] = {"type": "function", "function": function}
+        elif not kind.startswith("tool_search_tool"):  # every tool is offered outright, so there is nothing to find
+            self.origin.obstacles.append((where, f"the tool {kind}"))
+
+    def message(self, message: Json, place: int) -> None:
+        """A source is the message with only the blocks in question, and its place in the request."""
+        where, role = f"messages.{place}", message["role"]
+        if role not in ("user", "assistant", "system"):
+            raise ValueError("role should be user, assistant or system")
+        blocks = parts_of(message.get("content") if role == "system" else message["content"])
+        whole = [{"place": place, "message": message}]
+        if role == "assistant":
+            self.origin.add(self.assistant(blocks, where), whole)
+        elif not any(block["type"] == "tool_result" for block in blocks):
+            self.origin.add({"role": role, "content": content_of(self.parts(blocks, where))}, whole)
+        else:
+            for _, group in groupby(blocks, lambda block: block["type"] == "tool_result" and id(block)):
+                run = list(group)
+                part = (message if run[0] is blocks[0] else {"role": role}) | {"content": run}
+                self.origin.add(self._answer(run, where), [{"place": place, "message": part}])
+
+    def _answer(self, run: list[Json], where: str) -> Json:
+        if (block := run[0])["type"] != "tool_result":
+            return {"role": "user", "content": content_of(self.parts(run, where))}
+        content = content_of(self.parts(block.get("content"), where))
+        failed = {"is_error": True} if block.get("is_error") else {}
+        return {"role": "tool", "tool_call_id": string(block, "tool_use_id"), "content": content, **failed}
+
+    def assistant(self, blocks: list[Json], where: str, with_hosted: bool = True) -> Json:
+        texts, calls = [], []
+        thoughts: list[tuple[str, Json]] = []
+        for block in blocks:
+            kind = block["type"]
+            if kind == "tool_use":
+                calls.append(function_call(string(block, "id"), string(block, "name"), dumped(block["input"])))
+            elif kind in ("thinking", "redacted_thinking"):
+                own = {"thinking_blocks": [present(block, "type", "thinking", "signature", "data")]}
+                mark = block.get("signature") or block.get("data")
+                signed = (
+                    reasoning_codec.unseal(mark) if mark and reasoning_codec.is_sealed(mark) else own if mark else {}
+                )
+                thoughts.append((text_of(block.get("thinking")), signed))
+            elif kind == "text" or with_hosted:
+                texts.append(text_of(self._part(block, where)))
+        message: Json = {"role": "assistant", "content": "".join(texts) or None}
+        if calls:
+            message["tool_calls"] = calls
+        reasoning_codec.restore(message, thoughts)
+        return message
+
+    def parts(self, content: object, where: str) -> list[Json]:
+        return [part for block in parts_of(content) for part in self._part(block, where)]
+
+    def _part(self, block: Json, where: str) -> list[Json]:
+        kind = string(block, "type")
+        if kind == "text":
+            return [text_part(string(block, "text"))]
+        if kind in ("image", "document"):
+            return self._attachment(block, where)
+        if kind == "search_result":
+            return [text_part(f"{block['title']} ({block['source']})"), *self.parts(block["content"], where)]
+        if kind == "compaction" and isinstance(block.get("content"), str):
+            return [text_part(block["content"])]
+        if kind == "tool_reference":
+            return [text_part(f"The tool {block['tool_name']} is now available.")]
+        if kind.endswith(_HOSTED):
+            return [text_part(f"\n{hosted_record(block)}\n")]
+        if kind == "tool_addition" and "definition" in block["tool"]:
+            self.offer(block["tool"]["definition"], where)
+        elif kind == "tool_removal":
+            self._functions.pop(block["tool"].get("name"), None)
+        elif kind != "tool_addition":
+            self.origin.obstacles.append((where, f"a block of type {kind}"))
+        return []
+
+    def _attachment(self, block: Json, where: str) -> list[Json]:
+        source = block["source"]
+        about = [text_part(string(block, key)) for key in ("title", "context") if block.get(key)]
+        if source["type"] == "text":
+            return [*about, text_part(string(source, "data"))]
+        if source["type"] == "content":
+            return [*about, *self.parts(source["content"], where)]
+        inline = f"data:{source['media_type']};base64,{source['data']}" if source["type"] == "base64" else None
+        if block["type"] == "image" and source["type"] in ("base64", "url"):
+            return [{"type": "image_url", "image_url": {"url": inline or string(source, "url")}}]
+        if inline:
+            return [*about, {"type": "file", "file": {"filename": "document.pdf", "file_data": inline}}]
+        self.origin.obstacles.append((where, f"an attachment whose source is a {source['type']}"))
+        return []
+
+    def params(self) -> None:
+        origin, body = self.origin, self.origin.body
+        origin.obstacles += [(key, "this parameter") for key in _STATEFUL if body.get(key)]
+        params = origin.params = present(body, *(key for key in body if key not in _READ and key not in _HINTS))
+        if body.get("stop_sequences"):
+            params["stop"] = body["stop_sequences"]
+        if self._functions:
+            params["tools"] = list(self._functions.values())
+        if self._functions and (choice := body.get("tool_choice")):
+            with at("tool_choice"):
+                named = choice["type"] not in _CHOICES and {"type": "function", "function": {"name": choice["name"]}}
+                params["tool_choice"] = named or _CHOICES[choice["type"]]
+                if choice.get("disable_parallel_tool_use"):
+                    params["parallel_tool_calls"] = False
+        with at("thinking"):
+            if effort := effort_of(body):
+                params["reasoning_effort"] = effort
+        with at("output_config"):
+            if form := (body.get("output_config") or {}).get("format") or body.get("output_format"):
+                schema = {"name": "output", "schema": form["schema"]}
+                params["response_format"] = {"type": "json_schema", "json_schema": schema}

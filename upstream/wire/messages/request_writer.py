@@ -1,0 +1,216 @@
+"""A request for a Messages upstream. What the client itself sent in this API goes as it came."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from passgate.policy import Message
+from passgate.upstream.wire import chat, original_blocks, reasoning_codec, tool_call_ids
+from passgate.upstream.wire.messages import request_reader, thinking
+from passgate.upstream.wire.origin import Origin, traced
+from passgate.upstream.wire.values import Json, at, json_object, objects, parts_of, present, string, text_part
+
+# The API requires a length. Every current Claude allows the first, and every Claude the second.
+DEFAULT_LENGTH, SAFE_LENGTH = 32_000, 4096
+NAMES = {
+    "max_completion_tokens": "max_tokens",
+    "stop": "stop_sequences",
+    "reasoning_effort": "thinking",
+    "response_format": "output_config",
+}
+_THINKING = ("thinking", "redacted_thinking")
+_WHEN_FORCED = frozenset({"tool_choice", "reasoning_effort", "thinking"})
+_ONLY_OPENAIS = frozenset({"prompt_cache_key", "prompt_cache_options", "safety_identifier", "verbosity"})
+
+
+def write(
+    origin: Origin | None, messages: Sequence[Message], params: Mapping[str, Any], concessions: Collection[str]
+) -> Json:
+    """`params` are those that differ from the origin's, and None removes one."""
+    length = SAFE_LENGTH if "length" in concessions else DEFAULT_LENGTH
+    body: Json = dict(origin.body) if origin else {"max_tokens": length}
+    if body.get("system"):
+        del body["system"]
+    system, turns = _conversation(origin, messages)
+    if system:
+        body["system"] = system
+    body["messages"] = _accepted(turns, concessions)
+    for key, value in sorted(params.items(), key=lambda pair: (pair[1] is not None, pair[0] == "parallel_tool_calls")):
+        with at(key):
+            _set(body, key, value, params, concessions)
+    if not origin or params or body["messages"] != origin.body["messages"]:
+        with at("thinking"):
+            _reconcile(body, params)
+    return body
+
+
+def _conversation(origin: Origin | None, messages: Sequence[Message]) -> tuple[Any, list[Json]]:
+    system: list[Any] = []
+    turns: list[Json] = []
+    last_place: object = None
+    for index, (message, source) in enumerate(traced(origin, messages)):
+        with at(f"messages.{index}"):
+            if not turns and ("system" in source[0] if source else message["role"] in ("system", "developer")):
+                system.append(source[0]["system"] if source else _blocks(message.get("content")))
+                continue
+            place = source[0].get("place") if source else None
+            turn = source[0]["message"] if source and place is not None else _turn(message)
+            joins = place is None or last_place is None or place == last_place
+            if turns and joins and turns[-1]["role"] == turn["role"]:
+                turns[-1]["content"] = parts_of(turns[-1]["content"])
+                turns[-1]["content"] += parts_of(turn["content"])
+            elif source or turn["content"]:
+                content = turn.get("content")
+                turns.append(turn | ({"content": list(content)} if isinstance(content, list) else {}))
+            last_place = place
+    return system[0] if len(system) == 1 else [block for each in system for block in parts_of(each)], turns
+
+
+def _turn(message: Message) -> Json:
+    if message["role"] == "tool":
+        content = message.get("content")
+        result = {"type": "tool_result", "tool_use_id": string(message, "tool_call_id"), **present(message, "is_error")}
+        return {
+            "role": "user",
+            "content": [result | {"content": content if isinstance(content, str) else _blocks(content)}],
+        }
+    if message["role"] == "function" or message.get("function_call") or message.get("audio"):
+        raise ValueError("the model's API has neither audio nor the older form of function calls")
+    if message["role"] != "assistant":
+        return {"role": "user", "content": _blocks(message.get("content"))}
+    if blocks := original_blocks.items(message, "messages", request_reader.assistant):
+        return {"role": "assistant", "content": blocks}
+    signed = [each for each in objects(message.get("thinking_blocks")) if each.get("signature") or each.get("data")]
+    blocks = [present(each, "type", "thinking", "signature", "data") for each in signed]
+    blocks += _blocks(message.get("content") or message.get("refusal"))
+    for call in message.get("tool_calls") or ():
+        name, arguments = call["function"]["name"], tool_input(call["function"].get("arguments") or "")
+        blocks.append({"type": "tool_use", "id": string(call, "id"), "name": name, "input": arguments})
+    return {"role": "assistant", "content": blocks}
+
+
+def tool_input(arguments: str) -> Json:
+    """This API can only hold an object, so anything else is wrapped, for the agent to refuse."""
+    value = json_object(arguments.strip() or "{}")
+    return {"invalid_json": arguments} if value is None else value
+
+
+def _blocks(content: object) -> list[Json]:
+    blocks = [_block(part) | present(part, "cache_control") for part in parts_of(content)]
+    return [block for block in blocks if block["type"] != "text" or block["text"].strip()]
+
+
+def _block(part: Json) -> Json:
+    kind = part["type"]
+    if kind in ("text", "refusal"):
+        return text_part(string(part, kind))
+    if kind == "image_url":
+        return {"type": "image", "source": _source(string(part["image_url"], "url"))}
+    if kind == "file" and part["file"].get("file_data"):
+        data = string(part["file"], "file_data")
+        source = _source(data if data.startswith("data:") else f"data:application/pdf;base64,{data}")
+        return {"type": "document", "source": source}
+    raise ValueError(f"the model's API cannot take this part of type {kind}")
+
+
+def _source(url: str) -> Json:
+    if not url.startswith("data:"):
+        return {"type": "url", "url": url}
+    header, _, data = url.partition(",")
+    if not header.endswith(";base64"):
+        raise ValueError("a data URL should be in base64")
+    return {"type": "base64", "media_type": header.removeprefix("data:").partition(";")[0], "data": data}
+
+
+def _accepted(turns: list[Json], concessions: Collection[str]) -> list[Json]:
+    """Without other providers' reasoning, and with tool ids that this one takes."""
+    names, accepted = (
+        tool_call_ids.Ids(tool_call_ids.FOR_ANY if "ids" in concessions else tool_call_ids.FOR_MESSAGES),
+        [],
+    )
+    for turn in turns:
+        if not turn.get("content") or not isinstance(turn["content"], list):
+            accepted.append(turn)
+            continue
+        blocks = []
+        for block in turn["content"]:
+            if block["type"] == "tool_use":
+                blocks.append(block | {"id": names.of_call(block["id"])})
+            elif block["type"] == "tool_result":
+                blocks.append(block | {"tool_use_id": names.of_result(block["tool_use_id"])})
+            elif block["type"] not in _THINKING or not (
+                "reasoning" in concessions or reasoning_codec.is_sealed(block.get("signature"))
+            ):
+                blocks.append(block)
+        if blocks:
+            accepted.append(turn | {"content": blocks})
+    return accepted
+
+
+def _set(body: Json, key: str, value: Any, params: Mapping[str, Any], concessions: Collection[str]) -> None:
+    if value is None:
+        if key in ("reasoning_effort", "thinking"):
+            thinking.switch_off(body)
+        elif NAMES.get(key, key) != "max_tokens":
+            body.pop(NAMES.get(key, key), None)
+    elif key == "service_tier" and value not in ("auto", "standard_only"):
+        return
+    elif key == "reasoning_effort":
+        if not params.get("thinking"):
+            thinking.set_effort(body, value, by_budget="budget" in concessions)
+    elif key == "parallel_tool_calls":
+        choice = body.get("tool_choice") or {"type": "auto"}
+        if not value and body.get("tools") and choice["type"] != "none":
+            body["tool_choice"] = choice | {"disable_parallel_tool_use": True}
+    elif key == "response_format":
+        _set_format(body, value)
+    elif key not in _ONLY_OPENAIS and chat.matters(key, value):
+        body[NAMES.get(key, key)] = _value(key, value)
+
+
+def _set_format(body: Json, value: Json) -> None:
+    if value["type"] == "json_object":
+        raise ValueError("the model's API needs a schema, so use json_schema")
+    if value["type"] != "text":
+        form = {"type": "json_schema", "schema": value["json_schema"]["schema"]}
+        body["output_config"] = {**(body.get("output_config") or {}), "format": form}
+
+
+def _value(key: str, value: Any) -> object:
+    if key == "tools":
+        empty = {"type": "object", "properties": {}}
+        return [
+            present(function, "name", "description")
+            | {"input_schema": {"type": "object", **(function.get("parameters") or empty)}}
+            | ({"strict": True} if function.get("strict") else {})
+            for function in chat.functions(value)
+        ]
+    if key == "tool_choice":
+        if isinstance(value, str):
+            return {"type": "any" if value == "required" else value}
+        return {"type": "tool", "name": chat.functions([value])[0]["name"]}
+    if key == "stop":
+        return [value] if isinstance(value, str) else value
+    if key == "temperature":
+        return min(value, 1)  # Chat's scale goes to 2
+    return int(value) if key in ("max_tokens", "max_completion_tokens") else value
+
+
+def _reconcile(body: Json, params: Mapping[str, Any]) -> None:
+    """Anthropic refuses thinking beside several things that a policy, a limit or another provider may bring."""
+    if "max_tokens" in params or "max_completion_tokens" in params or "reasoning_effort" in params:
+        thinking.fit_budget(body)
+    if (body.get("tool_choice") or {}).get("type") in ("any", "tool") and params.keys() & _WHEN_FORCED:
+        thinking.switch_off(body)
+    thinking.fit_turn(body, _began_without_thinking(body["messages"]))
+
+
+def _began_without_thinking(turns: list[Json]) -> bool:
+    """Whether the tool loop under way was begun by a model that left no thinking of this API."""
+    first = None
+    for turn in reversed(turns):
+        blocks = parts_of(turn.get("content"))
+        if turn["role"] == "assistant":
+            first = blocks[0]["type"] if blocks else "text"
+        elif turn["role"] == "user" and not any(block["type"] == "tool_result" for block in blocks):
+            break
+    return first is not None and first not in _THINKING

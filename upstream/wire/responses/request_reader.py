@@ -1,0 +1,223 @@
+"""A Responses request, read into Chat's form."""
+
+from collections.abc import Mapping
+from itertools import chain, groupby, repeat
+from typing import Any
+
+from passgate.upstream.wire import reasoning_codec
+from passgate.upstream.wire.blocks import thought_text
+from passgate.upstream.wire.origin import Origin
+from passgate.upstream.wire.responses import tools
+from passgate.upstream.wire.values import (
+    Json,
+    Untranslatable,
+    at,
+    content_of,
+    dumped,
+    hosted_record,
+    parts_of,
+    present,
+    string,
+    text_of,
+    text_part,
+)
+
+_READ = frozenset(
+    {"input", "instructions", "tools", "tool_choice", "parallel_tool_calls", "max_output_tokens", "reasoning", "text"}
+)
+# They tune OpenAI's own storage, caching or streaming, and say nothing to the model.
+_HINTS = frozenset(
+    """store include metadata client_metadata stream_options truncation context_management max_tool_calls
+    prompt_cache_key prompt_cache_options prompt_cache_retention background""".split()  # noqa: SIM905
+)
+_STATEFUL = ("previous_response_id", "conversation", "prompt")
+_ROLES = {"system": "system", "developer": "system", "user": "user"}
+
+
+def read(body: Mapping[str, Any]) -> Origin:
+    if body.get("background"):
+        raise Untranslatable("background", "a reply cannot be fetched later, except with --upstream")
+    if not any(body.get(key) for key in ("input", "instructions", *_STATEFUL)):
+        raise Untranslatable("input", "Field required")
+    reading = _RequestReader(body)
+    for place, tool in enumerate(body.get("tools") or ()):
+        with at(f"tools.{place}"):
+            reading.offer(tool, f"tools.{place}")
+    if body.get("instructions"):
+        with at("instructions"):
+            message = {"role": "system", "content": string(body, "instructions")}
+        reading.origin.add(message, [{"instructions": body["instructions"]}])
+    for is_the_models, run in groupby(enumerate(items_of(body)), lambda pair: _is_the_models(pair[1])):
+        if is_the_models:
+            placed = list(run)
+            reading.origin.add(reading.assistant(placed), [item for _, item in placed])
+            continue
+        for place, item in run:
+            with at(f"input.{place}"):
+                reading.item(item, place)
+    reading.params()
+    return reading.origin
+
+
+def items_of(body: Mapping[str, Any]) -> list[Json]:
+    given = body.get("input") or []
+    return [{"role": "user", "content": given}] if isinstance(given, str) else given
+
+
+def assistant(items: list[Json]) -> Json:
+    """The Chat form of a reply's items."""
+    said = [item for item in items if tools.is_call(item) or item.get("type") in ("message", "reasoning")]
+    return _RequestReader({}).assistant(list(enumerate(said)))
+
+
+def _is_the_models(item: Json) -> bool:
+    kind = str(item.get("type"))
+    hosted = kind == "mcp_list_tools" or item.get("execution") == "server"
+    return item.get("role") == "assistant" or kind == "reasoning" or kind.endswith("_call") or hosted
+
+
+def is_message(item: Json) -> bool:
+    return item.get("type") in (None, "message") and "role" in item
+
+
+def is_result(item: Json) -> bool:
+    return str(item.get("type")).endswith("_output") and not _is_the_models(item)
+
+
+def is_said(item: Json) -> bool:
+    """Whether it has a place among Chat's messages."""
+    return is_message(item) or is_result(item) or _is_the_models(item)
+
+
+class _RequestReader:
+    def __init__(self, body: Mapping[str, Any]) -> None:
+        self.origin = Origin(path="responses", body=body)
+        self._functions: dict[str, Json] = {}
+
+    def offer(self, tool: Json, where: str, namespace: Json | None = None) -> list[str]:
+        kind = string(tool, "type")
+        if kind == "namespace":
+            if len(string(tool, "name")) > 2 * tools.LONGEST_NAME:
+                raise ValueError("the namespace's name is too long")
+            holders = chain([tool], repeat(present(tool, "name")))  # its description is given once
+            members = zip(tool["tools"], holders, strict=False)
+            return [name for member, holder in members for name in self.offer(member, where, holder)]
+        if kind in ("function", "custom") or (kind == "tool_search" and tool.get("execution") == "client"):
+            function, call = tools.as_function(tool, namespace)
+            if self.origin.calls.setdefault(function["name"], call) != call:
+                self.origin.obstacles.append((where, f"a second tool named {function['name']}"))
+            self._functions[function["name"]] = {"type": "function", "function": function}
+            return [function["name"]]
+        if kind.startswith("web_search"):  # Codex offers it unasked, with every model
+            self.origin.left_out = ["web_search"]
+        elif kind != "tool_search":  # every tool is offered outright, so there is nothing to find
+            self.origin.obstacles.append((where, f"the tool {kind}"))
+        return []
+
+    def item(self, item: Json, place: int) -> None:
+        where, origin = f"input.{place}", self.origin
+        if is_message(item):
+            if item["role"] not in _ROLES:
+                raise ValueError("role should be user, assistant, system or developer")
+            origin.add({"role": _ROLES[item["role"]], "content": self._content(item["content"], where)}, [item])
+        elif is_result(item):
+            content, call_id = self._result(item, where), text_of(item.get("call_id"))
+            answer = {"role": "tool", "tool_call_id": call_id} if call_id else {"role": "user"}
+            origin.add(answer | {"content": content}, [item])
+        else:
+            if item.get("type") == "additional_tools":
+                for tool in item["tools"]:
+                    self.offer(tool, where)
+            else:
+                origin.obstacles.append((where, f"an item of type {item.get('type') or 'item_reference'}"))
+            if origin.sources and "instructions" not in origin.sources[-1][0]:  # else the writer puts it first
+                origin.sources[-1].append(item)
+
+    def _result(self, item: Json, where: str) -> str | list[Json]:
+        if item["type"] == "tool_search_output":
+            found = [name for tool in item["tools"] for name in self.offer(tool, where)]
+            return f"These tools are now available: {', '.join(found)}." if found else "No tool was found."
+        if item["type"] in ("function_call_output", "custom_tool_call_output"):
+            return self._content(item["output"], where)
+        return dumped(present(item, "status", "output"))
+
+    def assistant(self, placed: list[tuple[int, Json]]) -> Json:
+        texts, calls = [], []
+        thoughts: list[tuple[str, Json]] = []
+        for place, item in placed:
+            with at(f"input.{place}"):
+                if item.get("type") == "reasoning":
+                    mark = item.get("encrypted_content")
+                    own = {"reasoning_items": [item]} if mark else {}
+                    thoughts.append(
+                        (
+                            thought_text(item),
+                            reasoning_codec.unseal(mark) if mark and reasoning_codec.is_sealed(mark) else own,
+                        )
+                    )
+                elif is_message(item):
+                    texts.append(text_of(self._content(item["content"], f"input.{place}")))
+                elif tools.is_call(item) or item["type"] in ("function_call", "custom_tool_call"):
+                    calls.append(tools.as_call(item))
+                elif item["type"] == "image_generation_call":
+                    self.origin.obstacles.append((f"input.{place}", "a generated image"))
+                else:
+                    texts.append(f"\n{hosted_record(item)}\n")
+        message: Json = {"role": "assistant", "content": "".join(texts) or None}
+        if calls:
+            message["tool_calls"] = calls
+        reasoning_codec.restore(message, thoughts)
+        return message
+
+    def _content(self, content: object, where: str) -> str | list[Json]:
+        parts = []
+        for part in parts_of(content):
+            kind = string(part, "type")
+            if kind in ("text", "input_text", "output_text", "refusal"):
+                parts.append(text_part(string(part, "refusal" if kind == "refusal" else "text")))
+            elif kind == "input_image" and part.get("image_url"):
+                detail = present(part, "detail") if part.get("detail") in ("low", "high") else {}
+                parts.append({"type": "image_url", "image_url": {"url": string(part, "image_url"), **detail}})
+            elif kind == "input_file" and part.get("file_data"):
+                parts.append({"type": "file", "file": present(part, "filename", "file_data")})
+            else:
+                stored = " that is not given inline" if kind in ("input_image", "input_file") else ""
+                self.origin.obstacles.append((where, f"a part of type {kind}{stored}"))
+        return content_of(parts)
+
+    def params(self) -> None:
+        origin, body = self.origin, self.origin.body
+        origin.obstacles += [(key, "this parameter") for key in (*_STATEFUL, "top_logprobs") if body.get(key)]
+        params = origin.params = present(body, *(key for key in body if key not in _READ and key not in _HINTS))
+        if body.get("max_output_tokens") is not None:
+            params["max_tokens"] = body["max_output_tokens"]
+        if self._functions:
+            params |= {"tools": list(self._functions.values()), **present(body, "parallel_tool_calls")}
+            with at("tool_choice"):
+                self._choice(body.get("tool_choice"))
+        elif origin.left_out:
+            origin.obstacles.append(("tools", "the tool web_search"))
+        with at("reasoning"):
+            if effort := (body.get("reasoning") or {}).get("effort"):
+                params["reasoning_effort"] = effort
+        with at("text"):
+            params |= present(text := body.get("text") or {}, "verbosity")
+            if (form := text.get("format")) and form["type"] == "json_schema":
+                schema = present(form, "name", "description", "schema", "strict")
+                params["response_format"] = {"type": "json_schema", "json_schema": schema}
+            elif form and form["type"] != "text":
+                params["response_format"] = form
+
+    def _choice(self, choice: Any) -> None:
+        params = self.origin.params
+        if isinstance(choice, str):
+            params["tool_choice"] = choice
+        elif choice and choice["type"] in ("function", "custom"):
+            name = tools.flat_name(choice.get("namespace"), choice["name"])
+            params["tool_choice"] = {"type": "function", "function": {"name": name}}
+        elif choice and choice["type"] == "allowed_tools":
+            names = {tools.flat_name(tool.get("namespace"), tool.get("name", "")) for tool in choice["tools"]}
+            params["tools"] = [tool for name, tool in self._functions.items() if name in names]
+            params["tool_choice"] = choice["mode"]
+        elif choice:
+            self.origin.obstacles.append(("tool_choice", f"the tool {choice['type']}"))

@@ -1,0 +1,31 @@
+"""Reasoning in the text of a reply. Some clients drop it, and others apply the edits that it drafts."""
+
+from collections.abc import Callable
+
+from passgate.checks import Unverifiable
+from passgate.verify.edits.draft import MAX_REPLY, Changes
+from passgate.verify.edits.files import DoesNotApply
+
+
+def with_or_without_thinking(reply: str, apply: Callable[[str], Changes], *, known_kept: bool = False) -> Changes:
+    """What `apply` makes of the reply, as long as that does not hang on whether the client drops the thinking."""
+    if len(reply) > MAX_REPLY:
+        raise Unverifiable(f"the reply is over {MAX_REPLY:,} characters, too long to read edits from")
+    _, closed, answer = reply.partition("</think>")
+    is_thinking = closed and (reply.lstrip().startswith("<think>") or "<think>" not in reply)
+    if known_kept or not is_thinking:
+        return apply(reply)
+    dropped, kept = _outcome(apply, answer), _outcome(apply, reply)
+    if isinstance(dropped, DoesNotApply):
+        if isinstance(kept, DoesNotApply):
+            raise dropped
+    elif dropped == kept:
+        return dropped
+    raise Unverifiable("the reply has edits inside <think>, which the client may or may not apply")
+
+
+def _outcome(apply: Callable[[str], Changes], reply: str) -> Changes | DoesNotApply:
+    try:
+        return apply(reply)
+    except DoesNotApply as error:
+        return error

@@ -1,0 +1,124 @@
+"""Brings a task up to date with its conversation and its repository, and says how a claim would be tested."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from passgate.checks import Unverifiable
+from passgate.engine.accounts import Account
+from passgate.policy import Message
+from passgate.verify.task import directives, history, shared_baselines
+from passgate.verify.task.checkout import Checkout
+from passgate.verify.task.roots import choose_root
+from passgate.verify.task.session_state import Edits, TaskState
+from passgate.verify.task.session_stores import Store
+from passgate.verify.turns.agent import Agent
+from passgate.verify.turns.turn import Turn
+from passgate.verify.workspace.snapshots import Snapshot
+from passgate.verify.workspace.workspaces import Suite, Workspaces
+
+MOST_COMMANDS = 100
+MOST_COMMAND = 300
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClaimTarget:
+    in_text: bool
+    """The agent takes its edits from the reply's text."""
+    site: Checkout | None = None
+    by_shell: bool = False
+    untested_because: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChangeTracker:
+    workspaces: Workspaces
+    suite: Suite
+    account: Account | None
+    store: Store
+    shares_baselines: bool
+    task: TaskState
+
+    async def look(self, agent: Agent, turn: Turn, replies: Sequence[Message], *, may_ask: bool) -> ClaimTarget:
+        """`may_ask`: the route lets the agent's shell run the tests."""
+        task, in_text, folder = self.task, agent.edits_in_text(turn), agent.folder(turn)
+        if task.skipped:
+            return ClaimTarget(in_text=in_text, untested_because=f"the prompt says {directives.SKIP_WORD}")
+        if not in_text:
+            self._read(agent, turn, replies)
+        may_ask, site = may_ask and not in_text, None
+        try:
+            if task.edits != Edits.UNSEEN:
+                site = await self._look_on_disk(folder, in_text)
+        except Unverifiable as error:
+            if not may_ask:
+                return ClaimTarget(in_text=in_text, untested_because=str(error))
+            if task.edits >= Edits.PLAIN:
+                task.note(Edits.UNSEEN)
+        # Edits that left no trace here were made on another machine.
+        is_elsewhere = task.edits == Edits.UNSEEN or (task.edits == Edits.PLAIN and folder is None)
+        return ClaimTarget(in_text=in_text, site=site, by_shell=may_ask and is_elsewhere)
+
+    def _read(self, agent: Agent, turn: Turn, replies: Sequence[Message]) -> None:
+        task = self.task
+        # The agent may have dropped some, or put a new reply in the place of the last.
+        unread = replies[max(task.replies_read - 1, 0) :] if task.replies_read <= len(replies) else replies
+        for reply in unread:
+            if task.edits < Edits.PLAIN:
+                task.note(Edits.of(agent.changes_files(turn, reply)))
+        ran = (command[:MOST_COMMAND] for reply in unread for command in agent.commands(turn, reply))
+        task.commands = list(dict.fromkeys([*task.commands, *ran]))[-MOST_COMMANDS:]
+        task.may_have_committed = task.may_have_committed or history.may_have_committed(unread)
+        task.replies_read = len(replies)
+
+    async def _look_on_disk(self, folder: str | None, in_text: bool) -> Checkout:
+        task, root = self.task, await asyncio.to_thread(self._root, folder)
+        if task.root != str(root):  # another repository's tests are nothing to hold this one to
+            task.root, task.origin = str(root), None
+        before = await self.workspaces.snapshot(root) if in_text else None
+        if not task.edits:  # until then, whatever changes is the person's own work
+            await self._begin_at(before or await self.workspaces.snapshot(root), root)
+        baseline, origin = await self._recall(task.baseline, root), await self._recall(task.origin, root)
+        is_guess = baseline is None
+        if is_guess and not (in_text or task.may_have_committed):  # else the last commit may be the task's own
+            baseline = await self.workspaces.committed(root)
+        site = Checkout(
+            workspaces=self.workspaces,
+            suite=self.suite,
+            root=root,
+            baseline=baseline,
+            before=before,
+            origin=origin,
+            has_lost_origin=bool(task.origin and not origin),
+            is_guess=is_guess,
+        )
+        # Against a guessed baseline, a difference may be the person's own work.
+        may_differ = task.edits == Edits.PLAIN or (task.edits == Edits.POSSIBLE and not is_guess)
+        if may_differ and await site.has_changed():
+            task.note(Edits.SEEN)
+        if task.edits == Edits.SEEN or in_text:
+            site.warm()
+        return site
+
+    def _root(self, folder: str | None) -> Path:
+        """This blocks."""
+        named = self.suite.settings.roots
+        roots = [root for root in named if self.account is None or self.account.allows_root(root)]
+        if named and not roots:
+            raise Unverifiable("this key may not use the route's workspace")
+        return choose_root(roots, folder).resolve()
+
+    async def _begin_at(self, baseline: Snapshot, root: Path) -> None:
+        if self.task.baseline != baseline.id and self.shares_baselines:
+            key = history.digest(self.suite.owner, baseline.id)
+            await shared_baselines.share(self.store, key, baseline, await self.workspaces.committed(root))
+        self.task.baseline = baseline.id
+
+    async def _recall(self, id: str | None, root: Path) -> Snapshot | None:
+        known = self.workspaces.recall(id) if id else None
+        if known or not (id and self.shares_baselines):
+            return known
+        key = history.digest(self.suite.owner, id)
+        shared = await shared_baselines.fetch(self.store, key, root, await self.workspaces.committed(root))
+        return shared if shared and shared.id == id else None

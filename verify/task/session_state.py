@@ -1,0 +1,95 @@
+"""What is remembered between an agent's requests. It is all JSON, so that any process could go on with it."""
+
+import json
+from enum import IntEnum
+from typing import Any, Literal, TypeVar
+
+from pydantic import BaseModel, Field
+
+from passgate.metering.tokens import Usage
+from passgate.policy import Cost
+from passgate.policy_history import PastOutcome
+from passgate.verify.task.session_stores import Store
+
+State = TypeVar("State", bound=BaseModel)
+
+
+class Feedback(BaseModel):
+    """Messages that the model was shown and the agent never saw."""
+
+    index: int
+    anchor: str
+    """The place and the mark of the reply that they led to."""
+    messages: list[dict[str, Any]]
+    task: str
+
+
+class PendingClaim(BaseModel):
+    """A claim to be done, which waits while the agent runs the tests."""
+
+    message: dict[str, Any]
+    model: str
+    params: dict[str, Any]
+    usage: Usage
+    cost: Cost
+
+
+class Edits(IntEnum):
+    """What is known of a task's changes to files. It only rises, since compaction drops the calls that made them."""
+
+    NONE = 0
+    POSSIBLE = 1
+    PLAIN = 2
+    """A tool call plainly wrote, but no change has been seen."""
+    SEEN = 3
+    UNSEEN = 4
+    """They are in files that the proxy cannot see."""
+
+    @classmethod
+    def of(cls, writes: bool | None) -> "Edits":
+        return cls.PLAIN if writes else cls.POSSIBLE if writes is None else cls.NONE
+
+
+Stage = Literal["working", "asking", "ended", "settled"]
+"""`asking`: the user's next message is a part of the task. `settled`: it ended in a claim that did not fail."""
+
+
+class TaskState(BaseModel):
+    id: str
+    prompt: str = ""
+    skipped: bool = False
+    stage: Stage = "working"
+    root: str | None = None
+    baseline: str | None = None
+    origin: str | None = None
+    """The baseline of an earlier task that was left unfinished or failing: its changes to tests still count."""
+    edits: Edits = Edits.NONE
+    may_have_committed: bool = False
+    commands: list[str] = Field(default_factory=list)
+    """The latest that the agent ran in its shell."""
+    replies_read: int = 0
+    """How many of its replies the three fields above account for."""
+    bounces: int = 0
+    outcomes: list[PastOutcome] = Field(default_factory=list)
+    claim: PendingClaim | None = None
+
+    def note(self, edits: Edits) -> None:
+        self.edits = max(self.edits, edits)
+
+
+class SessionState(BaseModel):
+    id: str
+    latest_task: str | None = None
+    feedback: list[Feedback] = Field(default_factory=list)
+
+
+async def load(store: Store, kind: type[State], *keys: str | None) -> State | None:
+    """The first of these keys that is remembered."""
+    for key in filter(None, keys):
+        if stored := await store.get(key):
+            return kind.model_validate(json.loads(stored))
+    return None
+
+
+def dump(state: BaseModel) -> bytes:
+    return json.dumps(state.model_dump()).encode()  # unlike pydantic's own, this takes half a surrogate pair

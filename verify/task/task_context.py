@@ -1,0 +1,84 @@
+"""Finds the session and the task that a request belongs to, and the repository that it works in."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from passgate.engine.records import Request
+from passgate.policy import Message
+from passgate.verify.task import directives, history, session_state
+from passgate.verify.task.session_state import Edits, SessionState, TaskState
+from passgate.verify.task.session_stores import Store
+from passgate.verify.turns.turn import Prompt, text_of
+
+MOST_PROMPT_CHARACTERS = 20_000
+
+
+@dataclass(kw_only=True)
+class TaskContext:
+    """A request's session and task."""
+
+    session: SessionState
+    task: TaskState
+    replies: Sequence[Message]
+    """The task's earlier replies, as far as the conversation still holds them."""
+    session_key: str
+    task_key: str
+    first_reply: str | None
+    """The anchor that tells apart two nameless conversations which open with the same words."""
+    is_named: bool
+
+    async def save(self, store: Store, reply: Message | None) -> None:
+        self.session.latest_task = self.task_key
+        session = session_state.dump(self.session)
+        entries = {self.session_key: session, self.task_key: session_state.dump(self.task)}
+        if not self.is_named and (first := self.first_reply or (reply and history.anchor(reply))):
+            entries[history.digest(self.session_key, first)] = session
+        await store.put(entries)
+
+
+async def find_thread(
+    store: Store, request: Request, messages: Sequence[Message], prompts: Sequence[Prompt]
+) -> TaskContext:
+    opening = [text_of(messages[0]), prompts[0].text if prompts else text_of(messages[:2][-1])]
+    # A side request that no plugin knows may quote the prompt, but it offers no tools.
+    key = history.digest(request.owner, request.route, request.session or opening, bool(request.body.get("tools")))
+    first = next(map(history.anchor, history.replies_after(messages, prompts[0].index if prompts else -1)), None)
+    if request.session:
+        session = await session_state.load(store, SessionState, key)
+    else:
+        session = await session_state.load(store, SessionState, history.digest(key, first), key) if first else None
+    session = session or SessionState(id=request.session or f"conversation-{request.id}")
+
+    prompt = prompts[-1] if prompts else Prompt(-1, "")
+    task_key = (not prompts and session.latest_task) or history.digest(key, session.id, prompt.text)
+    replies = history.replies_after(messages, prompt.index)
+    task = await session_state.load(store, TaskState, task_key)
+    if task is None or (task.stage != "working" and not replies):
+        follows_a_tool = prompt.index > 0 and messages[prompt.index - 1]["role"] == "tool"
+        task = _next_task(
+            await session_state.load(store, TaskState, session.latest_task), request, prompt, follows_a_tool
+        )
+        if not prompts and request.body.get("tools"):  # what it did before a compaction is not known
+            task.note(Edits.POSSIBLE)
+    return TaskContext(
+        session=session,
+        task=task,
+        replies=replies,
+        session_key=key,
+        task_key=task_key,
+        first_reply=first,
+        is_named=bool(request.session),
+    )
+
+
+def _next_task(earlier: TaskState | None, request: Request, prompt: Prompt, follows_a_tool: bool) -> TaskState:
+    """An answer to the model's question goes on with its task, and so does a remark made while it works."""
+    is_part = earlier and (earlier.stage == "asking" or (earlier.stage == "working" and follows_a_tool))
+    task = earlier if earlier and is_part and not directives.turns_away(prompt.text) else TaskState(id=request.id)
+    if earlier and task is not earlier and earlier.stage != "settled":
+        task.root = earlier.root
+        task.origin = earlier.origin or (earlier.baseline if earlier.edits else None)
+    task.replies_read = 0
+    task.prompt = f"{task.prompt}\n\n{prompt.text}".strip()[-MOST_PROMPT_CHARACTERS:]
+    task.skipped = task.skipped or directives.skips_the_gate(prompt.text)
+    return task

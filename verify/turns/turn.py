@@ -1,0 +1,84 @@
+"""What an agent plugin is shown, and what it answers with. Every API comes in the form of Chat Completions."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+from passgate.policy import Message
+from passgate.verify.edits import DoesNotApply as DoesNotApply
+from passgate.verify.edits import Files as Files
+
+Ending = Literal["working", "question", "done", "done_with_edits"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Turn:
+    """One request of an agent."""
+
+    messages: Sequence[Message]
+    params: Mapping[str, Any] = field(default_factory=dict)
+    """The request's other fields, such as `tools`."""
+    headers: Mapping[str, str] = field(default_factory=dict)
+    """Names in lower case."""
+
+    @cached_property
+    def system(self) -> str:
+        """The text of every system and developer message."""
+        return "\n\n".join(text_of(m) for m in self.messages if m.get("role") in ("system", "developer")).strip()
+
+    @cached_property
+    def tools(self) -> Mapping[str, Mapping[str, Any]]:
+        """The functions on offer, by name: each one's `description` and `parameters`."""
+        offered = [*dicts(self.params.get("tools")), *dicts(self.params.get("functions"))]
+        declared = (as_dict(tool.get("function") or tool.get("custom") or tool) for tool in offered)
+        return {tool["name"]: tool for tool in declared if isinstance(tool.get("name"), str)}
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """A message in which the user asked for something."""
+
+    index: int
+    text: str
+    """The user's own words, without what the agent wrapped them in."""
+
+
+def text_of(message: Message) -> str:
+    return "\n\n".join(texts_of(message))
+
+
+def texts_of(message: Message) -> list[str]:
+    content = message.get("content")
+    if isinstance(content, str):
+        return [content]
+    return [part["text"] for part in dicts(content) if isinstance(part.get("text"), str)]
+
+
+def last_said(turn: Turn) -> list[str]:
+    """The parts of the last message that has the user's role."""
+    return next((texts_of(message) for message in reversed(turn.messages) if message.get("role") == "user"), [])
+
+
+def sent_by(turn: Turn, *names: str) -> bool:
+    return turn.headers.get("user-agent", "").lower().startswith(names)
+
+
+def as_dict(value: object) -> Mapping[str, Any]:
+    """An object, or the JSON text of one. Anything else is empty: clients and models send every shape."""
+    if isinstance(value, str):
+        try:
+            value = json.loads(value, strict=False)
+        except (ValueError, RecursionError):
+            return {}
+    return value if isinstance(value, Mapping) else {}
+
+
+def dicts(value: object) -> list[Mapping[str, Any]]:
+    return [item for item in value if isinstance(item, Mapping)] if isinstance(value, list | tuple) else []
+
+
+def label(*values: object) -> str | None:
+    """The first that can name a session."""
+    return next((value[:256] for value in values if isinstance(value, str) and value), None)

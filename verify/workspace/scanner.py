@@ -1,0 +1,149 @@
+"""Reads a root into a snapshot. This blocks. It never writes, and follows no link."""
+
+import contextlib
+import errno
+import os
+import re
+import stat
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from passgate.checks import Unverifiable
+from passgate.verify.workspace import git, secret_files
+from passgate.verify.workspace.ecosystems import Ecosystems
+from passgate.verify.workspace.snapshots import Entry, Kind, Snapshot, refuse_if_large
+
+SETTLED_NS = 3 * 10**9
+"""A file changed more lately than this may change again and keep its times, so it is read again."""
+MAX_NESTED = 8
+_GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+_KINDS: dict[str, Kind] = {"100755": "program", "120000": "link"}
+
+Stamp = tuple[int, ...]
+
+
+class Scanner:
+    def __init__(self, root: Path, ecosystems: Ecosystems, own_files: Sequence[Path] = ()) -> None:
+        self._root = root
+        self._ecosystems = ecosystems
+        self._own = tuple(str(path.relative_to(root)) for path in own_files if path.parent.is_relative_to(root))
+        self._lock = threading.Lock()
+        self._seen: dict[str, tuple[Stamp | None, Entry]] = {}
+        self._committed: tuple[str, Snapshot | None] | None = None
+
+    def snapshot(self) -> Snapshot:
+        if not self._root.is_dir():
+            raise Unverifiable(f"the workspace's root is not a folder that the proxy can see: {self._root}")
+        with self._lock:
+            settled, size = time.time_ns() - SETTLED_NS, 0
+            seen: dict[str, tuple[Stamp | None, Entry]] = {}
+            try:
+                for path, folder, facts in self._files("", 0):
+                    size += facts.st_size
+                    refuse_if_large(len(seen) + 1, size)
+                    stamp = (facts.st_ino, facts.st_mode, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns)
+                    before, earlier = self._seen.get(path, (None, None))
+                    if entry := earlier if before == stamp else self._read(path, folder, facts):
+                        trusted = stamp if facts.st_ctime_ns < settled else None
+                        seen[path] = trusted, earlier if earlier and earlier == entry else entry
+            except OSError as error:
+                raise Unverifiable(
+                    f"{error.filename} in the workspace cannot be read ({error.strerror}):"
+                    " let the proxy's user read it, or list it in .gitignore"
+                ) from None
+            self._seen = seen
+        return Snapshot(self._root, {path: entry for path, (_, entry) in seen.items()})
+
+    def committed(self, revision: str = "HEAD") -> Snapshot | None:
+        if not (commit := git.commit(self._root, revision)):
+            return None
+        with self._lock:
+            if not self._committed or self._committed[0] != commit:
+                entries = dict(self._stored("", commit, 0))
+                self._committed = commit, Snapshot(self._root, entries) if entries else None
+            return self._committed[1]
+
+    def _stored(self, prefix: str, commit: str, depth: int) -> Iterator[tuple[str, Entry]]:
+        folder = self._root / prefix
+        listed = [row for row in git.tree(folder, commit) if self._counts(prefix + row[0])]
+        refuse_if_large(len(listed), sum(size for *_, size in listed))
+        files = [row for row in listed if row[1] != git.SUBMODULE]
+        for (path, mode, *_), data in zip(files, git.contents(folder, [row[2] for row in files]), strict=True):
+            yield prefix + path, self._entry(prefix + path, data, _KINDS.get(mode, "file"))
+        for path, mode, pinned, _ in listed:
+            if mode == git.SUBMODULE and depth < MAX_NESTED and self._is_repository(prefix + path):
+                yield from self._stored(f"{prefix}{path}/", pinned, depth + 1)
+
+    def _counts(self, path: str) -> bool:
+        ours = path.startswith(self._own) and any(re.match(rf"{re.escape(own)}($|[-.])", path) for own in self._own)
+        return not (ours or self._ecosystems.is_litter(path))
+
+    def _is_repository(self, path: str) -> bool:
+        folder = self._root / path
+        return folder.resolve() == folder and (folder / ".git").exists() and not git.is_worktree(folder)
+
+    def _files(self, prefix: str, depth: int) -> Iterator[tuple[str, int, os.stat_result]]:
+        """Each file's path, its open folder, and its status."""
+        tracked, others = git.listed(self._root / prefix, self._ecosystems.ignored)
+        refuse_if_large(len(tracked) + len(others), 0)
+        beside = self._ecosystems.build_folders
+        manifests = (name.rpartition("/") for name in (*tracked, *others))
+        built = tuple(f"{folder}{slash}{beside[name]}/" for folder, slash, name in manifests if name in beside)
+        names = [*tracked, *(name for name in others if not (name.startswith(built) or secret_files.by_name(name)))]
+        folders = defaultdict(list)
+        for name in names:
+            if self._counts(prefix + name):
+                folders[(prefix + name).rpartition("/")[0]].append(prefix + name)
+        for parent, paths in folders.items():
+            with _unless_gone(), contextlib.ExitStack() as stack:
+                folder = self._open(parent, stack)
+                for path in paths:
+                    try:
+                        facts = os.stat(path.rpartition("/")[2], dir_fd=folder, follow_symlinks=False)
+                    except FileNotFoundError:
+                        continue
+                    if not stat.S_ISDIR(facts.st_mode):
+                        yield path, folder, facts
+                    elif depth < MAX_NESTED and self._is_repository(path):
+                        yield from self._files(f"{path}/", depth + 1)
+
+    def _open(self, path: str, stack: contextlib.ExitStack) -> int:
+        """One step at a time, since a link may have taken the place of any folder."""
+        folder = None
+        for part in [str(self._root), *filter(None, path.split("/"))]:
+            if part == "..":
+                raise FileNotFoundError(errno.ENOENT, part)
+            folder = os.open(part, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+            stack.callback(os.close, folder)
+        assert folder is not None
+        return folder
+
+    def _read(self, path: str, folder: int, facts: os.stat_result) -> Entry | None:
+        name = path.rpartition("/")[2]
+        with _unless_gone():
+            if stat.S_ISLNK(facts.st_mode):
+                return self._entry(path, os.fsencode(os.readlink(name, dir_fd=folder)), "link")
+            if stat.S_ISREG(facts.st_mode):
+                with os.fdopen(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as file:
+                    data = file.read(facts.st_size) or b""
+                return Entry.of(data, "program" if facts.st_mode & stat.S_IXUSR else "file")
+        return None
+
+    def _entry(self, path: str, data: bytes, kind: Kind) -> Entry:
+        """A link that names its target by the root's own path must still work in a box."""
+        if kind == "link" and data.startswith(os.fsencode(self._root) + b"/"):
+            data = os.path.relpath(data, os.fsencode((self._root / path).parent))
+        return Entry.of(data, kind)
+
+
+@contextlib.contextmanager
+def _unless_gone() -> Iterator[None]:
+    """An agent may be at work while its files are read."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _GONE:
+            raise

@@ -1,0 +1,41 @@
+"""A route's `workspace` section."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from passgate.policy import Settings
+
+
+class WorkspaceSettings(Settings):
+    root: Path | Annotated[tuple[Path, ...], Field(min_length=1)] | None = None
+    test: str | None = None
+    allow_preexisting: bool = False
+    bounces: int = Field(default=10, ge=0, le=100)
+    agent_shell: bool = False
+    """Where the files cannot be seen, have the agent run `test` through its own shell tool."""
+
+    @property
+    def roots(self) -> tuple[Path, ...]:
+        return (self.root,) if isinstance(self.root, Path) else self.root or ()
+
+    @model_validator(mode="after")
+    def _can_be_tested(self) -> Self:
+        if not (self.root or self.agent_shell):
+            raise ValueError("give a `root`, or set `agent_shell: true`")
+        if self.agent_shell and not self.test:
+            raise ValueError("`agent_shell` needs a `test` command")
+        return self
+
+
+@dataclass(frozen=True, kw_only=True)
+class Suite:
+    """A route's `workspace` section, and the extras of its `sandbox` section."""
+
+    settings: WorkspaceSettings
+    image: str | None = None
+    apt: tuple[str, ...] = ()
+    pip: tuple[str, ...] = ()
+    owner: str = ""

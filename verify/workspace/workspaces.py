@@ -1,0 +1,222 @@
+"""What the gate asks of workspaces: snapshots, and the verdict on one against its baseline."""
+
+import asyncio
+import logging
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from passgate.checks import Check, Unverifiable
+from passgate.jobs import Progress, Sandbox, SandboxSettings, SandboxUnavailable
+from passgate.toolchains import Toolchain
+from passgate.verify.workspace import baselines, ignored_files, overall_verdict, projects
+from passgate.verify.workspace.ecosystems import Ecosystems
+from passgate.verify.workspace.old_failures import Blame, TaskScope
+from passgate.verify.workspace.overall_verdict import Finding
+from passgate.verify.workspace.projects import Layout
+from passgate.verify.workspace.results import Run
+from passgate.verify.workspace.run_comparison import RunComparison
+from passgate.verify.workspace.runs import Runs, Untestable
+from passgate.verify.workspace.scanner import Scanner
+from passgate.verify.workspace.settings import Suite
+from passgate.verify.workspace.snapshot_cache import SnapshotCache
+from passgate.verify.workspace.snapshots import Snapshot
+from passgate.verify.workspace.targets import Target, name_of
+
+__all__ = ["DryRun", "Suite", "TaskScope", "Workspaces"]
+
+log = logging.getLogger("passgate")
+
+MOST_ROOTS = 16
+MOST_WARMING = 8
+MAX_REASON = 700
+
+
+@dataclass(frozen=True)
+class DryRun:
+    """How one target's baseline stands."""
+
+    target: Target
+    run: Run
+    problem: str | None
+    """What keeps any task from passing."""
+
+    @property
+    def account(self) -> str:
+        if self.problem:
+            return _one_line(f"`{self.target.command}` cannot gate a task: {self.problem}")
+        account = (
+            f"`{self.target.command}` ran in the sandbox: {self.run.passes} passed, {len(self.run.failures)} failed"
+        )
+        return _one_line(f"{account}, such as {self.run.failures[0]}" if self.run.failures else account)
+
+
+class Workspaces:
+    def __init__(
+        self,
+        sandbox: Sandbox,
+        settings: SandboxSettings,
+        toolchains: Mapping[str, Toolchain],
+        own_files: Sequence[Path] = (),
+        recent: SnapshotCache | None = None,
+    ) -> None:
+        """`own_files` are passgate's, such as its ledger. They and what lies beside them by name are no change."""
+        self._sandbox = sandbox
+        self._ecosystems = Ecosystems(toolchains)
+        self._own_files = [path.resolve() for path in own_files]
+        self._most_warming = min(MOST_WARMING, settings.pool)
+        self._scanners: OrderedDict[Path, Scanner] = OrderedDict()
+        self._recent = recent or SnapshotCache()
+        self._runs = Runs(sandbox, self._ecosystems)
+        self._warming: dict[tuple[str, Suite], asyncio.Task[None]] = {}
+
+    async def snapshot(self, root: Path) -> Snapshot:
+        """Raises Unverifiable."""
+        scanner = await self._scanner(root)
+        return await asyncio.to_thread(lambda: self._recent.keep(scanner.snapshot()))
+
+    async def committed(self, root: Path, revision: str = "HEAD") -> Snapshot | None:
+        """The files of a commit, or None if there is no such commit."""
+        scanner = await self._scanner(root)
+        return await asyncio.to_thread(lambda: (found := scanner.committed(revision)) and self._recent.keep(found))
+
+    def recall(self, id: str) -> Snapshot | None:
+        return self._recent.recall(id)
+
+    def warm(self, baseline: Snapshot, suite: Suite) -> None:
+        """Build the images and run the baseline's tests in the background, unless the sandbox is busy with such."""
+        key = baseline.id, suite
+        if key not in self._warming and len(self._warming) < self._most_warming:
+            self._warming[key] = asyncio.create_task(self._warm(baseline, suite))
+            self._warming[key].add_done_callback(lambda _: self._warming.pop(key))
+
+    async def targets(self, snapshot: Snapshot, suite: Suite) -> list[Target]:
+        """Raises Unverifiable."""
+        layout = await asyncio.to_thread(projects.describe, snapshot, suite, self._ecosystems)
+        return await asyncio.to_thread(lambda: list(map(layout.target, layout.groups)))
+
+    async def prepare(self, target: Target, progress: Progress) -> None:
+        """Raises SandboxUnavailable."""
+        await self._sandbox.prepare(target.environment, progress)
+
+    async def judge(
+        self,
+        baseline: Snapshot | None,
+        tree: Snapshot,
+        suite: Suite,
+        brief: TaskScope,
+        *,
+        tries_new_tests: bool = False,
+    ) -> Check:
+        if baseline and baseline.root != tree.root:  # two roots with equal files share one id
+            baseline = await asyncio.to_thread(Snapshot, tree.root, baseline.entries)
+        try:
+            layout = await asyncio.to_thread(projects.describe, baseline or tree, suite, self._ecosystems)
+            committed = (await self._scanner(tree.root)).committed
+            blame = Blame(self._ecosystems, baseline, tree, committed, brief) if baseline else None
+            trials, unreadable = await asyncio.to_thread(self._trials, layout, tree, blame, tries_new_tests)
+            found = [*await asyncio.gather(*map(_finding, trials)), *map(self._of_unreadable, layout.unreadable)]
+            check = await asyncio.to_thread(overall_verdict.combine, found, baseline or tree, tree, self._ecosystems)
+            if unreadable and check.verdict == "passed":
+                raise unreadable
+        except Unverifiable as error:
+            check = Check(verdict="unverified", reason=str(error))
+        return replace(check, reason=check.reason and _one_line(check.reason))
+
+    def _trials(
+        self, layout: Layout, tree: Snapshot, blame: Blame | None, tries_new_tests: bool
+    ) -> tuple[list[RunComparison], Unverifiable | None]:
+        """Also why the task's lists of packages cannot be read, which may well fail its tests."""
+        trials, unreadable, ignored = [], None, self._ignored(layout, tree)
+        for group in layout.groups:
+            target = earlier = layout.target(group)
+            try:
+                target = layout.target_for(group, tree)
+            except Unverifiable as error:
+                unreadable = error
+            trial = RunComparison(
+                runs=self._runs,
+                ecosystems=self._ecosystems,
+                target=target,
+                earlier_target=earlier,
+                tree=tree,
+                blame=blame,
+                ignored=ignored,
+                allow_preexisting=layout.suite.settings.allow_preexisting,
+                tries_new_tests=tries_new_tests,
+            )
+            trials.append(trial)
+        return trials, unreadable
+
+    def _of_unreadable(self, project: projects.Unreadable) -> Finding:
+        return Finding(
+            name=name_of(project.toolchain, project.folder),
+            places=[(self._ecosystems.toolchains[project.toolchain], project.folder)],
+            check=Check(verdict="unverified", reason=project.reason),
+            is_testable=False,
+        )
+
+    def _ignored(self, layout: Layout, snapshot: Snapshot) -> Snapshot:
+        root = snapshot.root
+        private = [str(path.relative_to(root)) for path in self._own_files if path.is_relative_to(root)]
+        return Snapshot(root, ignored_files.find(snapshot, layout.settings.files, self._ecosystems, private))
+
+    async def rehearse(self, snapshot: Snapshot, suite: Suite, progress: Progress | None = None) -> list[DryRun]:
+        """Run a baseline's tests. With `progress`, a build that failed lately is tried again. Raises Unverifiable."""
+        layout = await asyncio.to_thread(projects.describe, snapshot, suite, self._ecosystems)
+        files = await asyncio.to_thread(lambda: snapshot.over(self._ignored(layout, snapshot)))
+
+        async def one(target: Target) -> DryRun:
+            try:
+                if progress:
+                    await self.prepare(target, progress)
+                run = await self._runs.of(target, files, is_baseline=True)
+            except (SandboxUnavailable, Unverifiable) as error:
+                return DryRun(target, Run(), str(error))
+            return DryRun(target, run, await asyncio.to_thread(baselines.why_unusable, run, files, self._ecosystems))
+
+        return await asyncio.gather(*map(one, await asyncio.to_thread(lambda: list(map(layout.target, layout.groups)))))
+
+    async def close(self) -> None:
+        """The sandbox is its owner's to close."""
+        tasks = list(self._warming.values())
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _warm(self, baseline: Snapshot, suite: Suite) -> None:
+        try:
+            problems = [each.problem for each in await self.rehearse(baseline, suite) if each.problem]
+        except Unverifiable as error:
+            problems = [str(error)]
+        except Exception:
+            log.exception("the first run of the tests in %s broke", baseline.root)
+            return
+        for problem in problems:
+            log.warning("the workspace %s cannot be tested: %s", baseline.root, Unverifiable(_one_line(problem)))
+
+    async def _scanner(self, root: Path) -> Scanner:
+        root = await asyncio.to_thread(lambda: root.expanduser().resolve())
+        if root not in self._scanners:
+            self._scanners[root] = Scanner(root, self._ecosystems, self._own_files)
+        self._scanners.move_to_end(root)
+        if len(self._scanners) > MOST_ROOTS:
+            self._scanners.popitem(last=False)
+        return self._scanners[root]
+
+
+async def _finding(trial: RunComparison) -> Finding:
+    try:
+        check = await trial.verdict()
+    except Unverifiable as error:
+        check, trial.is_testable = Check(verdict="unverified", reason=str(error)), not isinstance(error, Untestable)
+    places = [(part.toolchain, part.project.folder) for part in trial.target.parts]
+    return Finding(
+        name=trial.target.name, places=places, check=check, unread=trial.unread, is_testable=trial.is_testable
+    )
+
+
+def _one_line(text: str) -> str:
+    """Names and messages from a repository, made safe to print and to store."""
+    return " ".join("".join(c if c.isprintable() else " " for c in text[:MAX_REASON]).split())
