@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from passgate.reasons import REASON_CODES, Failure, Reason, ReasonCode
+
 Verdict = Literal["passed", "failed", "unverified"]
-Failure = Literal["no_code", "compile", "runtime", "wrong_answer", "timeout", "memory", "tampered", "upstream"]
 _BEST_FIRST = ("wrong_answer", "timeout", "memory", "runtime", "compile", "no_code", "tampered")
 
 
@@ -84,12 +85,26 @@ class Check:
     failure: Failure | None = None
     reason: str | None = None
     """Why it failed, such as the compiler's message, or why it could not be checked."""
+    reason_code: ReasonCode | None = None
+    """The kind of reason. A failed check needs none, since its `failure` serves."""
     results: tuple[CaseResult, ...] = ()
     flags: tuple[str, ...] = ()
     set_aside: tuple[str, ...] = ()
     """A repository's tests that failed before the task too, and do not count against it."""
     fixed: tuple[str, ...] = ()
     """Those that failed before the task, and now pass."""
+
+    @staticmethod
+    def unverified(reason: Reason) -> "Check":
+        return Check(verdict="unverified", reason=reason.detail, reason_code=reason.code)
+
+    @property
+    def cause(self) -> ReasonCode | None:
+        """The code that the ledger and the reply show. A plugin's own word is no code, and could hold text."""
+        if self.verdict == "passed":
+            return None
+        code = self.reason_code or self.failure
+        return code if code in REASON_CODES else "other"
 
     @property
     def tests_passed(self) -> int:
@@ -98,3 +113,11 @@ class Check:
 
 class Unverifiable(Exception):
     """The check cannot be made. The reply is served as `unverified`, with this message as the reason."""
+
+    def __init__(self, detail: str = "", *, code: ReasonCode = "other") -> None:
+        super().__init__(detail)
+        self.code = code
+
+    @property
+    def reason(self) -> Reason:
+        return Reason(self.code, str(self))

@@ -8,7 +8,7 @@ import re
 from functools import cache
 from typing import get_args
 
-from passgate.checks import Failure
+from passgate.reasons import Failure
 
 WITHHELD = "…"
 NO_EDIT = "the reply holds no edit"

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, JsonValue, NonNegativeFloat, field_validator
 
-from passgate.checks import Failure
 from passgate.policies.feedback import exchange
 from passgate.policy import Attempt, Attempts, Limits, Message, ModelName, Outcome, Settings, Task
+from passgate.reasons import Failure
 
 RAISED_TEMPERATURE = 0.8
 

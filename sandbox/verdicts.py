@@ -4,8 +4,9 @@ import json
 from dataclasses import dataclass, field, replace
 from typing import Any, get_args
 
-from passgate.checks import CaseResult, Check, Failure
+from passgate.checks import CaseResult, Check
 from passgate.jobs import Findings, SandboxSettings
+from passgate.reasons import Failure
 from passgate.sandbox.box import wire
 
 MAX_LINE = 500

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from passgate.analysis.stats import Floats
 from passgate.analysis.tuning.samples import Ask, Record, Sample, SampleId, Trial
 from passgate.analysis.tuning.steps import LACKING, RETRIES, Charges, Played, Step, answer
-from passgate.checks import Failure, failure_rank
+from passgate.checks import failure_rank
+from passgate.reasons import Failure
 
 _FAILURES = (*get_args(Failure), None)
 _REPAIR, _ESCALATE = RETRIES.index("repair"), RETRIES.index("escalate")

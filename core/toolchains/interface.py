@@ -9,8 +9,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from passgate.checks import Failure, Unverifiable
+from passgate.checks import Unverifiable
 from passgate.jobs import Layer, Runtime, UserConfig
+from passgate.reasons import Failure
 from passgate.toolchains.reports import Output, Report
 from passgate.verify.edits.files import Files
 

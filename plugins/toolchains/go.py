@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from passgate.checks import Failure
 from passgate.jobs import HOME, Layer, Runtime, UserConfig
+from passgate.reasons import Failure
 from passgate.toolchains import (
     Installed,
     Output,

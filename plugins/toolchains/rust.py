@@ -11,8 +11,8 @@ from typing import Any
 
 import tomli_w
 
-from passgate.checks import Failure
 from passgate.jobs import HOME, TOOLS_FOLDER, Layer, Runtime, UserConfig
+from passgate.reasons import Failure
 from passgate.toolchains import (
     Installed,
     Output,

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from passgate.checks import Failure, Unverifiable
+from passgate.checks import Unverifiable
+from passgate.reasons import Failure
 from passgate.toolchains import Project, Toolchain
 from passgate.verify.workspace.snapshots import Snapshot
 

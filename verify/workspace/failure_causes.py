@@ -2,7 +2,7 @@
 
 import re
 
-from passgate.checks import Failure
+from passgate.reasons import Failure
 from passgate.verify.workspace.ecosystems import Ecosystems
 from passgate.verify.workspace.results import Run
 from passgate.verify.workspace.snapshots import Snapshot

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
-from passgate.checks import CaseResult, Check, Failure, Unverifiable
+from passgate.checks import CaseResult, Check, Unverifiable
+from passgate.reasons import Failure
 from passgate.toolchains import ReportedTest
 from passgate.verify.workspace import baselines, failure_causes, tampering
 from passgate.verify.workspace.ecosystems import Ecosystems

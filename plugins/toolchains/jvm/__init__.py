@@ -5,8 +5,8 @@ from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
-from passgate.checks import Failure
 from passgate.jobs import TOOLS_FOLDER, Runtime
+from passgate.reasons import Failure
 from passgate.toolchains import Installed, Project, Toolchain, host
 from passgate.toolchains.additions import LineRules
 

@@ -10,9 +10,10 @@ from dataclasses import replace
 from functools import cache
 from importlib.resources import files
 
-from passgate.checks import Failure, Unverifiable
+from passgate.checks import Unverifiable
 from passgate.jobs import TOOLS_FOLDER, WORK_FOLDER, UserConfig
 from passgate.plugins.toolchains.node import packages, scripts, tap
+from passgate.reasons import Failure
 from passgate.toolchains import (
     HELPERS,
     Installed,

@@ -11,9 +11,10 @@ from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
-from passgate.checks import Failure, Unverifiable
+from passgate.checks import Unverifiable
 from passgate.jobs import WORK_FOLDER, Layer, UserConfig
 from passgate.plugins.toolchains.python import additions, failures, installation, manifests
+from passgate.reasons import Failure
 from passgate.toolchains import HELPERS, Installed, Plan, Project, Toolchain, folders, host, table
 
 _MODULES = f"{HELPERS}/python"

@@ -5,7 +5,7 @@ import posixpath
 import re
 from pathlib import PurePosixPath
 
-from passgate.checks import Failure
+from passgate.reasons import Failure
 from passgate.toolchains import Project
 
 _PATH = re.compile(r"[\w./-]++")

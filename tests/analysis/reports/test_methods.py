@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from passgate.analysis.reports import rates, scales
 from passgate.analysis.reports.similarity import read, similarity
 from passgate.analysis.reports.tally import served
-from passgate.checks import Failure
 from passgate.engine.records import Call, Result
+from passgate.reasons import Failure
 
 
 @pytest.mark.parametrize(
