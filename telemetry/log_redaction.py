@@ -9,7 +9,6 @@ from typing import Any
 
 from passgate import redaction
 from passgate.checks import Unverifiable
-from passgate.ledger import reasons
 
 _NEVER_QUOTING = ("passgate", "uvicorn")
 _withholds_text = False
@@ -40,7 +39,7 @@ def _censor(record: logging.LogRecord) -> None:
     if _withholds_text and not (record.name or "").startswith(_NEVER_QUOTING):
         record.msg, record.args = f"{record.name} logged something at {record.filename}:{record.lineno}", ()
     if _withholds_text and isinstance(record.args, tuple):
-        record.args = tuple(reasons.without_text(str(a)) if isinstance(a, Unverifiable) else a for a in record.args)
+        record.args = tuple(a.code if isinstance(a, Unverifiable) else a for a in record.args)
     with suppress(TypeError, ValueError, KeyError):  # a faulty format is the handler's to report
         message = record.getMessage()
         if (redacted := redaction.redact(message)) != message:
@@ -58,7 +57,7 @@ def _without_messages(error: BaseException | None) -> Iterator[str]:
             return
         yield "Traceback (most recent call last):\n"
         yield from traceback.format_tb(error.__traceback__)
-        yield f"{type(error).__name__}: {reasons.WITHHELD}\n"
+        yield f"{type(error).__name__}: …\n"
         inner = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else None
         if error := inner or error.__cause__ or error.__context__:
             yield "\nIt came of:\n\n"

@@ -9,7 +9,6 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from passgate.engine.records import Call, Request
-from passgate.ledger.reasons import without_text
 from passgate.metering import tokens
 from passgate.metering.billing import Bill
 from passgate.metering.energy.spans import Energy
@@ -212,4 +211,4 @@ def _hopelessness(fault: Fault) -> tuple[bool, bool, float]:
 
 def _gist(fault: Fault) -> str:
     """A server's own words may quote the prompt."""
-    return f"status {fault.status}" if fault.status else without_text(fault.message) or ""
+    return f"status {fault.status}" if fault.status else "it gave no answer"

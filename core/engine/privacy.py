@@ -35,20 +35,16 @@ def receive(config: Config, request: Request) -> None:
 
 def scrub(config: Config, result: Result, entry: Entry, shown: dict[str, Any] | None) -> None:
     """Take out, in place, what may not be stored: from the entry, and from the row that is shown in the log."""
-    rows: list[tuple[str, Any]] = [(table, row) for table in text_columns.REASONS for row in entry.get(table, ())]
+    rows: list[tuple[str, Any]] = [(table, row) for table in ("requests", "attempts") for row in entry.get(table, ())]
     for late in entry.get("verdicts", ()):
         rows += [("requests", late["request"]), ("attempts", late["attempt"])]
     if shown:
         rows.append(("requests", shown))
     is_stored = stores_text(config, result.request)
     for table, row in rows:
-        for name in (*text_columns.TEXT[table], *text_columns.REASONS[table]):
+        for name in text_columns.TEXT[table]:
             if row.get(name):
-                row[name] = redaction.redact(row[name])
-        if not is_stored:
-            row.update(
-                text_columns.erasure(table, row, row.get("failure", result.check.failure if result.check else None))
-            )
+                row[name] = redaction.redact(row[name]) if is_stored else None
 
 
 class Retention:

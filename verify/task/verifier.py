@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from passgate import policy_history
 from passgate.checks import Check, Unverifiable
 from passgate.engine.records import Call, Request, Result
-from passgate.ledger.reasons import NO_EDIT
 from passgate.policy import Message, Outcome
 from passgate.policy_history import PastOutcome, Resumption
 from passgate.upstream import replies
@@ -23,6 +22,7 @@ from passgate.verify.workspace.settings import WorkspaceSettings
 from passgate.verify.workspace.workspaces import TaskScope
 
 MOST_FEEDBACK = 50
+NO_EDIT = "the reply holds no edit"
 _NO_CLAIM: dict[Ending, str] = {
     "working": "the task is under way",
     "done_with_edits": "the reply may edit files as it finishes, so its work was not yet there to test",
