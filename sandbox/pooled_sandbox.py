@@ -61,16 +61,18 @@ class Admitting(ABC):
     async def run(self, job: Job) -> Check:
         # One owner's flood must not shut out another's few jobs.
         if self._jobs.total() >= self._places + MAX_WAITING and self._jobs[job.owner] >= self._places:
-            return unverified(f"{MAX_WAITING} jobs are already waiting for the sandbox: raise sandbox.pool")
+            return unverified(
+                "sandbox_busy", f"{MAX_WAITING} jobs are already waiting for the sandbox: raise sandbox.pool"
+            )
         settings = room_for(job.environment, self._settings).settings
         payload = json.dumps({"timeout": settings.timeout, **job.payload}).encode()
         if len(payload) > wire.MAX_JOB_BYTES:
-            return unverified(f"the code and its tests are over {wire.MAX_JOB_BYTES // 2**20} MiB")
+            return unverified("too_large", f"the code and its tests are over {wire.MAX_JOB_BYTES // 2**20} MiB")
         self._jobs[job.owner] += 1
         try:
             report = await self._report(job, payload)
         except (BoxLost, SandboxUnavailable) as error:
-            return unverified(str(error))
+            return unverified("sandbox_unavailable", str(error))
         finally:
             self._jobs -= Counter([job.owner])
         if len(report) > LARGE_REPORT_BYTES:

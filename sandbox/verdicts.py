@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 from passgate.checks import CaseResult, Check
 from passgate.jobs import Findings, SandboxSettings
-from passgate.reasons import Failure
+from passgate.reasons import REASON_CODES, Failure, Reason, ReasonCode
 from passgate.sandbox.box import wire
 
 MAX_LINE = 500
@@ -14,16 +14,17 @@ MAX_VALUE = 2000
 MAX_TRACE = 4000
 MAX_FLAGS = 16
 
-_DOUBTS = {
-    wire.CRASHED: "the runner exited before it had finished",
-    wire.OVERFLOW: f"the runner's report was over {wire.MAX_REPORT_BYTES // 2**20} MiB",
-    wire.DISK: "the tests were stopped before they could fill the disk",
-    wire.CANCELLED: "the job was cancelled",
+_INCONCLUSIVE_ENDINGS = {
+    wire.CRASHED: Reason("internal_error", "the runner exited before it had finished"),
+    wire.OVERFLOW: Reason("too_large", f"the runner's report was over {wire.MAX_REPORT_BYTES // 2**20} MiB"),
+    wire.DISK: Reason("tests_unfinished", "the tests were stopped before they could fill the disk"),
+    wire.CANCELLED: Reason("cancelled", "the job was cancelled"),
 }
+_UNKNOWN_ENDING = Reason("internal_error", "the box's report cannot be read")
 
 
-def unverified(reason: str) -> Check:
-    return Check(verdict="unverified", reason=_line(reason))
+def unverified(code: ReasonCode, detail: str) -> Check:
+    return Check.unverified(Reason(code, _line(detail)))
 
 
 def decide(report: bytes, settings: SandboxSettings) -> Check:
@@ -36,7 +37,7 @@ def decide(report: bytes, settings: SandboxSettings) -> Check:
         for event in events:
             tally.add(json.loads(event))
     except (ValueError, TypeError, RecursionError) as error:
-        return unverified(f"the runner's report cannot be read: {error}")
+        return unverified("internal_error", f"the runner's report cannot be read: {error}")
 
     if ending == wire.TIMEOUT:
         tally.interrupt("timeout", f"timed out after {settings.timeout:g} s")
@@ -45,20 +46,22 @@ def decide(report: bytes, settings: SandboxSettings) -> Check:
     elif ending == wire.MEMORY or (ending == wire.RETURNED_AFTER_OOM and not tally.all_passed()):
         tally.run_out_of_memory(f"ran out of memory (the limit is {settings.memory.human_readable()})")
     elif ending not in (wire.RETURNED, wire.RETURNED_AFTER_OOM, wire.STARVED):
-        tally.doubt = tally.doubt or _DOUBTS.get(ending, "the box's report cannot be read")
+        tally.unverified = tally.unverified or _INCONCLUSIVE_ENDINGS.get(ending, _UNKNOWN_ENDING)
 
     check = Check(verdict="unverified", results=tuple(tally.results.values()), flags=tuple(tally.flags))
-    if tally.doubt:
-        return replace(check, reason=tally.doubt)
-    if blame := tally.blame():
-        return replace(check, verdict="failed", failure=blame[0], reason=blame[1])
+    if tally.unverified:
+        return replace(check, reason=tally.unverified.detail, reason_code=tally.unverified.code)
+    if failed := tally.main_failure():
+        return replace(check, verdict="failed", failure=failed[0], reason=failed[1])
     if ending == wire.STARVED:
-        return replace(check, reason="the machine was too busy to give the job its time")
+        return replace(check, reason="the machine was too busy to give the job its time", reason_code="sandbox_busy")
     if tally.all_passed():
         return replace(check, verdict="passed")
     if tally.data is not None:
         return Findings(verdict="unverified", data=tally.data)
-    return replace(check, reason=tally.shortfall())
+    return replace(
+        check, reason=tally.describe_missing_results(), reason_code="tests_not_run" if tally.results else "no_tests"
+    )
 
 
 @dataclass
@@ -67,7 +70,7 @@ class _Tally:
     expects_any: bool = False
     running: CaseResult | None = None
     failures: list[tuple[Failure, str]] = field(default_factory=list)
-    doubt: str | None = None
+    unverified: Reason | None = None
     flags: list[str] = field(default_factory=list)
     data: str | None = None
 
@@ -87,7 +90,9 @@ class _Tally:
             case {"failure": kind}:
                 self.failures.append((_failure(kind), _line(event.get("reason") or kind)))
             case {"unverified": str(reason)}:
-                self.doubt = self.doubt or _line(reason) or "the runner gave no reason"
+                code = event.get("reason_code")
+                detail = _line(reason) or "the runner gave no reason"
+                self.unverified = self.unverified or Reason(code if code in REASON_CODES else "other", detail)
             case {"data": str(data)}:
                 self.data = data
             case {"flag": str(name)}:
@@ -117,7 +122,7 @@ class _Tally:
                 self.results[id] = replace(result, failure="memory")
         self.interrupt("memory", reason)
 
-    def blame(self) -> tuple[Failure, str] | None:
+    def main_failure(self) -> tuple[Failure, str] | None:
         """Cheating outranks the other failures, and otherwise the first one speaks."""
         failed = [(r.failure, r) for r in self.results.values() if r.failure]
         causes: list[tuple[Failure, str | CaseResult]] = [*self.failures, *failed]
@@ -129,7 +134,7 @@ class _Tally:
     def all_passed(self) -> bool:
         return self.expects_any and all(result.outcome == "passed" for result in self.results.values())
 
-    def shortfall(self) -> str:
+    def describe_missing_results(self) -> str:
         missing = [result for result in self.results.values() if result.outcome != "passed"]
         if not missing:
             return "there were no tests to run"

@@ -15,7 +15,8 @@ has `parcels`, the bytes of the job's parcels by name. Such a box runs one job, 
     {"start": id, "input": text}           a test begins, so that a time-out can be laid to it
     {"result": {fields of CaseResult}}     a test ended
     {"failure": kind, "reason": text}      the candidate failed apart from any one test
-    {"unverified": reason}                 the check cannot be made; this outranks any failure
+    {"unverified": reason,                 the check cannot be made; this outranks any failure
+     "reason_code": code}                  (the code is one of `passgate.ReasonCode`)
     {"flag": name}                         a remark on the verdict
     {"data": text}                         findings for the job's caller to judge; with no tests, `unverified`
 

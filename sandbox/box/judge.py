@@ -71,7 +71,7 @@ def _judge(run: Run, payload: int, events: int) -> bytes:
                 job["parcels"] = parcels
         run(job, report)
     except BaseException as error:
-        report({"unverified": f"the runner failed: {describe(error)}"})
+        report({"unverified": f"the runner failed: {describe(error)}", "reason_code": "internal_error"})
         return RAISED
     return RETURNED
 

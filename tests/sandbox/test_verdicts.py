@@ -68,6 +68,22 @@ def test_verdicts(events, verdict, failure, reason):
     assert (decided.verdict, decided.failure, decided.reason) == (verdict, failure, reason)
 
 
+@pytest.mark.parametrize(
+    ("events", "ending", "code"),
+    [
+        ([{"unverified": "no numpy", "reason_code": "missing_dependency"}], wire.RETURNED, "missing_dependency"),
+        ([{"unverified": "no numpy", "reason_code": ["any text"]}], wire.RETURNED, "other"),
+        ([{"unverified": "no numpy"}], wire.RETURNED, "other"),
+        ([], wire.RETURNED, "no_tests"),
+        ([EXPECT, result("a")], wire.RETURNED, "tests_not_run"),
+        ([EXPECT], wire.STARVED, "sandbox_busy"),
+        ([EXPECT], wire.CRASHED, "internal_error"),
+    ],
+)
+def test_an_unverified_check_has_a_code_from_the_closed_set(events, ending, code):
+    assert check(*events, ending=ending).reason_code == code
+
+
 def test_a_time_out_is_laid_to_the_test_that_had_started():
     events = [{"expect": ["a", "b", "c"]}, {"start": "a"}, result("a"), {"start": "b", "input": "f(9)"}]
     decided = check(*events, ending=wire.TIMEOUT, tail='{"result": {"id": "b", "outc')
