@@ -9,8 +9,8 @@ from typing import Any
 from sqlalchemy import ColumnElement, Engine, case, func, or_, select
 from sqlalchemy.exc import SQLAlchemyError
 
+from passgate.ledger import reason_codes
 from passgate.ledger.database import LedgerError, cause, connect
-from passgate.ledger.reasons import NO_EDIT
 from passgate.ledger.spool import drain
 from passgate.ledger.tables import TABLES
 
@@ -94,8 +94,8 @@ def tasks(
     )
     grouped = grouped.where(*chosen).group_by(r.session, r.task).order_by(func.min(r.started_at).desc()).limit(count)
     # Words that follow an edit leave the files, and so the task's verdict, as they were.
-    only_words = case(((r.verdict == "unverified") & (r.reason == NO_EDIT), 1), else_=0)
-    latest = select(r.verdict, r.reason, r.reported).order_by(only_words, r.started_at.desc()).limit(1)
+    only_words = case(((r.verdict == "unverified") & (reason_codes.in_sql(requests) == "no_edit"), 1), else_=0)
+    latest = select(r.verdict, r.reason_code, r.reason, r.reported).order_by(only_words, r.started_at.desc()).limit(1)
     with engine.connect() as connection:
         found = []
         for row in connection.execute(grouped).mappings().all()[::-1]:

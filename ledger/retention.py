@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Any
 
-from sqlalchemy import Connection, Engine, RowMapping, Table, delete, select, tuple_, update
+from sqlalchemy import Connection, Engine, delete, or_, select, tuple_, update
 
-from passgate.ledger import text_columns
+from passgate.ledger import reason_codes, text_columns
 from passgate.ledger.database import BUSY_SECONDS, take_turn
 from passgate.ledger.sessions import LIFETIME
 from passgate.ledger.tables import TABLES
@@ -42,12 +41,11 @@ class Eraser:
         order = (requests.c.recorded_at, requests.c.id)
         last = (self._clean_until, "")
         while True:
-            due = select(*_telling(requests), requests.c.recorded_at, requests.c.served_attempt)
-            due = due.where(requests.c.recorded_at.between(last[0], cutoff), tuple_(*order) > last)
+            due = select(*order).where(requests.c.recorded_at.between(last[0], cutoff), tuple_(*order) > last)
             with self._engine.begin() as connection:
                 _give_way(connection)
                 rows = connection.execute(due.order_by(*order).limit(BATCH)).mappings().all()
-                changed = _erase_requests(connection, rows)
+                changed = _erase_requests(connection, [row["id"] for row in rows])
             if not rows:
                 return
             last = rows[-1]["recorded_at"], rows[-1]["id"]
@@ -63,8 +61,11 @@ class Eraser:
             with self._engine.begin() as connection:
                 _give_way(connection)
                 rows = connection.execute(kept.where(tuple_(*order) > last)).mappings().all()
-                due = [row for row in rows if row["call"]["started_at"] < cutoff.timestamp()]
-                changed = sum(_erase(connection, journal, row) for row in due)
+                due = [
+                    (row["experiment"], row["key"]) for row in rows if row["call"]["started_at"] < cutoff.timestamp()
+                ]
+                erase = update(journal).where(tuple_(*order).in_(due)).values(text_columns.erasure("journal"))
+                changed = connection.execute(erase).rowcount if due else 0
             if not rows:
                 return
             last = rows[-1]["experiment"], rows[-1]["key"]
@@ -88,26 +89,14 @@ def _give_way(connection: Connection) -> None:
         connection.exec_driver_sql("SET LOCAL lock_timeout = '300ms'")
 
 
-def _telling(table: Table) -> list[Any]:
-    """A row's key, its reasons, and whether it has each text."""
-    has_text = (table.c[name].is_not(None).label(name) for name in text_columns.TEXT[table.name])
-    return [*table.primary_key, *has_text, *(table.c[name] for name in text_columns.REASONS[table.name])]
-
-
-def _erase_requests(connection: Connection, rows: Sequence[RowMapping]) -> int:
-    own = select(*_telling(attempts), attempts.c.failure).where(attempts.c.request_id.in_([row["id"] for row in rows]))
-    made = connection.execute(own).mappings().all()
-    failures = {(row["request_id"], row["number"]): row["failure"] for row in made}
-    changed = sum(_erase(connection, attempts, row, row["failure"]) for row in made)
-    return changed + sum(
-        _erase(connection, requests, row, failures.get((row["id"], row["served_attempt"]))) for row in rows
-    )
-
-
-def _erase(connection: Connection, table: Table, row: RowMapping, failure: str | None = None) -> bool:
-    if changes := text_columns.erasure(table.name, row, failure):
-        connection.execute(update(table).where(*(key == row[key.name] for key in table.primary_key)).values(changes))
-    return bool(changes)
+def _erase_requests(connection: Connection, ids: Sequence[str]) -> int:
+    changed = 0
+    for table, key in ((attempts, attempts.c.request_id), (requests, requests.c.id)):
+        nulls = text_columns.erasure(table.name)
+        has_text = or_(*(table.c[name].is_not(None) for name in nulls))
+        erase = update(table).where(key.in_(ids), has_text).values(**nulls, reason_code=reason_codes.in_sql(table))
+        changed += connection.execute(erase).rowcount
+    return changed
 
 
 def _empty_the_wal(engine: Engine) -> bool:

@@ -8,16 +8,12 @@ from functools import cache
 
 from sqlalchemy import Engine, TextClause, bindparam, select, text
 
+from passgate.ledger import reason_codes
 from passgate.ledger.database import take_turn
 from passgate.ledger.rollup_tables import GRAINS, GROUPS, KIND, LONGEST_NAME, LONGEST_TAG, MEASURES, unsummed
+from passgate.ledger.tables import TABLES
 
 BATCH = 2000
-MID_TASK_REASONS = (
-    "the task is under way",
-    "the reply calls a tool",
-    "the reply is a tool call written as text",
-    "the agent was asked to run the tests",
-)
 
 _OWN = "attempts own WHERE own.request_id = r.id"
 _LEADS = f"""(a.number IS NULL OR a.number = coalesce(
@@ -29,7 +25,8 @@ _RESCUED = f"""r.verdict = 'passed' AND (
         AND earlier.task = r.task AND earlier.bounces > 0 AND earlier.started_at <= r.started_at))"""
 _PAID = "(a.borrowed_from IS NULL OR NOT EXISTS (SELECT 1 FROM requests payer WHERE payer.id = a.borrowed_from))"
 _COSTLY = f"a.number IS NOT NULL AND coalesce(a.tokens_source, '') <> 'refused' AND {_PAID}"
-_GOES_ON = f"(a.finish_reason = 'tool_calls' OR r.reason IN {MID_TASK_REASONS})"
+_CODE = reason_codes.in_sql(TABLES["requests"].alias("r")).compile(compile_kwargs={"literal_binds": True})
+_GOES_ON = f"(a.finish_reason = 'tool_calls' OR {_CODE} IN {reason_codes.MID_TASK})"
 _COUNTED_IF = {
     "requests": _LEADS,
     "turns": f"{_GOES_ON} AND coalesce(r.verdict, 'unverified') = 'unverified' AND {_LEADS}",

@@ -73,6 +73,7 @@ class RequestRow(Row, table=True):
     mode: str | None = None
     bounces: int | None = None
     policy_version: str | None = None
+    reason_code: str | None = None
 
 
 class AttemptRow(Row, table=True):
@@ -116,6 +117,7 @@ class AttemptRow(Row, table=True):
     reply: str | None = None
     code: str | None = None
     deployment: str | None = None
+    reason_code: str | None = None
 
 
 class EnergyRow(Row, table=True):

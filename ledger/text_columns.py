@@ -1,23 +1,12 @@
 """Which columns hold users' and models' text. A test fails for a new column until it is classed."""
 
-from collections.abc import Mapping
-from typing import Any
-
-from passgate.ledger import reasons
-
 TEXT = {
-    "requests": ("prompt",),
-    "attempts": ("results", "feedback", "reply", "code"),
+    "requests": ("prompt", "reason", "stopped_because"),
+    "attempts": ("results", "feedback", "reply", "code", "reason"),
     "journal": ("call",),
 }
-REASONS = {"requests": ("reason", "stopped_because"), "attempts": ("reason",)}
-"""Ours in part, and they may quote text."""
 
 
-def erasure(table: str, row: Mapping[Any, Any], failure: str | None = None) -> dict[str, Any]:
-    """The changes that leave this row, or part of one, without text."""
-    changes: dict[str, Any] = {name: None for name in TEXT.get(table, ()) if row.get(name)}
-    for name in REASONS.get(table, ()):
-        if (kept := reasons.without_text(row.get(name), failure if name == "reason" else None)) != row.get(name):
-            changes[name] = kept
-    return changes
+def erasure(table: str) -> dict[str, None]:
+    """The changes that leave a row of this table without text."""
+    return dict.fromkeys(TEXT[table])

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from passgate.ledger import reason_codes
 from passgate.ledger.queries import Record
-from passgate.ledger.rollups import MID_TASK_REASONS
 
 ACTIONS = {
     "resample": "asked again, and not shown the failure",
@@ -55,7 +55,7 @@ def _ending(request: Record, made: int) -> Iterator[str]:
         yield "No attempt passed" + ("." if request["stopped_because"] else ", and the route allowed no more.")
         if made > 1:
             yield f"Attempt {served} was chosen as the reply."
-    elif request["reason"] in MID_TASK_REASONS:
+    elif reason_codes.of_row(request) in reason_codes.MID_TASK:
         yield "The agent is still at work, and the gate waits for it to finish."
     elif verdict == "unverified":
         yield f"The gate retries only what it can show to be wrong, so attempt {served} was served as it was."

@@ -65,6 +65,17 @@ def test_a_ledger_of_the_first_release_opens_whole(url):
     assert ask(url, "SELECT meter, host, seconds, unread_seconds, idle_watts FROM energy") == [("g", "", 60, 1, 16)]
 
 
+def test_a_late_verdict_replaces_the_reason_code(url):
+    writer = Writer(url)
+    writer.start()
+    writer.write(entry("a", verdict="unverified", reason_code="pending"))
+    late = {"verdict": "failed", "reason_code": "wrong_answer"}
+    writer.write({"verdicts": [{"id": "a", "request": late, "attempt": late}]})
+    writer.close()
+    for table in ("requests", "attempts"):
+        assert ask(url, f"SELECT reason_code FROM {table}") == [("wrong_answer",)]
+
+
 def test_draining_twice_stores_once_and_spares_a_segment_in_use(url):
     engine, segment = connect(url, create=True), Segment(spool_of(url))
     segment.append(entry("a"))

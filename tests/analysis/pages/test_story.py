@@ -7,8 +7,6 @@ from markupsafe import Markup
 
 from passgate.analysis.pages import attempt_diff
 from passgate.analysis.pages.site import Site
-from passgate.ledger import reasons
-from passgate.ledger.rollups import MID_TASK_REASONS
 from tests.analysis.pages.seeding import FAIL, MARKUP, PASS, entry, save
 
 OPEN = {"verdict": "unverified"}
@@ -77,10 +75,6 @@ def test_the_end_of_a_long_task_leads_to_its_bounce_and_shows_what_changed_since
     outline = re.findall(r"turn-\d+|\d+ more turns", html.partition("<h2>Its task")[2])
     assert outline == ["turn-0", "19 more turns", "turn-20", "76 more turns", "turn-97", "turn-98"]
     assert "<del>- +return &lt;img" in html
-
-
-def test_the_reasons_that_mark_a_turn_are_the_engines_and_outlive_erasure():
-    assert tuple(map(reasons.without_text, MID_TASK_REASONS)) == MID_TASK_REASONS
 
 
 def test_a_difference_is_found_in_a_long_file_and_refused_between_two_unlike_ones():

@@ -25,8 +25,10 @@ DAY = 86_400
 def entry(id, days, text):
     when = time.time() - days * DAY
     common = {"started_at": when, "seconds": 1.5, "usd": 0.25, "verdict": "failed", "reason": f"got {text[:40]}"}
+    common["reason_code"] = "compile"
     request = {"id": id, "route": "r", "attempts": 1, "served_attempt": 1, "recorded_at": when, "prompt": text}
     attempt = {"request_id": id, "number": 1, "model": "m", "action": "first", "failure": "compile", "tests_total": 2}
+    request["stopped_because"] = text[:40]
     texts = {"reply": text, "code": text, "feedback": text, "results": [{"id": f"{text}\0"}]}
     return {"requests": [common | request], "attempts": [common | attempt | texts]}
 
@@ -58,11 +60,22 @@ def test_replicas_erase_old_text_and_nothing_else(engine):
     with ThreadPoolExecutor(3) as replicas:
         steps = [n for each in replicas.map(lambda _: list(Eraser(engine, 30).sweep()), range(3)) for n in each]
     assert max(steps) <= 2 * BATCH
-    gone = {"requests": ["prompt"], "attempts": ["reply", "code", "feedback", "results"]}
+    gone = {
+        "requests": ["prompt", "reason", "stopped_because"],
+        "attempts": ["reply", "code", "feedback", "results", "reason"],
+    }
     for name, (*aged, young) in before.items():
-        erased = dict.fromkeys(gone[name]) | {"reason": "compile: …"}
+        erased = dict.fromkeys(gone[name])
         assert rows(engine, name) == [*(row | erased for row in aged), young]
     assert sum(Eraser(engine, 30).sweep()) == 0
+
+
+def test_a_row_from_before_reason_codes_keeps_the_code_that_figures_depend_on(engine):
+    old = entry("old", 31, "MARK")
+    old["requests"][0] |= {"reason": "the reply holds no edit", "reason_code": None}
+    fill(engine, [old])
+    list(Eraser(engine, 30).sweep())
+    assert [(row["reason_code"], row["reason"]) for row in rows(engine, "requests")] == [("no_edit", None)]
 
 
 def test_a_journal_keeps_its_dollars_and_its_younger_calls(engine):

@@ -1,0 +1,41 @@
+"""Every column is classed as text or not."""
+
+from sqlalchemy import Boolean, Float, Integer
+
+from passgate.ledger import text_columns
+from passgate.ledger.tables import TABLES, UtcTime
+
+# Names from the config, words of our own, hashes, and the labels that a client chose to attach.
+NOT_TEXT = {
+    "requests": "id route policy key session tags experiment arm task_id test_source verdict model path language unit"
+    " agent task reported mode policy_version reason_code",
+    "attempts": "request_id model action verdict failure flags finish_reason tokens_source price price_source meter"
+    " energy_method energy_source borrowed_from deployment reason_code",
+    "energy": "meter source host",
+    "arms": "experiment arm limits settings source_experiment source_arm",
+    "journal": "experiment key",
+    "settlements": "request_id energy_method",
+    "sessions": "key",
+    "keys": "name digest terms",
+    "key_holds": "id key day request_id",
+    "key_receipts": "id",
+    "key_spend": "key day",
+    "unsummed": "request_id",
+    "summands": "request_id route model key experiment verdict failure",
+    "sums": "route model key",
+    "kinds": "route model key experiment verdict failure",
+    "tagged": "request_id tag",
+}
+SEALED_OR_NOT_WRITTEN = {"sessions": ["state"]}
+
+
+def test_every_column_that_could_hold_text_is_classed():
+    unclassed = [
+        f"{name}.{column.name}"
+        for name, table in TABLES.items()
+        for column in table.c
+        if not isinstance(column.type, Boolean | Float | Integer | UtcTime)
+        and column.name not in NOT_TEXT.get(name, "").split()
+        and not any(column.name in kind.get(name, ()) for kind in (text_columns.TEXT, SEALED_OR_NOT_WRITTEN))
+    ]
+    assert unclassed == [], "list each in ledger/text_columns.py, or in NOT_TEXT above"
