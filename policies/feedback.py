@@ -2,6 +2,7 @@
 
 from passgate.checks import CaseResult, Check
 from passgate.policy import Message, Outcome
+from passgate.think_tags import strip_thinking
 
 MOST_TESTS_SHOWN = 3
 
@@ -27,7 +28,7 @@ _KEPT_CLOSING = (
 
 def exchange(outcome: Outcome, *, timeout_hint: bool) -> list[Message]:
     """The failed reply and the feedback on it."""
-    answer = (outcome.reply or "").rpartition("</think>")[2]
+    answer = strip_thinking(outcome.reply or "")
     silence = "I have finished." if outcome.kept else "(no answer)"
     return [
         {"role": "assistant", "content": answer if answer.strip() else silence},  # some APIs refuse ""

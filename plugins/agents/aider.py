@@ -5,10 +5,11 @@ from collections.abc import Collection, Mapping, Sequence
 
 from passgate.checks import Unverifiable
 from passgate.policy import Message
+from passgate.think_tags import after_thinking
 from passgate.verify.edits.aider import apply_as_aider
 from passgate.verify.edits.aider.chat import BACKTICKS, Chat, as_aider_reads
 from passgate.verify.edits.draft import MAX_PATH, folders_of
-from passgate.verify.edits.think_tags import with_or_without_thinking
+from passgate.verify.edits.thinking import with_or_without_thinking
 from passgate.verify.turns.agent import Agent
 from passgate.verify.turns.turn import Ending, Files, Prompt, Turn, text_of
 
@@ -95,7 +96,7 @@ class Aider(Agent):
         changes = with_or_without_thinking(
             begun + reply,
             lambda text: apply_as_aider(text, chat, repository),
-            known_kept=any(text.startswith("<think>") and "</think>" in text for text in said),
+            known_kept=any(text.startswith("<think>") and after_thinking(text) != text for text in said),
         )
         if outside := [path for path in changes if not path.startswith(repository.folder)]:
             raise Unverifiable(f"the reply edits {outside[0]}, which is not a path in the workspace")

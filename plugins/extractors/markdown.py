@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from passgate.checks import Block, Unverifiable
+from passgate.think_tags import strip_thinking
 
 _LEAD_CHARS = 400
 
@@ -24,10 +25,6 @@ _HEADING = re.compile(r"[ \t]*+(?:#++ |\*\*|\d++[.)] |file\b)", re.I)
 _ANNOUNCES = re.compile(r"\b(?:create|save|put|here|file|in)\b", re.I)
 _ABOUT_USE = re.compile(r"\b(?:run(?:ning)?|output|usage|use|using|import|test(?:s|ing)?|from)\b", re.I)
 _NOT_FILES = frozenset({"bash", "console", "output", "pycon", "sh", "shell"})
-
-_THINK_START = re.compile(r"^[ \t]*+<(think|thinking)>", re.M)
-# A chat template may have written the opening tag. In the middle of a line, this one is likelier a string.
-_LONE_THINK_END = re.compile(r"^</think>|</think>(?=[ \t]*+(?:$|```))", re.M)
 
 _EDIT = re.compile(
     r"^[ \t]*+(?:(?:<{5,9}|-{5,9}) ?SEARCH\b|\*\*\* (?:Begin Patch|Update File:)|```(?:u?diff|patch)\b)"
@@ -47,7 +44,7 @@ def extract(text: str, role: Literal["user", "assistant"]) -> Sequence[Block]:
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     if role == "user":
         return list(_blocks(text))
-    text = _without_reasoning(text)
+    text = strip_thinking(text)
     blocks = list(_blocks(text))
     for block in blocks:
         if _JSON_TOOL_CALL.match(block.text) or (
@@ -57,20 +54,6 @@ def extract(text: str, role: Literal["user", "assistant"]) -> Sequence[Block]:
     if _EDIT.search(text):
         raise Unverifiable("the reply is an edit to a file, not a whole program")
     return blocks
-
-
-def _without_reasoning(text: str) -> str:
-    kept = []
-    position = 0
-    lone, start = _LONE_THINK_END.search(text), _THINK_START.search(text)
-    if lone and not (start and start.start() < lone.start()):
-        position = lone.end()
-    while start := _THINK_START.search(text, position):
-        kept.append(text[position : start.start()])
-        closing = f"</{start[1]}>"
-        end = text.find(closing, start.end())
-        position = len(text) if end < 0 else end + len(closing)
-    return "".join([*kept, text[position:]])
 
 
 def _blocks(text: str) -> Iterator[Block]:

@@ -8,7 +8,7 @@ from passgate.verify.edits.files import DoesNotApply, Files
 from passgate.verify.edits.fuzzy_match import Misses, ended, replace
 from passgate.verify.edits.reply_parser import Reader
 from passgate.verify.edits.search_replace import Block
-from passgate.verify.edits.think_tags import with_or_without_thinking
+from passgate.verify.edits.thinking import with_or_without_thinking
 from passgate.verify.edits.unified_diff import Diff, apply_diff
 from passgate.verify.edits.whole_files import Names, apply_listing
 

@@ -7,7 +7,8 @@ it offers something further, offers to wrap up, or invites an opinion of the res
 import re
 from typing import NamedTuple
 
-from passgate.verify.turns import multilingual, xml_tags
+from passgate.think_tags import strip_thinking
+from passgate.verify.turns import multilingual
 
 _READ = 4000
 """Characters read at each end of a reply."""
@@ -118,8 +119,7 @@ def _is_courtesy(question: str, work: _Work) -> bool:
 
 
 def _prose(reply: str) -> str:
-    said = xml_tags.without(reply, ("think", "thinking")).rpartition("</think>")[2]
-    said = "\n".join(said.split("```")[::2]).strip()
+    said = "\n".join(strip_thinking(reply).split("```")[::2]).strip()
     if len(said) > 2 * _READ:
         said = f"{said[:_READ]}\n\n{said[-_READ:]}"
     said = _NOT_PROSE.sub("it", said).lower().replace("\u2019", "'").replace("**", "")

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from passgate.checks import Unverifiable
+from passgate.think_tags import after_thinking
 from passgate.verify.edits.draft import MAX_REPLY, Changes
 from passgate.verify.edits.files import DoesNotApply
 
@@ -11,9 +12,7 @@ def with_or_without_thinking(reply: str, apply: Callable[[str], Changes], *, kno
     """What `apply` makes of the reply, as long as that does not hang on whether the client drops the thinking."""
     if len(reply) > MAX_REPLY:
         raise Unverifiable(f"the reply is over {MAX_REPLY:,} characters, too long to read edits from")
-    _, closed, answer = reply.partition("</think>")
-    is_thinking = closed and (reply.lstrip().startswith("<think>") or "<think>" not in reply)
-    if known_kept or not is_thinking:
+    if known_kept or (answer := after_thinking(reply)) == reply:
         return apply(reply)
     dropped, kept = _outcome(apply, answer), _outcome(apply, reply)
     if isinstance(dropped, DoesNotApply):

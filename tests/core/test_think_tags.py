@@ -1,0 +1,35 @@
+import pytest
+
+from passgate.think_tags import after_thinking, strip_thinking
+
+CODE = 'answer = text.split("</think>")[-1]'
+BOTH_TAGS = 'tags = ("<think>", "</think>")'
+
+
+@pytest.mark.parametrize(
+    ("reply", "answer"),
+    [
+        ("Done.", "Done."),
+        ("<think>Hm.</think>Done.", "Done."),
+        ("<think>\nHm.\n</think>\n\nDone.", "\n\nDone."),
+        ("Hm.\n</think>\nDone.", "\nDone."),
+        ("Hm.</think>\r\nDone.", "\r\nDone."),
+        (f"<think>Hm.</think>{CODE}", CODE),
+        (BOTH_TAGS, BOTH_TAGS),
+    ],
+)
+def test_both_give_the_answer_of_an_ordinary_reply(reply, answer):
+    assert strip_thinking(reply) == after_thinking(reply) == answer
+
+
+@pytest.mark.parametrize(
+    ("reply", "answer"),
+    [(CODE, CODE), ("<think>Hm, but", ""), ("One.\n<thinking>Hm.</thinking>Two.\n<think>So.</think>", "One.\nTwo.\n")],
+)
+def test_every_block_is_stripped_and_code_is_kept(reply, answer):
+    assert strip_thinking(reply) == answer
+
+
+@pytest.mark.parametrize(("reply", "answer"), [("Hm.</think>Done.", "Done."), ("<think>Hm, but", "<think>Hm, but")])
+def test_a_client_cuts_at_the_closing_tag_wherever_it_is(reply, answer):
+    assert after_thinking(reply) == answer
