@@ -1,10 +1,10 @@
-"""Words a failure for the model that caused it."""
+"""Writes the message that tells a model why its reply failed."""
 
 from passgate.checks import CaseResult, Check
 from passgate.policy import Message, Outcome
 from passgate.think_tags import strip_thinking
 
-MOST_TESTS_SHOWN = 3
+MAX_TESTS_SHOWN = 3
 
 _OPENINGS = {
     "no_code": "Your reply held no code that could be tested.",
@@ -18,48 +18,48 @@ _OPENINGS = {
 _TIMEOUT_HINT = "Look for a loop that never ends, or optimise the code with a faster algorithm."
 # Only the last reply is served, so it has to stand alone.
 _CLOSING = "Answer the original request again in full, in the same format, without mentioning this message."
-_KEPT_OPENING = "The task is not finished: the project's tests were run on your changes, and they do not pass."
-_KEPT_TAMPERED = "The task is not finished: your changes weaken the project's tests."
-_KEPT_CLOSING = (
+_ON_DISK_OPENING = "The task is not finished: the project's tests were run on your changes, and they do not pass."
+_ON_DISK_TAMPERED = "The task is not finished: your changes weaken the project's tests."
+_ON_DISK_CLOSING = (
     "Your edits are still in place. Use your tools to fix the code, without weakening the tests, and then finish."
     " If that would go against what the user asked for, change nothing and ask the user."
 )
 
 
-def exchange(outcome: Outcome, *, timeout_hint: bool) -> list[Message]:
+def repair_turns(outcome: Outcome, *, timeout_hint: bool) -> list[Message]:
     """The failed reply and the feedback on it."""
     answer = strip_thinking(outcome.reply or "")
-    silence = "I have finished." if outcome.kept else "(no answer)"
+    placeholder = "I have finished." if outcome.kept else "(no answer)"
     return [
-        {"role": "assistant", "content": answer if answer.strip() else silence},  # some APIs refuse ""
+        {"role": "assistant", "content": answer if answer.strip() else placeholder},  # some APIs refuse ""
         {"role": "user", "content": feedback(outcome.check, timeout_hint=timeout_hint, kept=outcome.kept)},
     ]
 
 
 def feedback(check: Check, *, timeout_hint: bool, kept: bool = False) -> str:
     failed = [result for result in check.results if result.outcome == "failed"]
-    details = [_describe(result) for result in failed[:MOST_TESTS_SHOWN]]
-    if len(failed) > MOST_TESTS_SHOWN:
-        details.append(f"Further failing tests: {len(failed) - MOST_TESTS_SHOWN}.")
+    details = [_describe_failure(result) for result in failed[:MAX_TESTS_SHOWN]]
+    if len(failed) > MAX_TESTS_SHOWN:
+        details.append(f"Further failing tests: {len(failed) - MAX_TESTS_SHOWN}.")
     if not failed and check.reason and (check.failure != "no_code" or "unapplied" in check.flags):
         details.append(check.reason)
     if check.failure == "timeout" and timeout_hint:
         details.append(_TIMEOUT_HINT)
-    return "\n\n".join([_opening(check, kept), *details, _KEPT_CLOSING if kept else _CLOSING])
+    return "\n\n".join([_opening(check, kept), *details, _ON_DISK_CLOSING if kept else _CLOSING])
 
 
 def _opening(check: Check, kept: bool) -> str:
     if kept:
-        return _KEPT_TAMPERED if check.failure == "tampered" else _KEPT_OPENING
+        return _ON_DISK_TAMPERED if check.failure == "tampered" else _ON_DISK_OPENING
     if "unapplied" in check.flags:
         return "One of your edits does not apply, so none was made."
     return _OPENINGS.get(check.failure or "", "Your code failed.")
 
 
-def _describe(result: CaseResult) -> str:
+def _describe_failure(result: CaseResult) -> str:
     labelled = {"Input": result.input or result.id, "Expected": result.expected, "Actual": result.actual}
     lines = [f"{label}: {value}" for label, value in labelled.items() if value is not None]
-    values_say_it_all = result.failure == "wrong_answer" and None not in (result.expected, result.actual)
-    if result.trace and not values_say_it_all:
+    values_suffice = result.failure == "wrong_answer" and None not in (result.expected, result.actual)
+    if result.trace and not values_suffice:
         lines.append(result.trace)
     return "\n".join(lines)

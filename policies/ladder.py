@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, JsonValue, NonNegativeFloat, field_validator
 
-from passgate.policies.feedback import exchange
+from passgate.policies.feedback import repair_turns
 from passgate.policy import Attempt, Attempts, Limits, Message, ModelName, Outcome, Settings, Task
 from passgate.reasons import Failure
 
@@ -47,42 +47,42 @@ def ladder(task: Task, steps: Annotated[Sequence[Step], Field(min_length=1)]) ->
     """Climb the steps until an attempt passes."""
     outcomes: list[Outcome] = []
     for step in steps:
-        begun = len(outcomes)
-        while len(own := outcomes[begun:]) < step.attempts:
-            kind = step.retry_after(own[-1]) if own else _start(step, outcomes)
+        step_start = len(outcomes)
+        while len(in_step := outcomes[step_start:]) < step.attempts:
+            kind = step.retry_after(in_step[-1]) if in_step else _first_attempt_kind(step, outcomes)
             if kind == "escalate":
                 break
-            messages = _repair_messages(task, step, outcomes, begun) if kind == "repair" else task.messages
+            messages = _repair_messages(task, step, outcomes, step_start) if kind == "repair" else task.messages
             params = dict(step.params)
-            if own and step.temperature is not None:
+            if in_step and step.temperature is not None:
                 params["temperature"] = step.temperature
-            params |= _variation(step, messages, outcomes)
-            limits = step.limits.less(outcome.cost for outcome in own) if step.limits else None
+            params |= _params_for_variety(step, messages, outcomes)
+            limits = step.limits.less(outcome.cost for outcome in in_step) if step.limits else None
             attempt = Attempt(step.model, messages, params, limits)
-            count = 1 if kind == "repair" else min(step.parallel, step.attempts - len(own))
+            count = 1 if kind == "repair" else min(step.parallel, step.attempts - len(in_step))
             if count == 1:
                 outcomes.append((yield attempt))
             else:
-                warmed = params if step.temperature is None else params | {"temperature": step.temperature}
-                outcomes += yield [attempt, *[replace(attempt, params=warmed)] * (count - 1)]
+                retry_params = params if step.temperature is None else params | {"temperature": step.temperature}
+                outcomes += yield [attempt, *[replace(attempt, params=retry_params)] * (count - 1)]
 
 
-def _start(step: Step, outcomes: Sequence[Outcome]) -> Literal["original", "repair"]:
+def _first_attempt_kind(step: Step, outcomes: Sequence[Outcome]) -> Literal["original", "repair"]:
     """Work on disk cannot be begun afresh, and a model that is not told of its failure would only repeat the claim."""
-    is_open = "start" not in step.model_fields_set
-    return "repair" if is_open and any(outcome.kept for outcome in outcomes) else step.start
+    is_default = "start" not in step.model_fields_set
+    return "repair" if is_default and any(outcome.kept for outcome in outcomes) else step.start
 
 
-def _repair_messages(task: Task, step: Step, outcomes: Sequence[Outcome], begun: int) -> Sequence[Message]:
-    known = outcomes if _start(step, outcomes[:begun]) == "repair" else outcomes[begun:]
+def _repair_messages(task: Task, step: Step, outcomes: Sequence[Outcome], step_start: int) -> Sequence[Message]:
+    known = outcomes if _first_attempt_kind(step, outcomes[:step_start]) == "repair" else outcomes[step_start:]
     last = next((outcome for outcome in reversed(known) if outcome.reply is not None), None)
     if last is None:
         return task.messages
     before = last.attempt.messages if step.history == "all" else task.messages
-    return [*before, *exchange(last, timeout_hint=step.timeout_hint)]
+    return [*before, *repair_turns(last, timeout_hint=step.timeout_hint)]
 
 
-def _variation(step: Step, messages: Sequence[Message], outcomes: Sequence[Outcome]) -> dict[str, Any]:
+def _params_for_variety(step: Step, messages: Sequence[Message], outcomes: Sequence[Outcome]) -> dict[str, Any]:
     """What must change so that a model which has answered these very messages can answer differently."""
     same = [
         outcome for outcome in outcomes if (outcome.attempt.model, outcome.attempt.messages) == (step.model, messages)

@@ -1,3 +1,5 @@
+"""The `repair` policy: a retry is shown the failure."""
+
 from pydantic import NonNegativeFloat
 
 from passgate.policies.ladder import Count, History, Step, ladder
@@ -12,7 +14,7 @@ def repair(
     history: History = "all",
     timeout_hint: bool = True,
 ) -> Attempts:
-    """The failed reply, and feedback fitted to the failure."""
+    """The failed reply, and feedback on its failure."""
     step = Step(
         model=model,
         attempts=attempts,

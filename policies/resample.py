@@ -1,3 +1,5 @@
+"""The `resample` policy: a retry starts afresh."""
+
 from pydantic import NonNegativeFloat
 
 from passgate.policies.ladder import Count, Parallel, Step, ladder

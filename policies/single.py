@@ -1,3 +1,5 @@
+"""The `single` policy: no retry."""
+
 from passgate.policy import Attempt, Attempts, ModelName, Task
 
 

@@ -1,3 +1,5 @@
+"""`passgate run`: a coding agent behind a proxy of its own."""
+
 import os
 import shutil
 import tempfile
@@ -9,11 +11,12 @@ from typing import Annotated
 import typer
 
 from passgate.cli import options
-from passgate.cli.run import launchers, run_config, summary
+from passgate.cli.run import launch, run_config, summary
 from passgate.cli.run.agent_process import AgentProcess
 from passgate.cli.run.proxy_process import ProxyProcess
-from passgate.cli.run.run_config import RunConfig
+from passgate.cli.run.run_config import RunOptions
 from passgate.ledger.database import LedgerError
+from passgate.verify.turns.launcher import LaunchContext
 
 NOT_FOUND = 127  # as in a shell
 
@@ -33,40 +36,40 @@ def run(
 ) -> None:
     """Run a coding agent behind a proxy for this repository, and print verdicts and cost.
 
-    It knows aider, claude, codex, mini, opencode and qwen. Any other gets the usual base-URL variables.
+    An agent that no plugin knows how to launch gets the usual base-URL variables.
     """
     program, *arguments = command
     if not shutil.which(program):
-        summary.say(f'There is no command "{program}". Install the agent, or give its path.')
+        summary.print_status(f'There is no command "{program}". Install the agent, or give its path.')
         raise typer.Exit(NOT_FOUND)
-    choices = RunConfig(
+    run_options = RunOptions(
         config=config, upstream=upstream, test=test, database=database, session=f"run-{uuid.uuid4().hex}"
     )
     root = run_config.repository()
-    loaded = run_config.configure(choices, root)
-    launcher = launchers.for_program(program)
-    arguments, models = launcher.without_models(arguments)
-    model = run_config.model(loaded, root, model, models.main, required=launcher is not launchers.UNKNOWN)
+    loaded = run_config.load(run_options, root)
+    launcher = launch.find_launcher(loaded.registry, program)
+    arguments, models = launch.take_models(launcher, arguments)
+    model = run_config.choose_model(loaded, root, model, models.main, required=launcher is not launch.GENERIC_LAUNCHER)
     for name in models.others.values():
         run_config.check_name(loaded, name)
 
     started = datetime.now(UTC)
-    with tempfile.TemporaryDirectory(prefix="passgate-run-") as scratch, AgentProcess() as foreground:
-        with ProxyProcess(choices, Path(scratch)) as proxy:
-            target = launchers.Target(
+    with tempfile.TemporaryDirectory(prefix="passgate-run-") as temp_folder, AgentProcess() as agent:
+        with ProxyProcess(run_options, Path(temp_folder)) as proxy:
+            context = LaunchContext(
                 url=proxy.url,
                 model=model or "",
                 other_models=models.others,
-                needs_key=loaded.upstream is not None,
+                forwards_key=loaded.upstream is not None,
                 environment=os.environ,
-                scratch=Path(scratch),
+                temp_folder=Path(temp_folder),
             )
-            arguments, environment = launcher.launch(target, arguments)
+            arguments, environment = launch.prepare(launcher, context, arguments)
             proxy.wait_until_ready()
-            summary.say(run_config.describe(loaded, root, model))
-            status = foreground.run([program, *arguments], environment, stdout_to_stderr=as_json)
+            summary.print_status(run_config.describe(loaded, root, model))
+            status = agent.run([program, *arguments], environment, stdout_to_stderr=as_json)
         try:
             summary.show(loaded.database, proxy.sessions(), started, proxy.warnings(), status, as_json=as_json)
         except LedgerError as error:  # the exit status stays the agent's
-            summary.say(f"there is no summary: {error}")
+            summary.print_status(f"there is no summary: {error}")
     raise typer.Exit(status)

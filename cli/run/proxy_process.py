@@ -18,31 +18,31 @@ import typer
 from passgate.checks import Unverifiable
 from passgate.cli import row_format
 from passgate.cli.run import run_config
-from passgate.cli.run.run_config import RunConfig
+from passgate.cli.run.run_config import RunOptions
 from passgate.config import Config
 from passgate.ledger.database import LedgerError
 from passgate.verify.workspace.workspaces import Workspaces
 
-LOG, SESSIONS = "proxy.log", "sessions.jsonl"
-DRAIN_SECONDS = 2
-STOP_SECONDS = 60
-BASELINE_SECONDS = 20
-MOST_WARNING_LINES = 20
+LOG_FILE, SESSIONS_FILE = "proxy.log", "sessions.jsonl"
+DRAIN_TIMEOUT = 2
+STOP_TIMEOUT = 60
+BASELINE_TIMEOUT = 20
+MAX_WARNING_LINES = 20
 
 
 class ProxyProcess:
     """It stops, and removes its boxes, when its stdin closes: so also when this process is killed."""
 
-    def __init__(self, choices: RunConfig, scratch: Path) -> None:
-        self._scratch = scratch
-        for name in (LOG, SESSIONS):
-            (scratch / name).touch()
+    def __init__(self, run_options: RunOptions, temp_folder: Path) -> None:
+        self._temp_folder = temp_folder
+        for name in (LOG_FILE, SESSIONS_FILE):
+            (temp_folder / name).touch()
         with socket.create_server(("127.0.0.1", 0)) as listener:
             self.url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
             # -P, or a module in the user's repository could stand in for one of ours.
             command = [sys.executable, "-P", "-c", f"from {__name__} import main; main()"]
             self._process = subprocess.Popen(
-                [*command, choices.model_dump_json(), str(listener.fileno()), str(scratch)],
+                [*command, run_options.model_dump_json(), str(listener.fileno()), str(temp_folder)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 pass_fds=[listener.fileno()],
@@ -59,22 +59,22 @@ class ProxyProcess:
 
     def __exit__(self, *_: object) -> None:
         try:
-            self._process.communicate(timeout=STOP_SECONDS)
+            self._process.communicate(timeout=STOP_TIMEOUT)
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.communicate()
 
     def sessions(self) -> list[str]:
-        return [json.loads(line) for line in (self._scratch / SESSIONS).read_text().splitlines()]
+        return [json.loads(line) for line in (self._temp_folder / SESSIONS_FILE).read_text().splitlines()]
 
     def warnings(self) -> list[str]:
-        with (self._scratch / LOG).open(errors="replace") as log:
-            lines = [line.rstrip() for line in deque(log, MOST_WARNING_LINES)]
+        with (self._temp_folder / LOG_FILE).open(errors="replace") as log:
+            lines = [line.rstrip() for line in deque(log, MAX_WARNING_LINES)]
         return lines + ([f"the proxy broke off, with status {code}"] if (code := self._process.returncode) else [])
 
 
 def main() -> None:
-    choices, descriptor, scratch = sys.argv[1:]
+    run_options, descriptor, temp_folder = sys.argv[1:]
     ready = os.dup(1)
     os.dup2(2, 1)  # for a plugin that prints
     log = logging.getLogger("passgate")
@@ -85,38 +85,42 @@ def main() -> None:
     listener = socket.socket(fileno=int(descriptor))
     listener.set_inheritable(False)
 
-    def leave_the_terminal() -> None:
+    def redirect_output() -> None:
         log.setLevel(logging.WARNING)
         handler.setFormatter(logging.Formatter())
-        with (Path(scratch) / LOG).open("a") as file:
+        with (Path(temp_folder) / LOG_FILE).open("a") as file:
             os.dup2(file.fileno(), 1)
             os.dup2(file.fileno(), 2)
         with contextlib.suppress(BrokenPipeError):
             os.write(ready, b"ready\n")
 
     try:
-        asyncio.run(_serve(RunConfig.model_validate_json(choices), listener, Path(scratch), leave_the_terminal))
+        asyncio.run(_serve(RunOptions.model_validate_json(run_options), listener, Path(temp_folder), redirect_output))
     except LedgerError as error:
         log.error("%s", error)
         sys.exit(2)
 
 
-async def _serve(choices: RunConfig, listener: socket.socket, scratch: Path, on_warm: Callable[[], None]) -> None:
+async def _serve(
+    run_options: RunOptions, listener: socket.socket, temp_folder: Path, on_ready: Callable[[], None]
+) -> None:
     from passgate.engine.gate import Gate  # the other commands start faster without the web stack
     from passgate.proxy import server
     from passgate.proxy.auth import Access
 
     seen: set[str] = set()
 
-    def note(row: Mapping[str, Any]) -> None:
+    def record_session(row: Mapping[str, Any]) -> None:
         if row["session"] not in seen:
             seen.add(row["session"])
-            with contextlib.suppress(FileNotFoundError), (scratch / SESSIONS).open("a") as file:
+            with contextlib.suppress(FileNotFoundError), (temp_folder / SESSIONS_FILE).open("a") as file:
                 file.write(json.dumps(row["session"]) + "\n")
 
-    gate = Gate(run_config.configure(choices, run_config.repository()), on_request=note, session=choices.session)
+    gate = Gate(
+        run_config.load(run_options, run_config.repository()), on_request=record_session, session=run_options.session
+    )
     uvicorn = server.server_for(gate, access=Access(asks_for_keys=False))  # it serves one agent, on loopback
-    uvicorn.config.timeout_graceful_shutdown = DRAIN_SECONDS  # whoever would read the replies has gone
+    uvicorn.config.timeout_graceful_shutdown = DRAIN_TIMEOUT  # whoever would read the replies has gone
     loop = asyncio.get_running_loop()
 
     def stop() -> None:
@@ -125,8 +129,8 @@ async def _serve(choices: RunConfig, listener: socket.socket, scratch: Path, on_
 
     async def announce() -> None:
         await gate.warm.wait()
-        await _tell_of_the_baseline(gate.config, gate.workspaces)
-        on_warm()
+        await _log_baseline(gate.config, gate.workspaces)
+        on_ready()
 
     loop.add_reader(0, stop)
     announcing = asyncio.create_task(announce())
@@ -134,7 +138,7 @@ async def _serve(choices: RunConfig, listener: socket.socket, scratch: Path, on_
     announcing.cancel()
 
 
-async def _tell_of_the_baseline(config: Config, workspaces: Workspaces) -> None:
+async def _log_baseline(config: Config, workspaces: Workspaces) -> None:
     """The agent does not wait long for a first build or a slow suite. Those go on meanwhile."""
     log, here = logging.getLogger("passgate"), run_config.repository()
     suites = {route.suite() for route in config.workspace_routes}
@@ -144,7 +148,7 @@ async def _tell_of_the_baseline(config: Config, workspaces: Workspaces) -> None:
             snapshot = await workspaces.snapshot(root)
             commands = [f"`{target.command}`" for target in await workspaces.targets(snapshot, suite)]
             log.info("%s", row_format.plain(f"the test command is {' and '.join(commands)}"))
-            async with asyncio.timeout(BASELINE_SECONDS):
+            async with asyncio.timeout(BASELINE_TIMEOUT):
                 for each in await workspaces.rehearse(snapshot, suite):
                     log.info("%s", row_format.plain(f"baseline: {each.account}"))
         except TimeoutError:

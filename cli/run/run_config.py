@@ -15,7 +15,7 @@ from passgate.ledger.database import file_of, state_folder
 from passgate.verify.workspace.settings import WorkspaceSettings
 
 
-class RunConfig(BaseModel):
+class RunOptions(BaseModel):
     """What the proxy's own process needs to arrive at the same config."""
 
     config: Path | None
@@ -25,7 +25,7 @@ class RunConfig(BaseModel):
     session: str
 
 
-class _Lent(WorkspaceSettings):
+class _DefaultWorkspace(WorkspaceSettings):
     """The workspace that a run gives to a route which names none."""
 
 
@@ -34,53 +34,55 @@ def repository() -> Path:
     return next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
 
 
-def configure(choices: RunConfig, root: Path) -> Config:
-    if choices.test is not None and not choices.test.strip():
+def load(run_options: RunOptions, root: Path) -> Config:
+    if run_options.test is not None and not run_options.test.strip():
         raise typer.BadParameter("should be a command, such as 'python3 -m pytest'", param_hint="--test")
-    file = choices.config
-    if file is None and choices.upstream is None:
+    file = run_options.config
+    if file is None and run_options.upstream is None:
         nearby = (folder / DEFAULT_FILE for folder in (Path.cwd(), *Path.cwd().parents) if folder.is_relative_to(root))
         file = next(filter(Path.exists, nearby), None)
-    loaded = options.load_config(file, choices.upstream, choices.database)
-    here = _Lent(root=root, test=choices.test)
-    loaded = replace(loaded, routes={name: _given(route, here) for name, route in loaded.routes.items()})
+    loaded = options.load_config(file, run_options.upstream, run_options.database)
+    default = _DefaultWorkspace(root=root, test=run_options.test)
+    loaded = replace(loaded, routes={name: _with_workspace(route, default) for name, route in loaded.routes.items()})
     if loaded.upstream:
-        loaded = replace(loaded, workspace=here)
+        loaded = replace(loaded, workspace=default)
     ledger = file_of(loaded.database)
-    named = choices.database or (file and Document(file).data.get("database"))
-    if ledger and not named and (file is None or (ledger.is_relative_to(root) and not ledger.exists())):
+    is_database_named = run_options.database or (file and Document(file).data.get("database"))
+    if ledger and not is_database_named and (file is None or (ledger.is_relative_to(root) and not ledger.exists())):
         loaded = replace(loaded, database=f"sqlite:///{state_folder() / ledger.name}")
     return loaded
 
 
-def _given(route: Route, here: WorkspaceSettings) -> Route:
-    workspace = route.settings.workspace or here
-    if here.test:
-        workspace = workspace.model_copy(update={"test": here.test})
+def _with_workspace(route: Route, default: WorkspaceSettings) -> Route:
+    workspace = route.settings.workspace or default
+    if default.test:
+        workspace = workspace.model_copy(update={"test": default.test})
     return replace(route, settings=route.settings.model_copy(update={"workspace": workspace}))
 
 
-def model(config: Config, root: Path, ours: str | None, agents: str | None, *, required: bool) -> str | None:
+def choose_model(
+    config: Config, root: Path, from_option: str | None, from_agent: str | None, *, required: bool
+) -> str | None:
     """The name that the agent will ask for: from our `--model`, from the agent's own, or the only one that fits."""
-    if ours and agents and ours != agents:
-        raise ConfigError(f'--model says "{ours}", but the agent\'s own arguments say "{agents}". Give one.')
-    if name := ours or agents:
+    if from_option and from_agent and from_option != from_agent:
+        raise ConfigError(f'--model says "{from_option}", but the agent\'s own arguments say "{from_agent}". Give one.')
+    if name := from_option or from_agent:
         check_name(config, name)
-        if not _serves(config, name, root):
+        if not _covers_repository(config, name, root):
             raise ConfigError(f'The workspace of route "{name}" is another folder, so {root} would not be tested.')
         return name
     routes = [*config.splits, *config.routes]
-    fitting = [name for name in routes if _serves(config, name, root)] if routes else list(config.models)
-    fitting = [name for name in fitting if _names_a_workspace(config, name)] or fitting
-    if len(fitting) == 1:
-        return fitting[0]
+    candidates = [name for name in routes if _covers_repository(config, name, root)] if routes else list(config.models)
+    candidates = [name for name in candidates if _names_a_workspace(config, name)] or candidates
+    if len(candidates) == 1:
+        return candidates[0]
     if not required:
         return None
     if config.upstream:
         raise ConfigError("Give --model NAME: the model that the agent should ask that server for.")
-    if not fitting:
+    if not candidates:
         raise ConfigError(f"Every route's workspace is another folder, so {root} would not be tested.")
-    raise ConfigError(f"Several {'routes' if routes else 'models'} fit. Choose with --model: {', '.join(fitting)}.")
+    raise ConfigError(f"Several {'routes' if routes else 'models'} fit. Choose with --model: {', '.join(candidates)}.")
 
 
 def check_name(config: Config, name: str) -> None:
@@ -91,12 +93,12 @@ def check_name(config: Config, name: str) -> None:
 def _names_a_workspace(config: Config, name: str) -> bool:
     if name in config.splits:
         return all(_names_a_workspace(config, arm) for arm in config.splits[name].split)
-    return name in config.routes and not isinstance(config.routes[name].settings.workspace, _Lent)
+    return name in config.routes and not isinstance(config.routes[name].settings.workspace, _DefaultWorkspace)
 
 
-def _serves(config: Config, name: str, root: Path) -> bool:
+def _covers_repository(config: Config, name: str, root: Path) -> bool:
     if name in config.splits:
-        return all(_serves(config, arm, root) for arm in config.splits[name].split)
+        return all(_covers_repository(config, arm, root) for arm in config.splits[name].split)
     route = config.route(name)
     workspace = route.settings.workspace if route else None
     if workspace is None or workspace.agent_shell:

@@ -1,4 +1,4 @@
-"""What a run says when the agent has ended."""
+"""Prints the verdicts and the cost of a run when the agent has ended."""
 
 import shlex
 import sys
@@ -16,7 +16,7 @@ from passgate.ledger.export import to_json
 _FIGURES = ("prompt_tokens", "completion_tokens", "usd", "joules")
 
 
-def say(line: str) -> None:
+def print_status(line: str) -> None:
     """On stderr, so that the agent's output can be piped on."""
     print(f"passgate: {row_format.plain(line)}", file=sys.stderr, flush=True)
 
@@ -27,26 +27,26 @@ def show(
     engine, requests, attempts = queries.open_ledger(database), queries.requests, queries.attempts
     rows = [row for session in sessions for row in queries.tasks(engine, since=since, session=session)]
     tasks = sorted((row for row in rows if row["task"] is not None), key=lambda task: task["started_at"])
-    ours = requests.c.session.in_(sessions) & (requests.c.started_at >= since)
-    methods = select(attempts.c.tokens_source, attempts.c.energy_method).join(requests).where(ours)
+    in_this_run = requests.c.session.in_(sessions) & (requests.c.started_at >= since)
+    methods = select(attempts.c.tokens_source, attempts.c.energy_method).join(requests).where(in_this_run)
     with engine.connect() as connection:
         calls = connection.execute(methods).mappings().all()
     estimated = {column for call in calls for column, method in call.items() if method == "estimated"}
     total = {"attempts": len(calls), **total_of(rows)}
     database = without_password(database)
     for line in warnings:
-        say(line)
+        print_status(line)
     if not rows:
-        say("no request reached a model through the proxy, so nothing was tested or metered")
+        print_status("no request reached a model through the proxy, so nothing was tested or metered")
     elif not tasks:
-        say("no request was part of a task, so the repository was not tested")
+        print_status("no request was part of a task, so the repository was not tested")
     if as_json:
         print(to_json({"exit_status": status, "tasks": tasks, **total, "database": database}))
     elif rows:
         for task in tasks:
-            say(row_format.task_line(task))
-        say(total_line(total, estimated))
-        say(f"for each request: passgate log --database {shlex.quote(database)}")
+            print_status(row_format.task_line(task))
+        print_status(total_line(total, estimated))
+        print_status(f"for each request: passgate log --database {shlex.quote(database)}")
 
 
 def total_of(rows: Sequence[Mapping[Any, Any]]) -> dict[str, Any]:

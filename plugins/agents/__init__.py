@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 
 from passgate.hooks import hookimpl
-from passgate.plugins.agents import aider, claude, cline, codex, continue_dev, goose, mini, opencode, openhands, qwen
+from passgate.plugins.agents import claude, cline, codex, continue_dev, goose, mini, opencode, openhands, qwen
+from passgate.plugins.agents.aider.agent import Aider
 from passgate.verify.turns.agent import Agent
 
 
@@ -17,7 +18,7 @@ def passgate_agents() -> Mapping[str, Agent]:
         "qwen": qwen.Qwen(),
         "goose": goose.Goose(),
         "cline": cline.Cline(),
-        "aider": aider.Aider(),
+        "aider": Aider(),
         "mini": mini.Mini(),
         "openhands": openhands.OpenHands(),
         "continue": continue_dev.Continue(),

@@ -1,14 +1,18 @@
 """Claude Code: it says much in the user's name, and may end a turn while its sub-agents are still editing."""
 
 import re
+from pathlib import Path
 
+from passgate.plugins.agents.command_line import take_flags
+from passgate.plugins.agents.json_settings import override_settings
 from passgate.policy import Message
 from passgate.verify.turns.agent import Agent
-from passgate.verify.turns.turn import Ending, Turn, last_said, sent_by, text_of, texts_of
+from passgate.verify.turns.launcher import Launch, LaunchContext, Launcher
+from passgate.verify.turns.turn import Ending, Turn, find_folder, has_user_agent, last_user_texts, text_of, texts_of
 
 _INTERRUPTED = "[Request interrupted by user"
 # These carry the main conversation, and its tools.
-_ASKED_ASIDE = (
+_SIDE_PROMPTS = (
     "CRITICAL: Respond with TEXT ONLY",
     "Your task is to create a detailed summary of",
     "[SUGGESTION MODE:",
@@ -39,17 +43,20 @@ class ClaudeCode(Agent):
         "<command-name>/compact<",
     )
 
+    def launcher(self, program: str) -> Launcher | None:
+        return _LAUNCHER if program == "claude" else None
+
     def recognises(self, turn: Turn) -> bool:
-        return sent_by(turn, "claude-cli/")
+        return has_user_agent(turn, "claude-cli/")
 
     def folder(self, turn: Turn) -> str | None:
-        return self._folder_in(turn.system) or next(filter(None, map(self._folder_in, _reminders(turn))), None)
+        return find_folder(turn.system, *_environment_reminders(turn))
 
     def is_side_request(self, turn: Turn) -> bool:
         return (
             "x-claude-code-agent-id" in turn.headers
             or "cc_is_subagent=true" in turn.system[:300]
-            or any(text.startswith(_ASKED_ASIDE) for text in last_said(turn))
+            or any(text.startswith(_SIDE_PROMPTS) for text in last_user_texts(turn))
             or not (turn.tools or self.folder(turn))
         )
 
@@ -66,23 +73,49 @@ class ClaudeCode(Agent):
         launched = {found[1] for text in texts if (found := _LAUNCHED.match(text))}
         return bool(launched - {name for text in texts for name in _NOTIFIED.findall(text)})
 
-    def _may_not_edit(self, turn: Turn) -> bool:
-        plans = False
+    def is_read_only(self, turn: Turn) -> bool:
+        is_planning = False
         for message in turn.messages[1:]:
             for text in texts_of(message):
                 is_notice = message.get("role") == "system" or text.startswith(("<system-reminder>", "User has"))
                 for found in _PLAN_MODE.finditer(text if is_notice else ""):
-                    plans = not found[1]
-        return plans or super()._may_not_edit(turn)
+                    is_planning = not found[1]
+        return is_planning or super().is_read_only(turn)
 
-    def _words(self, turn: Turn, index: int) -> str:
+    def user_text(self, turn: Turn, index: int) -> str:
         """The user's own words follow a tool's result only after an interruption."""
         after_tool = index > 0 and turn.messages[index - 1].get("role") == "tool"
         if after_tool and _INTERRUPTED not in text_of(turn.messages[index]):
             return ""
-        return super()._words(turn, index)
+        return super().user_text(turn, index)
 
 
-def _reminders(turn: Turn) -> list[str]:
-    said = (text for message in turn.messages if message.get("role") == "user" for text in texts_of(message))
-    return [text for text in said if text.startswith("<system-reminder>\n# Environment")]
+def _environment_reminders(turn: Turn) -> list[str]:
+    texts = (text for message in turn.messages if message.get("role") == "user" for text in texts_of(message))
+    return [text for text in texts if text.startswith("<system-reminder>\n# Environment")]
+
+
+def _prepare_launch(context: LaunchContext, arguments: list[str]) -> Launch:
+    tiers = [f"ANTHROPIC_DEFAULT_{tier}_MODEL" for tier in ("FABLE", "OPUS", "SONNET", "HAIKU")]
+    clouds = ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD")
+    variables = {
+        **context.anthropic_variables(),
+        **dict.fromkeys([*tiers, "ANTHROPIC_SMALL_FAST_MODEL", "CLAUDE_CODE_SUBAGENT_MODEL"], context.model),
+        **{f"CLAUDE_CODE_USE_{cloud}": "" for cloud in clouds},
+    }
+    arguments, given = take_flags(arguments, ["--settings"])
+    source = given[-1] if given else "{}"
+    text = source if source.lstrip().startswith("{") else Path(source).read_text()
+    # The `env` of a settings file outranks the environment, and --settings outranks the user's files.
+    settings = override_settings(text, {"env": variables, "apiKeyHelper": ""}, source="--settings")
+    path = context.write_json("claude.json", settings)
+    others = [part for pair in context.other_models.items() for part in pair]
+    return ["--settings", path, "--model", context.model, *others, *arguments], variables
+
+
+_LAUNCHER = Launcher(
+    _prepare_launch,
+    model_flags=["--model"],
+    other_model_flags=["--fallback-model"],
+    refused_flags=["--cloud", "--environment", "--desktop", "--bg", "--background"],
+)

@@ -7,7 +7,7 @@ from passgate.policy import Message
 from passgate.verify.turns import xml_tags
 from passgate.verify.turns.agent import Agent
 from passgate.verify.turns.tool_calls import ToolCall
-from passgate.verify.turns.turn import Turn, label, last_said, sent_by, text_of, texts_of
+from passgate.verify.turns.turn import Turn, first_session_id, has_user_agent, last_user_texts, text_of, texts_of
 
 _XML_TOOLS = frozenset(
     """attempt_completion ask_followup_question plan_mode_respond act_mode_respond execute_command read_file
@@ -16,8 +16,8 @@ _XML_TOOLS = frozenset(
     load_mcp_documentation web_fetch web_search update_todo_list new_task new_rule switch_mode fetch_instructions
     condense summarize_task use_skill use_subagents""".split()  # noqa: SIM905
 )
-_USERS_OWN = ("task", "user_message", "user_input", "feedback")
-_BEFORE_USERS_OWN = (
+_USER_TAGS = ("task", "user_message", "user_input", "feedback")
+_USER_TEXT_PREFIXES = (
     "<task>",
     "<user_message>",
     "<user_input",
@@ -25,23 +25,27 @@ _BEFORE_USERS_OWN = (
     "[TASK RESUMPTION]",
     "New instructions",
 )
-_HANDS_BACK = ("attempt_completion", "plan_mode_respond")
-_RESULT = re.compile(r"\[(\w+)(?: [^\n]{0,500})?\] Result:")
+_TURN_ENDING_TOOLS = ("attempt_completion", "plan_mode_respond")
+_TOOL_RESULT = re.compile(r"\[(\w+)(?: [^\n]{0,500})?\] Result:")
 _MODE = re.compile(r'# Current Mode\s++(?:<slug>)?(\w+)|<user_input mode="(\w+)"')
-_NOT_EDITING = ("plan", "ask", "architect", "orchestrator")
+_READ_ONLY_MODES = ("plan", "ask", "architect", "orchestrator")
 _CONDENSE = ('<explicit_instructions type="summarize_task">', '<explicit_instructions type="condense">')
 
 
 class Cline(Agent):
     def recognises(self, turn: Turn) -> bool:
-        return sent_by(turn, "cline/", "roocode/") or turn.system.startswith("You are Cline") or self._completes(turn)
+        return (
+            has_user_agent(turn, "cline/", "roocode/")
+            or turn.system.startswith("You are Cline")
+            or self._has_completion_tool(turn)
+        )
 
     def session(self, turn: Turn) -> str | None:
-        return label(turn.headers.get("x-task-id"))
+        return first_session_id(turn.headers.get("x-task-id"))
 
     def is_side_request(self, turn: Turn) -> bool:
-        condenses = any(text.lstrip().startswith(_CONDENSE) for text in last_said(turn))
-        return condenses or not (turn.tools or self._completes(turn)) or super().is_side_request(turn)
+        condenses = any(text.lstrip().startswith(_CONDENSE) for text in last_user_texts(turn))
+        return condenses or not (turn.tools or self._has_completion_tool(turn)) or super().is_side_request(turn)
 
     def edits_in_text(self, turn: Turn) -> bool:
         return False
@@ -53,37 +57,37 @@ class Cline(Agent):
         xml = f"<execute_command>\n<command>{command}</command>\n{approval}</execute_command>"
         return {"role": "assistant", "content": xml}
 
-    def _completes(self, turn: Turn) -> bool:
+    def _has_completion_tool(self, turn: Turn) -> bool:
         return "attempt_completion" in turn.tools or (not turn.tools and "<attempt_completion>" in turn.system)
 
-    def _calls_in_text(self, turn: Turn, text: str) -> Sequence[ToolCall]:
-        return [ToolCall(call.name, _parameters(call.inner)) for call in xml_tags.elements(text, _XML_TOOLS)]
+    def calls_in_text(self, turn: Turn, text: str) -> Sequence[ToolCall]:
+        return [ToolCall(call.name, _parameters(call.inner)) for call in xml_tags.find_elements(text, _XML_TOOLS)]
 
-    def _needs_call(self, turn: Turn) -> bool:
-        return self._completes(turn) or "submit_and_exit" in turn.tools
+    def requires_call(self, turn: Turn) -> bool:
+        return self._has_completion_tool(turn) or "submit_and_exit" in turn.tools
 
-    def _may_not_edit(self, turn: Turn) -> bool:
-        said = (text_of(message) for message in reversed(turn.messages) if message.get("role") == "user")
-        modes = next(filter(None, map(_MODE.findall, said)), [()])
-        return "".join(modes[-1]).lower() in _NOT_EDITING
+    def is_read_only(self, turn: Turn) -> bool:
+        texts = (text_of(message) for message in reversed(turn.messages) if message.get("role") == "user")
+        modes = next(filter(None, map(_MODE.findall, texts)), [()])
+        return "".join(modes[-1]).lower() in _READ_ONLY_MODES
 
-    def _words(self, turn: Turn, index: int) -> str:
+    def user_text(self, turn: Turn, index: int) -> str:
         """The user's words are always in an element. So may a file be, that a tool has read."""
         message = turn.messages[index]
-        texts = [xml_tags.without(text, self.wrappers) for text in texts_of(message)]
+        texts = [xml_tags.remove_elements(text, self.wrappers) for text in texts_of(message)]
         if message.get("role") == "tool":
-            before = self._calls(turn, turn.messages[index - 1])[:1] if index else []
-            texts = texts if before and before[0].name in _HANDS_BACK else []
+            before = self.calls(turn, turn.messages[index - 1])[:1] if index else []
+            texts = texts if before and before[0].name in _TURN_ENDING_TOOLS else []
         elif message.get("role") != "user":
             return ""
-        elif texts and (result := _RESULT.match(texts[0])):
-            texts = texts if result[1] in _HANDS_BACK else []
+        elif texts and (result := _TOOL_RESULT.match(texts[0])):
+            texts = texts if result[1] in _TURN_ENDING_TOOLS else []
         else:
-            texts = [text for text in texts if text.startswith(_BEFORE_USERS_OWN)]
-        inner = (element.inner for text in texts for element in xml_tags.elements(text, _USERS_OWN))
-        return "\n\n".join(xml_tags.without(text, ["mode_notice"]) for text in inner).strip()
+            texts = [text for text in texts if text.startswith(_USER_TEXT_PREFIXES)]
+        inner = (element.inner for text in texts for element in xml_tags.find_elements(text, _USER_TAGS))
+        return "\n\n".join(xml_tags.remove_elements(text, ["mode_notice"]) for text in inner).strip()
 
 
 def _parameters(xml: str) -> dict[str, str]:
-    found = xml_tags.elements(xml, ("path", "command", "result", "content", "diff"))
+    found = xml_tags.find_elements(xml, ("path", "command", "result", "content", "diff"))
     return {element.name: element.inner.strip() for element in found}

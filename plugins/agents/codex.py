@@ -4,19 +4,29 @@ import json
 import re
 from collections.abc import Sequence
 
+from passgate.plugins.agents.command_line import append_flags, repeat_flag
 from passgate.policy import Message
 from passgate.verify.turns import shell_tool, tool_calls, xml_tags
 from passgate.verify.turns.agent import Agent
+from passgate.verify.turns.launcher import Launch, LaunchContext, Launcher
 from passgate.verify.turns.tool_calls import ToolCall
-from passgate.verify.turns.turn import Turn, as_dict, label, last_said, sent_by, texts_of
+from passgate.verify.turns.turn import (
+    Turn,
+    as_dict,
+    find_folder,
+    first_session_id,
+    has_user_agent,
+    last_user_texts,
+    texts_of,
+)
 
-_OWN_THREADS = ("subagent", "memory", "guardian", "thread_title")
-_COMPACT = "You are performing a CONTEXT CHECKPOINT COMPACTION"
+_SIDE_THREAD_SOURCES = ("subagent", "memory", "guardian", "thread_title")
+_COMPACTION_PROMPT = "You are performing a CONTEXT CHECKPOINT COMPACTION"
 _NESTED_CALL = re.compile(
     r"""\btools\.(\w++)(?:\(\s*+\{\s*+"?(?:cmd|command)"?:\s*+("(?:[^"\\\n]++|\\.)*+")\s*+[,}])?"""
 )
 # A command yields after 30 s at most, so the script waits for the rest.
-_RUN = """\
+_SHELL_SCRIPT = """\
 // @exec: {{"yield_time_ms": {wait}}}
 let run = await tools.exec_command({{cmd: {command}, yield_time_ms: 30000}});
 let output = run.output;
@@ -42,24 +52,26 @@ class Codex(Agent):
         "Warning: The maximum number of unified exec",
     )
 
+    def launcher(self, program: str) -> Launcher | None:
+        return _LAUNCHER if program == "codex" else None
+
     def recognises(self, turn: Turn) -> bool:
-        return "x-codex-turn-metadata" in turn.headers or sent_by(turn, "codex")
+        return "x-codex-turn-metadata" in turn.headers or has_user_agent(turn, "codex")
 
     def session(self, turn: Turn) -> str | None:
-        return label(turn.headers.get("thread-id"), turn.headers.get("session_id"))
+        return first_session_id(turn.headers.get("thread-id"), turn.headers.get("session_id"))
 
     def folder(self, turn: Turn) -> str | None:
         texts = (text for m in reversed(turn.messages) if m.get("role") == "user" for text in texts_of(m))
-        contexts = (text for text in texts if text.startswith("<environment_context>"))
-        return next(filter(None, map(self._folder_in, contexts)), None)
+        return find_folder(*(text for text in texts if text.startswith("<environment_context>")))
 
     def is_side_request(self, turn: Turn) -> bool:
-        about = as_dict(turn.headers.get("x-codex-turn-metadata"))
+        metadata = as_dict(turn.headers.get("x-codex-turn-metadata"))
         return (
             "x-openai-subagent" in turn.headers
-            or about.get("request_kind", "turn") != "turn"
-            or str(about.get("thread_source")).startswith(_OWN_THREADS)
-            or any(text.startswith(_COMPACT) for text in last_said(turn))
+            or metadata.get("request_kind", "turn") != "turn"
+            or str(metadata.get("thread_source")).startswith(_SIDE_THREAD_SOURCES)
+            or any(text.startswith(_COMPACTION_PROMPT) for text in last_user_texts(turn))
         )
 
     def edits_in_text(self, turn: Turn) -> bool:
@@ -70,24 +82,45 @@ class Codex(Agent):
             return direct
         if "exec_command(" not in str(turn.tools.get("exec", {}).get("description")):
             return None
-        script = _RUN.format(
-            command=json.dumps(command), wait=shell_tool.SECONDS * 1000, waits=shell_tool.SECONDS // 30 - 2
+        script = _SHELL_SCRIPT.format(
+            command=json.dumps(command),
+            wait=shell_tool.TIMEOUT_SECONDS * 1000,
+            waits=shell_tool.TIMEOUT_SECONDS // 30 - 2,
         )
-        return shell_tool.calling("exec", {"input": script}, call_id)
+        return shell_tool.tool_call_message("exec", {"input": script}, call_id)
 
-    def _calls(self, turn: Turn, message: Message) -> Sequence[ToolCall]:
-        return [inner for call in tool_calls.native(message) for inner in _nested(call) or [call]]
+    def calls(self, turn: Turn, message: Message) -> Sequence[ToolCall]:
+        return [inner for call in tool_calls.native_calls(message) for inner in _nested_calls(call) or [call]]
 
-    def _may_not_edit(self, turn: Turn) -> bool:
-        modes = [element.inner for element in xml_tags.elements(turn.system, ["collaboration_mode"])]
+    def is_read_only(self, turn: Turn) -> bool:
+        modes = [element.inner for element in xml_tags.find_elements(turn.system, ["collaboration_mode"])]
         return bool(modes) and modes[-1].lstrip().startswith("# Plan Mode")
 
-    def _words(self, turn: Turn, index: int) -> str:
-        return super()._words(turn, index).rpartition("## My request for Codex:")[2].strip()
+    def user_text(self, turn: Turn, index: int) -> str:
+        return super().user_text(turn, index).rpartition("## My request for Codex:")[2].strip()
 
 
-def _nested(call: ToolCall) -> list[ToolCall]:
+def _nested_calls(call: ToolCall) -> list[ToolCall]:
     """The calls that a script makes. A command is known only where it is one plain string."""
     script = call.arguments.get("input") if call.name == "exec" else None
     found = _NESTED_CALL.findall(script) if isinstance(script, str) else []
     return [ToolCall(name, as_dict(f'{{"cmd": {command}}}') if command else {}) for name, command in found]
+
+
+def _prepare_launch(context: LaunchContext, arguments: list[str]) -> Launch:
+    provider = (
+        f'{{name = "passgate", base_url = "{context.url}", env_key = "PASSGATE_API_KEY", wire_api = "responses"}}'
+    )
+    name = json.dumps(context.model, ensure_ascii=False)
+    overrides = [
+        'model_provider="passgate"',
+        f"model_providers.passgate={provider}",
+        f"model={name}",
+        f"review_model={name}",
+    ]
+    return append_flags(arguments, repeat_flag("-c", overrides)), {"PASSGATE_API_KEY": context.api_key()}
+
+
+_LAUNCHER = Launcher(
+    _prepare_launch, model_flags=["-m", "--model"], refused_flags=["--oss", "--local-provider", "--remote", "--cloud"]
+)

@@ -1,11 +1,17 @@
 """mini-swe-agent: one shell tool, native or in a fenced block, and a command that submits the work."""
 
+import sys
 from collections.abc import Sequence
+from pathlib import Path
 
+from dotenv import dotenv_values
+
+from passgate.plugins.agents.command_line import append_flags, repeat_flag, take_flags
 from passgate.policy import Message
 from passgate.verify.turns import xml_tags
 from passgate.verify.turns.agent import Agent
-from passgate.verify.turns.shell_commands import simple_commands
+from passgate.verify.turns.launcher import PLACEHOLDER_KEY, Launch, LaunchContext, Launcher
+from passgate.verify.turns.shell_commands import parse_commands
 from passgate.verify.turns.tool_calls import ToolCall
 from passgate.verify.turns.turn import Turn, text_of
 
@@ -15,6 +21,9 @@ _NEW_TASK = "The user added a new task: "
 
 
 class Mini(Agent):
+    def launcher(self, program: str) -> Launcher | None:
+        return _LAUNCHER if program in ("mini", "mini-swe-agent") else None
+
     def recognises(self, turn: Turn) -> bool:
         has_shell = list(turn.tools) == ["bash"] or _BLOCK in turn.system
         return has_shell and any(_SUBMIT in text_of(message) for message in turn.messages[:2])
@@ -29,21 +38,40 @@ class Mini(Agent):
         block = f"<{_BLOCK}>{command}</{_BLOCK}>" if tagged else f"```{_BLOCK}\n{command}\n```"
         return {"role": "assistant", "content": block}
 
-    def _calls_in_text(self, turn: Turn, text: str) -> Sequence[ToolCall]:
+    def calls_in_text(self, turn: Turn, text: str) -> Sequence[ToolCall]:
         scripts = [block.partition("\n```")[0] for block in text.split(f"```{_BLOCK}")[1:]]
-        scripts += [element.inner for element in xml_tags.elements(text, [_BLOCK])]
+        scripts += [element.inner for element in xml_tags.find_elements(text, [_BLOCK])]
         return [ToolCall("bash", {"command": scripts[0]})] if len(scripts) == 1 else []  # it refuses several
 
-    def _finishes(self, call: ToolCall) -> bool:
-        commands = simple_commands(call.script or "")
+    def is_finish_call(self, call: ToolCall) -> bool:
+        commands = parse_commands(call.script or "")
         return any(c.words[:1] in (["echo"], ["printf"]) and _SUBMIT in c.words[-1] and not c.outputs for c in commands)
 
-    def _needs_call(self, turn: Turn) -> bool:
+    def requires_call(self, turn: Turn) -> bool:
         return True
 
-    def _words(self, turn: Turn, index: int) -> str:
+    def user_text(self, turn: Turn, index: int) -> str:
         """After the first, the user's messages are output and complaints about format, in words that a config sets."""
-        words = super()._words(turn, index)
+        text = super().user_text(turn, index)
         if index < 2:
-            return words.removeprefix("Please solve this issue: ").partition("\n\nYou can execute bash commands")[0]
-        return words.removeprefix(_NEW_TASK) if words.startswith(_NEW_TASK) else ""
+            return text.removeprefix("Please solve this issue: ").partition("\n\nYou can execute bash commands")[0]
+        return text.removeprefix(_NEW_TASK) if text.startswith(_NEW_TASK) else ""
+
+
+def _prepare_launch(context: LaunchContext, arguments: list[str]) -> Launch:
+    arguments, configs = take_flags(arguments, ("-c", "--config"))
+    # Any -c replaces the default config, so that is named again.
+    home = Path.home() / ("Library/Application Support" if sys.platform == "darwin" else ".config")
+    default_folder = Path(context.environment.get("XDG_CONFIG_HOME") or home) / "mini-swe-agent"
+    saved = {**dotenv_values(Path(context.environment.get("MSWEA_GLOBAL_CONFIG_DIR") or default_folder) / ".env")}
+    variables = {**saved, **context.environment}
+    configs = configs or [variables.get("MSWEA_MINI_CONFIG_PATH") or "mini.yaml"]
+    overrides = [f"model.model_kwargs.{key}={context.url}" for key in ("api_base", "base_url")]
+    overrides.append("model.model_kwargs.custom_llm_provider=openai")
+    overrides.append("model.cost_tracking=ignore_errors")  # it has no price for a route
+    flags = ["--model", f"openai/{context.model}", *repeat_flag("-c", [*configs, *overrides])]
+    key = variables.get("OPENAI_API_KEY") or PLACEHOLDER_KEY
+    return append_flags(arguments, flags), {"MSWEA_CONFIGURED": "true", "OPENAI_API_KEY": key}
+
+
+_LAUNCHER = Launcher(_prepare_launch, model_flags=["-m", "--model"], model_prefix="openai/")

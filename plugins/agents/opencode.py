@@ -1,9 +1,13 @@
 """opencode: sub-agents have sessions of their own, and plan mode is a reminder after the user's words."""
 
-from passgate.verify.turns.agent import Agent
-from passgate.verify.turns.turn import Turn, last_said, sent_by, text_of
+import json
 
-_PLANNING = ("# Plan Mode - System Reminder", "Plan mode is active")
+from passgate.plugins.agents.json_settings import override_settings
+from passgate.verify.turns.agent import Agent
+from passgate.verify.turns.launcher import Launch, LaunchContext, Launcher
+from passgate.verify.turns.turn import Turn, has_user_agent, last_user_texts, text_of
+
+_PLAN_MODE = ("# Plan Mode - System Reminder", "Plan mode is active")
 _BEFORE_SUMMARY = "What did we do so far?"
 
 
@@ -17,8 +21,11 @@ class Opencode(Agent):
         "Called the Read tool with the following input",
     )
 
+    def launcher(self, program: str) -> Launcher | None:
+        return _LAUNCHER if program == "opencode" else None
+
     def recognises(self, turn: Turn) -> bool:
-        return sent_by(turn, "opencode/") or turn.system.startswith("You are opencode")
+        return has_user_agent(turn, "opencode/") or turn.system.startswith("You are opencode")
 
     def is_side_request(self, turn: Turn) -> bool:
         return "x-parent-session-id" in turn.headers or not (turn.tools or self.folder(turn))
@@ -26,12 +33,38 @@ class Opencode(Agent):
     def edits_in_text(self, turn: Turn) -> bool:
         return False
 
-    def _may_not_edit(self, turn: Turn) -> bool:
-        reminders = [text for text in last_said(turn) if "<system-reminder>" in text]
+    def is_read_only(self, turn: Turn) -> bool:
+        reminders = [text for text in last_user_texts(turn) if "<system-reminder>" in text]
         is_out_of_steps = any("MAXIMUM STEPS REACHED" in text_of(message)[:40] for message in turn.messages[-1:])
-        plans = any(marker in text for text in reminders for marker in _PLANNING)
-        return plans or is_out_of_steps or super()._may_not_edit(turn)
+        is_planning = any(marker in text for text in reminders for marker in _PLAN_MODE)
+        return is_planning or is_out_of_steps or super().is_read_only(turn)
 
-    def _words(self, turn: Turn, index: int) -> str:
-        words = super()._words(turn, index)
-        return "" if words == _BEFORE_SUMMARY and index < 3 else words
+    def user_text(self, turn: Turn, index: int) -> str:
+        text = super().user_text(turn, index)
+        return "" if text == _BEFORE_SUMMARY and index < 3 else text
+
+
+def _prepare_launch(context: LaunchContext, arguments: list[str]) -> Launch:
+    model = f"passgate/{context.model}"
+    provider = {
+        "npm": "@ai-sdk/openai-compatible",
+        "name": "passgate",
+        "options": {"baseURL": context.url, "apiKey": "{env:PASSGATE_API_KEY}"},
+        "models": {context.model: {}},
+    }
+    built_in = ("build", "plan", "general", "explore", "title", "summary", "compaction")
+    overrides = {
+        "provider": {"passgate": provider},
+        "enabled_providers": ["passgate"],
+        "model": model,
+        "small_model": model,
+        "agent": {name: {"model": model} for name in built_in},
+    }
+    variable = "OPENCODE_CONFIG_CONTENT"
+    settings = override_settings(context.environment.get(variable) or "{}", overrides, source=variable)
+    return arguments, {variable: json.dumps(settings), "PASSGATE_API_KEY": context.api_key()}
+
+
+_LAUNCHER = Launcher(
+    _prepare_launch, model_flags=["-m", "--model"], model_prefix="passgate/", refused_flags=["--attach"]
+)

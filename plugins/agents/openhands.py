@@ -7,12 +7,12 @@ from passgate.policy import Message
 from passgate.verify.turns import tool_calls
 from passgate.verify.turns.agent import Agent
 from passgate.verify.turns.tool_calls import ToolCall
-from passgate.verify.turns.turn import Turn, last_said, text_of
+from passgate.verify.turns.turn import Turn, find_folder, last_user_texts, text_of
 
-_MAIN = "You are OpenHands agent"
-_PLANNER = "You are a Planning Agent that analyzes codebases"
-_CONDENSE = "You are maintaining a context-aware state summary"
-_TITLE = "Generate a title (maximum "
+_MAIN_PROMPT = "You are OpenHands agent"
+_PLANNER_PROMPT = "You are a Planning Agent that analyzes codebases"
+_CONDENSER_PROMPT = "You are maintaining a context-aware state summary"
+_TITLE_PROMPT = "Generate a title (maximum "
 _FUNCTION = re.compile(r"<function=([\w.-]++)>")
 _PARAMETER = re.compile(r"<parameter=(\w++)>")
 # With calls in text, a worked example surrounds the first prompt.
@@ -30,14 +30,13 @@ class OpenHands(Agent):
     )
 
     def recognises(self, turn: Turn) -> bool:
-        return _MAIN in turn.system[:200] or _PLANNER in turn.system[:200] or _is_its_own(turn)
+        return _MAIN_PROMPT in turn.system[:200] or _PLANNER_PROMPT in turn.system[:200] or _is_side_request(turn)
 
     def folder(self, turn: Turn) -> str | None:
-        texts = [*(str(tool.get("description")) for tool in turn.tools.values()), turn.system]
-        return next(filter(None, map(self._folder_in, texts)), None)
+        return find_folder(*(str(tool.get("description")) for tool in turn.tools.values()), turn.system)
 
     def is_side_request(self, turn: Turn) -> bool:
-        return _is_its_own(turn)
+        return _is_side_request(turn)
 
     def edits_in_text(self, turn: Turn) -> bool:
         return False
@@ -45,26 +44,28 @@ class OpenHands(Agent):
     def shell_call(self, turn: Turn, command: str, call_id: str) -> Message | None:
         return super().shell_call(turn, f"(\n{command}\n)", call_id)
 
-    def _calls_in_text(self, turn: Turn, text: str) -> Sequence[ToolCall]:
+    def calls_in_text(self, turn: Turn, text: str) -> Sequence[ToolCall]:
         pieces = _FUNCTION.split(text)
         return [ToolCall(name, _parameters(body)) for name, body in zip(pieces[1::2], pieces[2::2], strict=True)]
 
-    def _may_not_edit(self, turn: Turn) -> bool:
-        return _PLANNER in turn.system[:200]
+    def is_read_only(self, turn: Turn) -> bool:
+        return _PLANNER_PROMPT in turn.system[:200]
 
-    def _marks_compaction(self, message: Message) -> bool:
+    def marks_compaction(self, message: Message) -> bool:
         return message.get("role") == "user" and "USER_CONTEXT" in text_of(message)[:200]
 
-    def _words(self, turn: Turn, index: int) -> str:
-        if self._marks_compaction(turn.messages[index]):
+    def user_text(self, turn: Turn, index: int) -> str:
+        if self.marks_compaction(turn.messages[index]):
             return ""
-        return super()._words(turn, index).rpartition(_TASK_BEGINS)[2].partition(_TASK_ENDS)[0].strip()
+        return super().user_text(turn, index).rpartition(_TASK_BEGINS)[2].partition(_TASK_ENDS)[0].strip()
 
 
-def _is_its_own(turn: Turn) -> bool:
-    if tool_calls.offered_natively(turn):
+def _is_side_request(turn: Turn) -> bool:
+    if tool_calls.has_native_tools(turn):
         return False
-    return turn.system.startswith(_CONDENSE) or any(text.startswith((_CONDENSE, _TITLE)) for text in last_said(turn))
+    return turn.system.startswith(_CONDENSER_PROMPT) or any(
+        text.startswith((_CONDENSER_PROMPT, _TITLE_PROMPT)) for text in last_user_texts(turn)
+    )
 
 
 def _parameters(body: str) -> dict[str, str]:

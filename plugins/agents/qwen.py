@@ -1,20 +1,25 @@
 """Qwen Code: it names no session, and its sub-agents and its memory's upkeep carry the edit tools."""
 
-from passgate.verify.turns.agent import Agent
-from passgate.verify.turns.turn import Turn, last_said, sent_by, text_of, texts_of
+import sys
+from pathlib import Path
 
-_MAIN = "You are Qwen Code"
+from passgate.plugins.agents.json_settings import override_settings
+from passgate.verify.turns.agent import Agent
+from passgate.verify.turns.launcher import PLACEHOLDER_KEY, Launch, LaunchContext, Launcher
+from passgate.verify.turns.turn import Turn, has_user_agent, last_user_texts, text_of, texts_of
+
+_MAIN_PROMPT = "You are Qwen Code"
 _CONTEXT = "This is the Qwen Code. We are setting up the context"
 _SUB_AGENT = "\n - You operate in non-interactive mode: do not ask the user questions"
-_ERRANDS = (
+_SIDE_SYSTEM_PROMPTS = (
     "You are now acting as the managed memory extraction subagent",
     "You are performing a managed memory dream",
     "You are selecting memories",
     "You are reviewing this conversation to extract reusable skills",
     "You are a forked worker process",
 )
-_ASKED_ASIDE = ("[SUGGESTION MODE:", "Analyze *only* the content and structure of your immediately preceding")
-_PLANNING = "<system-reminder>\nPlan mode is active"
+_SIDE_USER_PROMPTS = ("[SUGGESTION MODE:", "Analyze *only* the content and structure of your immediately preceding")
+_PLAN_MODE = "<system-reminder>\nPlan mode is active"
 _FORKED = "You are a forked worker process. You are NOT the main agent."
 
 
@@ -22,36 +27,61 @@ class Qwen(Agent):
     wrappers = (*Agent.wrappers, "task-notification")
     injected = (_CONTEXT, "Output token limit hit.")
 
+    def launcher(self, program: str) -> Launcher | None:
+        return _LAUNCHER if program == "qwen" else None
+
     def recognises(self, turn: Turn) -> bool:
-        return sent_by(turn, "qwencode/") or turn.system.startswith(_MAIN)
+        return has_user_agent(turn, "qwencode/") or turn.system.startswith(_MAIN_PROMPT)
 
     def folder(self, turn: Turn) -> str | None:
         context = next((text for text in map(text_of, turn.messages[:3]) if text.startswith(_CONTEXT)), "")
         return context.partition("working in the directory: ")[2].partition("\n")[0].strip() or None
 
     def is_side_request(self, turn: Turn) -> bool:
-        said = (text_of(message)[:200] for message in turn.messages if message.get("role") == "user")
+        openings = (text_of(message)[:200] for message in turn.messages if message.get("role") == "user")
         return (
-            not (turn.tools or turn.system.startswith(_MAIN))
+            not (turn.tools or turn.system.startswith(_MAIN_PROMPT))
             or "respond_in_schema" in turn.tools
-            or turn.system.startswith(_ERRANDS)
+            or turn.system.startswith(_SIDE_SYSTEM_PROMPTS)
             or _SUB_AGENT in turn.system
-            or any(text.startswith(_ASKED_ASIDE) for text in last_said(turn))
-            or any(_FORKED in text for text in said)
+            or any(text.startswith(_SIDE_USER_PROMPTS) for text in last_user_texts(turn))
+            or any(_FORKED in text for text in openings)
         )
 
     def edits_in_text(self, turn: Turn) -> bool:
         return False
 
-    def _may_not_edit(self, turn: Turn) -> bool:
-        plans = False
+    def is_read_only(self, turn: Turn) -> bool:
+        is_planning = False
         for message in turn.messages:
             if message.get("role") == "user":
-                plans = any(text.startswith(_PLANNING) for text in texts_of(message))
+                is_planning = any(text.startswith(_PLAN_MODE) for text in texts_of(message))
             elif message.get("role") == "tool" and text_of(message).startswith("User has approved your plan"):
-                plans = False
-        return plans or super()._may_not_edit(turn)
+                is_planning = False
+        return is_planning or super().is_read_only(turn)
 
-    def _words(self, turn: Turn, index: int) -> str:
-        words = super()._words(turn, index)
-        return "" if "</state_snapshot>" in words else words
+    def user_text(self, turn: Turn, index: int) -> str:
+        text = super().user_text(turn, index)
+        return "" if "</state_snapshot>" in text else text
+
+
+def _prepare_launch(context: LaunchContext, arguments: list[str]) -> Launch:
+    # An entry of `modelProviders` outranks every flag, and only the system's settings outrank the user's.
+    default_folder = "/Library/Application Support/QwenCode" if sys.platform == "darwin" else "/etc/qwen-code"
+    system = Path(context.environment.get("QWEN_CODE_SYSTEM_SETTINGS_PATH") or f"{default_folder}/settings.json")
+    defaults = context.environment.get("QWEN_CODE_SYSTEM_DEFAULTS_PATH") or system.with_name("system-defaults.json")
+    overrides = {"modelProviders": {"openai": []}, "fastModel": "", "proxy": ""}
+    settings = override_settings(system.read_text() if system.exists() else "{}", overrides, source=str(system))
+    flags = ["--auth-type", "openai", "--model", context.model, "--openai-base-url", context.url]
+    proxies = context.environment.keys() & {"HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"}
+    return [*flags, *arguments], {
+        **dict.fromkeys(proxies, ""),  # it ignores NO_PROXY, and would send our loopback's traffic there
+        "OPENAI_API_KEY": context.environment.get("OPENAI_API_KEY") or PLACEHOLDER_KEY,
+        "QWEN_CODE_SYSTEM_SETTINGS_PATH": context.write_json("qwen.json", settings),
+        "QWEN_CODE_SYSTEM_DEFAULTS_PATH": str(defaults),
+    }
+
+
+_LAUNCHER = Launcher(
+    _prepare_launch, model_flags=["-m", "--model"], refused_flags=["--auth-type", "--openai-base-url", "--proxy"]
+)

@@ -1,0 +1,1 @@
+"""The built-in ways to find code in text."""

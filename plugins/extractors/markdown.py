@@ -24,7 +24,7 @@ _FILE_IN_COMMENT = re.compile(rf"\s*+(?:#|//)[ #=-]*+(?:file(?:name)?: *+)?({_FI
 _HEADING = re.compile(r"[ \t]*+(?:#++ |\*\*|\d++[.)] |file\b)", re.I)
 _ANNOUNCES = re.compile(r"\b(?:create|save|put|here|file|in)\b", re.I)
 _ABOUT_USE = re.compile(r"\b(?:run(?:ning)?|output|usage|use|using|import|test(?:s|ing)?|from)\b", re.I)
-_NOT_FILES = frozenset({"bash", "console", "output", "pycon", "sh", "shell"})
+_TERMINAL_TAGS = frozenset({"bash", "console", "output", "pycon", "sh", "shell"})
 
 _EDIT = re.compile(
     r"^[ \t]*+(?:(?:<{5,9}|-{5,9}) ?SEARCH\b|\*\*\* (?:Begin Patch|Update File:)|```(?:u?diff|patch)\b)"
@@ -43,20 +43,20 @@ def extract(text: str, role: Literal["user", "assistant"]) -> Sequence[Block]:
     """Every part of the text, in order. Raises Unverifiable for a reply that is an edit or a tool call."""
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     if role == "user":
-        return list(_blocks(text))
+        return list(_split_blocks(text))
     text = strip_thinking(text)
-    blocks = list(_blocks(text))
+    blocks = list(_split_blocks(text))
     for block in blocks:
         if _JSON_TOOL_CALL.match(block.text) or (
             (not block.fenced or block.tag == "xml") and _TOOL_CALL.search(block.text)
         ):
-            raise Unverifiable("the reply is a tool call written as text")
+            raise Unverifiable("the reply is a tool call written as text", code="tool_call")
     if _EDIT.search(text):
-        raise Unverifiable("the reply is an edit to a file, not a whole program")
+        raise Unverifiable("the reply is an edit to a file, not a whole program", code="unsupported_edit")
     return blocks
 
 
-def _blocks(text: str) -> Iterator[Block]:
+def _split_blocks(text: str) -> Iterator[Block]:
     if "```" not in text and "~~~" not in text:
         yield from _unfenced(text)
         return
@@ -64,7 +64,7 @@ def _blocks(text: str) -> Iterator[Block]:
     outside: list[str] = []
     in_docstring = False
     for line in lines:
-        opening = None if in_docstring and line[:1].isspace() else _opening(line)
+        opening = None if in_docstring and line[:1].isspace() else _opening_fence(line)
         if opening is None:
             outside.append(line)
             in_docstring ^= line.count('"""') % 2 == 1
@@ -75,7 +75,7 @@ def _blocks(text: str) -> Iterator[Block]:
         tag = _TAG.match(opening["info"])
         code = "\n".join(_fenced_lines(lines, opening))
         name = tag[1].lower() if tag else ""
-        path = _path(opening["info"], lead) or _commented_path(code) or _announced_path(name, before)
+        path = _labelled_path(opening["info"], lead) or _commented_path(code) or _announced_path(name, before)
         yield Block(text=code, tag=name, path=path, lead=lead)
         outside, in_docstring = [], False
     yield from _unfenced("\n".join(outside))
@@ -86,7 +86,7 @@ def _unfenced(text: str) -> Iterator[Block]:
         yield Block(text=text, fenced=False)
 
 
-def _opening(line: str) -> re.Match[str] | None:
+def _opening_fence(line: str) -> re.Match[str] | None:
     match = _OPENING.fullmatch(line)
     if match and match["before"] and not _LIST_MARK.fullmatch(match["before"]):
         # After prose, only a fence that ends the line opens a block.
@@ -112,7 +112,7 @@ def _fenced_lines(lines: Iterator[str], opening: re.Match[str]) -> Iterator[str]
         yield line
 
 
-def _path(info: str, lead: str) -> str | None:
+def _labelled_path(info: str, lead: str) -> str | None:
     """A file name in the fence's info string, or alone on the line above it."""
     for word in (*re.split(r"""[\s:="']+""", info), lead.rpartition("\n")[2].strip("#*`: ")):
         if _PATH.fullmatch(word):
@@ -132,6 +132,6 @@ def _announced_path(tag: str, before: str) -> str | None:
     headings = [line for line in lines if _HEADING.match(line)]
     for line in [*(lines[-1:] if introduces else []), *headings[-1:]]:
         names = set(_FILE_IN_PROSE.findall(line))
-        if len(names) == 1 and tag not in _NOT_FILES and not _ABOUT_USE.search(_FILE_IN_PROSE.sub("", line)):
+        if len(names) == 1 and tag not in _TERMINAL_TAGS and not _ABOUT_USE.search(_FILE_IN_PROSE.sub("", line)):
             return str(names.pop())
     return None

@@ -12,22 +12,26 @@ from passgate.verify.edits.files import DoesNotApply, Files
 
 Changes = Mapping[str, bytes | None]
 
-MAX_REPLY = 2_000_000
-MAX_FILE = 10_000_000
-MAX_PATH = 1_000
+MAX_REPLY_CHARS = 2_000_000
+MAX_FILE_BYTES = 10_000_000
+MAX_PATH_CHARS = 1_000
 MAX_STEPS = 5_000_000
 """A step is about the work of comparing one line."""
 BOM = "\ufeff"
 
 
-def path_of(name: str) -> str:
+def workspace_path(name: str) -> str:
     """The workspace's path for a name in a reply."""
-    if len(name) > MAX_PATH or not name.isprintable() or any(len(part.encode()) > 255 for part in name.split("/")):
+    if (
+        len(name) > MAX_PATH_CHARS
+        or not name.isprintable()
+        or any(len(part.encode()) > 255 for part in name.split("/"))
+    ):
         raise DoesNotApply(f"{name[:80]!r} cannot be the name of a file.")
     path = posixpath.normpath(name)
     parts = path.split("/")
     if parts[0] in ("", "..", "~") or ".git" in parts or "\\" in path or path[1:3] == ":/":
-        raise Unverifiable(f"the reply edits {name}, which is not a path in the workspace")
+        raise Unverifiable(f"the reply edits {name}, which is not a path in the workspace", code="unsupported_edit")
     return path
 
 
@@ -43,25 +47,25 @@ class Draft:
         self._ignores: dict[str, GitIgnoreSpec] = {}
         self._steps = 0
 
-    def spend(self, steps: int) -> None:
+    def count_steps(self, steps: int) -> None:
         self._steps += steps
         if self._steps > MAX_STEPS:
-            raise Unverifiable("the reply's edits are too many, or their files too large, to apply")
+            raise Unverifiable("the reply's edits are too many, or their files too large, to apply", code="too_large")
 
     def exists(self, path: str) -> bool:
         return (self._written[path] if path in self._written else self._original(path)) is not None
 
     def read(self, path: str) -> str | None:
         text = self._written[path] if path in self._written else self._decoded(path)
-        self.spend(_weight(text or ""))
+        self.count_steps(_steps_for(text or ""))
         return text
 
     def write(self, path: str, text: str | None) -> None:
         """None deletes the file."""
-        self.spend(_weight(text or ""))
+        self.count_steps(_steps_for(text or ""))
         if text is not None and not self.exists(path):
-            folders = folders_of(path)
-            self.spend(20 * len(folders))
+            folders = parent_folders(path)
+            self.count_steps(20 * len(folders))
             if path in self._folders or path in self._new_folders or path == ".":
                 raise DoesNotApply(f"{path} is a folder, not a file.")
             if clash := next(filter(self.exists, folders), None):
@@ -101,38 +105,40 @@ class Draft:
         data = self._original(path)
         if data is None:
             if self._is_ignored(path):  # it may be there all the same, and aider skips edits to it
-                raise Unverifiable(f"git ignores {path}, so an edit to it cannot be tested")
+                raise Unverifiable(f"git ignores {path}, so an edit to it cannot be tested", code="unsupported_edit")
             return None
-        if len(data) > MAX_FILE:
-            raise Unverifiable(f"{path} is over {MAX_FILE:,} bytes, too large to edit")
+        if len(data) > MAX_FILE_BYTES:
+            raise Unverifiable(f"{path} is over {MAX_FILE_BYTES:,} bytes, too large to edit", code="too_large")
         try:
             return self.decode(data)
         except UnicodeDecodeError:
-            raise Unverifiable(f"{path} is not UTF-8 text") from None
+            raise Unverifiable(f"{path} is not UTF-8 text", code="unsupported_edit") from None
 
     def _is_ignored(self, path: str) -> bool:
         ignored = False
-        for folder in ["", *(f"{folder}/" for folder in folders_of(path))]:
+        for folder in ["", *(f"{folder}/" for folder in parent_folders(path))]:
             if folder not in self._ignores:
                 rules = self.files.read(f"{folder}.gitignore") or b""
                 try:
                     self._ignores[folder] = GitIgnoreSpec.from_lines(os.fsdecode(rules).splitlines())
                 except ValueError:
-                    raise Unverifiable(f"{folder}.gitignore has a pattern that cannot be read") from None
-            self.spend(50 + 5 * len(self._ignores[folder]))
-            verdict = self._ignores[folder].check_file(path.removeprefix(folder)).include
-            ignored = ignored if verdict is None else verdict
+                    raise Unverifiable(
+                        f"{folder}.gitignore has a pattern that cannot be read", code="unsupported_edit"
+                    ) from None
+            self.count_steps(50 + 5 * len(self._ignores[folder]))
+            match = self._ignores[folder].check_file(path.removeprefix(folder)).include
+            ignored = ignored if match is None else match
         return ignored
 
     @cached_property
     def _folders(self) -> set[str]:
         parents = {posixpath.dirname(path) for path in self.files.paths}
-        return parents.union(*map(folders_of, parents))
+        return parents.union(*map(parent_folders, parents))
 
 
-def folders_of(path: str) -> list[str]:
+def parent_folders(path: str) -> list[str]:
     return [path[:i] for i, character in enumerate(path) if character == "/"]
 
 
-def _weight(text: str) -> int:
+def _steps_for(text: str) -> int:
     return 50 + text.count("\n") + len(text) // 50

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from passgate.checks import Unverifiable
-from passgate.verify.edits.draft import Draft, path_of
-from passgate.verify.edits.fuzzy_match import Misses, ended, places, replace
+from passgate.verify.edits.draft import Draft, workspace_path
+from passgate.verify.edits.fuzzy_match import find_lines, fuzzy_replace, with_final_newline
+from passgate.verify.edits.mismatches import Mismatches
 
 NO_FILE = "/dev/null"
-_START = re.compile(r"@@ -(\d{1,9})")
-_GIT_NOTES = ("index ", "new file mode ", "deleted file mode ", "similarity index ", "rename from ", "rename to ")
-_BEYOND_TEXT = ("old mode ", "copy from ", "Binary files ", "GIT binary patch", "new file mode 120000")
+_HUNK_START = re.compile(r"@@ -(\d{1,9})")
+_GIT_HEADERS = ("index ", "new file mode ", "deleted file mode ", "similarity index ", "rename from ", "rename to ")
+_UNSUPPORTED_HEADERS = ("old mode ", "copy from ", "Binary files ", "GIT binary patch", "new file mode 120000")
 
 
 @dataclass
@@ -54,7 +55,7 @@ def read_diff(lines: Sequence[str], index: int, *, fenced: bool) -> tuple[Diff, 
             old = new = new if old.startswith(new) or not new.startswith(old) else old  # as in `diff x.orig x`
         index += 2
     if '"' in old + new:
-        raise Unverifiable("the reply's diff has a quoted file name")
+        raise Unverifiable("the reply's diff has a quoted file name", code="unsupported_edit")
     hunks, index = read_hunks(lines, index, fenced=fenced)
     return Diff(old, new, hunks), index
 
@@ -63,9 +64,11 @@ def _git_header(lines: Sequence[str], index: int) -> tuple[str, str, int]:
     old, _, new = lines[index].removeprefix("diff --git ").strip().partition(" b/")
     old = old.removeprefix("a/")
     index += 1
-    while index < len(lines) and lines[index].startswith(_GIT_NOTES + _BEYOND_TEXT):
-        if lines[index].startswith(_BEYOND_TEXT):
-            raise Unverifiable("the reply's diff copies a file, or changes a mode, a link or a binary file")
+    while index < len(lines) and lines[index].startswith(_GIT_HEADERS + _UNSUPPORTED_HEADERS):
+        if lines[index].startswith(_UNSUPPORTED_HEADERS):
+            raise Unverifiable(
+                "the reply's diff copies a file, or changes a mode, a link or a binary file", code="unsupported_edit"
+            )
         old = NO_FILE if lines[index].startswith("new file") else old
         new = NO_FILE if lines[index].startswith("deleted file") else new
         index += 1
@@ -87,7 +90,7 @@ def read_hunks(lines: Sequence[str], index: int, *, fenced: bool) -> tuple[list[
         else:
             break
         index += 1
-    hunks = [_hunk(head, body) for head, *body in groups]
+    hunks = [_parse_hunk(head, body) for head, *body in groups]
     return [hunk for hunk in hunks if hunk.old != hunk.new or hunk.final_newline is not None], index
 
 
@@ -96,8 +99,8 @@ def _prose_follows(lines: Sequence[str], blank: int) -> bool:
     return blank + 1 < len(lines) and bool(re.match(r"[-+] \S|---\n", lines[blank + 1]))
 
 
-def _hunk(head: str, body: list[str]) -> Hunk:
-    start = _START.match(head)
+def _parse_hunk(head: str, body: list[str]) -> Hunk:
+    start = _HUNK_START.match(head)
     hunk = Hunk(int(start[1]) if start else None)
     while body and body[-1] == "\n":
         body.pop()
@@ -114,55 +117,57 @@ def _hunk(head: str, body: list[str]) -> Hunk:
     return hunk
 
 
-def apply_diff(diff: Diff, draft: Draft, misses: Misses) -> None:
+def apply_diff(diff: Diff, draft: Draft, mismatches: Mismatches) -> None:
     if diff.old_name == NO_FILE:
-        path = path_of(diff.new_name)
+        path = workspace_path(diff.new_name)
         if draft.read(path):
-            misses.add(f"The diff makes {path} anew, but that file exists. Give a diff against its lines.")
+            mismatches.add(f"The diff makes {path} anew, but that file exists. Give a diff against its lines.")
         else:
-            draft.write(path, _patched(path, "", diff.hunks, draft, misses))
+            draft.write(path, _apply_hunks(path, "", diff.hunks, draft, mismatches))
         return
-    source = path_of(diff.old_name)
+    source = workspace_path(diff.old_name)
     text = draft.read(source)
     if text is None and (diff.new_name != diff.old_name or any(hunk.old for hunk in diff.hunks)):
-        misses.not_found("The diff", source, "", None)
+        mismatches.add_not_found("The diff", source, "", None)
     elif diff.new_name == NO_FILE:
-        _patched(source, text or "", diff.hunks, draft, misses)
+        _apply_hunks(source, text or "", diff.hunks, draft, mismatches)
         draft.write(source, None)
-    elif (target := path_of(diff.new_name)) != source and draft.exists(target):
-        misses.add(f"The diff renames {source} to {target}, but that file exists.")
+    elif (target := workspace_path(diff.new_name)) != source and draft.exists(target):
+        mismatches.add(f"The diff renames {source} to {target}, but that file exists.")
     elif target != source:
-        draft.move(source, target, _patched(source, text or "", diff.hunks, draft, misses))
+        draft.move(source, target, _apply_hunks(source, text or "", diff.hunks, draft, mismatches))
     elif diff.hunks:
-        draft.write(source, _patched(source, text or "", diff.hunks, draft, misses))
+        draft.write(source, _apply_hunks(source, text or "", diff.hunks, draft, mismatches))
 
 
-def _patched(path: str, text: str, hunks: Sequence[Hunk], draft: Draft, misses: Misses) -> str:
+def _apply_hunks(path: str, text: str, hunks: Sequence[Hunk], draft: Draft, mismatches: Mismatches) -> str:
     final_newline = not text or text.endswith("\n")
     lines = split_lines(text)
     shift = 0
     for number, hunk in enumerate(hunks, 1):
-        draft.spend(50 + len(lines) // 4 + len(text) // 50)
-        starts = _starts(lines, hunk, shift, draft)
+        draft.count_steps(50 + len(lines) // 4 + len(text) // 50)
+        starts = _hunk_positions(lines, hunk, shift, draft)
         length = len(lines)
         if len(starts) == 1:
             lines[starts[0] : starts[0] + len(hunk.old)] = hunk.new
         elif starts:
             problem = f"Hunk {number} fits {len(starts)} places in {path}. Give more lines around these:"
-            misses.add(problem, "".join(hunk.old))
-        elif (loose := replace("".join(lines), "".join(hunk.old), "".join(hunk.new), draft.spend)) is not None:
+            mismatches.add(problem, "".join(hunk.old))
+        elif (
+            loose := fuzzy_replace("".join(lines), "".join(hunk.old), "".join(hunk.new), draft.count_steps)
+        ) is not None:
             lines = split_lines(loose)
         else:
-            misses.not_found(f"Hunk {number}", path, "".join(hunk.old), text)
+            mismatches.add_not_found(f"Hunk {number}", path, "".join(hunk.old), text)
         shift += len(lines) - length
         final_newline = final_newline if hunk.final_newline is None else hunk.final_newline
     return "".join(lines) if final_newline else "".join(lines).removesuffix("\n")
 
 
-def _starts(lines: list[str], hunk: Hunk, shift: int, draft: Draft) -> list[int]:
+def _hunk_positions(lines: list[str], hunk: Hunk, shift: int, draft: Draft) -> list[int]:
     if not hunk.old:
         return [len(lines) if hunk.line is None else max(0, hunk.line + shift)]
-    starts = list(places(lines, hunk.old, draft.spend))
+    starts = list(find_lines(lines, hunk.old, draft.count_steps))
     if hunk.line is None or not starts:
         return starts
     expected = hunk.line - 1 + shift
@@ -171,4 +176,4 @@ def _starts(lines: list[str], hunk: Hunk, shift: int, draft: Draft) -> list[int]
 
 def split_lines(text: str) -> list[str]:
     """At `\\n` alone, as diff does. Each line ends in one."""
-    return [line + "\n" for line in ended(text).split("\n")[:-1]]
+    return [line + "\n" for line in with_final_newline(text).split("\n")[:-1]]

@@ -12,7 +12,7 @@ from passgate.verify.edits.files import Files
 _SUFFIXES = """c cc cfg cjs cpp cs css csv go gradle h hpp html ini java js json jsx kt md mjs php properties py pyi rb
 rs rst scss sh sql swift toml ts tsx txt vue xml yaml yml"""
 _BARE_NAMES = ("Dockerfile", "Makefile", ".gitignore")
-_PRODUCTS = ("Node.js", "Next.js", "Vue.js", "Express.js", "React.js")
+_FRAMEWORK_NAMES = ("Node.js", "Next.js", "Vue.js", "Express.js", "React.js")
 _LABEL = re.compile(r"(?:\d{1,3}\. |[-*] )?(?:(?:new |updated )?file(?:name)?:|path:|(?:title|file(?:name)?)=)?", re.I)
 _PATH = re.compile(r"[\w./\\@+~\[\]-]+")
 _ELISION = re.compile(
@@ -24,16 +24,16 @@ _ELISION = re.compile(
 
 
 @dataclass(frozen=True)
-class Listing:
+class WholeFile:
     name: str
     text: str
 
 
-class Names:
+class FileNameFinder:
     def __init__(self, files: Files) -> None:
         self._files = files
 
-    def on(self, line: str) -> str | None:
+    def on_line(self, line: str) -> str | None:
         """The file that a line names, if the line says nothing else."""
         name = line.strip().lstrip("#/ ") if line.startswith(("#", "// ")) else line.strip()
         if len(name) > 300:
@@ -41,12 +41,12 @@ class Names:
         name = _LABEL.sub("", name.replace("**", ""), count=1).strip(" :`\"'")
         if name in self._paths or name in _BARE_NAMES:
             return name
-        is_path = _PATH.fullmatch(name) and name not in _PRODUCTS
+        is_path = _PATH.fullmatch(name) and name not in _FRAMEWORK_NAMES
         return name if is_path and posixpath.splitext(name)[1] in self._suffixes else None
 
     def in_info(self, info: str) -> str | None:
         """As in `python calc.py`, `python:calc.py` and `python title="calc.py"`."""
-        return next(filter(None, map(self.on, info[:300].replace(":", " ").split())), None)
+        return next(filter(None, map(self.on_line, info[:300].replace(":", " ").split())), None)
 
     @cached_property
     def _paths(self) -> frozenset[str]:
@@ -58,10 +58,12 @@ class Names:
         return (used | {f".{suffix}" for suffix in _SUFFIXES.split()}) - {""}
 
 
-def apply_listing(path: str, text: str, draft: Draft) -> None:
+def apply_whole_file(path: str, text: str, draft: Draft) -> None:
     old = draft.read(path) or ""
     if _is_excerpt(text.splitlines(), old.splitlines()):
-        raise Unverifiable(f"the reply shows only a part of {path}, and how the client merges it cannot be told")
+        raise Unverifiable(
+            f"the reply shows only a part of {path}, and how the client merges it cannot be told", code="partial_code"
+        )
     draft.write(path, text.removesuffix("\n") if old and not old.endswith("\n") else text)
 
 

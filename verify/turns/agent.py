@@ -6,28 +6,23 @@ from collections.abc import Mapping, Sequence
 from passgate.policy import Message
 from passgate.verify import edits
 from passgate.verify.turns import questions, shell_tool, side_requests, tool_calls, xml_tags
-from passgate.verify.turns.shell_commands import any_of
+from passgate.verify.turns.launcher import Launcher
+from passgate.verify.turns.shell_commands import any_or_unknown
 from passgate.verify.turns.tool_calls import ToolCall
 from passgate.verify.turns.turn import (
-    DoesNotApply,
     Ending,
     Files,
     Prompt,
     Turn,
     as_dict,
-    dicts,
-    label,
+    as_dicts,
+    find_folder,
+    first_session_id,
     text_of,
     texts_of,
 )
 
-__all__ = ["Agent", "DoesNotApply", "Ending", "Files", "Prompt", "Turn"]
-
-_FOLDER = re.compile(
-    r"(?:orking [Dd]irectory(?: is)?:|orkspace Directory:|<cwd>) {0,4}`?((?:/|[A-Za-z]:[\\/])[^\n<`]*+)"
-)
-_FULL_STOP = re.compile(r"(?<=\w)\.$")
-_GO_ON = re.compile(r"(?:please )?(?:continue|go on|keep going|carry on)[.!]?", re.IGNORECASE)
+_CONTINUE = re.compile(r"(?:please )?(?:continue|go on|keep going|carry on)[.!]?", re.IGNORECASE)
 
 
 class Agent:
@@ -44,55 +39,56 @@ class Agent:
 
     def session(self, turn: Turn) -> str | None:
         """The agent's own id for the conversation, beyond the headers that the proxy reads for every request."""
-        return label(as_dict(turn.params.get("metadata")).get("session_id"), turn.params.get("litellm_session_id"))
+        metadata = as_dict(turn.params.get("metadata"))
+        return first_session_id(metadata.get("session_id"), turn.params.get("litellm_session_id"))
 
     def folder(self, turn: Turn) -> str | None:
         """The working directory that the prompt names. It is only used to choose among configured roots."""
-        return self._folder_in(turn.system)
+        return find_folder(turn.system)
 
     def is_side_request(self, turn: Turn) -> bool:
-        """A title, a summary, a commit message, a sub-agent's errand: never held, and no part of a task."""
-        return side_requests.is_errand(turn)
+        """A title, a summary, a commit message, a sub-agent's work: never buffered, and no part of a task."""
+        return side_requests.is_side_request(turn)
 
     def prompts(self, turn: Turn) -> Sequence[Prompt]:
         """What the user asked, oldest first. The last began this task; with none, the latest task goes on."""
         found: list[Prompt] = []
         for index, message in enumerate(turn.messages):
-            if self._marks_compaction(message):
+            if self.marks_compaction(message):
                 found.clear()  # what was kept from before may be the prompt of an older task
-            if (words := self._words(turn, index)) and not _GO_ON.fullmatch(words):
-                found.append(Prompt(index, words))
+            if (text := self.user_text(turn, index)) and not _CONTINUE.fullmatch(text):
+                found.append(Prompt(index, text))
         return found
 
     def changes_files(self, turn: Turn, message: Message) -> bool | None:
         """Whether the tool calls of an assistant's message write to files, or None if that cannot be told."""
-        return any_of(call.writes for call in self._calls(turn, message))
+        return any_or_unknown(call.writes for call in self.calls(turn, message))
 
     def commands(self, turn: Turn, message: Message) -> Sequence[str]:
         """What the tool calls of an assistant's message run in a shell."""
-        return [call.script for call in self._calls(turn, message) if call.kind == "shell" and call.script]
+        return [call.script for call in self.calls(turn, message) if call.kind == "shell" and call.script]
 
     def ending(self, turn: Turn, reply: Message) -> Ending:
         """`done` is a claim to have finished, with every edit already on disk. `done_with_edits` cannot be tested."""
-        made = self._calls(turn, reply)
-        if any(call.kind == "ask" for call in made):
+        calls = self.calls(turn, reply)
+        if any(call.kind == "ask" for call in calls):
             return "question"
-        if made:
-            finish = next(filter(self._finishes, made), None)
+        if calls:
+            finish = next(filter(self.is_finish_call, calls), None)
             if finish is None:
                 return "working"
-            if any(call.writes is not False for call in made):
+            if any(call.writes is not False for call in calls):
                 return "done_with_edits"
-            said = next((finish.arguments[key] for key in ("result", "message") if key in finish.arguments), "")
-        elif self._needs_call(turn):
+            text = next((finish.arguments[key] for key in ("result", "message") if key in finish.arguments), "")
+        elif self.requires_call(turn):
             return "working"
         else:
-            said = text_of(reply)
-        return "question" if self._may_not_edit(turn) or questions.asks_user(str(said)) else "done"
+            text = text_of(reply)
+        return "question" if self.is_read_only(turn) or questions.asks_user(str(text)) else "done"
 
     def edits_in_text(self, turn: Turn) -> bool:
         """Whether the agent takes its edits from the text of this request's reply."""
-        return not (tool_calls.offered_natively(turn) or tool_calls.offered_in_prompt(turn))
+        return not (tool_calls.has_native_tools(turn) or tool_calls.has_tools_in_prompt(turn))
 
     def edits(self, turn: Turn, reply: str, files: Files) -> Mapping[str, bytes | None]:
         """The new content of each file that the agent would change; None deletes it.
@@ -103,43 +99,48 @@ class Agent:
 
     def shell_call(self, turn: Turn, command: str, call_id: str) -> Message | None:
         """An assistant's message that has the agent run a command, if it offers a tool for that."""
-        return shell_tool.call(turn, command, call_id)
+        return shell_tool.build_call(turn, command, call_id)
 
-    # The steps of the methods above, which the built-in plugins override. They may change between releases.
+    def launcher(self, program: str) -> Launcher | None:
+        """How `passgate run` starts this agent, if `program` is its command. The name has no folder or suffix."""
+        return None
 
-    def _calls(self, turn: Turn, message: Message) -> Sequence[ToolCall]:
-        made = tool_calls.native(message)
-        return made if made or tool_calls.offered_natively(turn) else self._calls_in_text(turn, text_of(message))
+    # The steps of `prompts`, `changes_files`, `commands` and `ending`. One of these is often all that differs.
 
-    def _calls_in_text(self, turn: Turn, text: str) -> Sequence[ToolCall]:
-        return [ToolCall("unknown")] if tool_calls.seems_called_in(text) and tool_calls.offered_in_prompt(turn) else []
+    def calls(self, turn: Turn, message: Message) -> Sequence[ToolCall]:
+        """The calls in an assistant's message: in its text, if it has no native call and was offered none."""
+        calls = tool_calls.native_calls(message)
+        return calls if calls or tool_calls.has_native_tools(turn) else self.calls_in_text(turn, text_of(message))
 
-    def _finishes(self, call: ToolCall) -> bool:
+    def calls_in_text(self, turn: Turn, text: str) -> Sequence[ToolCall]:
+        """The calls that a reply writes as text. The default sees that there is one, but not what it does."""
+        has_call = tool_calls.looks_like_call(text) and tool_calls.has_tools_in_prompt(turn)
+        return [ToolCall("unknown")] if has_call else []
+
+    def is_finish_call(self, call: ToolCall) -> bool:
+        """Whether the call hands the work back to the user."""
         return call.kind == "finish"
 
-    def _needs_call(self, turn: Turn) -> bool:
+    def requires_call(self, turn: Turn) -> bool:
         """Whether the agent answers a reply that calls no tool by asking again."""
         return turn.params.get("tool_choice") == "required"
 
-    def _may_not_edit(self, turn: Turn) -> bool:
+    def is_read_only(self, turn: Turn) -> bool:
         """Whether the model could do nothing about a failure, as in a mode for planning."""
         only_reads = all(tool_calls.kind_of(name) in ("read", "ask", "finish") for name in turn.tools)
         return bool(turn.tools) and (only_reads or turn.params.get("tool_choice") == "none")
 
-    def _marks_compaction(self, message: Message) -> bool:
+    def marks_compaction(self, message: Message) -> bool:
+        """Whether this message shows that the agent has replaced the earlier conversation with a summary."""
         return False
 
-    def _words(self, turn: Turn, index: int) -> str:
-        """What the user wrote in a message, if anything."""
+    def user_text(self, turn: Turn, index: int) -> str:
+        """What the user wrote in the message at `index`. Empty if it is not the user's own."""
         message = turn.messages[index]
         if message.get("role") != "user":
             return ""
         after_tool = index > 0 and turn.messages[index - 1].get("role") == "tool"
-        if after_tool and any(part.get("type") != "text" for part in dicts(message.get("content"))):
+        if after_tool and any(part.get("type") != "text" for part in as_dicts(message.get("content"))):
             return ""  # a tool's result cannot hold an image, so it follows in the user's name
-        parts = (xml_tags.without(text, self.wrappers) for text in texts_of(message))
+        parts = (xml_tags.remove_elements(text, self.wrappers) for text in texts_of(message))
         return "\n\n".join(part for part in parts if part and not part.startswith(self.injected))
-
-    def _folder_in(self, text: str) -> str | None:
-        found = _FOLDER.search(text)
-        return _FULL_STOP.sub("", found[1].strip()) if found else None

@@ -10,13 +10,15 @@ from typing import NamedTuple
 from passgate.think_tags import strip_thinking
 from passgate.verify.turns import multilingual
 
-_READ = 4000
+_MAX_END_CHARS = 4000
 """Characters read at each end of a reply."""
 _NOT_PROSE = re.compile(r'`[^`\n]*+`|https?://\S++|"[^"\n]*+"')
 _SENTENCE = re.compile(r"(?<=[.!?])\s+|(?<=[\u3002\uff1f])|\n")
 _LIST_ITEM = re.compile(r"\s*+(?:[-*•|]|\(?\w[.)]\s|option \w\b)")
 _LISTED_OFFER = re.compile(r"(?<=me to):(?:\s*\n *(?:[-*•]|\d\.) [^\n]*+)+")
-_MARK = re.compile(r"(?:[?\uff1f\u061f]|[すうん]か(?=。)|吗(?=。))[^\w?\uff1f\u061f]*+(?:\(?y(?:es)?/no?\W*+)?$")
+_QUESTION_MARK = re.compile(
+    r"(?:[?\uff1f\u061f]|[すうん]か(?=。)|吗(?=。))[^\w?\uff1f\u061f]*+(?:\(?y(?:es)?/no?\W*+)?$"
+)
 _RHETORICAL = re.compile(r"\W*+(?:so,? )?(?:why|what (?:was|went|changed|happened|caused)|the \w+(?: \w+)?\?)")
 _REQUEST = re.compile(
     r"(?:^|\bplease |\bkindly )(?:confirm|clarify|provide|specify|share|choose|pick|advise|send|paste|approve|decide)\b"
@@ -36,7 +38,7 @@ _FINISHED = re.compile(
     r"\b(?:done|fixed|implemented|resolved|finished|completed?|all set|in place|corrected|pass(?:es|ed|ing)?|green"
     r"|works|now|the fix|no longer)\b"
 )
-_ACTED = re.compile(r"\b(?:[a-z]{3,}ed|(?:re)?wrote|made|built|split)\b")
+_PAST_TENSE = re.compile(r"\b(?:[a-z]{3,}ed|(?:re)?wrote|made|built|split)\b")
 _STUCK = re.compile(
     r"\b(?:still(?! (?:work|pass))|yet|so far|halfway|partial(?:ly)?|before (?:i|we|\w+ing)|can(?:'t|not)"
     r"|could(?:n't| not)|unable|blocked|stuck|unsure|not sure|unclear|ambiguous|contradicts?|disagrees?|denied"
@@ -63,7 +65,7 @@ _PERMISSION = re.compile(r"\b(?:may i|am i allowed|permission|force|overwrite)\b
 _WRAPPING_UP = re.compile(
     r"\b(?:commit|push|merge|pull request|pr|changelog|release|ticket|walk you|walkthrough|expla\w+|summar\w+)\b"
 )
-_A_CHOICE = re.compile(
+_CHOICE = re.compile(
     r"\b(?:which|what|how|where|when|who|proceed|continue|go ahead|keep going|move on|start on|instead|prefer|revert"
     r"|roll\w* (?:\w+ )?back|undo|the rest|or(?! is th))\b"
 )
@@ -79,7 +81,7 @@ _PLEASANTRY = re.compile(
 _SIGNING_OFF = re.compile(r"\banything else(?:\?| you(?:'d| would)? (?:like|need|want)| i can (?:help|do for))")
 
 
-class _Work(NamedTuple):
+class _Progress(NamedTuple):
     is_finished: bool
     is_begun: bool
     has_more: bool
@@ -87,57 +89,57 @@ class _Work(NamedTuple):
 
 def asks_user(reply: str) -> bool:
     prose = _prose(reply)
-    asked = {sentence for sentence in _closing(prose) if _asks(sentence)}
-    if not asked:
+    questions = {sentence for sentence in _closing_sentences(prose) if _is_question(sentence)}
+    if not questions:
         return False
-    told = " ".join(sentence for sentence in _SENTENCE.split(prose) if sentence not in asked)
-    if all(map(_SIGNING_OFF.search, asked)) and _FINISHED.search(told):
+    report = " ".join(sentence for sentence in _SENTENCE.split(prose) if sentence not in questions)
+    if all(map(_SIGNING_OFF.search, questions)) and _FINISHED.search(report):
         return False  # words of failure may well describe the bug
-    if _STUCK.search(_UNTESTED.sub("", told)):
+    if _STUCK.search(_UNTESTED.sub("", report)):
         return True
-    if multilingual.is_finished(told) and all(map(multilingual.is_courtesy, asked)):
+    if multilingual.is_finished(report) and all(map(multilingual.is_courtesy, questions)):
         return False
-    work = _Work(*(bool(sign.search(told)) for sign in (_FINISHED, _ACTED, _MORE_TO_DO)))
-    return not (told.strip() and all(_is_courtesy(question, work) for question in asked))
+    progress = _Progress(*(bool(pattern.search(report)) for pattern in (_FINISHED, _PAST_TENSE, _MORE_TO_DO)))
+    return not (report.strip() and all(_is_courtesy(question, progress) for question in questions))
 
 
-def _asks(sentence: str) -> bool:
-    return bool(_MARK.search(sentence) or _REQUEST.search(sentence)) or multilingual.is_request(sentence)
+def _is_question(sentence: str) -> bool:
+    return bool(_QUESTION_MARK.search(sentence) or _REQUEST.search(sentence)) or multilingual.is_request(sentence)
 
 
-def _is_courtesy(question: str, work: _Work) -> bool:
+def _is_courtesy(question: str, progress: _Progress) -> bool:
     if _PLEASANTRY.search(question):
         return True
     if _PERMISSION.search(question) or not _OFFER.search(question):
         return False
     if _WRAPPING_UP.search(question):
         return True
-    if _A_CHOICE.search(question) or work.has_more:
+    if _CHOICE.search(question) or progress.has_more:
         return False
     # After a mere report of changes, any other offer may be of the rest of the task.
-    return work.is_finished or bool(_FURTHER.search(question) or (work.is_begun and _EXTRA.search(question)))
+    return progress.is_finished or bool(_FURTHER.search(question) or (progress.is_begun and _EXTRA.search(question)))
 
 
 def _prose(reply: str) -> str:
-    said = "\n".join(strip_thinking(reply).split("```")[::2]).strip()
-    if len(said) > 2 * _READ:
-        said = f"{said[:_READ]}\n\n{said[-_READ:]}"
-    said = _NOT_PROSE.sub("it", said).lower().replace("\u2019", "'").replace("**", "")
-    return _LISTED_OFFER.sub(" do those?", said)
+    text = "\n".join(strip_thinking(reply).split("```")[::2]).strip()
+    if len(text) > 2 * _MAX_END_CHARS:
+        text = f"{text[:_MAX_END_CHARS]}\n\n{text[-_MAX_END_CHARS:]}"
+    text = _NOT_PROSE.sub("it", text).lower().replace("\u2019", "'").replace("**", "")
+    return _LISTED_OFFER.sub(" do those?", text)
 
 
-def _closing(prose: str) -> list[str]:
+def _closing_sentences(prose: str) -> list[str]:
     """The last sentences, with any list of options. A question further up is one that the reply went on to answer."""
     sentences: list[str] = []
-    plain = 0
+    statements = 0
     for line in reversed(prose.splitlines()):
         if line.lstrip().startswith("#"):
             continue
         is_listed = bool(_LIST_ITEM.match(line))
         for sentence in reversed([part for part in _SENTENCE.split(line) if part.strip()]):
-            if not (plain and _RHETORICAL.match(sentence)):
+            if not (statements and _RHETORICAL.match(sentence)):
                 sentences.append(sentence)
-            plain += not (is_listed or _MARK.search(sentence))
-        if plain > 3:
+            statements += not (is_listed or _QUESTION_MARK.search(sentence))
+        if statements > 3:
             break
     return sentences

@@ -9,40 +9,40 @@ from passgate.policy import Message
 from passgate.verify.turns.tool_calls import COMMAND_KEYS, kind_of
 from passgate.verify.turns.turn import Turn, as_dict
 
-SECONDS = 600
-PURPOSE = "Run the project's tests"
-_WAIT = re.compile(r"timeout|yield_time", re.IGNORECASE)
+TIMEOUT_SECONDS = 600
+_DESCRIPTION = "Run the project's tests"
+_TIMEOUT_FIELD = re.compile(r"timeout|yield_time", re.IGNORECASE)
 _MILLISECONDS = re.compile(r"(?:\b|_)ms\b|[a-z]Ms\b|[Mm]illis")
-_STATED_MOST = re.compile(r"(?:max(?:imum)?:? |up to |range is \d{1,9}-)(\d{1,9})(?![\d,]| min)", re.IGNORECASE)
+_STATED_MAX = re.compile(r"(?:max(?:imum)?:? |up to |range is \d{1,9}-)(\d{1,9})(?![\d,]| min)", re.IGNORECASE)
 _UNKNOWN = object()
 
 
-def calling(name: str, arguments: Mapping[str, Any], call_id: str) -> Message:
+def tool_call_message(name: str, arguments: Mapping[str, Any], call_id: str) -> Message:
     call = {"id": call_id, "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
     return {"role": "assistant", "content": None, "tool_calls": [call]}
 
 
-def call(turn: Turn, command: str, call_id: str) -> Message | None:
+def build_call(turn: Turn, command: str, call_id: str) -> Message | None:
     for name, tool in turn.tools.items():
-        if kind_of(name) == "shell" and (arguments := _arguments(as_dict(tool.get("parameters")), command)):
-            return calling(name, arguments, call_id)
+        if kind_of(name) == "shell" and (arguments := _fill_arguments(as_dict(tool.get("parameters")), command)):
+            return tool_call_message(name, arguments, call_id)
     return None
 
 
-def _arguments(schema: Mapping[str, Any], command: str) -> Mapping[str, Any] | None:
+def _fill_arguments(schema: Mapping[str, Any], command: str) -> Mapping[str, Any] | None:
     fields = {name: as_dict(field) for name, field in as_dict(schema.get("properties")).items()}
     key = next((key for key in COMMAND_KEYS if key in fields), None)
     if key is None:
         return None
-    listed = [command] if key == "commands" else ["bash", "-lc", command]
-    arguments: dict[str, Any] = {key: listed if "array" in _types(fields[key]) else command}
+    as_array = [command] if key == "commands" else ["bash", "-lc", command]
+    arguments: dict[str, Any] = {key: as_array if "array" in _types(fields[key]) else command}
     for name, field in fields.items():
-        if _WAIT.search(name) and (wait := _wait(name, field)):
-            arguments[name] = wait
+        if _TIMEOUT_FIELD.search(name) and (timeout := _timeout(name, field)):
+            arguments[name] = timeout
     required = schema.get("required")
     for name in map(str, required if isinstance(required, list) else ()):
         if name not in arguments:
-            arguments[name] = _plain_value(name, fields.get(name, {}))
+            arguments[name] = _required_value(name, fields.get(name, {}))
     return None if _UNKNOWN in arguments.values() else arguments
 
 
@@ -52,22 +52,22 @@ def _types(field: Mapping[str, Any]) -> list[Any]:
     return named if isinstance(named, list) else [named]
 
 
-def _wait(name: str, field: Mapping[str, Any]) -> int | None:
-    """As long as the tool allows, up to SECONDS. With no unit stated, its default is safer than a guess."""
-    words = f"{name} {field.get('description')}"
+def _timeout(name: str, field: Mapping[str, Any]) -> int | None:
+    """As long as the tool allows, up to TIMEOUT_SECONDS. With no unit stated, its default is safer than a guess."""
+    description = f"{name} {field.get('description')}"
     if not any(kind in _types(field) for kind in ("number", "integer")):
         return None
-    if _MILLISECONDS.search(words):
-        wait = SECONDS * 1000
-    elif "sec" in words.lower():
-        wait = SECONDS
+    if _MILLISECONDS.search(description):
+        timeout = TIMEOUT_SECONDS * 1000
+    elif "sec" in description.lower():
+        timeout = TIMEOUT_SECONDS
     else:
         return None
-    limits = [field.get("maximum"), *map(int, _STATED_MOST.findall(words))]
-    return int(min([wait, *(limit for limit in limits if isinstance(limit, int | float) and limit >= 1)]))
+    limits = [field.get("maximum"), *map(int, _STATED_MAX.findall(description))]
+    return int(min([timeout, *(limit for limit in limits if isinstance(limit, int | float) and limit >= 1)]))
 
 
-def _plain_value(name: str, field: Mapping[str, Any]) -> object:
+def _required_value(name: str, field: Mapping[str, Any]) -> object:
     types = _types(field)
     if "default" in field:
         return field["default"]
@@ -79,4 +79,4 @@ def _plain_value(name: str, field: Mapping[str, Any]) -> object:
         return name.lower().startswith(("wait", "block"))
     if name in ("cwd", "cd", "workdir", "directory"):
         return "."
-    return PURPOSE if name in ("description", "explanation", "summary", "reason", "thought") else _UNKNOWN
+    return _DESCRIPTION if name in ("description", "explanation", "summary", "reason", "thought") else _UNKNOWN

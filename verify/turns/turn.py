@@ -1,6 +1,7 @@
 """What an agent plugin is shown, and what it answers with. Every API comes in the form of Chat Completions."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,6 +12,11 @@ from passgate.verify.edits import DoesNotApply as DoesNotApply
 from passgate.verify.edits import Files as Files
 
 Ending = Literal["working", "question", "done", "done_with_edits"]
+
+_FOLDER = re.compile(
+    r"(?:orking [Dd]irectory(?: is)?:|orkspace Directory:|<cwd>) {0,4}`?((?:/|[A-Za-z]:[\\/])[^\n<`]*+)"
+)
+_FULL_STOP = re.compile(r"(?<=\w)\.$")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +37,7 @@ class Turn:
     @cached_property
     def tools(self) -> Mapping[str, Mapping[str, Any]]:
         """The functions on offer, by name: each one's `description` and `parameters`."""
-        offered = [*dicts(self.params.get("tools")), *dicts(self.params.get("functions"))]
+        offered = [*as_dicts(self.params.get("tools")), *as_dicts(self.params.get("functions"))]
         declared = (as_dict(tool.get("function") or tool.get("custom") or tool) for tool in offered)
         return {tool["name"]: tool for tool in declared if isinstance(tool.get("name"), str)}
 
@@ -53,16 +59,22 @@ def texts_of(message: Message) -> list[str]:
     content = message.get("content")
     if isinstance(content, str):
         return [content]
-    return [part["text"] for part in dicts(content) if isinstance(part.get("text"), str)]
+    return [part["text"] for part in as_dicts(content) if isinstance(part.get("text"), str)]
 
 
-def last_said(turn: Turn) -> list[str]:
+def last_user_texts(turn: Turn) -> list[str]:
     """The parts of the last message that has the user's role."""
     return next((texts_of(message) for message in reversed(turn.messages) if message.get("role") == "user"), [])
 
 
-def sent_by(turn: Turn, *names: str) -> bool:
-    return turn.headers.get("user-agent", "").lower().startswith(names)
+def has_user_agent(turn: Turn, *prefixes: str) -> bool:
+    return turn.headers.get("user-agent", "").lower().startswith(prefixes)
+
+
+def find_folder(*texts: str) -> str | None:
+    """The working directory in the first text that names one."""
+    found = next(filter(None, map(_FOLDER.search, texts)), None)
+    return _FULL_STOP.sub("", found[1].strip()) if found else None
 
 
 def as_dict(value: object) -> Mapping[str, Any]:
@@ -75,10 +87,10 @@ def as_dict(value: object) -> Mapping[str, Any]:
     return value if isinstance(value, Mapping) else {}
 
 
-def dicts(value: object) -> list[Mapping[str, Any]]:
+def as_dicts(value: object) -> list[Mapping[str, Any]]:
     return [item for item in value if isinstance(item, Mapping)] if isinstance(value, list | tuple) else []
 
 
-def label(*values: object) -> str | None:
+def first_session_id(*values: object) -> str | None:
     """The first that can name a session."""
     return next((value[:256] for value in values if isinstance(value, str) and value), None)

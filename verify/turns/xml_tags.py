@@ -14,7 +14,7 @@ class Element(NamedTuple):
     end: int
 
 
-def elements(text: str, names: Collection[str]) -> Iterator[Element]:
+def find_elements(text: str, names: Collection[str]) -> Iterator[Element]:
     """The outermost elements that have these names. A tag that is never closed is only text."""
     unclosed: set[str] = set()
     position = 0
@@ -30,9 +30,9 @@ def elements(text: str, names: Collection[str]) -> Iterator[Element]:
         yield Element(name, text[opening.end() : closing], opening.start(), position)
 
 
-def without(text: str, names: Collection[str]) -> str:
+def remove_elements(text: str, names: Collection[str]) -> str:
     kept, position = [], 0
-    for element in elements(text, names):
+    for element in find_elements(text, names):
         kept.append(text[position : element.start])
         position = element.end
     return "".join([*kept, text[position:]]).strip()

@@ -24,7 +24,6 @@ HEADINGS = {
     "qwen": "Qwen Code",
 }
 IN_CI = ("aider", "codex")
-FULL = os.environ.get("PASSGATE_FULL") == "1"
 TEST = "python3 -m pytest -q"
 PRICES = {"small": {"input": 1, "output": 2}, "large": {"input": 10, "output": 20}}
 
@@ -36,9 +35,9 @@ def recipes(agent):
     return by_run, by_hand
 
 
-def require(agent, quick=IN_CI):
-    if not (FULL or agent in quick) or agent not in os.environ.get("PASSGATE_AGENTS", agent).split():
-        pytest.skip("slow: `scripts/agents test` runs it")
+def require(agent):
+    if agent not in os.environ.get("PASSGATE_AGENTS", " ".join(IN_CI)).split():
+        pytest.skip(f"needs the real {agent}, which `scripts/agents test {agent}` downloads and runs")
     if not (ROOT / ".agents" / "bin" / agent).exists():
         missing(f"{agent}: `scripts/agents install {agent}`")
 

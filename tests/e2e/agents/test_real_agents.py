@@ -14,6 +14,8 @@ from tests.support.proxy import Proxy
 from tests.support.upstream import USAGE, Upstream, refuse
 from tests.verify.task.shop import calls
 
+pytestmark = pytest.mark.slow
+
 AGENTS = list(HEADINGS)
 FIXED = ["shop/cart.py", "shop/prices.py"]
 
@@ -45,15 +47,19 @@ def test_a_false_claim_is_bounced_and_the_agent_ends_green(agent, laptop, model)
     laptop.configure(models=models(model.url), routes={"coder": ladder()})
     with Upstream(lambda body: refuse(404)) as elsewhere:
         settings = homes.write(laptop.home, homes.users_own(agent, elsewhere.url, laptop.home))
-        told, output = laptop.run(agent)
+        report, output = laptop.run(agent)
 
     assert laptop.is_green()
     assert laptop.changed() == FIXED
-    assert outcomes(told["tasks"]) == [("passed", 1, 1)]
+    assert outcomes(report["tasks"]) == [("passed", 1, 1)]
     assert_escalated_for_good(model)
     assert scripted.TRUE_CLAIM in output
     assert scripted.FALSE_CLAIM not in output
-    assert (told["attempts"], told["usd"], told["joules"]) == (len(model.bodies), pytest.approx(billed(model)), None)
+    assert (report["attempts"], report["usd"], report["joules"]) == (
+        len(model.bodies),
+        pytest.approx(billed(model)),
+        None,
+    )
 
     assert [call.path for call in elsewhere.received if "/account" not in call.path] == []
     assert {path: path.read_text() for path in settings} == settings
@@ -75,7 +81,7 @@ def test_the_same_script_ends_red_without_the_gate(agent, laptop, model):
 
 @pytest.mark.parametrize("agent", AGENTS)
 def test_the_recipe_by_hand(agent, laptop, model):
-    require(agent, quick=())
+    require(agent)
     config = {"models": models(model.url), "routes": {"coder": ladder(root=str(laptop.repo), test=TEST)}}
     with Proxy(laptop.folder, config) as proxy:
         laptop.run_by_hand(agent, proxy.url)
@@ -99,7 +105,7 @@ def test_files_that_the_proxy_cannot_see_are_tested_by_the_agents_own_shell(agen
 
 
 def test_mini_can_edit_and_submit_at_once_which_is_unverified(laptop):
-    require("mini", quick=())
+    require("mini")
     command = f"echo '# checked' >> {laptop.repo}/shop/cart.py && echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
     with Upstream(lambda body: calls("bash", command=command)) as hasty:
         config = {"models": models(hasty.url), "routes": {"coder": ladder(root=str(laptop.repo), test=TEST)}}
@@ -118,31 +124,31 @@ def test_two_chained_proxies_double_neither_calls_nor_dollars(laptop, model):
     with Proxy(folder, {"models": models(model.url), "routes": routes}) as central:
         behind = {name: {"base_url": central.url, "model": f"team-{name}"} for name in PRICES}
         laptop.configure(models=behind, routes={"coder": ladder()})
-        told, _ = laptop.run("codex")
+        report, _ = laptop.run("codex")
     rows = central.rows()
     assert laptop.is_green()
-    assert outcomes(told["tasks"]) == [("passed", 1, 1)]
+    assert outcomes(report["tasks"]) == [("passed", 1, 1)]
     assert_escalated_for_good(model)
-    assert len(model.bodies) == told["attempts"] == 5  # an edit and a claim; two edits and a claim
+    assert len(model.bodies) == report["attempts"] == 5  # an edit and a claim; two edits and a claim
     assert [(row["attempts"], row["bounces"] or 0) for row in rows] == [(1, 0)] * 5
-    assert told["usd"] == pytest.approx(billed(model)) == sum(row["usd"] for row in rows)
+    assert report["usd"] == pytest.approx(billed(model)) == sum(row["usd"] for row in rows)
 
 
 @pytest.mark.parametrize("agent", ["aider", "codex", "claude"])
 def test_with_no_config_the_model_repairs_and_never_sees_a_subscription(agent, laptop, model, closed_url):
-    require(agent, quick=())
+    require(agent)
     homes.write(laptop.home, homes.users_own(agent, closed_url, laptop.home))
-    told, _ = laptop.run(agent, f"--upstream {model.url} --model small --test '{TEST}'")
+    report, _ = laptop.run(agent, f"--upstream {model.url} --model small --test '{TEST}'")
     assert laptop.is_green()
     assert laptop.changed() == FIXED
-    assert (outcomes(told["tasks"]), told["usd"]) == ([("passed", 1, 0)], None)
+    assert (outcomes(report["tasks"]), report["usd"]) == ([("passed", 1, 0)], None)
     assert {call.headers["authorization"] for call in model.received} == {"Bearer passgate"}
     assert homes.SUBSCRIPTION not in repr(model.received)
 
 
 @pytest.mark.parametrize("agent", AGENTS)
 def test_the_page_gives_the_pinned_version_and_what_ci_runs(agent):
-    pins = ROOT / "tests" / "real_agents" / "pins" / agent
+    pins = ROOT / "tests/e2e/agents/pins" / agent
     [pin] = [*pins.glob("package.json"), *pins.glob("requirements.in")]
     [version] = re.findall(r"\d+\.\d+\.\d+", pin.read_text())
     [row] = [line for line in PAGE.splitlines() if line.startswith(f"| [{HEADINGS[agent]}]")]

@@ -18,6 +18,8 @@ from tests.e2e.agents.laptop import TEST, ladder, models
 from tests.support.proxy import COMMAND, until
 from tests.support.upstream import Upstream, refuse
 
+pytestmark = pytest.mark.slow
+
 ASKS = """
 import json, os, sys, urllib.request
 def ask(*messages, **fields):
@@ -55,6 +57,22 @@ def noisy(task):
 @hookimpl
 def passgate_policies():
     return {"noisy": noisy}
+"""
+LAUNCHER_PLUGIN = """
+from passgate import Agent, hookimpl
+from passgate.verify.turns.launcher import Launcher
+def prepare(context, arguments):
+    return [*arguments, "--server", context.url], {"TINKER_MODEL": context.model}
+class Tinker(Agent):
+    def launcher(self, program):
+        return Launcher(prepare, model_flags=["--llm"]) if program == "tinker" else None
+@hookimpl
+def passgate_agents():
+    return {"tinker": Tinker()}
+"""
+TINKER = f"""#!{sys.executable}{ASKS}
+os.environ.update(OPENAI_BASE_URL=sys.argv[-1], OPENAI_MODEL=os.environ["TINKER_MODEL"])
+print(sys.argv[1:-1], ask({{"role": "user", "content": "Hello"}})["content"])
 """
 
 
@@ -115,20 +133,23 @@ def test_a_signal_reaches_the_agent_and_the_summary_still_comes(laptop, closed_u
     url = until(lambda: (line := run.stderr.readline())[0].isdigit() and line.split()[1])
     run.send_signal(number)
     output, errors = run.communicate()
-    told = json.loads(output)
-    assert run.returncode == told["exit_status"] == 128 + number
-    assert (told["requests"], told["usd"], told["tasks"]) == (0, None, [])
+    report = json.loads(output)
+    assert run.returncode == report["exit_status"] == 128 + number
+    assert (report["requests"], report["usd"], report["tasks"]) == (0, None, [])
     assert "no request reached" in errors
     assert not is_listening(url)
 
 
-def test_a_run_that_had_no_task_says_so(laptop):
-    with Upstream(lambda body: scripted.answer(laptop.repo, body)) as upstream:
-        laptop.configure(models={"small": models(upstream.url)["small"]})
-        run = start(laptop, f"{ASKS}ask({{'role': 'user', 'content': 'Hello'}})", "--config", laptop.config)
-        errors = run.communicate()[1]
-    assert "the repository was not tested" in errors
-    assert "in all: 1 request" in errors
+def test_a_plugin_launches_its_own_agent_and_a_run_with_no_task_says_so(laptop, model):
+    (laptop.folder / "plugin.py").write_text(LAUNCHER_PLUGIN)
+    (tinker := laptop.folder / "tinker").write_text(TINKER)
+    tinker.chmod(0o755)
+    laptop.configure(models=models(model.url), plugins=["plugin.py"])
+    run = laptop.sh(f"passgate run --config {laptop.config} -- {tinker} --llm large --quiet")
+    assert run.stdout == "['--quiet', '--server'] Cart total\n", run.stderr
+    assert [body["model"] for body in model.bodies] == ["large"]
+    assert "the repository was not tested" in run.stderr
+    assert "in all: 1 request" in run.stderr
 
 
 def test_when_killed_it_leaves_no_proxy_and_no_container(laptop, closed_url):

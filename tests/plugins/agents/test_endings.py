@@ -2,8 +2,6 @@
 
 import pytest
 
-from passgate import Agent
-from tests.plugins.agents import fresh_replies, replies
 from tests.plugins.agents import shapes as s
 from tests.plugins.agents.shapes import (
     SUBMIT,
@@ -18,7 +16,6 @@ from tests.plugins.agents.shapes import (
     user,
     xml,
 )
-from tests.support.paths import ROOT
 
 DONE = assistant("Fixed.")
 FINISH = xml("attempt_completion", result="Fixed.")
@@ -65,7 +62,7 @@ ENDINGS = {
     ],
     "done_with_edits": [
         (s.MINI, calling("bash", command=f"sed -i s/max/sum/ cart.py && {SUBMIT}")),
-        (s.MINI, calling("bash", command=f"python mend.py && {SUBMIT}")),
+        (s.MINI, calling("bash", command=f"python fix.py && {SUBMIT}")),
         (s.ROO, both(calling("apply_diff", path="cart.py"), calling("attempt_completion"))),
         (s.CLINE_XML, assistant(xml("replace_in_file", path="cart.py") + FINISH)),
     ],
@@ -90,21 +87,3 @@ ENDINGS = {
 @pytest.mark.parametrize(("ending", "turn", "reply"), [(end, *case) for end in ENDINGS for case in ENDINGS[end]])
 def test_endings(ending, turn, reply):
     assert agent_of(turn)[1].ending(turn, reply) == ending
-
-
-def misread(texts, ending):
-    return [text for text in texts if Agent().ending(s.GENERIC, assistant(text)) != ending]
-
-
-def test_a_courtesy_is_no_question():
-    assert misread(replies.CLAIMS, "done") == []
-    assert misread(replies.QUESTIONS, "question") == []
-
-
-def test_the_manual_gives_the_accuracy_on_fresh_replies():
-    page = (ROOT / "docs/guides/write-an-agent-plugin.md").read_text()
-    for texts, ending, name in (
-        (fresh_replies.CLAIMS, "done", "claims"),
-        (fresh_replies.QUESTIONS, "question", "questions"),
-    ):
-        assert f"{len(texts) - len(misread(texts, ending))} of {len(texts)} {name}" in page

@@ -15,8 +15,10 @@ from tests.support.sandboxes import require_engine
 from tests.support.upstream import Say, Upstream
 from tests.verify.task import shop
 
+pytestmark = pytest.mark.slow
+
 PAGE = (ROOT / "docs/guides/write-an-agent-plugin.md").read_text()
-PLUGIN, ITS_TEST = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+PLUGIN, ITS_TEST = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)[:2]
 CLAIM, LAST_CLAIM = (xml("attempt_completion", result=words) for words in ("Fixed the total.", "It sums now."))
 WRONG_EDIT, RIGHT_EDIT = (
     xml("write_to_file", path="cart.py", content=code) for code in (shop.STILL_WRONG, shop.MENDED)
@@ -51,14 +53,14 @@ def root(proxy):
     return shop.stock(proxy.folder / "shop")
 
 
-def be_cline(proxy, route, root):
+def run_as_cline(proxy, route, root):
     """Carries out each XML call until a completion comes. Returns the replies, and the last `passgate` object."""
     messages, replies = list(s.cline_xml(root).messages), []
     while True:
-        text, told = proxy.ask(route, messages, stream=True)
+        text, report = proxy.ask(route, messages, stream=True)
         replies.append(text)
         if text.startswith("<attempt_completion>"):
-            return replies, told
+            return replies, report
         if command := re.search(r"<command>(.*)</command>", text, re.DOTALL):
             script = command[1].replace("python3", f"{sys.executable} -B")
             ran = subprocess.run(script, shell=True, cwd=root, capture_output=True, text=True)
@@ -71,9 +73,9 @@ def be_cline(proxy, route, root):
 
 def test_clines_completion_is_bounced_and_the_feedback_put_back(proxy, upstream, root):
     upstream.script(WRONG_EDIT, CLAIM, RIGHT_EDIT, LAST_CLAIM)
-    replies, told = be_cline(proxy, "repo", root)
+    replies, report = run_as_cline(proxy, "repo", root)
     assert replies == [WRONG_EDIT, RIGHT_EDIT, LAST_CLAIM]
-    assert told["verdict"] == "passed"
+    assert report["verdict"] == "passed"
     bounced, last = (body["messages"] for body in upstream.bodies[2:])
     assert bounced[-2] == assistant(CLAIM)
     assert "test_total" in bounced[-1]["content"]
@@ -82,10 +84,10 @@ def test_clines_completion_is_bounced_and_the_feedback_put_back(proxy, upstream,
 
 def test_cline_runs_the_tests_where_the_proxy_cannot_see_the_files(proxy, upstream, root):
     upstream.script(WRONG_EDIT, CLAIM, RIGHT_EDIT, LAST_CLAIM)
-    replies, told = be_cline(proxy, "central", root)
+    replies, report = run_as_cline(proxy, "central", root)
     assert replies[::2] == [WRONG_EDIT, RIGHT_EDIT, LAST_CLAIM]
     assert all(reply.startswith("<execute_command>") for reply in replies[1::2])
-    assert (told["verdict"], told["reported"]) == ("unverified", "passed")
+    assert (report["verdict"], report["reported"]) == ("unverified", "passed")
     seen = [message["content"] for message in upstream.bodies[-1]["messages"] if message["role"] == "assistant"]
     assert seen == [WRONG_EDIT, CLAIM, RIGHT_EDIT]
 
@@ -93,11 +95,11 @@ def test_cline_runs_the_tests_where_the_proxy_cannot_see_the_files(proxy, upstre
 @pytest.mark.parametrize("route", ["snippets", "repo"])
 def test_continues_chat_is_gated_by_the_tests_in_its_prompt(proxy, upstream, root, route):
     upstream.script(WRONG, RIGHT)
-    text, told = proxy.ask(
+    text, report = proxy.ask(
         route, [s.continue_rules("chat"), user(f"```python\n{s.CODE}\n```", "Fix add.")], stream=True
     )
     assert text == RIGHT
-    assert steps(told) == [("small", "first", "wrong_answer"), ("small", "repair", "passed")]
+    assert steps(report) == [("small", "first", "wrong_answer"), ("small", "repair", "passed")]
 
 
 def assert_streams_live(upstream, proxy, route, messages, reply):
@@ -107,15 +109,15 @@ def assert_streams_live(upstream, proxy, route, messages, reply):
     giving_up.start()
     chunks = proxy.client.chat.completions.create(model=route, messages=messages, stream=True)
     pieces = filter(None, (choice.delta.content for chunk in chunks for choice in chunk.choices))
-    first, was_held = next(pieces), released.is_set()
+    first, was_buffered = next(pieces), released.is_set()
     released.set()
     giving_up.cancel()
-    assert (was_held, first + "".join(pieces), len(upstream.received)) == (False, reply, 1)
+    assert (was_buffered, first + "".join(pieces), len(upstream.received)) == (False, reply, 1)
 
 
 @pytest.mark.parametrize("route", ["snippets", "repo"])
 @pytest.mark.parametrize("turn", [s.CONTINUE_APPLY, s.CONTINUE_EDIT, s.CONTINUE_AUTOCOMPLETE])
-def test_continues_apply_edit_and_autocomplete_are_never_held(proxy, upstream, root, route, turn):
+def test_continues_apply_edit_and_autocomplete_are_never_buffered(proxy, upstream, root, route, turn):
     assert_streams_live(upstream, proxy, route, turn.messages, WRONG)
 
 

@@ -1,18 +1,19 @@
 """Edits for a client that passgate does not know."""
 
-import contextlib
 import difflib
 import subprocess
+from functools import partial
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from passgate.checks import Unverifiable
-from passgate.verify.edits import DoesNotApply, apply
-from passgate.verify.edits.aider import apply_as_aider
-from passgate.verify.edits.aider.chat import Chat
-from passgate.verify.edits.draft import MAX_REPLY
+from passgate.edits import apply
+from passgate.plugins.agents.aider.chat import Chat
+from passgate.plugins.agents.aider.edits import apply_as_aider
+from passgate.verify.edits import DoesNotApply
+from passgate.verify.edits.draft import MAX_REPLY_CHARS
 from tests.verify.edits.trees import Tree, block
 
 OLD = "def add(a, b):\n    return a - b\n\n\ndef double(a):\n    return add(a, a)\n"
@@ -127,7 +128,7 @@ def test_any_true_diff_gives_its_file(old, new, context):
 
 
 @pytest.mark.parametrize(
-    ("reply", "told"),
+    ("reply", "message"),
     [
         ("calc.py\n" + BLOCK + block("def twice(a):\n", ""), r"block 2 .* calc\.py.*twice.*real lines.*def double"),
         ("calk.py\n" + BLOCK, r"calk\.py, but there is no such file"),
@@ -140,30 +141,39 @@ def test_any_true_diff_gives_its_file(old, new, context):
         ("x.py\n```\n\ud800\n```", "UTF-8"),
     ],
 )
-def test_an_edit_that_does_not_fit_says_why(reply, told):
-    with pytest.raises(DoesNotApply, match=f"(?s){told}"):
+def test_an_edit_that_does_not_fit_says_why(reply, message):
+    with pytest.raises(DoesNotApply, match=f"(?s){message}"):
         apply(reply, Tree({"calc.py": OLD, "lib/a.py": ""}))
 
 
 @pytest.mark.parametrize(
-    ("reply", "reason"),
+    ("reply", "code", "reason"),
     [
-        ("```python calc.py\ndef add(a, b):\n    return a + b\n# ... existing code ...\n```", "only a part"),
-        ("calc.py\n```\ndef add(a, b):\n    return a + b\n\n# The rest of the file is unchanged\n```", "only a part"),
-        ("calc.py\n```\n    return a + b\n```", "only a part"),
-        (f"calc.py\n```\n{NEW}", "where a fenced edit"),
-        ("README.md\n```md\n```sh\nls\n```\n```", "where a fenced edit"),
-        (f"calc.py\n```\n{NEW}```\nOr:\n\ncalc.py\n```\n{NEW}x = 1\n```", "more than one version"),
-        (BLOCK, "names no file"),
-        (f"<think>\ncalc.py\n{BLOCK}</think>Done.", "<think>"),
-        ("local.py\n" + BLOCK, "git ignores"),
-        ("latin.py\n" + BLOCK, "not UTF-8"),
-        pytest.param("x" * (MAX_REPLY + 1), "too long", id="too long"),
+        (
+            "```python calc.py\ndef add(a, b):\n    return a + b\n# ... existing code ...\n```",
+            "partial_code",
+            "only a part",
+        ),
+        (
+            "calc.py\n```\ndef add(a, b):\n    return a + b\n\n# The rest of the file is unchanged\n```",
+            "partial_code",
+            "only a part",
+        ),
+        ("calc.py\n```\n    return a + b\n```", "partial_code", "only a part"),
+        (f"calc.py\n```\n{NEW}", "ambiguous_reply", "where a fenced edit"),
+        ("README.md\n```md\n```sh\nls\n```\n```", "ambiguous_reply", "where a fenced edit"),
+        (f"calc.py\n```\n{NEW}```\nOr:\n\ncalc.py\n```\n{NEW}x = 1\n```", "ambiguous_reply", "more than one version"),
+        (BLOCK, "ambiguous_reply", "names no file"),
+        (f"<think>\ncalc.py\n{BLOCK}</think>Done.", "ambiguous_reply", "<think>"),
+        ("local.py\n" + BLOCK, "unsupported_edit", "git ignores"),
+        ("latin.py\n" + BLOCK, "unsupported_edit", "not UTF-8"),
+        pytest.param("x" * (MAX_REPLY_CHARS + 1), "too_large", "too long", id="too long"),
     ],
 )
-def test_what_the_client_would_do_cannot_always_be_told(reply, reason):
-    with pytest.raises(Unverifiable, match=reason):
+def test_what_the_client_would_do_cannot_always_be_told(reply, code, reason):
+    with pytest.raises(Unverifiable, match=reason) as raised:
         apply(reply, Tree({"calc.py": OLD, "latin.py": b"\xe9", ".gitignore": "local.*"}))
+    assert raised.value.code == code
 
 
 @pytest.mark.parametrize("name", ["../x.py", "a/../../x.py", "/tmp/x.py", "~/x.py", ".git/x.py", "..\\x.py"])
@@ -174,21 +184,21 @@ def test_a_path_outside_the_workspace_is_not_even_read(name):
         assert files.asked == []
 
 
-def every_way(reply, files):
-    yield lambda: apply(reply, files)
-    for edit_format in ("whole", "diff", "udiff"):
-        chat = Chat(edit_format=edit_format, editable={"calc.py": ""})
-        yield lambda chat=chat: apply_as_aider(reply, chat, files)
-
-
 SCRAPS = sorted({line for reply in FIXES.values() for line in reply.splitlines()} | {"+++ /dev/null", "\\", "\0", "."})
 
 
 @given(st.lists(st.sampled_from(SCRAPS), max_size=25).map("\n".join))
 def test_any_jumble_gives_files_or_a_known_error(reply):
-    for way in every_way(reply, Tree({"calc.py": OLD})):
-        with contextlib.suppress(DoesNotApply, Unverifiable):
-            assert all(data is None or isinstance(data, bytes) for data in way().values())
+    chats = [Chat(edit_format=name, editable={"calc.py": ""}) for name in ("whole", "diff", "udiff")]
+    for apply_edits in (apply, *(partial(apply_as_aider, chat=chat) for chat in chats)):
+        try:
+            changes = apply_edits(reply, files=Tree({"calc.py": OLD}))
+        except DoesNotApply:
+            continue
+        except Unverifiable as error:
+            assert error.code != "other"
+        else:
+            assert all(data is None or isinstance(data, bytes) for data in changes.values())
 
 
 @pytest.mark.parametrize(
@@ -201,5 +211,6 @@ def test_any_jumble_gives_files_or_a_known_error(reply):
     ids=["near misses", "many blocks", "many hunks"],
 )
 def test_work_that_would_grow_with_the_square_is_refused(reply):
-    with pytest.raises(Unverifiable, match="too many, or their files too large"):
+    with pytest.raises(Unverifiable, match="too many, or their files too large") as raised:
         apply(reply, Tree({"calc.py": "a\n" * 50_000}))
+    assert raised.value.code == "too_large"

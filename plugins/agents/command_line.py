@@ -1,11 +1,11 @@
-"""An agent's own command line. What follows its `--` is never a flag."""
+"""Reads and adds to an agent's own command line. What follows its `--` is never a flag."""
 
 from collections.abc import Collection, Sequence
 
 
-def take(arguments: Sequence[str], flags: Collection[str]) -> tuple[list[str], list[str]]:
+def take_flags(arguments: Sequence[str], flags: Collection[str]) -> tuple[list[str], list[str]]:
     """The arguments without these flags, and the flags' values."""
-    head, tail = _split(arguments)
+    head, tail = _split_at_dashes(arguments)
     rest, values = [], []
     remaining = iter(head)
     for argument in remaining:
@@ -20,14 +20,18 @@ def take(arguments: Sequence[str], flags: Collection[str]) -> tuple[list[str], l
 
 
 def flags_in(arguments: Sequence[str]) -> set[str]:
-    return {argument.partition("=")[0] for argument in _split(arguments)[0]}
+    return {argument.partition("=")[0] for argument in _split_at_dashes(arguments)[0]}
 
 
-def with_last(arguments: Sequence[str], flags: Sequence[str]) -> list[str]:
-    head, tail = _split(arguments)
+def append_flags(arguments: Sequence[str], flags: Sequence[str]) -> list[str]:
+    head, tail = _split_at_dashes(arguments)
     return [*head, *flags, *tail]
 
 
-def _split(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+def repeat_flag(flag: str, values: Sequence[str]) -> list[str]:
+    return [part for value in values for part in (flag, value)]
+
+
+def _split_at_dashes(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
     end = arguments.index("--") if "--" in arguments else len(arguments)
     return list(arguments[:end]), list(arguments[end:])

@@ -3,22 +3,22 @@
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
-from passgate.verify.edits.aider.chat import AiderDraft, Chat
-from passgate.verify.edits.draft import path_of
+from passgate.plugins.agents.aider.chat import AiderDraft, Chat
+from passgate.verify.edits.draft import workspace_path
 from passgate.verify.edits.files import DoesNotApply
 
 
 def apply_whole(reply: str, chat: Chat, draft: AiderDraft) -> None:
     # A name above the fence outranks one in the prose, which outranks the chat's only file. Then the first wins.
-    listings: dict[str, str] = {}
-    for _, name, text in sorted(_listings(reply, chat), key=lambda listing: listing[0]):
-        listings.setdefault(name, text)
-    for name, text in listings.items():
-        draft.admit(path := path_of(name))
+    texts: dict[str, str] = {}
+    for _, name, text in sorted(_fenced_files(reply, chat), key=lambda file: file[0]):
+        texts.setdefault(name, text)
+    for name, text in texts.items():
+        draft.add_to_chat(path := workspace_path(name))
         draft.write(path, text)
 
 
-def _listings(reply: str, chat: Chat) -> Iterator[tuple[int, str, str]]:
+def _fenced_files(reply: str, chat: Chat) -> Iterator[tuple[int, str, str]]:
     lines = reply.splitlines(keepends=True)
     fences = [index for index, line in enumerate(lines) if line.startswith(chat.fence)]
     quoted = {f"`{name}`": name for name in chat.editable}

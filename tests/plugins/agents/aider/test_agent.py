@@ -3,9 +3,11 @@
 import pytest
 
 from passgate.checks import Unverifiable
-from passgate.plugins.agents.aider import Aider
+from passgate.plugins.agents.aider.agent import Aider
 from passgate.verify.turns.turn import DoesNotApply, Turn
 from tests.verify.edits.trees import Tree, block
+
+pytestmark = pytest.mark.slow
 
 OLD, NEW = "def add(a, b):\n    return a - b\n", "def add(a, b):\n    return a + b\n"
 FILES = {"app/calc.py": OLD, "app/other.py": "x = 1\n", "STYLE.md": "Be brief.\n"}
@@ -76,11 +78,11 @@ def test_each_task_has_its_prompt(turn):
     assert [prompt.text for prompt in Aider().prompts(turn("two tasks"))] == ["First", WORDS]
 
 
-def test_requests_that_edit_nothing_are_never_held(turn, sent):
-    errands = sent["two tasks"]["side"] + sent["own commit prompt"]["side"]
-    assert len(errands) == 3  # two commit messages and a summary
+def test_requests_that_edit_nothing_are_never_buffered(turn, sent):
+    side_requests = sent["two tasks"]["side"] + sent["own commit prompt"]["side"]
+    assert len(side_requests) == 3  # two commit messages and a summary
     warming = Turn(messages=turn("diff").messages[:-1], params={"max_tokens": 1})
-    for each in [*map(turn, NOT_EDITING), *(Turn(messages=messages) for messages in errands), warming]:
+    for each in [*map(turn, NOT_EDITING), *(Turn(messages=messages) for messages in side_requests), warming]:
         assert Aider().recognises(each) and Aider().is_side_request(each) and not Aider().edits_in_text(each)
 
 
@@ -123,19 +125,26 @@ def test_the_workspace_may_be_a_folder_of_aiders_repository(turn):
 
 
 @pytest.mark.parametrize(
-    ("name", "reply", "files", "reason"),
+    ("name", "reply", "files", "code", "reason"),
     [
-        ("diff", FIX, FILES | {"app/calc.py": NEW}, "working somewhere else"),
-        ("diff", FIX, {"main.c": ""}, "working somewhere else"),
-        ("diff", FIX + "See also `other.py`.", FILES, "names app/other.py"),
-        ("diff", "../up.py\n" + block("", "x\n"), FILES, "not a path in the workspace"),
-        ("diff", "out/made.py\n" + block("", "x\n"), FILES | {".gitignore": "out/\n"}, "git ignores"),
-        ("patch", "*** Begin Patch\n*** End Patch", FILES, "patch edit format"),
+        ("diff", FIX, FILES | {"app/calc.py": NEW}, "workspace_unavailable", "working somewhere else"),
+        ("diff", FIX, {"main.c": ""}, "workspace_unavailable", "working somewhere else"),
+        ("diff", FIX + "See also `other.py`.", FILES, "ambiguous_reply", "names app/other.py"),
+        ("diff", "../up.py\n" + block("", "x\n"), FILES, "unsupported_edit", "not a path in the workspace"),
+        (
+            "diff",
+            "out/made.py\n" + block("", "x\n"),
+            FILES | {".gitignore": "out/\n"},
+            "unsupported_edit",
+            "git ignores",
+        ),
+        ("patch", "*** Begin Patch\n*** End Patch", FILES, "unsupported_edit", "patch edit format"),
     ],
 )
-def test_what_aider_will_do_cannot_always_be_told(turn, name, reply, files, reason):
-    with pytest.raises(Unverifiable, match=reason):
+def test_what_aider_will_do_cannot_always_be_told(turn, name, reply, files, code, reason):
+    with pytest.raises(Unverifiable, match=reason) as raised:
         Aider().edits(turn(name), reply, Tree(files))
+    assert raised.value.code == code
 
 
 def test_a_read_only_file_may_be_named(turn):

@@ -19,7 +19,7 @@ class Chat:
     read_only: Mapping[str, str] = field(default_factory=dict)
 
 
-def as_aider_reads(data: bytes) -> str:
+def decode_as_aider(data: bytes) -> str:
     return data.decode().replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -30,14 +30,14 @@ class AiderDraft(Draft):
         super().__init__(files)
         self.in_chat = set(chat.editable)
 
-    def admit(self, path: str) -> None:
+    def add_to_chat(self, path: str) -> None:
         """aider asks before it edits a file outside the chat. This takes the answer to be yes."""
         if self.read(path) is None:
             self.write(path, "")
         self.in_chat.add(path)
 
     def decode(self, data: bytes) -> str:
-        return as_aider_reads(data)
+        return decode_as_aider(data)
 
     def encode(self, text: str, original: bytes) -> bytes:
         return text.replace("\n", os.linesep).encode()

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.paths import ROOT
+from tests.support.sandboxes import missing
 
 PYTHON = ROOT / ".agents" / "aider" / "bin" / "python"
 
@@ -14,7 +15,7 @@ PYTHON = ROOT / ".agents" / "aider" / "bin" / "python"
 def real_aider(tmp_path_factory):
     """Gives cases to drive_aider.py, and returns what aider sent and wrote for each."""
     if not PYTHON.exists():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs aider: run `scripts/agents install aider`")
+        missing("aider: run `scripts/agents install aider`")
 
     def run(cases):
         home = tmp_path_factory.mktemp("home")

@@ -3,14 +3,18 @@
 import os
 from collections import Counter
 
+import pytest
+
 from passgate.checks import Unverifiable
-from passgate.plugins.agents.aider import Aider
+from passgate.plugins.agents.aider.agent import Aider
 from passgate.verify.turns.turn import DoesNotApply, Turn
-from tests.verify.edits.sloppy import Model
+from tests.plugins.agents.aider.sloppy_model import Model
 from tests.verify.edits.trees import Tree
 
+pytestmark = pytest.mark.slow
+
 FORMATS = ("whole", "diff", "udiff", "diff-fenced", "editor-diff", "udiff-simple", "editor-whole", "editor-diff-fenced")
-CASES = 2400 if os.environ.get("PASSGATE_FULL") else 160
+CASES = int(os.environ.get("PASSGATE_AIDER_CASES", 160))
 
 
 def test_the_tree_that_is_tested_is_the_one_that_aider_writes(real_aider):
@@ -18,7 +22,6 @@ def test_the_tree_that_is_tested_is_the_one_that_aider_writes(real_aider):
     outcomes = Counter()
     for seed, (case, real) in enumerate(zip(cases, real_aider(cases), strict=True)):
         outcomes[case["format"], compare(case, real, f"seed {seed}")] += 1
-    print(sorted(outcomes.items()))
     for edit_format in FORMATS:
         assert outcomes[edit_format, "applied"] >= CASES / len(FORMATS) / 5
     assert {outcome for _, outcome in outcomes} >= {"applied", "no edit", "refused", "dropped"}

@@ -8,6 +8,8 @@ from tests.support.sandboxes import require_engine
 from tests.support.upstream import Say, Upstream
 from tests.verify.edits.trees import block
 
+pytestmark = pytest.mark.slow
+
 FILES = {
     "cart.py": "def total(prices):\n    return max(prices)\n",
     "test_cart.py": "from cart import total\n\n\ndef test_total():\n    assert total([2, 3]) == 5\n",
@@ -16,10 +18,8 @@ PROMPT = "Fix the total."
 FORMATS = {
     "whole": lambda old, new: f"cart.py\n```\ndef total(prices):\n    return {new}(prices)\n```",
     "diff": lambda old, new: f"cart.py\n```python\n{block(line(old), line(new))}```",
-    "diff-fenced": lambda old, new: f"```python\ncart.py\n{block(line(old), line(new))}```",
     "udiff": lambda old, new: f"```diff\n--- cart.py\n+++ cart.py\n@@ ... @@\n-{line(old)}+{line(new)}```",
 }
-CLIENTS = ("aider", "unknown")
 
 
 def line(function):
@@ -65,37 +65,34 @@ def messages(requests, client, edit_format):
     return requests[edit_format] if client == "aider" else [{"role": "user", "content": PROMPT}]
 
 
-@pytest.mark.parametrize("client", CLIENTS)
-@pytest.mark.parametrize("edit_format", FORMATS)
+@pytest.mark.parametrize(("client", "edit_format"), [("aider", "diff"), ("aider", "udiff"), ("unknown", "whole")])
 def test_an_edit_is_tested_before_the_client_sees_it(proxy, upstream, requests, client, edit_format):
     wrong, right = (FORMATS[edit_format]("max", new) for new in ("min", "sum"))
     upstream.script(wrong, right)
-    text, told = proxy.ask("coder", messages(requests, client, edit_format), stream=client == "aider")
+    text, report = proxy.ask("coder", messages(requests, client, edit_format), stream=client == "aider")
     assert text == right
-    assert steps(told) == [("small", "first", "wrong_answer"), ("small", "repair", "passed")]
+    assert steps(report) == [("small", "first", "wrong_answer"), ("small", "repair", "passed")]
 
 
-@pytest.mark.parametrize("client", CLIENTS)
-@pytest.mark.parametrize("edit_format", ["diff", "udiff"])
-def test_an_edit_that_does_not_apply_is_mended(proxy, upstream, requests, client, edit_format):
+@pytest.mark.parametrize(("client", "edit_format"), [("aider", "diff"), ("unknown", "udiff")])
+def test_an_edit_that_does_not_apply_is_repaired(proxy, upstream, requests, client, edit_format):
     misquoted, right = (FORMATS[edit_format](old, "sum") for old in ("len", "max"))
     upstream.script(misquoted, right)
-    text, told = proxy.ask("coder", messages(requests, client, edit_format))
+    text, report = proxy.ask("coder", messages(requests, client, edit_format))
     assert text == right
-    assert steps(told) == [("small", "first", "no_code"), ("small", "repair", "passed")]
+    assert steps(report) == [("small", "first", "no_code"), ("small", "repair", "passed")]
     feedback = upstream.bodies[1]["messages"][-1]["content"]
     assert "does not match cart.py" in feedback and FILES["cart.py"] in feedback
 
 
-def test_words_after_a_failing_edit_do_not_hide_the_tasks_verdict(proxy, upstream, real_aider):
+def test_words_after_a_failing_edit_do_not_hide_the_tasks_verdict(proxy, upstream, requests):
     broken = "cart.py\n```\npath/to/cart.py\n```"  # aider's linter objects, and it asks again
-    case = {"format": "whole", "files": FILES, "chat": ["cart.py"], "prompts": [PROMPT], "replies": [broken, "No."]}
-    (first,) = real_aider([case])[0]["requests"][:1]
+    first = requests["whole"]
     objection = {"role": "user", "content": "# Fix any errors below, if possible.\n\n## Running: flake8"}
     second = [*first, {"role": "assistant", "content": broken}, objection]
     upstream.script(broken, broken, broken, "I have made the changes.")
-    told = [proxy.ask("coder", each, passgate={"session": "words"})[1] for each in (first, second)]
-    assert [each["verdict"] for each in told] == ["failed", "unverified"]
+    report = [proxy.ask("coder", each, passgate={"session": "words"})[1] for each in (first, second)]
+    assert [each["verdict"] for each in report] == ["failed", "unverified"]
     (task,) = queries.tasks(queries.open_ledger(proxy.database), session="words")
     assert (task["requests"], task["verdict"]) == (2, "failed")
 
@@ -113,6 +110,6 @@ def test_words_after_a_failing_edit_do_not_hide_the_tasks_verdict(proxy, upstrea
 )
 def test_in_doubt_there_is_one_call(proxy, upstream, requests, name, reply, reason):
     upstream.script(reply)
-    text, told = proxy.ask("coder", requests[name])
-    assert (text, told["verdict"], len(upstream.received)) == (reply.content, "unverified", 1)
-    assert reason in told["reason"]
+    text, report = proxy.ask("coder", requests[name])
+    assert (text, report["verdict"], len(upstream.received)) == (reply.content, "unverified", 1)
+    assert reason in report["reason"]

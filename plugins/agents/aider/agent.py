@@ -4,16 +4,18 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 
 from passgate.checks import Unverifiable
+from passgate.plugins.agents.aider.chat import BACKTICKS, Chat, decode_as_aider
+from passgate.plugins.agents.aider.edits import apply_as_aider
+from passgate.plugins.agents.aider.launcher import LAUNCHER
 from passgate.policy import Message
 from passgate.think_tags import after_thinking
-from passgate.verify.edits.aider import apply_as_aider
-from passgate.verify.edits.aider.chat import BACKTICKS, Chat, as_aider_reads
-from passgate.verify.edits.draft import MAX_PATH, folders_of
-from passgate.verify.edits.thinking import with_or_without_thinking
+from passgate.verify.edits.draft import MAX_PATH_CHARS, parent_folders
+from passgate.verify.edits.thinking import apply_despite_thinking
 from passgate.verify.turns.agent import Agent
+from passgate.verify.turns.launcher import Launcher
 from passgate.verify.turns.turn import Ending, Files, Prompt, Turn, text_of
 
-_EDITOR = "Act as an expert software developer"
+_EDITING_PROMPT = "Act as an expert software developer"
 # The rules of each edit format begin so. They end the system prompt, and may be repeated after the user's words.
 _RULES = {
     "diff": "# *SEARCH/REPLACE block* Rules:\n",
@@ -21,7 +23,7 @@ _RULES = {
     "whole": "To suggest changes to a file you MUST return the entire content of the updated file.\n",
     "patch": "# V4A Diff Format Rules:\n",
 }
-_NOT_EDITING = (
+_READ_ONLY_PROMPTS = (
     "Act as an expert code analyst.\nAnswer questions about the supplied code.",
     "Act as an expert code analyst.\nUnderstand the user's question or request",
     "Act as an expert architect engineer and provide direction to your editor engineer.",
@@ -35,7 +37,7 @@ _READ_ONLY = "Here are some READ ONLY files, provided for your reference.\n"
 _READ_ONLY_ENDS = "Do not edit these files!\n"
 _EXAMPLES_END = "I switched to a new code base. Please don't consider the above files"
 # aider answers its own notes (files, the repository's map, commits, summaries) in the model's name.
-_OWN_ANSWERS = (
+_CANNED_REPLIES = (
     "Ok",
     "Ok.",
     "Ok, any changes I propose will be to those files.",
@@ -54,8 +56,11 @@ _OPENING_FENCE = re.compile(r"\n.+\n(````?|<(?:source|code|pre|codeblock|sourcec
 
 
 class Aider(Agent):
+    def launcher(self, program: str) -> Launcher | None:
+        return LAUNCHER if program == "aider" else None
+
     def recognises(self, turn: Turn) -> bool:
-        return not turn.params.get("tools") and (_edit_format(turn) is not None or _is_not_editing(turn))
+        return not turn.params.get("tools") and (_edit_format(turn) is not None or _has_read_only_prompt(turn))
 
     def is_side_request(self, turn: Turn) -> bool:
         keeps_cache_warm = 1 in (turn.params.get("max_tokens"), turn.params.get("max_completion_tokens"))
@@ -68,11 +73,11 @@ class Aider(Agent):
         start = next((index for index, text in enumerate(texts[:8]) if text.startswith(_EXAMPLES_END)), 0) + 1
         prompts = []
         for index in range(start, len(texts)):
-            words = texts[index].removesuffix(rules).strip()
-            is_note = index + 1 < len(texts) and texts[index + 1] in _OWN_ANSWERS
-            is_follow_up = _FOLLOW_UP.match(words) or any(mark in words[-200:] for mark in _MALFORMED_BLOCK)
-            if turn.messages[index].get("role") == "user" and words and not is_note and not is_follow_up:
-                prompts.append(Prompt(index, words))
+            text = texts[index].removesuffix(rules).strip()
+            is_note = index + 1 < len(texts) and texts[index + 1] in _CANNED_REPLIES
+            is_follow_up = _FOLLOW_UP.match(text) or any(mark in text[-200:] for mark in _MALFORMED_BLOCK)
+            if turn.messages[index].get("role") == "user" and text and not is_note and not is_follow_up:
+                prompts.append(Prompt(index, text))
         return prompts
 
     def changes_files(self, turn: Turn, message: Message) -> bool | None:
@@ -88,18 +93,20 @@ class Aider(Agent):
         edit_format = _edit_format(turn)
         if edit_format is None:
             return {}
-        chat = _chat(turn, edit_format)
+        chat = _read_chat(turn, edit_format)
         repository = _Repository(files, chat)
-        said = [text_of(message) for message in turn.messages[:-1] if message.get("role") == "assistant"]
+        replies = [text_of(message) for message in turn.messages[:-1] if message.get("role") == "assistant"]
         # After a reply that was cut off, aider sends it back to be continued, and joins the two.
-        begun = text_of(turn.messages[-1]) if turn.messages[-1].get("role") == "assistant" else ""
-        changes = with_or_without_thinking(
-            begun + reply,
+        prefill = text_of(turn.messages[-1]) if turn.messages[-1].get("role") == "assistant" else ""
+        changes = apply_despite_thinking(
+            prefill + reply,
             lambda text: apply_as_aider(text, chat, repository),
-            known_kept=any(text.startswith("<think>") and after_thinking(text) != text for text in said),
+            client_keeps_thinking=any(text.startswith("<think>") and after_thinking(text) != text for text in replies),
         )
         if outside := [path for path in changes if not path.startswith(repository.folder)]:
-            raise Unverifiable(f"the reply edits {outside[0]}, which is not a path in the workspace")
+            raise Unverifiable(
+                f"the reply edits {outside[0]}, which is not a path in the workspace", code="unsupported_edit"
+            )
         return {path.removeprefix(repository.folder): data for path, data in changes.items()}
 
     def shell_call(self, turn: Turn, command: str, call_id: str) -> Message | None:
@@ -114,19 +121,19 @@ def _system_prompt(turn: Turn) -> str:
 def _edit_format(turn: Turn) -> str | None:
     """The `editor-`, `-fenced` and `-simple` formats have other wording but the same parsers."""
     system = _system_prompt(turn)
-    if _EDITOR not in system[:1000]:
+    if _EDITING_PROMPT not in system[:1000]:
         return None
     return next((name for name, rules in _RULES.items() if rules in system), None)
 
 
-def _is_not_editing(turn: Turn) -> bool:
+def _has_read_only_prompt(turn: Turn) -> bool:
     opening = _system_prompt(turn)[:1000]
     # The user may have set the prompt for commit messages.
     is_commit = len(turn.messages) == 2 and "\n# Diffs:\n" in "\n" + text_of(turn.messages[1])
-    return is_commit or any(words in opening for words in _NOT_EDITING)
+    return is_commit or any(text in opening for text in _READ_ONLY_PROMPTS)
 
 
-def _chat(turn: Turn, edit_format: str) -> Chat:
+def _read_chat(turn: Turn, edit_format: str) -> Chat:
     texts = [text_of(message) for message in turn.messages if message.get("role") == "user"]
     editable, read_only = (
         next((text.partition(ends)[2] for text in texts if text.startswith(begins)), "")
@@ -135,17 +142,20 @@ def _chat(turn: Turn, edit_format: str) -> Chat:
     opening = _OPENING_FENCE.match(editable or read_only)
     fence = (opening[1], opening[1].replace("<", "</")) if opening else (BACKTICKS, BACKTICKS)
     return Chat(
-        edit_format=edit_format, fence=fence, editable=_pasted(editable, fence), read_only=_pasted(read_only, fence)
+        edit_format=edit_format,
+        fence=fence,
+        editable=_pasted_files(editable, fence),
+        read_only=_pasted_files(read_only, fence),
     )
 
 
-def _pasted(text: str, fence: tuple[str, str]) -> dict[str, str]:
+def _pasted_files(text: str, fence: tuple[str, str]) -> dict[str, str]:
     """No line of any file begins with the fence. A file with no final newline has it close on its last line."""
     if not text:
         return {}
     before, *parts = re.split(rf"{fence[1]}\n\n(.+)\n{fence[0]}\n", f"{fence[1]}\n{text}".removesuffix(f"{fence[1]}\n"))
     if before:
-        raise Unverifiable("the files that aider pasted cannot be read")
+        raise Unverifiable("the files that aider pasted cannot be read", code="unsupported_request")
     return dict(zip(parts[::2], parts[1::2], strict=True))
 
 
@@ -155,12 +165,15 @@ class _Repository:
     def __init__(self, files: Files, chat: Chat) -> None:
         self._files = files
         self._pasted = {**chat.read_only, **chat.editable}
-        below = {f"{folder}/" for path in list(chat.editable)[:100] for folder in folders_of(path[:MAX_PATH])}
+        below = {f"{folder}/" for path in list(chat.editable)[:100] for folder in parent_folders(path[:MAX_PATH_CHARS])}
         likely = ["", *sorted(below, key=lambda folder: (len(folder), folder))[:100]]
-        folder = next((folder for folder in likely if self._holds(folder, chat.editable)), None)
+        folder = next((folder for folder in likely if self._has_files(folder, chat.editable)), None)
         if folder is None:
-            name = next(path for path, text in chat.editable.items() if not self._holds("", {path: text}))
-            raise Unverifiable(f"aider's {name} is not the workspace's, so aider is working somewhere else")
+            name = next(path for path, text in chat.editable.items() if not self._has_files("", {path: text}))
+            raise Unverifiable(
+                f"aider's {name} is not the workspace's, so aider is working somewhere else",
+                code="workspace_unavailable",
+            )
         self.folder = folder
 
     @property
@@ -172,7 +185,7 @@ class _Repository:
             return self._files.read(path.removeprefix(self.folder))
         return self._pasted[path].encode(errors="replace") if path in self._pasted else None
 
-    def _holds(self, folder: str, pasted: Mapping[str, str]) -> bool:
+    def _has_files(self, folder: str, pasted: Mapping[str, str]) -> bool:
         inside = {path.removeprefix(folder): text for path, text in pasted.items() if path.startswith(folder)}
         if folder and not any(inside.values()):
             return False  # empty files are alike everywhere
@@ -180,8 +193,8 @@ class _Repository:
             return all(
                 not {"", ".."}.intersection(path.split("/"))
                 and (data := self._files.read(path)) is not None
-                and as_aider_reads(data) == text
+                and decode_as_aider(data) == text
                 for path, text in inside.items()
             )
         except UnicodeDecodeError:
-            raise Unverifiable("a file in aider's chat is not UTF-8 text") from None
+            raise Unverifiable("a file in aider's chat is not UTF-8 text", code="unsupported_edit") from None

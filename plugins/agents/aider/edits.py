@@ -4,10 +4,10 @@ import posixpath
 from collections.abc import Callable, Mapping
 
 from passgate.checks import Unverifiable
-from passgate.verify.edits.aider.blocks import apply_blocks
-from passgate.verify.edits.aider.chat import AiderDraft, Chat
-from passgate.verify.edits.aider.udiff import apply_udiff
-from passgate.verify.edits.aider.whole import apply_whole
+from passgate.plugins.agents.aider.chat import AiderDraft, Chat
+from passgate.plugins.agents.aider.diff_format import apply_blocks
+from passgate.plugins.agents.aider.udiff_format import apply_udiff
+from passgate.plugins.agents.aider.whole_format import apply_whole
 from passgate.verify.edits.draft import Changes
 from passgate.verify.edits.files import DoesNotApply, Files
 
@@ -20,7 +20,7 @@ _FORMATS: Mapping[str, Callable[[str, Chat, AiderDraft], None]] = {
 
 def apply_as_aider(reply: str, chat: Chat, files: Files) -> Changes:
     if chat.edit_format not in _FORMATS:
-        raise Unverifiable(f"aider's {chat.edit_format} edit format is not supported")
+        raise Unverifiable(f"aider's {chat.edit_format} edit format is not supported", code="unsupported_edit")
     draft = AiderDraft(files, chat)
     try:
         _FORMATS[chat.edit_format](reply.strip(), chat, draft)
@@ -49,4 +49,7 @@ def _refuse_mentions(reply: str, chat: Chat, files: Files) -> None:
         if len(by_name[name]) == 1 and any(mark in name for mark in "._-"):
             mentioned += by_name[name]
     if mentioned:
-        raise Unverifiable(f"the reply names {min(mentioned)}, which is not in aider's chat: aider may drop the edits")
+        raise Unverifiable(
+            f"the reply names {min(mentioned)}, which is not in aider's chat: aider may drop the edits",
+            code="ambiguous_reply",
+        )

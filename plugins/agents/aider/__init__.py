@@ -1,0 +1,1 @@
+"""The plugin for aider: its requests, its launcher and its edit formats."""

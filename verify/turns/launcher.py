@@ -1,0 +1,71 @@
+"""How an agent's plugin tells `passgate run` to point that agent at the proxy."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+PLACEHOLDER_KEY = "passgate"
+"""Agents insist on a key, and with none some would send the token of the user's subscription."""
+
+Launch = tuple[list[str], dict[str, str]]
+"""All of the agent's arguments, and the variables to add to its environment."""
+
+
+class LaunchError(Exception):
+    """The agent cannot be pointed at the proxy. The message is for the user."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LaunchContext:
+    """The proxy of one run, and the user's surroundings."""
+
+    url: str
+    """The proxy's base URL, which ends in `/v1`."""
+    model: str
+    """The name that the agent should ask for."""
+    temp_folder: Path
+    """It is removed when the run ends."""
+    other_models: Mapping[str, str] = field(default_factory=dict)
+    """The name that the user gave for each of `Launcher.other_model_flags`, by flag."""
+    forwards_key: bool = False
+    """Whether the agent's key goes on to the upstream."""
+    environment: Mapping[str, str] = field(default_factory=dict)
+    """The user's own."""
+
+    def api_key(self, variable: str = "OPENAI_API_KEY") -> str:
+        """The user's key if the upstream needs it, or else a placeholder."""
+        return (self.forwards_key and self.environment.get(variable)) or PLACEHOLDER_KEY
+
+    def anthropic_variables(self) -> dict[str, str]:
+        """The variables that point a client of the Messages API at the proxy."""
+        key, token = self.api_key("ANTHROPIC_API_KEY"), self.api_key("ANTHROPIC_AUTH_TOKEN")
+        uses_key = key != PLACEHOLDER_KEY and token == PLACEHOLDER_KEY
+        return {
+            "ANTHROPIC_BASE_URL": self.url.removesuffix("/v1"),
+            "ANTHROPIC_API_KEY": key if uses_key else "",
+            "ANTHROPIC_AUTH_TOKEN": "" if uses_key else token,
+            **({"ANTHROPIC_MODEL": self.model} if self.model else {}),
+        }
+
+    def write_json(self, name: str, settings: Mapping[str, Any]) -> str:
+        """Writes a settings file for this run alone, and returns its path."""
+        (self.temp_folder / name).write_text(json.dumps(settings))
+        return str(self.temp_folder / name)
+
+
+@dataclass(frozen=True)
+class Launcher:
+    """It should use whatever outranks the agent's settings files, and leave those in force otherwise."""
+
+    prepare: Callable[[LaunchContext, list[str]], Launch]
+    """It is given the user's arguments without the flags that name a model, and may raise LaunchError."""
+    model_flags: Sequence[str] = ()
+    """The spellings of the agent's flag for its main model."""
+    other_model_flags: Sequence[str] = ()
+    """Its flags for further models, such as one for summaries."""
+    model_prefix: str = ""
+    """What the agent puts before a model's name, such as `openai/`."""
+    refused_flags: Sequence[str] = ()
+    """Flags with which the agent would not go through the proxy."""
