@@ -201,6 +201,7 @@ def test_any_jumble_gives_files_or_a_known_error(reply):
             assert all(data is None or isinstance(data, bytes) for data in changes.values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "reply",
     [
