@@ -1,45 +1,104 @@
 """What a plugin may import. Every other module is internal, and may change."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from passgate.checks import Block, Candidate, Case, CaseResult, Check, Unverifiable, VisibleTests
 from passgate.hooks import hookimpl
-from passgate.jobs import Environment, Job, Layer, Runtime, SandboxUnavailable, UserConfig
-from passgate.policy import Attempt, Attempts, Cost, Limits, ModelName, Outcome, Task
-from passgate.providers import Unreachable, UpstreamError, UpstreamResponse
-from passgate.sensors import Reading, SensorError
-from passgate.toolchains import Installed, Output, Plan, Project, Report, ReportedTest, Toolchain
+from passgate.jobs import (
+    Dependencies,
+    Environment,
+    Extractor,
+    Findings,
+    Job,
+    Language,
+    Layer,
+    Progress,
+    Runtime,
+    Sandbox,
+    SandboxSettings,
+    SandboxUnavailable,
+    UserConfig,
+)
+from passgate.policy import Attempt, Attempts, Cost, Limits, Message, ModelName, Outcome, Policy, Settings, Task
+from passgate.providers import ModelSettings, Provider, Unreachable, UpstreamError, UpstreamResponse
+from passgate.reasons import Failure, Reason, ReasonCode
+from passgate.sensors import Asleep, Reading, Sensor, SensorError
+from passgate.toolchains import (
+    HELPERS_FOLDER,
+    Installed,
+    Output,
+    Plan,
+    Project,
+    Report,
+    ReportedTest,
+    Toolchain,
+    TracePatterns,
+)
 from passgate.verify.turns.agent import Agent
-from passgate.verify.turns.turn import DoesNotApply, Prompt, Turn
+from passgate.verify.turns.turn import DoesNotApply, Ending, Files, Prompt, Turn
+
+if TYPE_CHECKING:
+    from passgate.sandbox.backend import Backend, BoxSpec, BoxStream
+    from passgate.sandbox.box_process import BoxProcess
+    from passgate.sandbox.pooled_sandbox import PooledSandbox
 
 __all__ = [
+    "HELPERS_FOLDER",
     "Agent",
+    "Asleep",
     "Attempt",
     "Attempts",
+    "Backend",
     "Block",
+    "BoxProcess",
+    "BoxSpec",
+    "BoxStream",
     "Candidate",
     "Case",
     "CaseResult",
     "Check",
     "Cost",
+    "Dependencies",
     "DoesNotApply",
+    "Ending",
     "Environment",
+    "Extractor",
+    "Failure",
+    "Files",
+    "Findings",
     "Installed",
     "Job",
+    "Language",
     "Layer",
     "Limits",
+    "Message",
     "ModelName",
+    "ModelSettings",
     "Outcome",
     "Output",
     "Plan",
+    "Policy",
+    "PooledSandbox",
+    "Progress",
     "Project",
     "Prompt",
+    "Provider",
     "Reading",
+    "Reason",
+    "ReasonCode",
     "Report",
     "ReportedTest",
     "Runtime",
+    "Sandbox",
+    "SandboxSettings",
     "SandboxUnavailable",
+    "Sensor",
     "SensorError",
+    "Settings",
     "Task",
     "Toolchain",
+    "TracePatterns",
     "Turn",
     "Unreachable",
     "Unverifiable",
@@ -49,3 +108,18 @@ __all__ = [
     "VisibleTests",
     "hookimpl",
 ]
+
+# These need asyncio, which is slow to import.
+_LAZY_MODULES = {
+    "Backend": "backend",
+    "BoxProcess": "box_process",
+    "BoxSpec": "backend",
+    "BoxStream": "backend",
+    "PooledSandbox": "pooled_sandbox",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _LAZY_MODULES:
+        raise AttributeError(f"module 'passgate' has no attribute {name!r}")
+    return getattr(import_module(f"passgate.sandbox.{_LAZY_MODULES[name]}"), name)

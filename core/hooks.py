@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import pluggy
 
-from passgate.jobs import Extractor, Language, Sandbox, SandboxSettings
+from passgate.jobs import Extractor, Language, Sandbox
 from passgate.policy import Policy
 from passgate.providers import Provider
 from passgate.sensors import Sensor
@@ -58,6 +58,6 @@ def passgate_agents() -> Mapping[str, Agent]:
 
 
 @hookspec
-def passgate_sandboxes() -> Mapping[str, Callable[[SandboxSettings], Sandbox]]:
-    """Sandbox back ends, by the name that `sandbox.kind` gives."""
+def passgate_sandboxes() -> Mapping[str, Callable[..., Sandbox]]:
+    """Sandboxes, by `sandbox.kind`. The first parameter gets the SandboxSettings. The others are more keys there."""
     raise NotImplementedError

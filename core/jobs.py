@@ -6,22 +6,22 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Protocol, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, ByteSize, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, ByteSize, Field, PrivateAttr, field_validator, model_validator
 
 from passgate.checks import Block, Candidate, Check, VisibleTests
+from passgate.policy import Settings
+from passgate.reasons import ReasonCode
 
 Progress = Callable[[str], None]
-"""Is told how a build goes. An indented line is an installer's own output."""
+"""Receives the lines of a build's progress. An indented line is an installer's own output."""
 
 
-def headings_to(say: Progress) -> Progress:
-    return lambda line: None if line.startswith(" ") else say(line)
+def headings_to(progress: Progress) -> Progress:
+    return lambda line: None if line.startswith(" ") else progress(line)
 
 
-class BuildSettings(BaseModel):
+class BuildSettings(Settings):
     """How sandbox images are built."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
     base: str = "debian:bookworm-slim"
     network: str | None = None
@@ -39,10 +39,8 @@ def _docker_address(address: str) -> str:
     return address
 
 
-class SandboxSettings(BaseModel):
+class SandboxSettings(Settings):
     """The config's `sandbox` section."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     kind: str = "auto"
     timeout: float = Field(default=10, gt=0)
@@ -56,15 +54,26 @@ class SandboxSettings(BaseModel):
     build: BuildSettings = BuildSettings()
     workspace_timeout: float = Field(default=900, gt=0)
     workspace_memory: ByteSize = Field(default=ByteSize(4 * 2**30), ge=32 * 2**20)
+    _options: Mapping[str, Any] = PrivateAttr(default_factory=dict)  # not a field, since its values need not hash
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        """The keys that a plugin's kind adds."""
+        return self._options
+
+    def with_options(self, options: Mapping[str, Any]) -> Self:
+        copy = self.model_copy()
+        copy._options = options
+        return copy
 
     @field_validator("memory", "workspace_memory", mode="before")
     @classmethod
-    def _as_docker_reads_it(cls, size: object) -> object:
+    def _use_binary_units(cls, size: object) -> object:
         """`512m` is 512 MiB."""
         return f"{size}ib" if isinstance(size, str) and size.lower().endswith(("k", "m", "g")) else size
 
     @model_validator(mode="after")
-    def _hosts_are_engines(self) -> Self:
+    def _check_hosts(self) -> Self:
         if self.hosts and self.kind == "bubblewrap":
             raise ValueError("`hosts` are Docker engines, and bubblewrap runs on this machine alone")
         if len(set(self.hosts)) < len(self.hosts):
@@ -167,11 +176,12 @@ class Findings(Check):
     data: str
 
 
-BUILD_FAILED = "the sandbox image could not be built"
-
-
 class SandboxUnavailable(Exception):
-    """A back end cannot work here. The message says why, and how to mend it."""
+    """A back end cannot work here. The message says why, and how to fix it."""
+
+    def __init__(self, detail: str = "", *, code: ReasonCode = "sandbox_unavailable") -> None:
+        super().__init__(detail)
+        self.code = code
 
 
 class Sandbox(Protocol):

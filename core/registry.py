@@ -3,6 +3,7 @@
 import importlib.util
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,6 @@ from passgate.jobs import Extractor, Language, Sandbox, SandboxSettings
 from passgate.plugins import agents, builtin, toolchains
 from passgate.policy import Policy
 from passgate.providers import Provider
-from passgate.sandbox import backends
 from passgate.sensors import Sensor
 from passgate.toolchains import Toolchain
 from passgate.verify.turns.agent import Agent
@@ -23,21 +23,21 @@ class PluginError(Exception):
     """A plugin could not be loaded."""
 
 
-class _BuiltinSandboxes:
-    @hooks.hookimpl
-    def passgate_sandboxes(self) -> Mapping[str, Callable[[SandboxSettings], Sandbox]]:
-        return {
-            "auto": backends.auto_sandbox,
-            "docker": backends.docker_sandbox,
-            "bubblewrap": backends.bubblewrap_sandbox,
-        }
+@dataclass(frozen=True)
+class SandboxFactory:
+    """Calls a plugin's function with the `sandbox` section, and the plugin's own keys from it."""
+
+    function: Callable[..., Sandbox]
+
+    def __call__(self, settings: SandboxSettings) -> Sandbox:
+        return self.function(settings, **settings.options)
 
 
 class Registry:
     def __init__(self) -> None:
         self._manager = pluggy.PluginManager("passgate")
         self._manager.add_hookspecs(hooks)
-        for plugin in (policies, builtin, agents, toolchains, _BuiltinSandboxes()):
+        for plugin in (policies, builtin, agents, toolchains):
             self._manager.register(plugin)
         try:
             self._manager.load_setuptools_entrypoints("passgate")
@@ -96,5 +96,5 @@ class Registry:
         return self._merged("passgate_agents")
 
     @property
-    def sandboxes(self) -> Mapping[str, Callable[[SandboxSettings], Sandbox]]:
-        return self._merged("passgate_sandboxes")
+    def sandboxes(self) -> Mapping[str, SandboxFactory]:
+        return {kind: SandboxFactory(function) for kind, function in self._merged("passgate_sandboxes").items()}

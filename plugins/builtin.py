@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from passgate.hooks import hookimpl
-from passgate.jobs import Extractor, Language
+from passgate.jobs import Extractor, Language, Sandbox
 from passgate.plugins.extractors import markdown
 from passgate.plugins.languages.java import Java
 from passgate.plugins.languages.javascript import JavaScript
@@ -12,6 +12,7 @@ from passgate.plugins.meters import amdgpu, amdsmi, nvml, prometheus
 from passgate.plugins.providers.direct import DirectProvider
 from passgate.plugins.providers.via_litellm import LitellmProvider
 from passgate.providers import Provider
+from passgate.sandbox.backends import auto_sandbox, bubblewrap_sandbox, docker_sandbox
 from passgate.sensors import Sensor
 
 
@@ -33,3 +34,8 @@ def passgate_languages() -> Mapping[str, Language]:
 @hookimpl
 def passgate_meters() -> Mapping[str, Callable[..., Sequence[Sensor]]]:
     return {"amdgpu": amdgpu.find, "amdsmi": amdsmi.find, "nvml": nvml.find, "prometheus": prometheus.find}
+
+
+@hookimpl
+def passgate_sandboxes() -> Mapping[str, Callable[..., Sandbox]]:
+    return {"auto": auto_sandbox, "docker": docker_sandbox, "bubblewrap": bubblewrap_sandbox}

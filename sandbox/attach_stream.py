@@ -1,4 +1,4 @@
-"""A container's attached stream, as a `Link`."""
+"""A container's attached stream, as a `BoxStream`."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,7 @@ from passgate.sandbox.backend import in_thread
 CHUNK = struct.Struct(">BxxxI")
 """The engine's header before each piece of output: which stream, and its length."""
 STDOUT = 1
-STDERR_KEPT = 2000
+MAX_STDERR_BYTES = 2000
 
 
 def plain_socket(attached: Any) -> socket.socket:
@@ -51,7 +51,7 @@ def _close(attached: Any) -> None:
     attached.close()
 
 
-class AttachedLink:
+class AttachedStream:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, remove: Callable[[], None]):
         self._reader = reader
         self._writer = writer
@@ -70,7 +70,7 @@ class AttachedLink:
             if stream == STDOUT:
                 self._stdout += data
             else:
-                self._stderr = (self._stderr + data)[-STDERR_KEPT:]
+                self._stderr = (self._stderr + data)[-MAX_STDERR_BYTES:]
         wanted = bytes(self._stdout[:size])
         del self._stdout[:size]
         return wanted

@@ -2,12 +2,14 @@
 
 import asyncio
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import ClassVar, Protocol, Self, TypeVar
 
-from passgate.jobs import Environment, Progress, SandboxSettings
+from pydantic import ByteSize
+
+from passgate.jobs import HOME, WORK_FOLDER, Environment, Progress, SandboxSettings
 
 T = TypeVar("T")
 
@@ -32,25 +34,39 @@ VARIABLES = {
 }
 
 
-@dataclass(frozen=True)
-class Capacity:
-    """A box's limits."""
+@dataclass(frozen=True, kw_only=True)
+class BoxSpec:
+    """What a back end starts, and the limits to hold it to.
 
-    settings: SandboxSettings
-    """With the `timeout` and `memory` that apply."""
+    `python3` with these arguments and variables must be process 1 of its own process namespace, and not root. It
+    must have no network, its own /proc, and nothing of the host that it could write to or that is private.
+    """
+
+    timeout: float
+    memory: ByteSize
     disk: int = DISK_BYTES
     processes: int = MAX_PROCESSES
     open_files: int = 1024
+    writable: tuple[str, ...] = ("/tmp",)
+    """The box's own folders, each of up to `disk` bytes."""
+    arguments: ClassVar[tuple[str, ...]] = PYTHON_ARGUMENTS
+    variables: ClassVar[Mapping[str, str]] = VARIABLES
+
+    @classmethod
+    def of(cls, environment: Environment, settings: SandboxSettings) -> Self:
+        if environment.workspace is None:
+            return cls(timeout=settings.timeout, memory=settings.memory)
+        return cls(
+            timeout=settings.workspace_timeout,
+            memory=settings.workspace_memory,
+            disk=int(settings.workspace_memory),
+            processes=1024,
+            open_files=8192,
+            writable=("/tmp", WORK_FOLDER, HOME, "/var/tmp"),
+        )
 
 
-def room_for(environment: Environment, settings: SandboxSettings) -> Capacity:
-    if environment.workspace is None:
-        return Capacity(settings)
-    larger = settings.model_copy(update={"timeout": settings.workspace_timeout, "memory": settings.workspace_memory})
-    return Capacity(larger, disk=int(larger.memory), processes=1024, open_files=8192)
-
-
-class Link(Protocol):
+class BoxStream(Protocol):
     """The standard streams of a box's first process."""
 
     def write(self, data: bytes) -> None: ...
@@ -63,18 +79,19 @@ class Link(Protocol):
 
 
 class Backend(Protocol):
-    """A way to confine `python3`. Both coroutines raise SandboxUnavailable."""
+    """A way to confine `python3`, for `PooledSandbox`. Both coroutines raise SandboxUnavailable."""
 
     async def prepare(self, environment: Environment, progress: Progress) -> str:
         """Do what is needed once for an environment, and describe the result."""
 
-    async def start(self, environment: Environment) -> Link:
-        """Start an empty box."""
+    async def start(self, environment: Environment) -> BoxStream:
+        """Start an empty box, as its `BoxSpec` says."""
 
     def advice(self, environment: Environment) -> str:
         """What to try when a box starts but never becomes ready."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Release connections. Every box has been destroyed by now."""
 
 
 async def in_thread(function: Callable[[], T]) -> T:

@@ -1,7 +1,7 @@
 """The built-in sandboxes. Making one does no I/O."""
 
 from passgate.jobs import Environment, Progress, Sandbox, SandboxSettings, SandboxUnavailable
-from passgate.sandbox.backend import Backend, Link
+from passgate.sandbox.backend import Backend, BoxStream
 from passgate.sandbox.bubblewrap import Bubblewrap
 from passgate.sandbox.containers import Containers, NoEngine
 from passgate.sandbox.hosts import HostedSandbox
@@ -50,7 +50,7 @@ class _FirstAvailable:
             self._chosen[environment] = self._bubblewrap
         return description
 
-    async def start(self, environment: Environment) -> Link:
+    async def start(self, environment: Environment) -> BoxStream:
         return await self._chosen[environment].start(environment)
 
     def advice(self, environment: Environment) -> str:

@@ -10,7 +10,7 @@ from importlib.resources import files
 from typing import Literal
 
 from passgate.jobs import Environment, SandboxSettings, SandboxUnavailable
-from passgate.sandbox.backend import Backend, Link, in_thread, room_for
+from passgate.sandbox.backend import Backend, BoxSpec, BoxStream, in_thread
 from passgate.sandbox.box import wire
 
 GRACE_SECONDS = 5
@@ -19,16 +19,16 @@ WORKSPACE_GRACE_SECONDS = 60
 BURST_BYTES = 2**20
 
 
-class BoxLost(Exception):
+class BoxLost(SandboxUnavailable):
     """The box went away in the middle of a job."""
 
 
 class NotBegun(BoxLost):
-    """The box went away before it had told of beginning the job, so another may take it."""
+    """The box went away before it had reported beginning the job, so another may take it."""
 
 
 @dataclass(eq=False)
-class Ticket:
+class QueuedJob:
     """A job on its way through the pool. One with no payload only waits for a box to be ready."""
 
     environment: Environment
@@ -58,31 +58,30 @@ class Box:
         self.first_used: float | None = None
         self.idle_since = 0.0
         self.state: Literal["starting", "idle", "busy", "sweeping", "leaving"] = "starting"
-        self.ticket: Ticket | None = None
-        self._room = room_for(environment, settings)
-        self._settings = self._room.settings
+        self.job: QueuedJob | None = None
+        self._spec = BoxSpec.of(environment, settings)
         self._grace = WORKSPACE_GRACE_SECONDS if environment.workspace else GRACE_SECONDS
         self._delivering: asyncio.Task[None] | None = None
         self._begun = False
         self._was_ready = False
-        self._link: Link | None = None
+        self._stream: BoxStream | None = None
         self._deadline: asyncio.Timeout | None = None
 
-    def fits(self, ticket: Ticket) -> bool:
-        mine = self.owner in (None, ticket.owner) or ticket.payload is None
-        return mine and self.state != "leaving" and self.environment == ticket.environment
+    def fits(self, job: QueuedJob) -> bool:
+        mine = self.owner in (None, job.owner) or job.payload is None
+        return mine and self.state != "leaving" and self.environment == job.environment
 
-    def take(self, ticket: Ticket) -> None:
-        if ticket.payload is None:
-            ticket.report.set_result(b"")
+    def take(self, job: QueuedJob) -> None:
+        if job.payload is None:
+            job.report.set_result(b"")
             return
-        self.state, self.owner, self.ticket, self._begun = "busy", ticket.owner, ticket, False
-        self.first_used, ticket.is_taken = self.first_used or time.monotonic(), True
+        self.state, self.owner, self.job, self._begun = "busy", job.owner, job, False
+        self.first_used, job.is_taken = self.first_used or time.monotonic(), True
         if self.environment.workspace:
-            self._delivering = asyncio.create_task(self._deliver(ticket.payload, ticket.parcels))
+            self._delivering = asyncio.create_task(self._deliver(job.payload, job.parcels))
         else:
-            self._send(wire.JOB, ticket.payload)
-        self._allow(self._grace)
+            self._send(wire.JOB, job.payload)
+        self._set_deadline(self._grace)
 
     async def _deliver(self, payload: bytes, parcels: Mapping[str, bytes]) -> None:
         def pack() -> memoryview:
@@ -93,32 +92,32 @@ class Box:
 
         frame = await in_thread(pack)
         for start in range(0, len(frame), BURST_BYTES):
-            if self._link and self._deadline:
-                self._link.write(bytes(frame[start : start + BURST_BYTES]))
+            if self._stream and self._deadline:
+                self._stream.write(bytes(frame[start : start + BURST_BYTES]))
                 await asyncio.sleep(0.001)
 
     def cancel(self) -> None:
         if self._delivering and not self._delivering.done():  # a frame cannot begin inside another
-            ticket = self.ticket
-            self._delivering.add_done_callback(lambda _: self.cancel() if self.ticket is ticket else None)
+            job = self.job
+            self._delivering.add_done_callback(lambda _: self.cancel() if self.job is job else None)
             return
         self._send(wire.CANCEL)
-        self._allow(self._grace)
+        self._set_deadline(self._grace)
 
     def retire(self) -> None:
         self.state = "leaving"
-        self._allow(0)
+        self._set_deadline(0)
 
-    async def live(self, backend: Backend, changed: Callable[[], None]) -> None:
+    async def run(self, backend: Backend, on_change: Callable[[], None]) -> None:
         """The box's whole life. Raises SandboxUnavailable if it could not be made ready."""
         if self.state == "leaving":
             return
-        self._link = link = await backend.start(self.environment)
+        self._stream = stream = await backend.start(self.environment)
         why = "it was closed"
         try:
             if self.state == "starting":
                 async with asyncio.timeout(wire.WARM_SECONDS + GRACE_SECONDS) as self._deadline:
-                    why = await self._converse(link, changed)
+                    why = await self._exchange_frames(stream, on_change)
         except TimeoutError:
             why = "it stopped answering" if self.state in ("starting", "busy") else why
         except (EOFError, OSError):
@@ -128,37 +127,37 @@ class Box:
             self._deadline = None
             if not failed_to_start:  # else jobs go on waiting for it, so that they get its reason
                 self.state = "leaving"
-            if self.ticket:
-                self.ticket.fail((BoxLost if self._begun else NotBegun)(f"the sandbox was lost: {why}"))
+            if self.job:
+                self.job.fail((BoxLost if self._begun else NotBegun)(f"the sandbox was lost: {why}"))
             if self._was_ready:
-                changed()
-            stderr = await link.destroy()
+                on_change()
+            stderr = await stream.destroy()
         if failed_to_start:
             why = stderr.strip().rpartition("\n")[2] or why
             raise SandboxUnavailable(f"a box did not start: {why}. {backend.advice(self.environment)}")
 
-    async def _converse(self, link: Link, changed: Callable[[], None]) -> str:
-        link.write(self._setup())
+    async def _exchange_frames(self, stream: BoxStream, on_change: Callable[[], None]) -> str:
+        stream.write(self._setup())
         while True:
-            kind, length = wire.HEADER.unpack(await link.read(wire.HEADER.size))
+            kind, length = wire.HEADER.unpack(await stream.read(wire.HEADER.size))
             if length > wire.MAX_REPORT_BYTES + 100:
                 return "it sent something that is not a frame"
-            body = await link.read(length)
+            body = await stream.read(length)
             if kind == wire.READY and self.state in ("starting", "sweeping"):
                 self.state, self._was_ready, self.idle_since = "idle", True, time.monotonic()
-                self._allow(None)
-                changed()
-            elif kind == wire.BEGUN and self.state == "busy" and self.ticket:
+                self._set_deadline(None)
+                on_change()
+            elif kind == wire.BEGUN and self.state == "busy" and self.job:
                 self._begun = True
-                if not self.ticket.report.cancelled():
-                    self._allow(wire.wall_limit(self._settings.timeout) + GRACE_SECONDS)
-            elif kind == wire.ENDED and self.state == "busy" and self.ticket:
-                if not self.ticket.report.done():
-                    self.ticket.report.set_result(body)
-                self.state, self.ticket = "sweeping", None
+                if not self.job.report.cancelled():
+                    self._set_deadline(wire.wall_limit(self._spec.timeout) + GRACE_SECONDS)
+            elif kind == wire.ENDED and self.state == "busy" and self.job:
+                if not self.job.report.done():
+                    self.job.report.set_result(body)
+                self.state, self.job = "sweeping", None
                 if self.environment.workspace:  # its job could write anywhere, which no sweep undoes
                     return "it has run its job"
-                self._allow(self._grace)
+                self._set_deadline(self._grace)
             else:
                 return body.decode(errors="replace") if kind == wire.LEAVING else "it spoke out of turn"
 
@@ -169,20 +168,20 @@ class Box:
             "supervisor": sources,
             "runner": dict(self.environment.modules),
             "entry": self.environment.entry,
-            "timeout": self._settings.timeout,
-            "memory": self._settings.memory,
-            "processes": self._room.processes,
-            "open_files": self._room.open_files,
-            "disk": self._room.disk,
+            "timeout": self._spec.timeout,
+            "memory": self._spec.memory,
+            "processes": self._spec.processes,
+            "open_files": self._spec.open_files,
+            "disk": self._spec.disk,
             "is_workspace": self.environment.workspace is not None,
         }
         return json.dumps(setup).encode() + b"\n"
 
     def _send(self, kind: bytes, body: bytes = b"") -> None:
-        if self._link and self._deadline:
-            self._link.write(wire.HEADER.pack(kind, len(body)) + body)
+        if self._stream and self._deadline:
+            self._stream.write(wire.HEADER.pack(kind, len(body)) + body)
 
-    def _allow(self, seconds: float | None) -> None:
+    def _set_deadline(self, seconds: float | None) -> None:
         """Give up on the box unless it speaks within this time."""
         if self._deadline and not self._deadline.expired():
             now = asyncio.get_running_loop().time()

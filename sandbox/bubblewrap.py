@@ -1,18 +1,15 @@
 """Boxes as bubblewrap namespaces around the host's own python3."""
 
-import asyncio
 import os
 import shutil
-import socket
 import stat
-import subprocess
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from passgate.jobs import HOME, WORK_FOLDER, Dependencies, Environment, Progress, SandboxSettings, SandboxUnavailable
+from passgate.jobs import Dependencies, Environment, Progress, SandboxSettings, SandboxUnavailable
 from passgate.sandbox import backend, seccomp
-from passgate.sandbox.backend import Link, in_thread
+from passgate.sandbox.backend import BoxSpec, BoxStream, in_thread
+from passgate.sandbox.box_process import BoxProcess
 
 PYTHON = "/usr/bin/python3"
 # Programs and libraries only: the rest of /usr and /etc may hold applications and their keys.
@@ -33,24 +30,22 @@ VISIBLE = (
 VISIBLE_IN_ETC = ("java-*-openjdk/*.*", "java-*-openjdk/security", "maven/m2.conf", "maven/logging")
 
 
-def _lendable(folder: Path) -> bool:
+def _can_mount(folder: Path) -> bool:
     """It is reached through no link, and by the user that bwrap runs as."""
     if not folder.is_dir() or folder.resolve() != folder:
         return False
     return os.geteuid() != 0 or all(path.stat().st_mode & stat.S_IXOTH for path in (folder, *folder.parents))
 
 
-def _workspace_options(own: Dependencies, disk: int) -> Iterator[list[str]]:
-    for folder in (WORK_FOLDER, HOME, "/var/tmp"):
-        yield ["--size", str(disk), "--tmpfs", folder]
-    for link, target in own.links:
+def _workspace_options(dependencies: Dependencies) -> Iterator[list[str]]:
+    for link, target in dependencies.links:
         yield ["--symlink", target, link]
-    for source, target in own.mounts:
-        if _lendable(source):
+    for source, target in dependencies.mounts:
+        if _can_mount(source):
             yield ["--ro-bind", str(source), target]
 
 
-def _command(bwrap: str, rules: int, environment: Environment, disk: int) -> list[str]:
+def _command(bwrap: str, rules: int, environment: Environment, spec: BoxSpec) -> list[str]:
     options = [
         ["--unshare-all", "--unshare-user", "--disable-userns", "--hostname", "sandbox"],
         ["--uid", str(backend.NOBODY), "--gid", str(backend.NOBODY), "--cap-drop", "ALL"],
@@ -66,19 +61,17 @@ def _command(bwrap: str, rules: int, environment: Environment, disk: int) -> lis
         # The box's user owns its namespaces, and could change their settings for the jobs that follow.
         ["--ro-bind", "/proc/sys", "/proc/sys"],
         ["--size", str(backend.SHM_BYTES), "--tmpfs", "/dev/shm"],
-        ["--size", str(disk), "--tmpfs", "/tmp"],
-        *(_workspace_options(environment.workspace, disk) if environment.workspace else ()),
+        *(["--size", str(spec.disk), "--tmpfs", folder] for folder in spec.writable),
+        *(_workspace_options(environment.workspace) if environment.workspace else ()),
         ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/"],
     ]
-    return [bwrap, *(word for option in options for word in option), PYTHON, *backend.PYTHON_ARGUMENTS]
+    return [bwrap, *(word for option in options for word in option), PYTHON, *spec.arguments]
 
 
 class Bubblewrap:
     def __init__(self, settings: SandboxSettings) -> None:
         self._settings = settings
         self._bwrap = ""
-        # --die-with-parent follows the thread that spawned, so that thread has to last.
-        self._spawner = ThreadPoolExecutor(1, "passgate-sandbox")
 
     async def prepare(self, environment: Environment, progress: Progress) -> str:
         if self._settings.runtime:
@@ -95,34 +88,22 @@ class Bubblewrap:
         self._bwrap = bwrap
         return f"bubblewrap, with this machine's {Path(PYTHON).resolve()}"
 
-    async def start(self, environment: Environment) -> Link:
-        try:
-            process, stream = await asyncio.wrap_future(self._spawner.submit(self._spawn, environment))
-        except OSError as error:
-            raise SandboxUnavailable(f"bwrap did not run: {error}. {self.advice(environment)}") from error
-        return _ProcessLink(process, *await asyncio.open_connection(sock=stream))
-
-    def _spawn(self, environment: Environment) -> tuple[subprocess.Popen[bytes], socket.socket]:
+    async def start(self, environment: Environment) -> BoxStream:
+        spec = BoxSpec.of(environment, self._settings)
         # Mapped onto the real root, the box would own root's files and be exempt from the process limit.
         user = backend.NOBODY if os.geteuid() == 0 else None
-        ours, theirs = socket.socketpair()
-        with ours, theirs, os.fdopen(os.memfd_create("seccomp"), "wb", buffering=0) as rules:
+        with os.fdopen(os.memfd_create("seccomp"), "wb", buffering=0) as rules:
             rules.write(seccomp.program())
             rules.seek(0)
-            process = subprocess.Popen(
-                _command(self._bwrap, rules.fileno(), environment, backend.room_for(environment, self._settings).disk),
+            return await BoxProcess.start(
+                await in_thread(lambda: _command(self._bwrap, rules.fileno(), environment, spec)),
                 pass_fds=[rules.fileno()],
-                stdin=theirs.fileno(),
-                stdout=theirs.fileno(),
-                stderr=subprocess.PIPE,
                 cwd="/",
-                env={**backend.VARIABLES, "PATH": "/usr/bin:/bin"},
+                env={**spec.variables, "PATH": "/usr/bin:/bin"},
                 user=user,
                 group=user,
                 extra_groups=[] if user else None,
-                start_new_session=True,  # Ctrl-C is for the proxy, which then closes its boxes
             )
-            return process, ours.dup()
 
     def advice(self, environment: Environment) -> str:
         packages = " ".join(("python3", *environment.apt))
@@ -132,33 +113,4 @@ class Bubblewrap:
         )
 
     def close(self) -> None:
-        self._spawner.shutdown(wait=False)
-
-
-class _ProcessLink:
-    def __init__(
-        self, process: subprocess.Popen[bytes], reader: asyncio.StreamReader, writer: asyncio.StreamWriter
-    ) -> None:
-        self._process = process
-        self._reader = reader
-        self._writer = writer
-
-    def write(self, data: bytes) -> None:
-        if not self._writer.is_closing():
-            self._writer.write(data)
-
-    async def read(self, size: int) -> bytes:
-        return await self._reader.readexactly(size)
-
-    async def destroy(self) -> str:
-        self._writer.transport.abort()
-        return await in_thread(self._stop)
-
-    def _stop(self) -> str:
-        try:
-            # A supervisor exits when its stream closes, and bwrap then waits for the whole box to end.
-            stderr = self._process.communicate(timeout=0.5)[1]
-        except subprocess.TimeoutExpired:
-            self._process.kill()
-            stderr = self._process.communicate()[1]
-        return stderr.decode(errors="replace")
+        pass

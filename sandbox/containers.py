@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 
 from passgate.jobs import Environment, Progress, SandboxSettings, SandboxUnavailable
 from passgate.sandbox import backend, image_builds, images
-from passgate.sandbox.attach_stream import AttachedLink, plain_socket
-from passgate.sandbox.backend import Link, in_thread
+from passgate.sandbox.attach_stream import AttachedStream, plain_socket
+from passgate.sandbox.backend import BoxSpec, BoxStream, in_thread
 
 if TYPE_CHECKING:
     from docker import APIClient
@@ -28,7 +28,7 @@ class NoEngine(SandboxUnavailable):
     """No Docker engine answers."""
 
 
-def _cause(error: BaseException) -> str:
+def _root_cause(error: BaseException) -> str:
     """The SDK wraps an error several times over. The innermost says what happened."""
     if explanation := getattr(error, "explanation", None):
         return str(explanation)
@@ -38,7 +38,7 @@ def _cause(error: BaseException) -> str:
 
 
 @contextlib.contextmanager
-def _explained(what: str) -> Iterator[None]:
+def _translate_errors(what: str) -> Iterator[None]:
     # The SDK lets the errors of requests, urllib3 and paramiko through, besides its own.
     try:
         yield
@@ -46,7 +46,7 @@ def _explained(what: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise SandboxUnavailable(
-            f"Docker could not {what}: {_cause(error)}. Check the engine with `docker info`,"
+            f"Docker could not {what}: {_root_cause(error)}. Check the engine with `docker info`,"
             " and the config's sandbox section."
         ) from error
 
@@ -61,19 +61,19 @@ class Containers:
     async def prepare(self, environment: Environment, progress: Progress) -> str:
         loop = asyncio.get_running_loop()
 
-        def tell(line: str) -> None:
+        def forward(line: str) -> None:
             if self._closed:  # dropping the connection stops the build
                 raise SandboxUnavailable("the sandbox was closed")
             loop.call_soon_threadsafe(progress, line)
 
-        return await in_thread(lambda: self._prepare(environment, tell))
+        return await in_thread(lambda: self._prepare(environment, forward))
 
-    async def start(self, environment: Environment) -> Link:
+    async def start(self, environment: Environment) -> BoxStream:
         api = self._api
         assert api, "prepare comes first"
         container, stream = await in_thread(lambda: self._start(api, environment))
         reader, writer = await asyncio.open_connection(sock=stream)
-        return AttachedLink(reader, writer, lambda: _remove(api, container))
+        return AttachedStream(reader, writer, lambda: _remove(api, container))
 
     def advice(self, environment: Environment) -> str:
         if runtime := self._settings.runtime:
@@ -91,7 +91,7 @@ class Containers:
     def _prepare(self, environment: Environment, progress: Progress) -> str:
         self._api = api = _connect(self._address)
         runtime = self._settings.runtime
-        with _explained("prepare the sandbox"):
+        with _translate_errors("prepare the sandbox"):
             info = api.info()
             if runtime and runtime not in (known := info.get("Runtimes") or {}):
                 raise SandboxUnavailable(
@@ -104,7 +104,7 @@ class Containers:
         return f"{description}, runtime {runtime}" if runtime else description
 
     def _start(self, api: "APIClient", environment: Environment) -> tuple[str, socket.socket]:
-        with _explained("start a container"), contextlib.ExitStack() as undo:
+        with _translate_errors("start a container"), contextlib.ExitStack() as undo:
             container = self._create(api, environment)
             undo.callback(_remove, api, container)
             # Attached before it starts, it cannot run without a stream whose end will stop it.
@@ -117,28 +117,28 @@ class Containers:
     def _create(self, api: "APIClient", environment: Environment) -> str:
         from docker.types import LogConfig
 
-        room = backend.room_for(environment, self._settings)
+        spec = BoxSpec.of(environment, self._settings)
         host = api.create_host_config(
             auto_remove=True,
             cap_drop=["ALL"],
             init=False,
             ipc_mode="private",
             log_config=LogConfig(type="none"),
-            mem_limit=int(room.settings.memory),
-            memswap_limit=int(room.settings.memory),
+            mem_limit=int(spec.memory),
+            memswap_limit=int(spec.memory),
             network_mode="none",
-            pids_limit=room.processes,
+            pids_limit=spec.processes,
             read_only=not environment.workspace,
             runtime=self._settings.runtime,
             security_opt=["no-new-privileges"],
             shm_size=backend.SHM_BYTES,
-            tmpfs={"/tmp": f"rw,exec,nosuid,nodev,mode=1777,size={room.disk}"},
+            tmpfs={"/tmp": f"rw,exec,nosuid,nodev,mode=1777,size={spec.disk}"},
         )
         created = api.create_container(
             images.tag(environment, self._settings.build),
             entrypoint=["python3"],
-            command=list(backend.PYTHON_ARGUMENTS),
-            environment=backend.VARIABLES,
+            command=list(spec.arguments),
+            environment=dict(spec.variables),
             healthcheck={"test": ["NONE"]},
             host_config=host,
             hostname="sandbox",
@@ -154,8 +154,8 @@ class Containers:
 
 
 def prune(address: str | None, unused_for: timedelta) -> list[str]:
-    with _connect(address) as api, _explained("remove images"):
-        api.timeout = image_builds.MOST_SECONDS
+    with _connect(address) as api, _translate_errors("remove images"):
+        api.timeout = image_builds.MAX_SECONDS
         return list(image_builds.prune(api, unused_for))
 
 
@@ -169,9 +169,11 @@ def _connect(address: str | None) -> "APIClient":
         api = docker.from_env(timeout=CONNECT_SECONDS, environment=variables).api
     except Exception as error:
         if address:
-            raise NoEngine(f"no Docker engine answers ({_cause(error)}). Try `docker -H {address} info`.") from error
+            raise NoEngine(
+                f"no Docker engine answers ({_root_cause(error)}). Try `docker -H {address} info`."
+            ) from error
         raise NoEngine(
-            f"no Docker engine answers ({_cause(error)}). Start one, or point DOCKER_HOST at one, and check"
+            f"no Docker engine answers ({_root_cause(error)}). Start one, or point DOCKER_HOST at one, and check"
             " that `docker info` works for this user."
         ) from error
     api.timeout = CALL_SECONDS

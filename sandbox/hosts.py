@@ -9,25 +9,27 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from passgate.jobs import Environment, Job, Progress, SandboxSettings, SandboxUnavailable
-from passgate.sandbox.boxes import NotBegun, Ticket
+from passgate.reasons import Reason
+from passgate.sandbox.boxes import NotBegun, QueuedJob
 from passgate.sandbox.containers import Containers
-from passgate.sandbox.pooled_sandbox import TRIES, Admitting, PooledSandbox, log_headings
+from passgate.sandbox.pooled_sandbox import MAX_TRIES, PooledSandbox, QueueingSandbox, log_headings
 
 log = logging.getLogger(__name__)
 
-FIRST_REST, LONGEST_REST = 5.0, 60.0
-PATIENCE_SECONDS = 1.0
+MIN_BACKOFF_SECONDS, MAX_BACKOFF_SECONDS = 5.0, 60.0
+REBALANCE_SECONDS = 1.0
 """How often a job that waits on one host looks for room on another."""
+_NOT_TRIED = Reason("sandbox_unavailable", "it has not been tried")
 
 
 @dataclass
 class _Health:
     """Of one host for one environment, as an image may fail to build where others work."""
 
-    rest: float = 0
-    rests_until: float = 0
-    problem: str = "it has not been tried"
-    trial: asyncio.Task[str | None] | None = None
+    backoff: float = 0
+    retry_at: float = 0
+    problem: Reason = _NOT_TRIED
+    probe: asyncio.Task[str | None] | None = None
 
 
 @dataclass(eq=False)
@@ -39,31 +41,31 @@ class _Host:
     """Running and waiting, by owner."""
 
     def is_ready(self, environment: Environment) -> bool:
-        return environment in self.sandbox.pool.usable and not self.health[environment].rest
+        return environment in self.sandbox.pool.usable and not self.health[environment].backoff
 
-    def fail(self, environment: Environment, error: Exception) -> None:
+    def fail(self, environment: Environment, error: SandboxUnavailable) -> None:
         health, now = self.health[environment], time.monotonic()
-        if not (health.rest or self.sandbox.is_closed):
+        if not (health.backoff or self.sandbox.is_closed):
             log.warning("sandbox host %s is left alone for a while: %s", self.address, error)
-        if now >= health.rests_until:  # jobs that were lost together tell of one failure
-            health.rest = min(2 * health.rest or FIRST_REST, LONGEST_REST)
-            health.rests_until = now + health.rest
-        health.problem = str(error)
+        if now >= health.retry_at:  # jobs that were lost together count as one failure
+            health.backoff = min(2 * health.backoff or MIN_BACKOFF_SECONDS, MAX_BACKOFF_SECONDS)
+            health.retry_at = now + health.backoff
+        health.problem = Reason(error.code, str(error))
 
-    async def try_out(self, environment: Environment, progress: Progress, *, patiently: bool) -> str | None:
+    async def probe(self, environment: Environment, progress: Progress, *, force: bool) -> str | None:
         try:
-            description = await (self.sandbox.prepare if patiently else self.sandbox.require)(environment, progress)
+            description = await (self.sandbox.prepare if force else self.sandbox.require)(environment, progress)
         except SandboxUnavailable as error:
             self.fail(environment, error)
             return None
         health = self.health[environment]
-        if health.rest:
+        if health.backoff:
             log.info("sandbox host %s is back", self.address)
-        health.rest = health.rests_until = 0
+        health.backoff = health.retry_at = 0
         return f"{description}, on {self.address}"
 
 
-class HostedSandbox(Admitting):
+class HostedSandbox(QueueingSandbox):
     def __init__(self, settings: SandboxSettings) -> None:
         super().__init__(settings, settings.pool * len(settings.hosts))
         self._hosts = [_Host(each, PooledSandbox(Containers(settings, each), settings)) for each in settings.hosts]
@@ -79,49 +81,51 @@ class HostedSandbox(Admitting):
 
     async def prepare(self, environment: Environment, progress: Progress) -> str:
         """It returns once one host is ready. The others follow."""
-        description = await self._first_ready(environment, progress, patiently=True)
+        description = await self._first_ready(environment, progress, force=True)
         others = len(self._hosts) - 1
         return f"{description}, one of {others + 1} hosts" if others else description
 
     async def _report(self, job: Job, payload: bytes) -> bytes:
         environment, tries = job.environment, 0
         while True:
-            if not self._ready(environment):
-                await self._first_ready(environment, log_headings, patiently=False)
-            host = min(self._ready(environment) or self._hosts, key=partial(self._reluctance, job))
+            if not self._ready_hosts(environment):
+                await self._first_ready(environment, log_headings, force=False)
+            host = min(self._ready_hosts(environment) or self._hosts, key=partial(self._placement_cost, job))
             try:
                 while isinstance(outcome := await self._submit(host, job, payload), _Host):
                     host = outcome
                 return outcome
             except NotBegun as error:
                 host.fail(environment, error)
-                host.sandbox.pool.distrust()
+                host.sandbox.pool.suspend()
                 tries += 1
-                if tries == TRIES + len(self._hosts) - 1:
+                if tries == MAX_TRIES + len(self._hosts) - 1:
                     raise
 
     async def _submit(self, host: _Host, job: Job, payload: bytes) -> bytes | _Host:
         """The report, or another host that has room for a job which is still waiting."""
-        ticket = Ticket(job.environment, job.owner, payload, job.parcels)
-        report = asyncio.create_task(host.sandbox.pool.submit(ticket))
+        queued = QueuedJob(job.environment, job.owner, payload, job.parcels)
+        report = asyncio.create_task(host.sandbox.pool.submit(queued))
         host.jobs[job.owner] += 1
         try:
-            while not (await asyncio.wait([report], timeout=None if ticket.is_taken else PATIENCE_SECONDS))[0]:
-                if not ticket.is_taken and (better := self._better(host, job)):
+            while not (await asyncio.wait([report], timeout=None if queued.is_taken else REBALANCE_SECONDS))[0]:
+                if not queued.is_taken and (better := self._better_host(host, job)):
                     return better
             return report.result()
         finally:
             report.cancel()
             host.jobs -= Counter([job.owner])
 
-    def _better(self, host: _Host, job: Job) -> _Host | None:
+    def _better_host(self, host: _Host, job: Job) -> _Host | None:
         pool = self._settings.pool
-        roomy = [each for each in self._ready(job.environment) if each is not host and each.jobs.total() < pool]
+        with_room = [
+            each for each in self._ready_hosts(job.environment) if each is not host and each.jobs.total() < pool
+        ]
         if host.jobs.total() <= pool:  # a box is starting for it here, so only a ready one is better
-            roomy = [each for each in roomy if each.sandbox.pool.has_idle_box(job.environment, job.owner)]
-        return min(roomy, key=partial(self._reluctance, job), default=None)
+            with_room = [each for each in with_room if each.sandbox.pool.has_idle_box(job.environment, job.owner)]
+        return min(with_room, key=partial(self._placement_cost, job), default=None)
 
-    def _reluctance(self, job: Job, host: _Host) -> tuple[int, bool, int, bool]:
+    def _placement_cost(self, job: Job, host: _Host) -> tuple[int, bool, int, bool]:
         """Room comes first, then a box that need not be replaced, then load, then a box that has the job's files."""
         load, pool = host.jobs.total(), self._settings.pool
         owners = host.sandbox.pool.owners(job.environment)
@@ -129,36 +133,39 @@ class HostedSandbox(Admitting):
         has_box = boxes > host.jobs[job.owner] if load < pool else boxes > 0
         return load // pool, not has_box, load, job.owner not in owners
 
-    def _ready(self, environment: Environment) -> Sequence[_Host]:
-        """Hosts that have rested are tried meanwhile, with no job at stake."""
+    def _ready_hosts(self, environment: Environment) -> Sequence[_Host]:
+        """Hosts whose backoff has ended are probed meanwhile, with no job at stake."""
         ready = [host for host in self._hosts if host.is_ready(environment)]
         for host in self._hosts:
-            if host not in ready and time.monotonic() >= host.health[environment].rests_until:
-                self._trial(host, environment, log_headings, patiently=False)
+            if host not in ready and time.monotonic() >= host.health[environment].retry_at:
+                self._start_probe(host, environment, log_headings, force=False)
         return ready
 
-    def _trial(
-        self, host: _Host, environment: Environment, progress: Progress, *, patiently: bool
+    def _start_probe(
+        self, host: _Host, environment: Environment, progress: Progress, *, force: bool
     ) -> asyncio.Task[str | None]:
         health = host.health[environment]
-        if health.trial is None or health.trial.done():
-            health.trial = asyncio.create_task(host.try_out(environment, progress, patiently=patiently))
-        return health.trial
+        if health.probe is None or health.probe.done():
+            health.probe = asyncio.create_task(host.probe(environment, progress, force=force))
+        return health.probe
 
-    async def _first_ready(self, environment: Environment, progress: Progress, *, patiently: bool) -> str:
-        """With no other to turn to, a host is tried even while it rests."""
+    async def _first_ready(self, environment: Environment, progress: Progress, *, force: bool) -> str:
+        """With no other to turn to, a host is tried even during its backoff."""
         has_choice = any(host.is_ready(environment) for host in self._hosts)
         now = time.monotonic()
-        hosts = [host for host in self._hosts if not has_choice or now >= host.health[environment].rests_until]
-        pending = {self._trial(host, environment, progress, patiently=patiently) for host in hosts}
+        hosts = [host for host in self._hosts if not has_choice or now >= host.health[environment].retry_at]
+        pending = {self._start_probe(host, environment, progress, force=force) for host in hosts}
         while pending:
             done, pending = await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
-            if description := next(filter(None, (trial.result() for trial in done)), None):
+            if description := next(filter(None, (probe.result() for probe in done)), None):
                 return description
-        problems = "; ".join(f"{host.address}: {host.health[environment].problem}" for host in self._hosts)
-        raise SandboxUnavailable(f"no sandbox host can be used. {problems}")
+        problems = {host.address: host.health[environment].problem for host in self._hosts}
+        details = "; ".join(f"{address}: {problem.detail}" for address, problem in problems.items())
+        # A host that answered, and could not build the image, says more than one that is down.
+        code = min((problem.code for problem in problems.values()), key=lambda code: code == "sandbox_unavailable")
+        raise SandboxUnavailable(f"no sandbox host can be used. {details}", code=code)
 
     async def close(self) -> None:
         await asyncio.gather(*(host.sandbox.close() for host in self._hosts))
-        if trials := [health.trial for host in self._hosts for health in host.health.values() if health.trial]:
-            await asyncio.wait(trials)
+        if probes := [health.probe for host in self._hosts for health in host.health.values() if health.probe]:
+            await asyncio.wait(probes)

@@ -17,7 +17,7 @@ from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
-from passgate.jobs import BUILD_FAILED, HOME, WORK_FOLDER, Progress, SandboxUnavailable, UserConfig
+from passgate.jobs import HOME, WORK_FOLDER, Progress, SandboxUnavailable, UserConfig
 from passgate.redaction import SHORTEST_GUESSED
 from passgate.sandbox import network_config
 from passgate.sandbox.backend import NOBODY
@@ -27,11 +27,11 @@ if TYPE_CHECKING:
     from docker import APIClient
 
 LABEL = "passgate.build"
-MOST_SECONDS = 1800
+MAX_SECONDS = 1800
 TIMED_OUT = 124
-MOST_CAUSE = 330
+MAX_CAUSE_LENGTH = 330
 
-_COMPLAINT = re.compile(
+_ERROR_LINE = re.compile(
     r"(?i)^(?:E: |\W*(?:npm )?err(?:or)?\b|\W*ERR_|\W*fatal\b|\u00d7|go: (?!downloading))|YN0001|What went wrong"
 )
 _BOILERPLATE = re.compile(r"complete log|_logs/|\[Help 1\] http|[Rr]e-run Maven|For more information|^\S+( \S+)?\s*$")
@@ -46,9 +46,8 @@ def ensure(api: "APIClient", stages: Sequence[Stage], progress: Progress) -> Non
     for stage in stages:
         with _building.setdefault((api.base_url, stage.tag), threading.Lock()):  # environments share stages
             if api.images(stage.tag, quiet=True):
-                api.tag(
-                    stage.tag, REPOSITORY, stage.tag.rpartition(":")[2]
-                )  # the engine notes the time, by which `prune` goes
+                # The engine notes the time of this, by which `prune` goes.
+                api.tag(stage.tag, REPOSITORY, stage.tag.rpartition(":")[2])
                 continue
             progress(f"{stage.title}.")
             (_run if stage.script else _build_dockerfile)(api, stage, progress)
@@ -77,7 +76,7 @@ def _run(api: "APIClient", stage: Stage, progress: Progress) -> None:
 
     _pull_if_absent(api, stage.parent, progress)
     _reap(api)
-    config = network_config.completed(stage.user_config, f"{INPUTS}/home") if stage.online else UserConfig()
+    config = network_config.with_host_settings(stage.user_config, f"{INPUTS}/home") if stage.online else UserConfig()
     credentials = network_config.credentials(config)
     # A package may hold a short password by chance, as a word.
     sought = (secret if len(secret) >= SHORTEST_GUESSED else f":{secret}@" for secret in credentials)
@@ -87,7 +86,7 @@ def _run(api: "APIClient", stage: Stage, progress: Progress) -> None:
     container = api.create_container(
         stage.parent,
         entrypoint=["env"],
-        command=["timeout", str(MOST_SECONDS), "sh", f"{INPUTS}/script"],
+        command=["timeout", str(MAX_SECONDS), "sh", f"{INPUTS}/script"],
         healthcheck={"test": ["NONE"]},
         host_config=api.create_host_config(
             log_config=LogConfig(type="none"),
@@ -107,12 +106,10 @@ def _run(api: "APIClient", stage: Stage, progress: Progress) -> None:
         with contextlib.closing(output):
             last = _relay(output, credentials, progress)
         if status := api.wait(container)["StatusCode"]:
-            raise _failure(
-                stage, [f"error: it took over {MOST_SECONDS // 60} minutes"] if status == TIMED_OUT else last
-            )
+            raise _failure(stage, [f"error: it took over {MAX_SECONDS // 60} minutes"] if status == TIMED_OUT else last)
         # The SDK's own `commit` has the client's time limit, which a large layer outlasts.
         where = dict(zip(("repo", "tag"), stage.tag.split(":"), strict=True), container=container["Id"])
-        api._raise_for_status(api._post_json(api._url("/commit"), {}, params=where, timeout=MOST_SECONDS))  # type: ignore[attr-defined]
+        api._raise_for_status(api._post_json(api._url("/commit"), {}, params=where, timeout=MAX_SECONDS))  # type: ignore[attr-defined]
     finally:
         api.remove_container(container, force=True, v=True)
 
@@ -164,13 +161,13 @@ def _pull_if_absent(api: "APIClient", image: str, progress: Progress) -> None:
     except APIError as error:
         errors = [error.explanation]
     if errors:
-        raise SandboxUnavailable(f"{BUILD_FAILED}: {image} cannot be pulled: {errors[0]}")
+        raise _build_failed(f"{image} cannot be pulled: {errors[0]}")
 
 
 def _reap(api: "APIClient") -> None:
     """What a proxy that was killed in a build left behind."""
     for container in api.containers(all=True, filters={"label": LABEL, "status": ["created", "exited"]}):
-        if time.time() - container["Created"] > 2 * MOST_SECONDS:
+        if time.time() - container["Created"] > 2 * MAX_SECONDS:
             with contextlib.suppress(Exception):  # another process may be doing the same
                 api.remove_container(container, force=True, v=True)
 
@@ -196,13 +193,17 @@ def _lines(chunks: Iterable[bytes]) -> Iterator[str]:
 
 
 def _failure(stage: Stage, last: Sequence[str]) -> SandboxUnavailable:
-    """The installer's own account, from its first complaint on."""
+    """The installer's own output, from its first error on."""
     lines = [line for line in last if line.startswith("E: ") or not _BOILERPLATE.search(line)] or list(last)
-    start = next((index for index, line in enumerate(lines) if _COMPLAINT.search(line)), max(len(lines) - 3, 0))
-    cause = " ".join(lines[start : start + 6])[:MOST_CAUSE].rstrip(". ") or "it gave no reason"
+    start = next((index for index, line in enumerate(lines) if _ERROR_LINE.search(line)), max(len(lines) - 3, 0))
+    cause = " ".join(lines[start : start + 6])[:MAX_CAUSE_LENGTH].rstrip(". ") or "it gave no reason"
     if any(map(_UNREACHABLE.search, lines[max(start - 3, 0) :])):
         cause += ". Check that a build can reach your mirrors and trusts them (try sandbox.build.network: host)"
-    return SandboxUnavailable(f"{BUILD_FAILED}: {stage.title}: {cause}.")
+    return _build_failed(f"{stage.title}: {cause}.")
+
+
+def _build_failed(detail: str) -> SandboxUnavailable:
+    return SandboxUnavailable(f"the sandbox image could not be built: {detail}", code="build_failed")
 
 
 def _archive(files: Mapping[str, bytes]) -> bytes:

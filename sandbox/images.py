@@ -66,11 +66,10 @@ def stages(environment: Environment, build: BuildSettings) -> list[Stage]:
     parent, own = environment.image or build.base, environment.workspace
     if not re.fullmatch(r"\w[\w.:/@-]*", parent):
         key = "the setting `image`" if environment.image else "sandbox.build.base"
-        raise SandboxUnavailable(f"{key} is not the name of an image: {parent!r}")
+        raise SandboxUnavailable(f"{key} is not the name of an image: {parent!r}", code="bad_settings")
     chain, config = [], own.user_config if own else UserConfig()
-    config = replace(
-        config, variables={**config.variables, "PASSGATE_CHANNEL": build.channel}
-    )  # it may hold a password
+    # The channel's address may hold a password, which is then redacted like any other.
+    config = replace(config, variables={**config.variables, "PASSGATE_CHANNEL": build.channel})
     for stage in _workspace_stages(environment, own, build) if own else _code_stages(environment):
         chain.append(replace(stage, parent=parent, network=build.network, user_config=config))
         parent = chain[-1].tag

@@ -13,7 +13,7 @@ BUNDLE = ".passgate-ca.pem"
 
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 _PIP_MIRRORS = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_TRUSTED_HOST")
-_NAME_A_BUNDLE = (
+_CA_BUNDLE_VARIABLES = (
     *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO"),
     "CARGO_HTTP_CAINFO",
 )
@@ -23,20 +23,20 @@ _IN_SETTING = re.compile(
 )
 
 
-def completed(config: UserConfig, home: str) -> UserConfig:
+def with_host_settings(config: UserConfig, home: str) -> UserConfig:
     """With what every package manager shares. `home` is where the build will find the files."""
     import certifi
     from docker.utils.config import load_general_config
     from docker.utils.proxy import ProxyConfig
 
-    dockers = ProxyConfig.from_dict(load_general_config().get("proxies", {}).get("default", {}))
-    variables = {name: str(value) for name, value in dockers.get_environment().items()}
+    docker_proxies = ProxyConfig.from_dict(load_general_config().get("proxies", {}).get("default", {}))
+    variables = {name: str(value) for name, value in docker_proxies.get_environment().items()}
     for name in _PROXIES:
         if value := os.environ.get(name) or os.environ.get(name.upper()):
             variables |= {name: value, name.upper(): value}
     variables |= {name: os.environ[name] for name in _PIP_MIRRORS if name in os.environ}
-    variables |= dict.fromkeys(_NAME_A_BUNDLE, f"{home}/{BUNDLE}")
-    bundles = [certifi.where(), ssl.get_default_verify_paths().cafile, *map(os.environ.get, _NAME_A_BUNDLE)]
+    variables |= dict.fromkeys(_CA_BUNDLE_VARIABLES, f"{home}/{BUNDLE}")
+    bundles = [certifi.where(), ssl.get_default_verify_paths().cafile, *map(os.environ.get, _CA_BUNDLE_VARIABLES)]
     files = {BUNDLE: b"\n".join(Path(path).read_bytes() for path in dict.fromkeys(bundles) if _is_file(path))}  # type: ignore[arg-type]
     if _is_file(netrc := os.environ.get("NETRC") or Path.home() / ".netrc"):
         files[".netrc"] = Path(netrc).read_bytes()

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 
 from passgate.jobs import Environment, SandboxSettings, SandboxUnavailable
 from passgate.sandbox.backend import Backend
-from passgate.sandbox.boxes import Box, BoxLost, NotBegun, Ticket
+from passgate.sandbox.boxes import Box, BoxLost, NotBegun, QueuedJob
 
 log = logging.getLogger(__name__)
 
 REFILL_SECONDS = 0.5
-"""The pause before unused places are filled, so that boxes which keep dying do not spin."""
-TURN_SECONDS = 2.0
+"""The pause before unused slots are filled, so that boxes which keep dying do not spin."""
+TIME_SLICE_SECONDS = 2.0
 """How long an owner who has work keeps a box that others wait for."""
 
 
@@ -24,12 +24,12 @@ class Pool:
         self._backend = backend
         self._settings = settings
         self._boxes: dict[Box, asyncio.Task[None]] = {}
-        self._lives: set[asyncio.Task[None]] = set()
-        self._waiting: list[Ticket] = []
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._waiting: list[QueuedJob] = []
         self._latest: Environment | None = None
-        """What to fill spare places with: the last environment whose box was seen to work."""
-        self._refill: asyncio.TimerHandle | None = None
-        self._review: asyncio.TimerHandle | None = None
+        """What to fill spare slots with: the last environment whose box was seen to work."""
+        self._refill_timer: asyncio.TimerHandle | None = None
+        self._redispatch_timer: asyncio.TimerHandle | None = None
 
     @property
     def running(self) -> int:
@@ -42,99 +42,99 @@ class Pool:
     def has_idle_box(self, environment: Environment, owner: str) -> bool:
         return any(box.environment == environment and box.owner in (None, owner) for box in self._idle())
 
-    def distrust(self) -> None:
+    def suspend(self) -> None:
         """Begin no job until the back end has been prepared again. Those that wait may go elsewhere."""
         self.usable.clear()
-        for ticket in self._pending():
-            ticket.fail(NotBegun("its host stopped answering"))
+        for job in self._pending():
+            job.fail(NotBegun("its host stopped answering"))
         for box in self._idle():
             box.retire()
 
-    async def submit(self, ticket: Ticket) -> bytes:
+    async def submit(self, job: QueuedJob) -> bytes:
         """The box's report. Raises BoxLost."""
-        self._waiting.append(ticket)
+        self._waiting.append(job)
         self._dispatch()
         try:
-            return await ticket.report
+            return await job.report
         except asyncio.CancelledError:
-            self._waiting = [other for other in self._waiting if other is not ticket]
+            self._waiting = [other for other in self._waiting if other is not job]
             for box in self._boxes:
-                if box.ticket is ticket:
+                if box.job is job:
                     box.cancel()
             raise
 
     async def close(self) -> None:
         self.usable.clear()
-        for timer in filter(None, (self._refill, self._review)):
+        for timer in filter(None, (self._refill_timer, self._redispatch_timer)):
             timer.cancel()
-        for ticket in self._waiting:
-            ticket.fail(BoxLost("the sandbox was closed"))
+        for job in self._waiting:
+            job.fail(BoxLost("the sandbox was closed"))
         for box in self._boxes:
             box.retire()
-        if self._lives:
-            await asyncio.wait(self._lives)
+        if self._tasks:
+            await asyncio.wait(self._tasks)
 
     def _dispatch(self) -> None:
         # Replacing a box costs as much as a hundred jobs, so jobs take boxes as they are, out of turn if need be.
         # But one that no box could serve waits only until some box has had its turn, so that no owner starves.
         now = time.monotonic()
-        for ticket in self._pending():
-            had_turn = [box for box in self._idle() if now - (box.first_used or now) > TURN_SECONDS]
-            if not had_turn or now - ticket.since < TURN_SECONDS:
+        for job in self._pending():
+            expired = [box for box in self._idle() if now - (box.first_used or now) > TIME_SLICE_SECONDS]
+            if not expired or now - job.since < TIME_SLICE_SECONDS:
                 break
-            if not self._fitting(ticket):
-                self._start_for(ticket, had_turn)
-        for ticket in self._pending():
-            if idle := [box for box in self._idle() if box.fits(ticket)]:
-                min(idle, key=lambda box: box.owner is None).take(ticket)
-                self._latest = ticket.environment
-        for ticket in self._pending():
-            if self._fitting(ticket):
+            if not self._has_box_for(job):
+                self._start_for(job, expired)
+        for job in self._pending():
+            if idle := [box for box in self._idle() if box.fits(job)]:
+                min(idle, key=lambda box: box.owner is None).take(job)
+                self._latest = job.environment
+        for job in self._pending():
+            if self._has_box_for(job):
                 continue
-            if ticket.environment not in self.usable:
-                ticket.fail(NotBegun("no box could be started"))
-            self._start_for(ticket, self._idle())
+            if job.environment not in self.usable:
+                job.fail(NotBegun("no box could be started"))
+            self._start_for(job, self._idle())
         self._waiting = self._pending()
-        self._widen(now)
+        self._grow(now)
 
         loop = asyncio.get_running_loop()
-        if not self._refill and self._latest in self.usable and len(self._boxes) < self._settings.pool:
-            self._refill = loop.call_later(REFILL_SECONDS, self._fill)
-        if not self._review and self._waiting:
-            self._review = loop.call_later(TURN_SECONDS, self._look_again)
+        if not self._refill_timer and self._latest in self.usable and len(self._boxes) < self._settings.pool:
+            self._refill_timer = loop.call_later(REFILL_SECONDS, self._fill)
+        if not self._redispatch_timer and self._waiting:
+            self._redispatch_timer = loop.call_later(TIME_SLICE_SECONDS, self._redispatch)
 
-    def _widen(self, now: float) -> None:
-        """Places that are still free go to jobs that would otherwise wait behind a running one."""
+    def _grow(self, now: float) -> None:
+        """Slots that are still free go to jobs that would otherwise wait behind a running one."""
         coming = [box for box in self._boxes if box.state in ("starting", "sweeping")]
-        for ticket in self._waiting:
-            if promised := next((box for box in coming if box.fits(ticket)), None):
+        for job in self._waiting:
+            if promised := next((box for box in coming if box.fits(job)), None):
                 coming.remove(promised)
-            elif ticket.environment in self.usable:
-                spare = [box for box in self._idle() if now - box.idle_since > TURN_SECONDS]
-                if not self._start_for(ticket, spare):
+            elif job.environment in self.usable:
+                spare = [box for box in self._idle() if now - box.idle_since > TIME_SLICE_SECONDS]
+                if not self._start_for(job, spare):
                     break
 
-    def _pending(self) -> list[Ticket]:
-        return [ticket for ticket in self._waiting if not (ticket.is_taken or ticket.report.done())]
+    def _pending(self) -> list[QueuedJob]:
+        return [job for job in self._waiting if not (job.is_taken or job.report.done())]
 
     def _idle(self) -> list[Box]:
         return [box for box in self._boxes if box.state == "idle"]
 
-    def _fitting(self, ticket: Ticket) -> bool:
-        return any(box.fits(ticket) for box in self._boxes)
+    def _has_box_for(self, job: QueuedJob) -> bool:
+        return any(box.fits(job) for box in self._boxes)
 
-    def _look_again(self) -> None:
-        self._review = None
+    def _redispatch(self) -> None:
+        self._redispatch_timer = None
         self._dispatch()
 
     def _fill(self) -> None:
-        self._refill = None
+        self._refill_timer = None
         while self._latest in self.usable and len(self._boxes) < self._settings.pool:
             self._start(Box(self._latest, self._settings), None)
 
-    def _start_for(self, ticket: Ticket, idle: Sequence[Box]) -> bool:
-        """Start a box in an empty place, or else in that of one which is leaving, or the longest idle of these."""
-        if ticket.environment not in self.usable:
+    def _start_for(self, job: QueuedJob, idle: Sequence[Box]) -> bool:
+        """Start a box in an empty slot, or else in that of one which is leaving, or the longest idle of these."""
+        if job.environment not in self.usable:
             return False
         before = None
         if len(self._boxes) >= self._settings.pool:
@@ -143,28 +143,28 @@ class Pool:
             evicted = min(spare, key=lambda box: box.idle_since)
             evicted.retire()
             before = self._boxes.pop(evicted)
-        self._start(Box(ticket.environment, self._settings, None if ticket.payload is None else ticket.owner), before)
+        self._start(Box(job.environment, self._settings, None if job.payload is None else job.owner), before)
         return True
 
     def _start(self, box: Box, before: asyncio.Task[None] | None) -> None:
-        self._boxes[box] = life = asyncio.create_task(self._live(box, before))
-        self._lives.add(life)
-        life.add_done_callback(self._lives.discard)
+        self._boxes[box] = task = asyncio.create_task(self._run_box(box, before))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
 
-    async def _live(self, box: Box, before: asyncio.Task[None] | None) -> None:
+    async def _run_box(self, box: Box, before: asyncio.Task[None] | None) -> None:
         try:
             if before:
                 await asyncio.wait([before])
-            await box.live(self._backend, self._dispatch)
+            await box.run(self._backend, self._dispatch)
         except Exception as error:
             if not isinstance(error, SandboxUnavailable):
                 log.exception("a box failed")
             self.usable.discard(box.environment)
             self._latest = None
             self._boxes.pop(box, None)
-            for ticket in self._waiting:
-                if ticket.environment == box.environment and not any(b.fits(ticket) for b in self._boxes):
-                    ticket.fail(NotBegun(str(error)))
+            for job in self._waiting:
+                if job.environment == box.environment and not any(b.fits(job) for b in self._boxes):
+                    job.fail(NotBegun(str(error)))
         except asyncio.CancelledError:  # the loop is shutting down, so start nothing more
             self.usable.clear()
             raise

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 
 from passgate.checks import Check
 from passgate.jobs import Environment, Job, Progress, SandboxSettings, SandboxUnavailable, headings_to
-from passgate.sandbox.backend import Backend, in_thread, room_for
+from passgate.sandbox.backend import Backend, BoxSpec, in_thread
 from passgate.sandbox.box import wire
-from passgate.sandbox.boxes import BoxLost, NotBegun, Ticket, supervisor_sources
+from passgate.sandbox.boxes import NotBegun, QueuedJob, supervisor_sources
 from passgate.sandbox.pool import Pool
 from passgate.sandbox.verdicts import decide, unverified
 
@@ -20,9 +20,9 @@ log = logging.getLogger(__name__)
 log_headings = headings_to(log.info)
 
 MAX_WAITING = 256
-TRIES = 3
+MAX_TRIES = 3
 SLOW_FAILURE_SECONDS = 3
-HOLD_SECONDS = 30
+RETRY_SECONDS = 30
 """After a slow failure, such as a build's, jobs get its reason for this long and do not wait for another."""
 LARGE_REPORT_BYTES = 64 * 1024
 
@@ -31,19 +31,20 @@ LARGE_REPORT_BYTES = 64 * 1024
 class _Preparation:
     task: asyncio.Task[str] = field(init=False)
     listeners: list[Progress] = field(default_factory=list)
-    held_until: float = 0
+    failure: SandboxUnavailable | None = None
+    retry_at: float = 0
 
-    def tell(self, line: str) -> None:
+    def broadcast(self, line: str) -> None:
         for listener in dict.fromkeys(self.listeners):  # many jobs may wait for one build
             listener(line)
 
 
-class Admitting(ABC):
+class QueueingSandbox(ABC):
     """Bounds the jobs and their queue, and turns a report or a fault into a verdict."""
 
-    def __init__(self, settings: SandboxSettings, places: int) -> None:
+    def __init__(self, settings: SandboxSettings, slots: int) -> None:
         self._settings = settings
-        self._places = places
+        self._slots = slots
         self._jobs: Counter[str] = Counter()
 
     @property
@@ -56,31 +57,33 @@ class Admitting(ABC):
 
     @abstractmethod
     async def _report(self, job: Job, payload: bytes) -> bytes:
-        """Raises BoxLost or SandboxUnavailable."""
+        """Raises SandboxUnavailable."""
 
     async def run(self, job: Job) -> Check:
         # One owner's flood must not shut out another's few jobs.
-        if self._jobs.total() >= self._places + MAX_WAITING and self._jobs[job.owner] >= self._places:
+        if self._jobs.total() >= self._slots + MAX_WAITING and self._jobs[job.owner] >= self._slots:
             return unverified(
                 "sandbox_busy", f"{MAX_WAITING} jobs are already waiting for the sandbox: raise sandbox.pool"
             )
-        settings = room_for(job.environment, self._settings).settings
-        payload = json.dumps({"timeout": settings.timeout, **job.payload}).encode()
+        spec = BoxSpec.of(job.environment, self._settings)
+        payload = json.dumps({"timeout": spec.timeout, **job.payload}).encode()
         if len(payload) > wire.MAX_JOB_BYTES:
             return unverified("too_large", f"the code and its tests are over {wire.MAX_JOB_BYTES // 2**20} MiB")
         self._jobs[job.owner] += 1
         try:
             report = await self._report(job, payload)
-        except (BoxLost, SandboxUnavailable) as error:
-            return unverified("sandbox_unavailable", str(error))
+        except SandboxUnavailable as error:
+            return unverified(error.code, str(error))
         finally:
             self._jobs -= Counter([job.owner])
         if len(report) > LARGE_REPORT_BYTES:
-            return await in_thread(lambda: decide(report, settings))
-        return decide(report, settings)
+            return await in_thread(lambda: decide(report, spec))
+        return decide(report, spec)
 
 
-class PooledSandbox(Admitting):
+class PooledSandbox(QueueingSandbox):
+    """Keeps `settings.pool` of a back end's boxes warm, and runs jobs in them."""
+
     def __init__(self, backend: Backend, settings: SandboxSettings) -> None:
         super().__init__(settings, settings.pool)
         self._backend = backend
@@ -120,20 +123,20 @@ class PooledSandbox(Admitting):
         began = time.monotonic()
         try:
             await in_thread(supervisor_sources)
-            description = await self._backend.prepare(environment, preparation.tell)
+            description = await self._backend.prepare(environment, preparation.broadcast)
             self.pool.usable.add(environment)
-            await self.pool.submit(Ticket(environment))
-        except (BoxLost, SandboxUnavailable) as error:
+            await self.pool.submit(QueuedJob(environment))
+        except SandboxUnavailable as error:
             if time.monotonic() - began > SLOW_FAILURE_SECONDS:
-                preparation.held_until = time.monotonic() + HOLD_SECONDS
-            raise SandboxUnavailable(str(error)) from error
+                preparation.failure, preparation.retry_at = error, time.monotonic() + RETRY_SECONDS
+            raise SandboxUnavailable(str(error), code=error.code) from error
         return description
 
     async def require(self, environment: Environment, progress: Progress) -> str:
         """As `prepare`, but a recent slow failure stands."""
         earlier = self._preparations.get(environment)
-        if earlier and time.monotonic() < earlier.held_until:
-            raise SandboxUnavailable(str(earlier.task.exception()))
+        if earlier and earlier.failure and time.monotonic() < earlier.retry_at:
+            raise SandboxUnavailable(str(earlier.failure), code=earlier.failure.code)
         return await self.prepare(environment, progress)
 
     async def _report(self, job: Job, payload: bytes) -> bytes:
@@ -141,10 +144,10 @@ class PooledSandbox(Admitting):
         while True:
             await self.require(job.environment, log_headings)
             try:
-                return await self.pool.submit(Ticket(job.environment, job.owner, payload, job.parcels))
+                return await self.pool.submit(QueuedJob(job.environment, job.owner, payload, job.parcels))
             except NotBegun:
                 tries += 1
-                if tries == TRIES:
+                if tries == MAX_TRIES:
                     raise
 
     async def close(self) -> None:

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, get_args
 
 from passgate.checks import CaseResult, Check
-from passgate.jobs import Findings, SandboxSettings
+from passgate.jobs import Findings
 from passgate.reasons import REASON_CODES, Failure, Reason, ReasonCode
+from passgate.sandbox.backend import BoxSpec
 from passgate.sandbox.box import wire
 
 MAX_LINE = 500
@@ -27,7 +28,7 @@ def unverified(code: ReasonCode, detail: str) -> Check:
     return Check.unverified(Reason(code, _line(detail)))
 
 
-def decide(report: bytes, settings: SandboxSettings) -> Check:
+def decide(report: bytes, spec: BoxSpec) -> Check:
     """Judge the body of an ENDED frame."""
     # What follows the last line break is an event that was cut short.
     head, *events = report.split(b"\n")[:-1] or [b""]
@@ -40,11 +41,11 @@ def decide(report: bytes, settings: SandboxSettings) -> Check:
         return unverified("internal_error", f"the runner's report cannot be read: {error}")
 
     if ending == wire.TIMEOUT:
-        tally.interrupt("timeout", f"timed out after {settings.timeout:g} s")
+        tally.interrupt("timeout", f"timed out after {spec.timeout:g} s")
     elif ending == wire.KILLED:
         tally.interrupt("tampered", "the code killed the process that runs its tests")
     elif ending == wire.MEMORY or (ending == wire.RETURNED_AFTER_OOM and not tally.all_passed()):
-        tally.run_out_of_memory(f"ran out of memory (the limit is {settings.memory.human_readable()})")
+        tally.run_out_of_memory(f"ran out of memory (the limit is {spec.memory.human_readable()})")
     elif ending not in (wire.RETURNED, wire.RETURNED_AFTER_OOM, wire.STARVED):
         tally.unverified = tally.unverified or _INCONCLUSIVE_ENDINGS.get(ending, _UNKNOWN_ENDING)
 

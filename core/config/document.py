@@ -12,9 +12,9 @@ from ruamel.yaml.resolver import VersionedResolver
 
 from passgate import redaction
 
-MOST_BYTES = 2**20
-MOST_VALUES = 100_000
-MOST_DEPTH = 32
+MAX_BYTES = 2**20
+MAX_VALUES = 100_000
+MAX_DEPTH = 32
 
 Location = Sequence[str | int]
 _WORD = re.compile(r"^[^<].{7}")
@@ -36,9 +36,9 @@ class Document:
         self._values = 0
         try:
             with path.open("rb") as file:
-                self._source = file.read(MOST_BYTES + 1)
-            if len(self._source) > MOST_BYTES:
-                raise ConfigError(f"{path}: a config may have at most {MOST_BYTES:,} bytes")
+                self._source = file.read(MAX_BYTES + 1)
+            if len(self._source) > MAX_BYTES:
+                raise ConfigError(f"{path}: a config may have at most {MAX_BYTES:,} bytes")
             # Text that was copied from a web page is indented with no-break spaces.
             self._source = self._source.replace("\N{NO-BREAK SPACE}".encode(), b" ")
             yaml = YAML(typ="safe", pure=True)
@@ -55,7 +55,7 @@ class Document:
         except (ValueError, TypeError) as error:
             raise ConfigError(f"{path}: not valid YAML: {_unquoted(str(error))}") from None
         except RecursionError:
-            raise ConfigError(f"{path}: nested more than {MOST_DEPTH} deep") from None
+            raise ConfigError(f"{path}: nested more than {MAX_DEPTH} deep") from None
         if not isinstance(data, dict):
             raise ConfigError(f"{path}:1: should hold keys such as {expected}")
         self.data: dict[str, Any] = data
@@ -66,8 +66,8 @@ class Document:
     def resolve(self, value: Any, at: Location = ()) -> Any:
         """Fill in ${VARIABLES}, and make every key a string."""
         self._values += 1
-        if self._values > MOST_VALUES or len(at) > MOST_DEPTH:
-            raise ConfigError(f"{self.path}: more than {MOST_VALUES:,} values, or nested more than {MOST_DEPTH} deep")
+        if self._values > MAX_VALUES or len(at) > MAX_DEPTH:
+            raise ConfigError(f"{self.path}: more than {MAX_VALUES:,} values, or nested more than {MAX_DEPTH} deep")
         if isinstance(value, dict):
             return {str(key): self.resolve(item, (*at, str(key))) for key, item in value.items()}
         if isinstance(value, list):

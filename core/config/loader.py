@@ -149,16 +149,16 @@ def load(path: Path) -> Config:
     redaction.note([*keys, *redaction.in_environment(os.environ)])
     file = validate(document, (), File, data)
     registry = _registry(document, file.plugins)
-    _choose(document, ("sandbox", "kind"), file.sandbox.kind, registry.sandboxes)
+    sandbox = _sandbox(document, registry, file.sandbox)
     models = {name: _model(document, registry, file, name) for name in file.models}
-    plain = [name for name, keys in file.routes.items() if "split" not in keys]
+    unsplit = [name for name, keys in file.routes.items() if "split" not in keys]
     return Config(
         registry=registry,
         models=models,
-        routes={name: _route(document, registry, file, models, name) for name in plain},
-        splits={name: _split(document, file, name, plain) for name in file.routes if name not in plain},
+        routes={name: _route(document, registry, file, models, name) for name in unsplit},
+        splits={name: _split(document, file, name, unsplit) for name in file.routes if name not in unsplit},
         meters={name: _meter(document, registry, file, name) for name in file.meters},
-        sandbox=file.sandbox,
+        sandbox=sandbox,
         database=_database(document, file.database),
         electricity=file.electricity,
         privacy=file.privacy,
@@ -181,7 +181,7 @@ def load_for_checking(path: Path | None, root: Path) -> tuple[Config, Suite]:
     data = document.resolve({key: document.data[key] for key in ("plugins", "sandbox") if document.data.get(key)})
     file = validate(document, (), File, data | {"models": {"": {}}})
     registry = _registry(document, file.plugins)
-    _choose(document, ("sandbox", "kind"), file.sandbox.kind, registry.sandboxes)
+    sandbox = _sandbox(document, registry, file.sandbox)
     for name, keys in reversed(table(document.data, "routes").items()):
         own = document.resolve({key: keys[key] for key in ("workspace", "sandbox") if table(keys).get(key)})
         route = validate(document, ("routes", name), RouteSettings, {"policy": "single", **own})
@@ -189,7 +189,7 @@ def load_for_checking(path: Path | None, root: Path) -> tuple[Config, Suite]:
             folder = (path.parent / folder.expanduser()).resolve()
             if route.workspace and Path.cwd().is_relative_to(folder) and folder.is_relative_to(root):
                 suite = replace(route.suite(), settings=route.workspace.model_copy(update={"root": folder}))
-    return Config(registry=registry, sandbox=file.sandbox, secret_files=(path.absolute(),)), suite
+    return Config(registry=registry, sandbox=sandbox, secret_files=(path.absolute(),)), suite
 
 
 def load_plugins(path: Path) -> Registry:
@@ -236,6 +236,14 @@ def _meter(document: Document, registry: Registry, file: File, name: str) -> Met
     if settings.usd_per_hour is not None and file.electricity is None:
         raise document.error((*at, "usd_per_hour"), "also set `electricity`, to 0 if this price includes it")
     return MeterConfig(settings=settings, find=partial(find, **_own_keys(settings, MeterSettings)))
+
+
+def _sandbox(document: Document, registry: Registry, data: Mapping[str, Any]) -> SandboxSettings:
+    at, kinds = ("sandbox",), registry.sandboxes
+    factory = kinds[_choose(document, (*at, "kind"), data.get("kind", SandboxSettings().kind), kinds)]
+    checked = validate(document, at, options_schema(factory.function, SandboxSettings, skip=1), data)
+    common = {key: value for key, value in data.items() if key in SandboxSettings.model_fields}
+    return validate(document, at, SandboxSettings, common).with_options(_own_keys(checked, SandboxSettings))
 
 
 def _route(document: Document, registry: Registry, file: File, models: Mapping[str, ModelSettings], name: str) -> Route:

@@ -11,13 +11,13 @@ from passgate.policy import Policy
 from passgate.providers import ModelSettings
 
 # A server may move, and its key or price change, with no change to what it is asked.
-_OF_A_MODEL = {"model", "params", "context", "timeout", "local"}
+_MODEL_KEYS = {"model", "params", "context", "timeout", "local"}
 
 
 def version_of(settings: RouteSettings, policy: Policy, models: Mapping[str, ModelSettings]) -> str:
     facts = [
         settings.model_dump(mode="json", exclude_defaults=True, warnings=False),
-        {name: model.facts(_OF_A_MODEL) for name, model in models.items()},
+        {name: model.facts(_MODEL_KEYS) for name, model in models.items()},
         _plugin_source(policy),
     ]
     return json_digest(facts)[:12]

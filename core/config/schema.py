@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat
 
 from passgate.config.privacy import PrivacySettings
-from passgate.jobs import SandboxSettings
 from passgate.policy import Limits, Settings
 from passgate.verify.workspace.settings import Suite, WorkspaceSettings
 
@@ -77,7 +76,7 @@ class File(AnalystKeys):
     models: dict[str, dict[str, Any]] = Field(min_length=1)
     routes: dict[str, dict[str, Any]] = Field(default_factory=dict)
     meters: dict[str, dict[str, Any]] = Field(default_factory=dict)
-    sandbox: SandboxSettings = SandboxSettings()
+    sandbox: dict[str, Any] = Field(default_factory=dict)
     plugins: list[Path] = Field(default_factory=list)
     electricity: NonNegativeFloat | None = None
     privacy: PrivacySettings = PrivacySettings()

@@ -1,9 +1,12 @@
-"""Checks part of a config against a schema, and words what is wrong."""
+"""Checks part of a config against a schema, and says what is wrong."""
 
+import builtins
+import contextlib
 import difflib
 import inspect
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import SimpleNamespace
 from typing import Any, TypeVar, get_args, get_type_hints
 
 from pydantic import BaseModel, ValidationError, create_model
@@ -24,13 +27,25 @@ def suggestion(word: object, known: Iterable[str]) -> str:
 
 def options_schema(function: Callable[..., object], base: type[Settings], skip: int = 0) -> type[Settings]:
     """A plugin function's parameters, as config keys beside those of `base`."""
-    hints = get_type_hints(function, include_extras=True)
+    hints = _type_hints(function)
     fields: dict[str, Any] = {
         name: (hints.get(name, Any), ... if parameter.default is parameter.empty else parameter.default)
         for name, parameter in list(inspect.signature(function).parameters.items())[skip:]
         if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
     }
-    return create_model("Options", __base__=base, **fields)
+    return create_model("Options", __base__=base, __cls_kwargs__={"arbitrary_types_allowed": True}, **fields)
+
+
+def _type_hints(function: Callable[..., object]) -> dict[str, Any]:
+    """Also for a class or a partial. A name that is imported only for a type checker leaves its parameter unchecked."""
+    names = getattr(inspect.unwrap(function), "__globals__", None) or vars(inspect.getmodule(function) or builtins)
+    hints: dict[str, Any] = {}
+    for name, parameter in inspect.signature(function).parameters.items():
+        if parameter.annotation is not parameter.empty:
+            with contextlib.suppress(NameError):
+                one = SimpleNamespace(__annotations__={name: parameter.annotation})
+                hints |= get_type_hints(one, names, include_extras=True)
+    return hints
 
 
 def validate(document: Document, at: Location, schema: type[Schema], data: Any, context: object = None) -> Schema:

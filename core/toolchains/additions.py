@@ -12,7 +12,7 @@ class LineRules:
 
     imports: str
     declares_a_test: str
-    steers: str
+    affects_old_tests: str
     """What, among new lines, would act on the old tests."""
 
     def only_adds(self, before: bytes, after: bytes) -> bool:
@@ -27,15 +27,15 @@ class LineRules:
                 runs.append([])
             else:
                 runs[-1].append(line)
-        declares, steers = re.compile(self.declares_a_test), re.compile(self.steers)
+        declares, affects = re.compile(self.declares_a_test), re.compile(self.affects_old_tests)
         return not old and all(
-            any(map(declares.match, run)) and not any(map(steers.search, run)) for run in runs if run
+            any(map(declares.match, run)) and not any(map(affects.search, run)) for run in runs if run
         )
 
     def _lines(self, data: bytes) -> list[str]:
         lines = (line.strip() for line in data.decode(errors="replace").splitlines())
-        is_remark = re.compile(rf"//(?!go:| ?\+build| ?Output:)|{self.imports}").match
-        return [line for line in lines if line and not is_remark(line)]
+        is_comment = re.compile(rf"//(?!go:| ?\+build| ?Output:)|{self.imports}").match
+        return [line for line in lines if line and not is_comment(line)]
 
     def _imported(self, data: bytes) -> set[tuple[str, str]]:
         """Each name, with where it comes from."""

@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterable
 
-MOST_DEPTH = 4
+MAX_DEPTH = 4
 
 _NOT_ITS_OWN = re.compile(
     r"(?i)(?:^|/)(?:[._][^/]*|tests?|testing|testdata|(?:test[-_])?fixtures?|e2e|it|docs?|website|examples?|samples?"
@@ -12,12 +12,12 @@ _NOT_ITS_OWN = re.compile(
 )
 
 
-def holding(paths: Iterable[str], *names: str) -> list[str]:
+def containing(paths: Iterable[str], *names: str) -> list[str]:
     """The folders with a file of one of these names, outermost first, less examples, fixtures and the like."""
     found = {
         posixpath.dirname(path)
         for path in paths
-        if posixpath.basename(path) in names and path.count("/") <= MOST_DEPTH and not is_example(path)
+        if posixpath.basename(path) in names and path.count("/") <= MAX_DEPTH and not is_example(path)
     }
     return sorted(found, key=lambda folder: (bool(folder), folder.count("/"), folder))
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 
 @cache
-def answer(*command: str) -> str:
+def command_output(*command: str) -> str:
     """What a program prints, outside any repository. Empty if it is not installed, or fails."""
     try:
         done = subprocess.run(command, cwd="/", stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=10)

@@ -15,7 +15,7 @@ from passgate.reasons import Failure
 from passgate.toolchains.reports import Output, Report
 from passgate.verify.edits.files import Files
 
-HELPERS = "/tmp/passgate"
+HELPERS_FOLDER = "/tmp/passgate"
 """Where a plan's helpers are written in the box."""
 
 
@@ -58,7 +58,7 @@ class Project:
         try:
             return tomllib.loads(self.text(path))
         except (tomllib.TOMLDecodeError, RecursionError) as error:
-            raise Unverifiable(f"{self.from_root(path)} is not TOML: {error}") from None
+            raise Unverifiable(f"{self.from_root(path)} is not TOML: {error}", code="bad_settings") from None
 
     def nearest(self, name: str) -> str:
         """The text of a file in this folder, or in the closest above it."""
@@ -103,7 +103,7 @@ class Plan:
     variables: Mapping[str, str] = field(default_factory=dict)
     path: Sequence[str] = ()
     helpers: Mapping[str, str] = field(default_factory=dict)
-    """Files for `HELPERS`. One in `bin/` comes first on the path, and finds what it wraps on `$PASSGATE_PATH`."""
+    """Files for `HELPERS_FOLDER`. One in `bin/` is first on the path, and finds what it wraps on `$PASSGATE_PATH`."""
     test_variables: Mapping[str, str] = field(default_factory=dict)
     """Set in the box, and not in a layer."""
     caches: Mapping[str, str] = field(default_factory=dict)
@@ -111,6 +111,22 @@ class Plan:
     needs: Sequence[str] = ()
     """Other toolchains, whose projects in this folder are a part of its build."""
     installed: Installed = Installed()
+
+
+@dataclass(frozen=True, kw_only=True)
+class TracePatterns:
+    """Regular expressions for what an ecosystem's failures print. The C library's and the shell's words are known."""
+
+    no_resource: Sequence[str] = ()
+    """The network, a service or a program is not there."""
+    no_file: Sequence[str] = ()
+    """A file is not there, which the same line names."""
+    error_line: Sequence[str] = ()
+    """How a line begins that states an error, and so can sum up a trace."""
+    noise_line: Sequence[str] = ()
+    """How one begins that cannot, such as a stack frame."""
+    expectation_line: Sequence[str] = ()
+    """How one begins that only quotes what a test compared."""
 
 
 class Toolchain:
@@ -124,10 +140,11 @@ class Toolchain:
     """Whether any source file may hold tests, even one that no report names."""
     ignored: Sequence[str] = ()
     """Patterns for what its tools leave in a repository, as .gitignore would have them."""
-    litter: Sequence[str] = ()
+    cache_folders: Sequence[str] = ()
     """Names of folders that are no part of a repository even if they are committed."""
     build_folders: Mapping[str, str] = {}
     """By a manifest's name, the folder beside it that a build fills."""
+    trace_patterns: TracePatterns = TracePatterns()
 
     def find(self, repository: Project) -> Iterable[str]:
         """The folders of its projects, with "" for the root."""
@@ -153,7 +170,7 @@ class Toolchain:
         return False
 
     def settings(self, path: str, data: bytes) -> object:
-        """The part of a file that steers its test runners, or None. It may raise ValueError."""
+        """The part of a file that configures its test runners, or None. It may raise ValueError."""
         return None
 
     def only_adds(self, before: bytes, after: bytes) -> bool:
@@ -173,6 +190,10 @@ class Toolchain:
         return None
 
     def failure(self, trace: str) -> Failure | None:
+        return None
+
+    def summary(self, trace: str) -> str | None:
+        """The line that says most, where `trace_patterns` cannot find it."""
         return None
 
 

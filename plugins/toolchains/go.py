@@ -17,6 +17,7 @@ from passgate.toolchains import (
     Report,
     ReportedTest,
     Toolchain,
+    TracePatterns,
     folders,
     host,
     reports,
@@ -30,7 +31,7 @@ _OUTCOMES: dict[str, reports.Outcome] = {"pass": "passed", "fail": "failed", "sk
 _LINES = LineRules(
     imports=r'(?:import )?(?:\w+ )?"[^"]*"$|import \($',
     declares_a_test=r"func (?:Test|Benchmark|Fuzz|Example)|t\.Run\(",
-    steers=r"^func (?:init|TestMain)\(|^//go:build|\bSkip(?:f|Now)?\(",
+    affects_old_tests=r"^func (?:init|TestMain)\(|^//go:build|\bSkip(?:f|Now)?\(",
 )
 _NO_PACKAGE = re.compile(
     r"(?:no required module provides|for module providing|module that provides) package ([\w./-]+)"
@@ -55,9 +56,12 @@ go test ."""
 class Go(Toolchain):
     programs = frozenset({"go", "gotestsum"})
     suffixes = (".go",)
+    trace_patterns = TracePatterns(
+        no_resource=["no such host", "dial (?:tcp|udp)", "executable file not found"], error_line=["panic:"]
+    )
 
     def find(self, repository: Project) -> Iterable[str]:
-        return folders.holding(repository.paths, "go.mod")
+        return folders.containing(repository.paths, "go.mod")
 
     def plan(self, project: Project) -> Plan:
         inner = [posixpath.dirname(path) for path in project.paths if path.endswith("/go.mod")]
@@ -87,7 +91,7 @@ class Go(Toolchain):
 
     def user_config(self) -> UserConfig:
         names = ("GOPROXY", "GONOPROXY", "GOPRIVATE", "GOSUMDB", "GONOSUMDB", "GOINSECURE")
-        saved = dict(zip(names, host.answer("go", "env", *names).split("\n"), strict=False))
+        saved = dict(zip(names, host.command_output("go", "env", *names).split("\n"), strict=False))
         return UserConfig(
             variables={name: value for name, value in (saved | host.variables("|".join(names))).items() if value}
         )
@@ -130,7 +134,7 @@ class Go(Toolchain):
 
 
 def _installed() -> Installed:
-    root, _, cache = host.answer("go", "env", "GOROOT", "GOMODCACHE").partition("\n")
+    root, _, cache = host.command_output("go", "env", "GOROOT", "GOMODCACHE").partition("\n")
     if not cache:
         return Installed()
     real = Path(root).resolve()
@@ -145,10 +149,10 @@ def _versions(project: Project) -> tuple[str, ...]:
     asked = [
         tuple(map(int, found.split("."))) for found in re.findall(r"(?m)^(?:go |toolchain go)(1\.\d+(?:\.\d+)?)", text)
     ]
-    if not asked or (least := max(asked))[1] < FIRST_BINDING_MINOR:
+    if not asked or (minimum := max(asked))[1] < FIRST_BINDING_MINOR:
         return ("*",)
-    version = ".".join(map(str, least))
-    return (f">={version},<1.{least[1] + 1}", f">={version}")
+    version = ".".join(map(str, minimum))
+    return (f">={version},<1.{minimum[1] + 1}", f">={version}")
 
 
 class _Reader:

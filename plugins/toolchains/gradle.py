@@ -14,7 +14,7 @@ from passgate.toolchains import Output, Plan, Project, Report, ReportedTest, fol
 _SCRIPTS = ("settings.gradle", "settings.gradle.kts", "build.gradle", "build.gradle.kts")
 _Q = "[\"']"
 _ARTIFACT = re.compile(rf"([pP]latform\s*\(\s*|mavenBom\s*\(?\s*)?{_Q}([\w.-]+:[\w.-]+(?::[\w.+-]+)?){_Q}")
-_SPELT_OUT = re.compile(
+_MAP_NOTATION = re.compile(
     rf"group\s*[:=]\s*{_Q}([\w.-]+){_Q},\s*name\s*[:=]\s*{_Q}([\w.-]+){_Q},\s*version\s*[:=]\s*{_Q}([\w.+-]+){_Q}"
 )
 _PLUGIN = re.compile(rf"\b(id|kotlin)\s*\(?\s*{_Q}([\w.-]+){_Q}\s*\)?\s*version\s*\(?\s*{_Q}([\w.+-]+){_Q}")
@@ -22,7 +22,7 @@ _VARIABLE = re.compile(rf"(?m)([\w.]+)\s*=\s*{_Q}?(\d[\w.+-]*){_Q}?\s*$")
 _LEVEL = re.compile(
     r"(?:JavaLanguageVersion\.of\(|jvmToolchain\(|VERSION_(?:1_)?|Compatibility\s*=\s*.?(?:1\.)?)(\d{1,2})\b"
 )
-_FETCHING = """plugins { id 'java' }
+_FETCH_SCRIPT = """plugins { id 'java' }
 def wanted = new groovy.json.JsonSlurper().parse(file('wanted.json'))
 repositories { mavenCentral() }
 def fetch = { names, usage ->
@@ -51,20 +51,22 @@ class Gradle(jvm.JvmToolchain):
     build_folders = dict.fromkeys(_SCRIPTS, "build")
 
     def find(self, repository: Project) -> Iterable[str]:
-        found = folders.outermost(folders.holding(repository.paths, *_SCRIPTS))
+        found = folders.outermost(folders.containing(repository.paths, *_SCRIPTS))
         return [folder for folder in found if posixpath.join(folder, "pom.xml") not in repository.paths]
 
     def plan(self, project: Project) -> Plan:
-        text, wanted = _scripts(project), _wanted(project)
-        if project.baseline and not set(wanted["plugins"]) <= set(_wanted(project.baseline)["plugins"]):
-            raise Unverifiable("the task added to the build's plugins, which would run while there is a network")
+        text, wanted = _scripts(project), _declared_artifacts(project)
+        if project.baseline and not set(wanted["plugins"]) <= set(_declared_artifacts(project.baseline)["plugins"]):
+            raise Unverifiable(
+                "the task added to the build's plugins, which would run while there is a network", code="unsafe_build"
+            )
         # Plugins are put on the class path, which fetches them as their own build would, and are not applied.
         plugins = "".join(
             f"id '{name}' version '{version}' apply false\n"
             for name, version in (each.split(":") for each in wanted["plugins"])
         )
         lists = {
-            "build.gradle": _FETCHING.replace("id 'java'", f"id 'java'\n{plugins}", 1),
+            "build.gradle": _FETCH_SCRIPT.replace("id 'java'", f"id 'java'\n{plugins}", 1),
             "settings.gradle": "",
             "wanted.json": json.dumps(wanted),
         }
@@ -105,11 +107,11 @@ class Gradle(jvm.JvmToolchain):
         )
 
     def settings(self, path: str, data: bytes) -> object:
-        steers = (
+        test_settings = (
             rb"(?ms)^(?:tasks\b[^\n{]*)?[tT]est\b[^\n"
             rb"{]*\{.*?^\}|\b(?:ignoreFailures|excludeTestsMatching|excludeTags)\b[^\n]*"
         )
-        return re.findall(steers, data) if posixpath.basename(path) in _SCRIPTS else None
+        return re.findall(test_settings, data) if posixpath.basename(path) in _SCRIPTS else None
 
     def missing_package(self, trace: str, repository: Project) -> str | None:
         found = re.search(r"No cached version (?:of|listing for) (\S+)|Plugin \[id: '([\w.-]+)'.*was not found", trace)
@@ -124,8 +126,8 @@ def _scripts(project: Project) -> str:
     return re.sub(r"\$\{?([\w.]+)\}?", lambda found: values.get(found[1].rpartition(".")[2], found[0]), text)
 
 
-def _wanted(project: Project) -> dict[str, list[str]]:
-    listed = [*_artifacts(_scripts(project)), *_catalogue(project)]
+def _declared_artifacts(project: Project) -> dict[str, list[str]]:
+    listed = [*_artifacts(_scripts(project)), *_version_catalog(project)]
     return {
         kind: sorted({name for its, name in listed if its == kind}) for kind in ("artifacts", "platforms", "plugins")
     }
@@ -133,12 +135,12 @@ def _wanted(project: Project) -> dict[str, list[str]]:
 
 def _artifacts(text: str) -> Iterator[tuple[str, str]]:
     yield from (("platforms" if is_platform else "artifacts", name) for is_platform, name in _ARTIFACT.findall(text))
-    yield from (("artifacts", ":".join(parts)) for parts in _SPELT_OUT.findall(text))
+    yield from (("artifacts", ":".join(parts)) for parts in _MAP_NOTATION.findall(text))
     for kind, name, version in _PLUGIN.findall(text):
         yield "plugins", f"{'org.jetbrains.kotlin.' * (kind == 'kotlin')}{name}:{version}"
 
 
-def _catalogue(project: Project) -> Iterator[tuple[str, str]]:
+def _version_catalog(project: Project) -> Iterator[tuple[str, str]]:
     catalogue = project.toml("gradle/libs.versions.toml")
     for section in ("libraries", "plugins"):
         for entry in table(catalogue, section).values():

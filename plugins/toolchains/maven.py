@@ -33,14 +33,16 @@ class Maven(jvm.JvmToolchain):
     build_folders = {"pom.xml": "target"}  # noqa: RUF012
 
     def find(self, repository: Project) -> Iterable[str]:
-        return folders.outermost(folders.holding(repository.paths, "pom.xml"))
+        return folders.outermost(folders.containing(repository.paths, "pom.xml"))
 
     def plan(self, project: Project) -> Plan:
         poms = _poms(project)
         _parse(poms.get("pom.xml", b"<project/>"), project.from_root("pom.xml"))
         text = b"".join(poms.values()).decode(errors="replace")
         if project.baseline and not _extensions(project) <= _extensions(project.baseline):
-            raise Unverifiable("the task added to the build's plugins, which would run while there is a network")
+            raise Unverifiable(
+                "the task added to the build's plugins, which would run while there is a network", code="unsafe_build"
+            )
         # Of its options, only properties can be needed to read the poms.
         properties = re.findall(r"(?<!\S)-D(?!maven\.)[\w.-]+=[\w.-]*", project.text(".mvn/maven.config"))
         lists = poms | ({".mvn/maven.config": "\n".join(properties).encode()} if properties else {})
@@ -113,7 +115,7 @@ def _parse(text: bytes, path: str) -> ElementTree.Element:
     try:
         project = ElementTree.fromstring(text)
     except (ElementTree.ParseError, ValueError, LookupError) as error:
-        raise Unverifiable(f"{path} is not XML: {error}") from None
+        raise Unverifiable(f"{path} is not XML: {error}", code="bad_settings") from None
     for element in project.iter():
         element.tag = element.tag.rpartition("}")[2]
     return project

@@ -21,6 +21,7 @@ from passgate.toolchains import (
     Report,
     ReportedTest,
     Toolchain,
+    TracePatterns,
     folders,
     host,
     reports,
@@ -32,7 +33,7 @@ _TARGETS = ("bin", "test", "bench", "example")
 _LINES = LineRules(
     imports=r"(?:pub )?use [^;]*;$",
     declares_a_test=r"#\[(?:\w+::)?(?:test|rstest)\b",
-    steers=r"^#!\[|^#\[(?:ignore|cfg\()|^macro_rules!",
+    affects_old_tests=r"^#!\[|^#\[(?:ignore|cfg\()|^macro_rules!",
 )
 _SUITE = re.compile(r"(?m)^ +(?:Running (?:unittests )?(\S+) \(\S*/deps/(\w+?)-\w+\)|Doc-tests (\S+))$")
 _RESULT = re.compile(
@@ -68,11 +69,12 @@ class Rust(Toolchain):
     programs = frozenset({"cargo"})
     suffixes = (".rs",)
     has_tests_among_code = True
+    trace_patterns = TracePatterns(no_resource=["failed to lookup address"])
     build_folders = {"Cargo.toml": "target"}  # noqa: RUF012
 
     def find(self, repository: Project) -> Iterable[str]:
         found: list[str] = []
-        for folder in folders.holding(repository.paths, "Cargo.toml"):
+        for folder in folders.containing(repository.paths, "Cargo.toml"):
             above = (
                 repository.toml(posixpath.join(other, "Cargo.toml"))
                 for other in found
@@ -84,7 +86,7 @@ class Rust(Toolchain):
 
     def plan(self, project: Project) -> Plan:
         whole = replace(project, folder="")
-        lists = dict(_stand_ins(whole))
+        lists = dict(_stub_files(whole))
         own = {
             str(table(project.toml(path), "package").get("name"))
             for path in project.paths
@@ -101,7 +103,7 @@ class Rust(Toolchain):
         )
         sources = (project.text(path) for path in project.paths if path.endswith(".rs"))
         sysroot, cargo = (
-            host.answer("rustc", "--print", "sysroot"),
+            host.command_output("rustc", "--print", "sysroot"),
             Path(host.variables("CARGO_HOME").get("CARGO_HOME", Path.home() / ".cargo")),
         )
         mounts = {cargo / name: f"{HOME}/.cargo/{name}" for name in ("registry", "git")}
@@ -191,9 +193,8 @@ class Rust(Toolchain):
     def is_own_fault(self, trace: str, repository: Project) -> bool | None:
         if not _DOES_NOT_COMPILE.search(trace):
             return None
-        return not re.search(
-            rf"{HOME}/|E0554|E0658|linking with|custom build command", trace
-        )  # these ask for other tools
+        # These ask for other tools.
+        return not re.search(rf"{HOME}/|E0554|E0658|linking with|custom build command", trace)
 
     def failure(self, trace: str) -> Failure | None:
         return "compile" if _DOES_NOT_COMPILE.search(trace) else None
@@ -213,7 +214,7 @@ def _targets(manifest: dict[str, Any], kinds: Iterable[str]) -> list[dict[str, A
     return [table(target) for each in listed for target in (each if isinstance(each, list) else [each])]
 
 
-def _stand_ins(repository: Project) -> Iterator[tuple[str, str]]:
+def _stub_files(repository: Project) -> Iterator[tuple[str, str]]:
     """The manifests and locks, and an empty program for each target that Cargo would look for."""
     for path in repository.paths:
         if posixpath.basename(path) in ("Cargo.toml", "Cargo.lock"):

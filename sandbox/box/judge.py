@@ -30,7 +30,7 @@ class Judge:
             try:
                 os.close(self.payload)
                 os.close(self.done)
-                _settle_in()
+                _set_up_process()
                 kernel.keep_from_children(self.events, done)
                 os.write(done, _judge(run, payload, self.events))
                 time.sleep(1)  # until the sweep: freeing its memory now would hold up the verdict
@@ -44,7 +44,7 @@ class Judge:
         os.close(self.events)
 
 
-def _settle_in() -> None:
+def _set_up_process() -> None:
     os.setsid()
     os.mkdir(WORKING_DIRECTORY)  # noqa: PTH102
     os.chdir(WORKING_DIRECTORY)

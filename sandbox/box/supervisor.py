@@ -42,7 +42,7 @@ class Proxy:
             header += os.read(self.incoming, wire.HEADER.size - len(header)) or os._exit(0)
         return wire.HEADER.unpack(header)
 
-    def pass_on(self, length: int, pipe: int) -> None:
+    def forward(self, length: int, pipe: int) -> None:
         while length:
             length -= os.splice(self.incoming, pipe, length) or os._exit(0)
 
@@ -80,12 +80,12 @@ class Supervisor:
         current = judge.Judge(self.run)
         self.proxy.send(wire.READY)
         length = self._await_job()
-        self.proxy.pass_on(length, current.payload)
+        self.proxy.forward(length, current.payload)
         os.close(current.payload)
         clock = usage.Clock(self.sweeper.helpers)
         self.disk = usage.Disk() if self.is_workspace else None
 
-        ending = self._watch(current, clock)
+        ending = self._monitor(current, clock)
         if ending != wire.RETURNED:
             self.sweeper.kill()
         size = os.fstat(current.events).st_size
@@ -112,7 +112,7 @@ class Supervisor:
             if kind == wire.JOB:  # anything else cancels a job that had already ended
                 return length
 
-    def _watch(self, current: judge.Judge, clock: usage.Clock) -> str:
+    def _monitor(self, current: judge.Judge, clock: usage.Clock) -> str:
         watched, announced = [self.proxy.incoming, current.done], False
         while True:
             ready = select.select(watched, [], [], self.pause)[0]
@@ -120,8 +120,8 @@ class Supervisor:
                 self.proxy.receive()
                 return wire.CANCELLED
             if current.done in ready:
-                if word := os.read(current.done, 1):
-                    return self._finished(word)
+                if status := os.read(current.done, 1):
+                    return self._finished(status)
                 watched.remove(current.done)
                 continue
             # Most jobs end before this, and relaying one more frame would slow them. It goes before the first
@@ -132,9 +132,9 @@ class Supervisor:
             if ending := self._inspect(current, clock):
                 return ending
 
-    def _finished(self, word: bytes) -> str:
+    def _finished(self, status: bytes) -> str:
         oom = self.memory.exceeded(set())
-        if word == judge.RETURNED:
+        if status == judge.RETURNED:
             return wire.RETURNED_AFTER_OOM if oom else wire.RETURNED
         return wire.MEMORY if oom else wire.CRASHED
 
@@ -150,8 +150,8 @@ class Supervisor:
             if os.WIFSIGNALED(ended[current.pid]):
                 return wire.KILLED
             # It may have finished since the last look.
-            said = select.select([current.done], [], [], 0)[0] and os.read(current.done, 1)
-            return self._finished(said or judge.RAISED)
+            status = select.select([current.done], [], [], 0)[0] and os.read(current.done, 1)
+            return self._finished(status or judge.RAISED)
         if os.fstat(current.events).st_size > wire.MAX_REPORT_BYTES:
             return wire.OVERFLOW
         if clock.sample(pids) >= self.timeout:
@@ -184,8 +184,8 @@ def _warm(proxy: Proxy, setup: dict[str, Any]) -> judge.Run:
     for name in setup["runner"]:
         importlib.import_module(name)
     entry = importlib.import_module(setup["entry"])
-    if setup["memory"] < (least := getattr(entry, "LEAST_MEMORY", 0)):
-        proxy.leave(f"this language needs sandbox.memory of at least {least // 2**20}m")
+    if setup["memory"] < (minimum := getattr(entry, "LEAST_MEMORY", 0)):
+        proxy.leave(f"this language needs sandbox.memory of at least {minimum // 2**20}m")
     entry.warm()
     signal.alarm(0)
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
@@ -209,7 +209,7 @@ def main(setup: dict[str, Any]) -> NoReturn:
         gc.freeze()
         while True:
             supervisor.serve_one()
-    except sweep.CleanupFailed as doubt:
-        proxy.leave(str(doubt))
+    except sweep.CleanupFailed as error:
+        proxy.leave(str(error))
     except BaseException as error:
         proxy.leave(judge.describe(error))

@@ -94,7 +94,7 @@ class Sweeper:
     def _state(self) -> dict[str, object]:
         """What a job can change without privilege, and a sweep does not undo."""
         return {
-            "the limits or priority of a lasting process": {pid: _standing(pid) for pid in {1, *self.helpers}},
+            "the limits or priority of a lasting process": {pid: _process_settings(pid) for pid in {1, *self.helpers}},
             "a writable folder itself": [_attributes(place) for place in [*self.places, "/dev/pts"]],
             # A closed connection holds its port for a minute.
             "the loopback interface": kernel.read("/proc/net/dev"),
@@ -106,7 +106,7 @@ class Sweeper:
         }
 
 
-def _standing(pid: int) -> object:
+def _process_settings(pid: int) -> object:
     return (
         [resource.prlimit(pid, limit) for limit in RLIMITS],
         os.getpriority(os.PRIO_PROCESS, pid),
@@ -125,7 +125,7 @@ def _attributes(folder: str) -> object:
 
 def _empty(place: str) -> None:
     """Remove all that a folder holds. Subfolders are moved up to the top, so that depth costs nothing."""
-    while paths := _ours(place):
+    while paths := _owned_entries(place):
         for path in paths:
             if not _unlink(path):
                 for inner in os.listdir(path):
@@ -134,7 +134,7 @@ def _empty(place: str) -> None:
                 os.rmdir(path)
 
 
-def _ours(place: str) -> list[str]:
+def _owned_entries(place: str) -> list[str]:
     """What another user owns was put there by the engine."""
     paths = (f"{place}/{name}" for name in os.listdir(place))
     return [path for path in paths if os.lstat(path).st_uid == os.getuid()]

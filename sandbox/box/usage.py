@@ -13,7 +13,7 @@ NICE_STEP = 1.25
 """Each step of niceness divides a thread's share of the processor by this."""
 INODE_BYTES = 1024
 SHM_RSS_COLUMN = 14
-MOST_DISK_BYTES = 16 * 2**30
+MAX_DISK_BYTES = 16 * 2**30
 
 
 def _stat(path: str) -> list[bytes]:
@@ -74,7 +74,7 @@ class Disk:
 
     def __init__(self) -> None:
         free = self._free()
-        self._floor = free - min(MOST_DISK_BYTES, free // 2)
+        self._floor = free - min(MAX_DISK_BYTES, free // 2)
 
     @staticmethod
     def _free() -> int:

@@ -46,7 +46,7 @@ class Bench:
     async def begin(self, code="import time; time.sleep(999)", owner=""):
         """The task of a job that its box has told of beginning, so that no other box will take it."""
         job = asyncio.create_task(self.run(code, owner))
-        await until(lambda: job.done() or any(box.ticket and box._begun for box in list(self.sandbox.pool._boxes)))
+        await until(lambda: job.done() or any(box.job and box._begun for box in list(self.sandbox.pool._boxes)))
         assert not job.done(), job.result()
         return job
 

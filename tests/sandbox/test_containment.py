@@ -12,7 +12,7 @@ import pytest
 from tests.sandbox.jobs import Bench, environment
 from tests.support.sandboxes import make_sandbox
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 PROCESSES = "answer = sorted(int(name) for name in os.listdir('/proc') if name.isdigit())"
 

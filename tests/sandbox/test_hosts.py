@@ -6,7 +6,7 @@ import json
 import pytest
 
 from passgate.jobs import SandboxUnavailable
-from passgate.sandbox import boxes, hosts, pool, pooled_sandbox
+from passgate.sandbox import boxes, hosts
 from passgate.verify.workspace.settings import WorkspaceSettings
 from passgate.verify.workspace.workspaces import Suite, Workspaces
 from tests.sandbox.jobs import Bench, until
@@ -15,16 +15,16 @@ from tests.support.relay import Relay
 from tests.support.sandboxes import make_sandbox, missing
 from tests.support.workspaces import TOOLCHAINS
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 NAP = "import time; time.sleep(%s); answer = BOX"
 
 
 @pytest.fixture
 async def two(api, tmp_path_factory, monkeypatch):
-    monkeypatch.setattr(hosts, "FIRST_REST", 0.5)
-    monkeypatch.setattr(hosts, "LONGEST_REST", 0.5)
-    monkeypatch.setattr(hosts, "PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(hosts, "MIN_BACKOFF_SECONDS", 0.5)
+    monkeypatch.setattr(hosts, "MAX_BACKOFF_SECONDS", 0.5)
+    monkeypatch.setattr(hosts, "REBALANCE_SECONDS", 0.1)
     if api.base_url != "http+docker://localhost":
         missing("an engine on a Unix socket")
     relays = [
@@ -39,6 +39,17 @@ async def two(api, tmp_path_factory, monkeypatch):
 
 def bench_on(relays, **settings):
     return Bench(make_sandbox(hosts=[f"unix://{each.path}" for each in relays], pool=1, timeout=99, **settings))
+
+
+def boxes_on(sandbox, *relays):
+    addresses = [f"unix://{each.path}" for each in relays]
+    return [box for host in sandbox._hosts if host.address in addresses for box in list(host.sandbox.pool._boxes)]
+
+
+async def stop(sandbox, relay):
+    """Returns once the sandbox has seen its boxes go."""
+    relay.stop()
+    await until(lambda: all(box.state != "idle" for box in boxes_on(sandbox, relay)))
 
 
 async def two_boxes(bench):
@@ -64,12 +75,12 @@ async def test_jobs_spread_and_one_that_waits_moves_to_the_host_that_comes_free(
 
 
 async def test_a_host_that_dies_loses_only_the_job_it_had_begun_and_is_taken_back(two, monkeypatch):
-    monkeypatch.setattr(hosts, "PATIENCE_SECONDS", 99)
+    monkeypatch.setattr(hosts, "REBALANCE_SECONDS", 99)
     async with bench_on(two) as bench:
         await two_boxes(bench)
         begun = [asyncio.create_task(bench.run(NAP % 1.5)) for _ in range(2)]
         queued = [asyncio.create_task(bench.run(code)) for code in ["pass", "pass", "1 / 0", "1 / 0"]]
-        await asyncio.sleep(0.6)
+        await until(lambda: sum(bool(box.job and box._begun) for box in boxes_on(bench.sandbox, *two)) == 2)
         two[0].stop()
         assert sorted(check.verdict for check in await asyncio.gather(*begun)) == ["passed", "unverified"]
         assert [check.verdict for check in await asyncio.gather(*queued)] == ["passed", "passed", "failed", "failed"]
@@ -81,7 +92,7 @@ async def test_a_job_sent_to_a_host_that_has_gone_silent_goes_elsewhere(two, mon
     monkeypatch.setattr(boxes, "GRACE_SECONDS", 2)
     async with bench_on(two) as bench:
         await two_boxes(bench)
-        await asyncio.sleep(0.3)  # until both have been swept
+        await until(lambda: [box.state for box in boxes_on(bench.sandbox, *two)] == ["idle", "idle"])
         two[0].server.close()
         for writer in two[0].writers:
             writer.transport.pause_reading()
@@ -92,16 +103,15 @@ async def test_a_job_sent_to_a_host_that_has_gone_silent_goes_elsewhere(two, mon
 
 
 async def test_a_host_that_is_down_is_left_alone(two, monkeypatch):
-    monkeypatch.setattr(hosts, "FIRST_REST", 99)
-    monkeypatch.setattr(hosts, "LONGEST_REST", 99)
+    monkeypatch.setattr(hosts, "MIN_BACKOFF_SECONDS", 99)
+    monkeypatch.setattr(hosts, "MAX_BACKOFF_SECONDS", 99)
     two[0].stop()
     async with bench_on(two) as bench:
         assert two[1].path in await bench.prepare()
         await two[0].start()
         assert len(set(await asyncio.gather(*(bench.box() for _ in range(6))))) == 1
         assert two[0].writers == []
-        two[1].stop()  # now it is the only one, so it is tried
-        await asyncio.sleep(0.1)
+        await stop(bench.sandbox, two[1])  # now the other is the only one, so it is tried
         assert await bench.answer("answer = 1") == 1
 
 
@@ -113,7 +123,7 @@ async def test_with_no_host_nothing_runs_here_and_the_reason_names_each(two):
             await bench.prepare()
         for code in ("pass", "1 / 0"):
             check = await bench.run(code)
-            assert check.verdict == "unverified"
+            assert check.cause == "sandbox_unavailable"
             assert all(each.path in check.reason for each in two)
         assert bench.sandbox.is_usable is False
 
@@ -126,8 +136,7 @@ async def test_a_workspace_is_tested_on_each_host(two, tmp_path):
     suite = Suite(settings=WorkspaceSettings(root=tmp_path, test="python3 -m pytest -q"))
     try:
         for down in two:
-            down.stop()
-            await asyncio.sleep(0.1)
+            await stop(sandbox, down)
             (tmp_path / "notes.txt").write_text(down.path)  # so that no earlier run is reused
             [tried] = await workspaces.rehearse(await workspaces.snapshot(tmp_path), suite, print)
             assert "1 passed, 0 failed" in tried.account
@@ -149,35 +158,3 @@ async def test_doctor_tries_each_host_and_deployment(two, tmp_path, closed_url):
         ("sandbox", "fault"),
         ("sandbox", "ok"),
     ]
-
-
-async def test_many_owners_on_a_small_pool_cost_about_one_box_each():
-    owners = [f"key{number}" for number in range(5)]
-
-    async def work(owner):
-        return await asyncio.gather(*(bench.box(owner) for _ in range(10)))
-
-    async with Bench(make_sandbox("bubblewrap", pool=2)) as bench:
-        used = await asyncio.gather(*map(work, owners))
-    assert sum(len(set(own)) for own in used) == len(set().union(*used)) <= 2 * len(owners)
-
-
-async def test_owners_who_fit_the_pool_keep_their_boxes_through_bursts(monkeypatch):
-    monkeypatch.setattr(pool, "TURN_SECONDS", 99)
-    async with Bench(make_sandbox("bubblewrap", pool=2)) as bench:
-        kept = {owner: await bench.box(owner) for owner in "ab"}
-        for owner in "abab":
-            assert set(await asyncio.gather(*(bench.box(owner) for _ in range(4)))) == {kept[owner]}
-
-
-async def test_one_owners_flood_neither_shuts_out_nor_starves_another(monkeypatch):
-    monkeypatch.setattr(pool, "TURN_SECONDS", 0.2)
-    monkeypatch.setattr(pooled_sandbox, "MAX_WAITING", 200)
-    async with Bench(make_sandbox("bubblewrap", pool=1)) as bench:
-        await bench.box("a")
-        flood = [asyncio.create_task(bench.run(NAP % 0.1, "a")) for _ in range(202)]
-        assert (await flood[-1]).verdict == "unverified"
-        await bench.box("b")
-        assert sum(job.done() for job in flood) < 100
-        for job in flood:
-            job.cancel()

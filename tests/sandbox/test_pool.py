@@ -10,11 +10,11 @@ import docker
 import pytest
 
 from passgate.jobs import SandboxUnavailable
-from passgate.sandbox import boxes, pooled_sandbox
+from passgate.sandbox import boxes, pool, pooled_sandbox
 from tests.sandbox.jobs import Bench, alive, bubbles, children, containers, descendants, environment, until
 from tests.support.sandboxes import make_sandbox
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 SLEEP = "import time; time.sleep(999)"
 
@@ -66,7 +66,7 @@ async def test_cancelling_stops_the_job_and_frees_its_box(kind):
         box = await bench.box()
         job = await bench.begin()
         queued = asyncio.create_task(bench.run(SLEEP))
-        await asyncio.sleep(0.01)
+        await until(lambda: bench.sandbox.waiting == 1)
         queued.cancel()
         job.cancel()
         assert await bench.box() == box
@@ -82,8 +82,9 @@ async def test_the_queue_and_the_job_are_bounded(kind, monkeypatch):
     async with Bench(make_sandbox(kind, pool=1)) as bench:
         checks = await asyncio.gather(*(bench.run("pass") for _ in range(6)))
         assert [check.verdict for check in checks] == ["passed"] * 4 + ["unverified"] * 2
-        assert "sandbox.pool" in checks[-1].reason
-        assert "over 32 MiB" in (await bench.run("#" * 2**25)).reason
+        assert (checks[-1].cause, "sandbox.pool" in checks[-1].reason) == ("sandbox_busy", True)
+        large = await bench.run("#" * 2**25)
+        assert (large.cause, "over 32 MiB" in large.reason) == ("too_large", True)
 
 
 async def test_a_killed_box_is_unverified_and_is_replaced(kind):
@@ -91,7 +92,7 @@ async def test_a_killed_box_is_unverified_and_is_replaced(kind):
         job = await bench.begin()
         signal_boxes(kind, bench, signal.SIGKILL)
         check = await job
-        assert check.verdict == "unverified"
+        assert check.cause == "sandbox_unavailable"
         assert "the sandbox was lost" in check.reason
 
         box = await bench.box()
@@ -111,7 +112,7 @@ async def test_the_proxy_gives_up_on_a_frozen_supervisor(kind, monkeypatch):
 
 
 async def test_a_runner_that_cannot_warm_up_is_explained(kind, monkeypatch):
-    monkeypatch.setattr("passgate.sandbox.pool.TURN_SECONDS", 0.001)  # so it looks while a failed box is removed
+    monkeypatch.setattr("passgate.sandbox.pool.TIME_SLICE_SECONDS", 0.001)  # so it looks while a failed box is removed
     slow_failure = environment("\ndef warm(): import time; time.sleep(0.6); import absent_package")
     async with Bench(make_sandbox(kind), slow_failure) as bench:
         with pytest.raises(SandboxUnavailable, match=r"absent_package.*(apt install|docker rmi)"):
@@ -152,3 +153,35 @@ async def test_nothing_is_left_after_kill_9_of_the_proxy(kind, pytestconfig):
         owner.kill()
         await owner.wait()
     await until(lambda: not (containers(name) if kind == "docker" else any(map(alive, processes))))
+
+
+async def test_many_owners_on_a_small_pool_cost_about_one_box_each():
+    owners = [f"key{number}" for number in range(5)]
+
+    async def work(owner):
+        return await asyncio.gather(*(bench.box(owner) for _ in range(10)))
+
+    async with Bench(make_sandbox("bubblewrap", pool=2)) as bench:
+        used = await asyncio.gather(*map(work, owners))
+    assert sum(len(set(own)) for own in used) == len(set().union(*used)) <= 2 * len(owners)
+
+
+async def test_owners_who_fit_the_pool_keep_their_boxes_through_bursts(monkeypatch):
+    monkeypatch.setattr(pool, "TIME_SLICE_SECONDS", 99)
+    async with Bench(make_sandbox("bubblewrap", pool=2)) as bench:
+        kept = {owner: await bench.box(owner) for owner in "ab"}
+        for owner in "abab":
+            assert set(await asyncio.gather(*(bench.box(owner) for _ in range(4)))) == {kept[owner]}
+
+
+async def test_one_owners_flood_neither_shuts_out_nor_starves_another(monkeypatch):
+    monkeypatch.setattr(pool, "TIME_SLICE_SECONDS", 0.2)
+    monkeypatch.setattr(pooled_sandbox, "MAX_WAITING", 200)
+    async with Bench(make_sandbox("bubblewrap", pool=1)) as bench:
+        await bench.box("a")
+        flood = [asyncio.create_task(bench.run("import time; time.sleep(0.1)", "a")) for _ in range(202)]
+        assert (await flood[-1]).verdict == "unverified"
+        await bench.box("b")
+        assert sum(job.done() for job in flood) < 100
+        for job in flood:
+            job.cancel()

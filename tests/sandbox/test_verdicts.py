@@ -6,8 +6,10 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from passgate.jobs import SandboxSettings
+from passgate.sandbox.backend import BoxSpec
 from passgate.sandbox.box import wire
 from passgate.sandbox.verdicts import decide
+from tests.sandbox.jobs import environment
 
 ENDINGS = [wire.RETURNED, wire.RETURNED_AFTER_OOM, wire.CRASHED, wire.KILLED, wire.TIMEOUT, wire.MEMORY]
 ENDINGS += [wire.STARVED, wire.OVERFLOW, wire.CANCELLED, "unheard of"]
@@ -20,7 +22,7 @@ def result(id, outcome="passed", **fields):
 
 def check(*events, ending=wire.RETURNED, tail=""):
     lines = [ending, *map(json.dumps, events), tail]
-    return decide("\n".join(lines).encode(), SandboxSettings())
+    return decide("\n".join(lines).encode(), BoxSpec.of(environment(), SandboxSettings()))
 
 
 @pytest.mark.parametrize("ending", ENDINGS)

@@ -33,27 +33,36 @@ def targets_of(files, **settings):
 
 
 class Bench:
-    """It counts its jobs."""
+    """Workspaces on a real sandbox. It counts its jobs.
 
-    def __init__(self, kind, toolchains=TOOLCHAINS, **settings):
+    The gate runs a tree again if any test fails. Most repositories here would only fail the same way, so a rerun
+    gets the first run's result unless `real_reruns` is set. Python's call tracing happens in a rerun, and needs that.
+    """
+
+    def __init__(self, kind, toolchains=TOOLCHAINS, real_reruns=False, **settings):
         self.sandbox = make_sandbox(kind, **{"pool": 2} | settings)
         self.workspaces = Workspaces(self, SandboxSettings(pool=2), toolchains)
         self.prepare = self.sandbox.prepare
         self.jobs = 0
+        self.real_reruns = real_reruns
+        self._first_runs = {}
 
     async def run(self, job):
         self.jobs += 1
-        return await self.sandbox.run(job)
+        key = job.environment, job.parcels["listing"], repr(job.payload["steps"])
+        if self.real_reruns or "PASSGATE_TRACED" not in job.payload["variables"]:
+            self._first_runs[key] = await self.sandbox.run(job)
+        return self._first_runs[key]
 
     async def judge(self, files, changes, *, seen=True, may_change=False, prompt="", commands=(), **settings):
         """`files` are a repository's, or the folder that it is in."""
         baseline = await self.workspaces.snapshot(files) if isinstance(files, Path) else snapshot_of(files)
         tree = baseline.edited({path: None if text is None else text.encode() for path, text in changes.items()})
         suite = Suite(settings=WorkspaceSettings(root=baseline.root, **settings))
-        brief = TaskScope(
+        scope = TaskScope(
             prompt=prompt, commands=commands, tests_may_change=may_change, starts_at_a_commit=isinstance(files, dict)
         )
-        return await self.workspaces.judge(baseline if seen else None, tree, suite, brief)
+        return await self.workspaces.judge(baseline if seen else None, tree, suite, scope)
 
     async def __aenter__(self):
         return self

@@ -1,7 +1,7 @@
 """What all the toolchains together say of a path or of a failure."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from passgate.checks import Unverifiable
 from passgate.reasons import Failure
@@ -28,12 +28,18 @@ class Ecosystems:
         """Ignored as if .gitignore listed them, so one that is tracked counts."""
         self.build_folders = {name: folder for each in self._all for name, folder in each.build_folders.items()}
         self.programs = frozenset(program for each in self._all for program in each.programs)
-        folders = "".join(f"{re.escape(name)}/|" for each in self._all for name in each.litter)
-        self._litter = re.compile(rf"(?:^|/)(?:{folders}\.aider|passgate\.db(?:$|[-.]))")
+        folders = "".join(f"{re.escape(name)}/|" for each in self._all for name in each.cache_folders)
+        self._always_ignored = re.compile(rf"(?:^|/)(?:{folders}\.aider|passgate\.db(?:$|[-.]))")
+        patterns = [each.trace_patterns for each in self._all]
+        self.no_resource = _any_of(each.no_resource for each in patterns)
+        self.no_file = _any_of(each.no_file for each in patterns)
+        self.error_line = _any_of(each.error_line for each in patterns)
+        self.noise_line = _any_of(each.noise_line for each in patterns)
+        self.expectation_line = _any_of(each.expectation_line for each in patterns)
 
-    def is_litter(self, path: str) -> bool:
+    def is_always_ignored(self, path: str) -> bool:
         """Left out even if tracked, since an agent may commit whatever it finds."""
-        return bool(self._litter.search(path))
+        return bool(self._always_ignored.search(path))
 
     def is_code(self, path: str) -> bool:
         return path.endswith(self.suffixes)
@@ -53,7 +59,7 @@ class Ecosystems:
         return next((each for each in self._all if path.endswith(each.suffixes)), None)
 
     def settings(self, path: str, data: bytes | None) -> list[object]:
-        """The parts of a file that steer a test runner."""
+        """The parts of a file that configure a test runner."""
         try:
             return [found for each in self._all if data is not None and (found := each.settings(path, data))]
         except (ValueError, RecursionError, Unverifiable):
@@ -68,11 +74,19 @@ class Ecosystems:
         return None
 
     def is_own_fault(self, trace: str, tree: Snapshot) -> bool | None:
-        said = (each.is_own_fault(trace, project) for each in self._all for project in _projects(tree))
-        return next((answer for answer in said if answer is not None), None)
+        answers = (each.is_own_fault(trace, project) for each in self._all for project in _projects(tree))
+        return next((answer for answer in answers if answer is not None), None)
 
     def failure(self, trace: str) -> Failure | None:
         return next(filter(None, (each.failure(trace) for each in self._all)), None)
+
+    def summary(self, trace: str) -> str | None:
+        return next(filter(None, (each.summary(trace) for each in self._all)), None)
+
+
+def _any_of(lists: Iterable[Iterable[str]]) -> re.Pattern[str]:
+    patterns = dict.fromkeys(f"(?:{pattern})" for each in lists for pattern in each)
+    return re.compile("|".join(patterns) or "(?!)")
 
 
 def _projects(*snapshots: Snapshot) -> Iterator[Project]:

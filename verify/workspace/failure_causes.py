@@ -8,23 +8,19 @@ from passgate.verify.workspace.results import Run
 from passgate.verify.workspace.snapshots import Snapshot
 
 CANNOT_RUN = (126, 127)  # the shell's statuses for a program that is not there, or not executable
+MAX_SUMMARY = 300
 
 _PATH = re.compile(r"[\w./@+-]++")
 _RAISED = re.compile(r"(?:Error|Exception)\b")
-_TELLING = re.compile(
-    r"(?!name: )(?:E  +\S|\[ERROR\] \S+[:\s]|error\b|panic:|\S+:\d+(?::\d+)?: "
-    r"(?!in )|.{0,60}(?:Error\b|Exception\b|not found))"
-)
-# The words of the C library, and the codes for them, which every runtime passes on.
+_ERROR_LINE = re.compile(r"error\b|\S+:\d+(?::\d+)?: |.{0,60}(?:Error\b|Exception\b|not found)")
+# The words of the C library and the shell, and the codes for them, which every runtime passes on.
 _NO_NETWORK = re.compile(
     r"(?i)name resolution|name or service not known|network is unreachable|no route to host|connection refused"
-    r"|could not resolve host|failed to lookup address|no such host|UnknownHostException|UnresolvedAddressException"
-    r"|\b(?:ENOTFOUND|EAI_AGAIN|ECONNREFUSED|ENETUNREACH|EHOSTUNREACH)\b|dial (?:tcp|udp)|docker (?:daemon|environment)"
+    r"|could not resolve host|\b(?:ENOTFOUND|EAI_AGAIN|ECONNREFUSED|ENETUNREACH|EHOSTUNREACH)\b"
+    r"|docker (?:daemon|environment)"
 )
-_NO_PROGRAM = re.compile(
-    r"command not found|sh: \d+: \S+: not found|executable file not found|spawn(?:Sync)? \S+ ENOENT"
-)
-_NO_FILE = re.compile(r"(?im)^.*(?:no such file or directory|ENOENT|NoSuchFileException).*$")
+_NO_PROGRAM = re.compile(r"command not found|sh: \d+: \S+: not found")
+_NO_FILE = re.compile(r"(?i)no such file or directory|ENOENT")
 _VARIES = re.compile(r"0x[0-9a-f]+|\b[0-9a-f]{7,}\b|[/.]tmp\S*|[\d.]+ ?m?s\b|\d+")
 
 
@@ -33,12 +29,13 @@ def paths_in(trace: str, snapshot: Snapshot, folder: str = "") -> list[str]:
     return [full for path in named for full in {path, f"{folder}/{path}"} if full in snapshot.paths]
 
 
-def lacks_a_resource(trace: str, tree: Snapshot) -> bool:
-    """Whether it failed for want of the network, a service, a program, or a file that only the sandbox lacks."""
-    trace = re.sub(r"(?m)^.*\bassert .*(?:==| in ).*$|^E +[-+?] .*$", "", trace)  # words that a test merely expects
-    if _NO_NETWORK.search(trace) or _NO_PROGRAM.search(trace):
+def lacks_a_resource(trace: str, tree: Snapshot, ecosystems: Ecosystems) -> bool:
+    """Whether it failed for lack of the network, a service, a program, or a file that only the sandbox lacks."""
+    lines = [line for line in trace.splitlines() if not ecosystems.expectation_line.match(line)]
+    if any(pattern.search(line) for line in lines for pattern in (_NO_NETWORK, _NO_PROGRAM, ecosystems.no_resource)):
         return True
-    named = (path for line in _NO_FILE.findall(trace) for path in re.findall(r"['\" ]([\w./@+-]{1,200})['\":]", line))
+    about_files = (line for line in lines if _NO_FILE.search(line) or ecosystems.no_file.search(line))
+    named = (path for line in about_files for path in re.findall(r"['\" ]([\w./@+-]{1,200})['\":]", line))
     return any(_is_withheld(path, tree) for path in named)
 
 
@@ -56,38 +53,37 @@ def reached_the_code(trace: str, ecosystems: Ecosystems) -> bool:
 def is_own_fault(
     trace: str, ecosystems: Ecosystems, tree: Snapshot, baseline: Snapshot | None = None, before: Run | None = None
 ) -> bool:
-    """For tests that do not load. In doubt it is the sandbox's, since a model cannot mend that. This blocks."""
+    """For tests that do not load. In doubt it is the sandbox's, since a model cannot fix that. This blocks."""
     if ecosystems.missing_package(trace, tree, baseline or tree):
         return False
-    if (said := ecosystems.is_own_fault(trace, tree)) is not None:
-        return said
-    # Any other error may be for want of a variable or a service, unless it is new and comes from the task's own work.
-    if not (baseline and before) or gist(trace) in map(gist, map(before.trace, before.unloaded)):
+    if (answer := ecosystems.is_own_fault(trace, tree)) is not None:
+        return answer
+    # Any other error may be for lack of a variable or a service, unless it is new and comes from the task's own work.
+    if not (baseline and before):
+        return False
+    if summary(trace, ecosystems) in (summary(before.trace(id), ecosystems) for id in before.unloaded):
         return False
     return any(tree.entries[path] != baseline.entries.get(path) for path in paths_in(trace, tree))
 
 
-def kind(run: Run, id: str, ecosystems: Ecosystems) -> Failure:
+def classify(run: Run, id: str, ecosystems: Ecosystems) -> Failure:
     trace = run.trace(id)
-    said = ecosystems.failure(trace)
+    answer = ecosystems.failure(trace)
     if id in run.commands or run.outcomes[id] == "broken":
-        return "compile" if said == "compile" else "runtime"
-    if said and said != "compile":
-        return said
+        return "compile" if answer == "compile" else "runtime"
+    if answer and answer != "compile":
+        return answer
     return "wrong_answer" if not trace or re.search(r"(?i)assert|expect", trace) else "runtime"
 
 
-def gist(trace: str) -> str:
+def summary(trace: str, ecosystems: Ecosystems) -> str:
     """The line that says most."""
-    lines = [line.strip() for line in trace.splitlines() if line.strip()]
-    telling = [line for line in lines if _TELLING.match(line) and not line.startswith("[ERROR] COMPILATION")]
-    marked = [line[1:].strip() for line in telling if line.startswith("E  ")]
-    errors = [line for line in marked if re.match(r"[\w.]+Error\b", line)]
-    last_words = [line for line in lines if not line.startswith("at ")]
-    last_words = [" ".join(last_words)] if len(last_words) < 8 else last_words[-1:]
-    return next(iter([*errors[-1:], *marked, *telling, *last_words]), "")[:300]
+    lines = [line for line in map(str.strip, trace.splitlines()) if line and not ecosystems.noise_line.match(line)]
+    errors = (line for line in lines if _ERROR_LINE.match(line) or ecosystems.error_line.match(line))
+    ending = " ".join(lines) if len(lines) < 8 else lines[-1]
+    return (ecosystems.summary(trace) or next(errors, ending))[:MAX_SUMMARY]
 
 
-def steady(text: str) -> str:
-    """Without its numbers: addresses, times, ports and process ids differ from run to run."""
+def without_numbers(text: str) -> str:
+    """Addresses, times, ports and process ids differ from run to run."""
     return _VARIES.sub("", text)

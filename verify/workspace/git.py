@@ -8,7 +8,7 @@ from pathlib import Path
 
 from passgate.checks import Unverifiable
 
-SECONDS = 30
+TIMEOUT_SECONDS = 30
 SUBMODULE = "160000"
 
 _OPTIONS = ("-c", "core.fsmonitor=", "-c", "core.hooksPath=/dev/null", "-c", "safe.directory=*")
@@ -25,12 +25,16 @@ def _git(folder: Path, *arguments: str, given: bytes = b"") -> bytes | None:
             input=given,
             env=variables,
             capture_output=True,
-            timeout=SECONDS,
+            timeout=TIMEOUT_SECONDS,
         )
     except FileNotFoundError:
-        raise Unverifiable("workspaces need git, to read .gitignore. On Debian: `apt install git`") from None
+        raise Unverifiable(
+            "workspaces need git, to read .gitignore. On Debian: `apt install git`", code="workspace_unavailable"
+        ) from None
     except subprocess.TimeoutExpired:
-        raise Unverifiable(f"git took over {SECONDS} s to list {folder}: choose a smaller root") from None
+        raise Unverifiable(
+            f"git took over {TIMEOUT_SECONDS} s to list {folder}: choose a smaller root", code="too_large"
+        ) from None
     return None if done.returncode else done.stdout
 
 
@@ -38,18 +42,18 @@ def _names(output: bytes | None) -> list[str]:
     return os.fsdecode(output or b"").split("\0")[:-1]
 
 
-def listed(folder: Path, patterns: Sequence[str]) -> tuple[list[str], list[str]]:
+def list_files(folder: Path, patterns: Sequence[str]) -> tuple[list[str], list[str]]:
     """The tracked files, and the others that are not ignored. A repository within stands as one name."""
-    tracked, others = _listed(folder, *(f"--exclude={pattern}" for pattern in patterns))
+    tracked, others = _ls_files(folder, *(f"--exclude={pattern}" for pattern in patterns))
     return list(dict.fromkeys(tracked)), [name.rstrip("/") for name in others]
 
 
-def ignored(folder: Path) -> list[str]:
+def list_ignored(folder: Path) -> list[str]:
     """A folder that is ignored whole stands as one name, which ends in a slash."""
-    return _listed(folder, "--ignored", "--directory")[1]
+    return _ls_files(folder, "--ignored", "--directory")[1]
 
 
-def _listed(folder: Path, *options: str) -> tuple[list[str], list[str]]:
+def _ls_files(folder: Path, *options: str) -> tuple[list[str], list[str]]:
     others = ("ls-files", "-z", "--others", "--exclude-standard", *options)
     tracked = _git(folder, "ls-files", "-z")
     # A folder of which a repository above it tracks nothing is not bound by that repository's rules.
@@ -62,11 +66,13 @@ def _listed(folder: Path, *options: str) -> tuple[list[str], list[str]]:
             Path(empty, "HEAD").write_text("ref: refs/heads/main\n")
             untracked = _git(folder, f"--git-dir={empty}", "--work-tree=.", *others)
     if untracked is None:
-        raise Unverifiable(f"git cannot list the files in {folder}: see what `git status` says there")
+        raise Unverifiable(
+            f"git cannot list the files in {folder}: see what `git status` says there", code="workspace_unavailable"
+        )
     return _names(tracked), _names(untracked)
 
 
-def commit(folder: Path, revision: str) -> str | None:
+def resolve_commit(folder: Path, revision: str) -> str | None:
     found = _git(folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
     return found.decode().strip() if found else None
 
@@ -76,7 +82,7 @@ def last_tag(folder: Path) -> str | None:
     return os.fsdecode(found).strip() if found else None
 
 
-def tree(folder: Path, commit: str) -> Iterator[tuple[str, str, str, int]]:
+def list_tree(folder: Path, commit: str) -> Iterator[tuple[str, str, str, int]]:
     """The path, mode, object and size of each of a commit's files under this folder."""
     for line in _names(_git(folder, "ls-tree", "-r", "-z", "--long", commit)):
         facts, _, path = line.partition("\t")
@@ -84,7 +90,7 @@ def tree(folder: Path, commit: str) -> Iterator[tuple[str, str, str, int]]:
         yield path, mode, name, int(size) if size.isdigit() else 0
 
 
-def contents(folder: Path, objects: Sequence[str]) -> Iterator[bytes]:
+def read_objects(folder: Path, objects: Sequence[str]) -> Iterator[bytes]:
     """As they are stored: no filter is applied."""
     output = _git(folder, "cat-file", "--batch", given="".join(f"{name}\n" for name in objects).encode()) or b""
     position = 0
@@ -92,7 +98,9 @@ def contents(folder: Path, objects: Sequence[str]) -> Iterator[bytes]:
         start = output.find(b"\n", position) + 1
         size = output[position:start].rpartition(b" ")[2].strip()
         if not size.isdigit():
-            raise Unverifiable(f"the repository at {folder} lacks some files of its last commit")
+            raise Unverifiable(
+                f"the repository at {folder} lacks some files of its last commit", code="workspace_unavailable"
+            )
         yield output[start : start + int(size)]
         position = start + int(size) + 1
 

@@ -15,7 +15,7 @@ from passgate.verify.workspace.snapshots import MAX_BYTES, MAX_FILES, Entry, Sna
 
 MAX_UNLISTED_BYTES = 2**20
 MAX_UNLISTED_TOTAL = 16 * 2**20
-MOST_IN_A_FOLDER = 200
+MAX_FILES_PER_FOLDER = 200
 
 _BUILT = re.compile(r"\.(?:so|o|a|dll|dylib|exe|class|jar|wasm|node|pyc|pyd|whl|log|map)$|(?:^|/)(?:build|dist|out)/")
 
@@ -27,7 +27,7 @@ def find(
     root = snapshot.root
     if not root.is_dir():
         return {}
-    tops = git.ignored(root)
+    tops = git.list_ignored(root)
     found = dict(_needed(snapshot, tops, ecosystems)) | dict(_listed(root, tops, patterns))
     return {
         path: entry for path, entry in found.items() if not (path in snapshot.paths or path.startswith(tuple(private)))
@@ -37,19 +37,22 @@ def find(
 def _listed(root: Path, tops: Sequence[str], patterns: Sequence[str]) -> Iterator[tuple[str, Entry]]:
     if not patterns:
         return
-    if secret := next(filter(secret_files.by_name, patterns), None):
+    if secret := next(filter(secret_files.has_secret_name, patterns), None):
         raise Unverifiable(
             f"{repository_settings.FILE}: files: {secret} may hold secrets, so no sandbox gets it."
-            " Give the tests harmless values under `env`"
+            " Give the tests harmless values under `env`",
+            code="bad_settings",
         )
     try:
         spec, room = GitIgnoreSpec.from_lines(pattern.removeprefix("./") for pattern in patterns), MAX_BYTES
     except ValueError as error:
-        raise Unverifiable(f"{repository_settings.FILE}: files: {error}") from None
+        raise Unverifiable(f"{repository_settings.FILE}: files: {error}", code="bad_settings") from None
     for path in (path for top in tops for path in islice(_files(root, top), MAX_FILES)):
-        if spec.match_file(path) and not secret_files.by_name(path):
+        if spec.match_file(path) and not secret_files.has_secret_name(path):
             if not (entry := _read(root / path, room)):
-                raise Unverifiable(f"{repository_settings.FILE}: files: {path} is a link, unreadable or too large")
+                raise Unverifiable(
+                    f"{repository_settings.FILE}: files: {path} is a link, unreadable or too large", code="bad_settings"
+                )
             room -= len(entry.data)
             yield path, entry
 
@@ -59,9 +62,9 @@ def _needed(snapshot: Snapshot, tops: Sequence[str], ecosystems: Ecosystems) -> 
     tools, room = GitIgnoreSpec.from_lines(ecosystems.ignored), MAX_UNLISTED_TOTAL
     candidates = {}
     for top in (top for top in tops if not (tools.match_file(top) or re.search(r"(?:^|/)\.[^/]*/", top))):
-        paths = list(islice(_files(snapshot.root, top), MOST_IN_A_FOLDER + 1))
-        for path in paths if len(paths) <= MOST_IN_A_FOLDER else ():
-            if not (ecosystems.is_code(path) or _BUILT.search(path) or ecosystems.is_litter(path)):
+        paths = list(islice(_files(snapshot.root, top), MAX_FILES_PER_FOLDER + 1))
+        for path in paths if len(paths) <= MAX_FILES_PER_FOLDER else ():
+            if not (ecosystems.is_code(path) or _BUILT.search(path) or ecosystems.is_always_ignored(path)):
                 candidates[path] = {os.fsencode(Path(name).name) for name in (top, path)}
     code = (entry.data for path, entry in snapshot.entries.items() if candidates and ecosystems.is_code(path))
     quoted = {name for data in code for name in re.findall(rb"(?<=[\"'`/])[\w.@+-]++(?=[\"'`/])", data)}
@@ -84,10 +87,10 @@ def _files(root: Path, top: str) -> Iterator[str]:
         yield from (str(Path(folder, name).relative_to(root)) for name in sorted(names))
 
 
-def _read(path: Path, most: int) -> Entry | None:
+def _read(path: Path, max_bytes: int) -> Entry | None:
     """No link is followed."""
     try:
-        if path.resolve() != path or not path.is_file() or path.stat().st_size > most:
+        if path.resolve() != path or not path.is_file() or path.stat().st_size > max_bytes:
             return None
         return Entry.of(path.read_bytes(), "program" if os.access(path, os.X_OK) else "file")
     except (OSError, RuntimeError):

@@ -16,11 +16,11 @@ from passgate.verify.workspace.ecosystems import PROSE, Ecosystems
 from passgate.verify.workspace.results import Run
 from passgate.verify.workspace.snapshots import Snapshot
 
-Whose = Literal["task", "nobody", "unclear"]
+Owner = Literal["task", "nobody", "unclear"]
 
-MOST_BODY_LINES = 200
-MOST_DATA_FILES = 200
-SHORTEST_NAME = 6
+MAX_BODY_LINES = 200
+MAX_DATA_FILES = 200
+MIN_NAME_LENGTH = 6
 """A shorter title, such as "works", may stand in any prompt."""
 
 _WORD = re.compile(r"[A-Za-z_][\w-]*\w")
@@ -49,40 +49,41 @@ class TaskScope:
 
 
 @dataclass(frozen=True)
-class Blame:
+class FailureAttribution:
     ecosystems: Ecosystems
     baseline: Snapshot
     tree: Snapshot
     committed: Callable[[], Snapshot | None]
-    brief: TaskScope
+    scope: TaskScope
 
-    def whose(self, test: ReportedTest, before: Run, run: Run, again: Run | None) -> Whose:
+    def owner_of(self, test: ReportedTest, before: Run, run: Run, again: Run | None) -> Owner:
         """`again` is a second run, which has seen what code the test calls if its runner can."""
-        test, earlier = self._located(test), before.tests.get(test.id)
+        test, earlier = self._with_file(test), before.tests.get(test.id)
         if test.id in run.unloaded:
-            return self._of_unloaded(test, before)
-        if self._lacks(test.trace) and (earlier is None or self._lacks(earlier.trace)):
+            return self._owner_of_unloaded(test, before)
+        if self._is_sandbox_fault(test.trace) and (earlier is None or self._is_sandbox_fault(earlier.trace)):
             return "unclear" if self._awaits_a_module(test) else "nobody"
         if earlier is None:
             was_reached = before.is_complete or not before.collected  # then its file did not load until now
-            return "task" if was_reached or self._is_claimed(test) or self._touches_the_change(test) else "unclear"
+            return "task" if was_reached or self._is_requested(test) or self._touches_the_change(test) else "unclear"
         if test.id in run.commands:
-            return self._of_command(test, before.printed.get(test.id, ""), run.printed.get(test.id, ""))
+            return self._owner_of_command(test, before.printed.get(test.id, ""), run.printed.get(test.id, ""))
         second = again.tests.get(test.id) if again else None
-        was, now, then = (
-            failure_causes.steady(failure_causes.gist(each.trace)) for each in (earlier, test, second or test)
+        old, first, rerun = (
+            failure_causes.without_numbers(failure_causes.summary(each.trace, self.ecosystems))
+            for each in (earlier, test, second or test)
         )
         # A trace shows calls in the test's own language, and neither compiled code nor data.
         suffix = posixpath.splitext(test.file)[1]
         is_traced = second and second.ran is not None and all(path.endswith(suffix) for path in self._changed_inputs)
         ran = (second and second.ran) or ()
-        if self._is_claimed(test) or was != now == then or not self._changed.isdisjoint(ran):
+        if self._is_requested(test) or old != first == rerun or not self._changed.isdisjoint(ran):
             return "task"
         if self._touches_the_change(test, is_traced=bool(is_traced)):
             return "task"
         if is_traced:
             return "nobody"
-        is_wrong_answer = failure_causes.kind(run, test.id, self.ecosystems) == "wrong_answer"
+        is_wrong_answer = failure_causes.classify(run, test.id, self.ecosystems) == "wrong_answer"
         return "unclear" if is_wrong_answer and (not test.file or test.file in self._dependents) else "nobody"
 
     def unreached_tests(self, run: Run) -> list[str]:
@@ -90,24 +91,24 @@ class Blame:
         unread = sorted(path for path in run.unread if self.ecosystems.is_named_as_test(path))
         return [path for path in unread if not self._changed_names.isdisjoint(_words(self.tree.text(path)))]
 
-    def _located(self, test: ReportedTest) -> ReportedTest:
+    def _with_file(self, test: ReportedTest) -> ReportedTest:
         """Not every runner says which file a test is in."""
         files = filter(self.ecosystems.is_test_code, self.tree.paths) if test.name and not test.file else ()
         found = [path for path in files if test.name.encode(errors="replace") in self.tree.entries[path].data]
         return replace(test, file=found[0]) if len(found) == 1 else test
 
-    def _lacks(self, trace: str) -> bool:
-        lacks_package = self.ecosystems.missing_package(trace, self.tree, self.baseline)
-        return bool(lacks_package) or failure_causes.lacks_a_resource(trace, self.tree)
+    def _is_sandbox_fault(self, trace: str) -> bool:
+        package = self.ecosystems.missing_package(trace, self.tree, self.baseline)
+        return bool(package) or failure_causes.lacks_a_resource(trace, self.tree, self.ecosystems)
 
     def _awaits_a_module(self, test: ReportedTest) -> bool:
         """A test that needs a package may be the test of one that the task was to write."""
         missing = self.ecosystems.missing_package(test.trace, self.tree, self.baseline)
-        return bool(missing) and (missing in commands.words(self.brief.prompt) or self._is_singled_out(test))
+        return bool(missing) and (missing in commands.words(self.scope.prompt) or self._is_singled_out(test))
 
-    def _of_unloaded(self, test: ReportedTest, before: Run) -> Whose:
+    def _owner_of_unloaded(self, test: ReportedTest, before: Run) -> Owner:
         is_own = failure_causes.is_own_fault(test.trace, self.ecosystems, self.tree, self.baseline, before)
-        if self._is_claimed(test) or self._awaits_a_module(test):
+        if self._is_requested(test) or self._awaits_a_module(test):
             return "task" if is_own else "unclear"
         if not is_own:
             return "nobody"
@@ -120,20 +121,20 @@ class Blame:
         named = (not self._changed_names.isdisjoint(_words(self.tree.text(path))) for path in at_fault)
         return "task" if any(named) or not at_fault else "nobody"
 
-    def _of_command(self, step: ReportedTest, earlier: str, printed: str) -> Whose:
+    def _owner_of_command(self, step: ReportedTest, earlier: str, printed: str) -> Owner:
         """Such as a linter, which is the task's once it has something new to say of the task's files."""
-        if step.id.partition("`")[2].rstrip("`") in self.brief.prompt:
+        if step.id.partition("`")[2].rstrip("`") in self.scope.prompt:
             return "task"
-        said, new = Counter(map(failure_causes.steady, earlier.splitlines())), []
+        old_lines, new = Counter(map(failure_causes.without_numbers, earlier.splitlines())), []
         for line in printed.splitlines():
-            said[key := failure_causes.steady(line)] -= 1
-            new += [line] if said[key] < 0 else []
+            old_lines[key := failure_causes.without_numbers(line)] -= 1
+            new += [line] if old_lines[key] < 0 else []
         if new and any(posixpath.basename(path) in printed for path in self._changed):
             return "task"
         return "unclear" if failure_causes.paths_in("\n".join(new), self.tree) else "nobody"
 
-    def _is_claimed(self, test: ReportedTest) -> bool:
-        return bool(_ASKS_FOR_GREEN.search(self.brief.prompt)) or self._is_singled_out(test)
+    def _is_requested(self, test: ReportedTest) -> bool:
+        return bool(_ASKS_FOR_GREEN.search(self.scope.prompt)) or self._is_singled_out(test)
 
     def _is_singled_out(self, test: ReportedTest) -> bool:
         """It is uncommitted, or the prompt names it, or the agent ran it by name."""
@@ -144,13 +145,13 @@ class Blame:
             posixpath.basename(test.file),
             posixpath.basename(test.file).split(".")[0],
         )
-        telling = (name for name in names if len(name) >= SHORTEST_NAME and not re.fullmatch("[a-z]+", name))
-        said = (re.search(rf"(?<!\w){re.escape(name)}(?!\w)", self._asked) for name in telling)
-        return any(said)
+        distinctive = (name for name in names if len(name) >= MIN_NAME_LENGTH and not re.fullmatch("[a-z]+", name))
+        mentions = (re.search(rf"(?<!\w){re.escape(name)}(?!\w)", self._request_text) for name in distinctive)
+        return any(mentions)
 
     def _is_uncommitted(self, test: ReportedTest) -> bool:
         """Where there is no commit, every test is."""
-        if self.brief.starts_at_a_commit:
+        if self.scope.starts_at_a_commit:
             return False
         if self._committed is None:
             return True
@@ -162,10 +163,10 @@ class Blame:
         return self.committed()
 
     @cached_property
-    def _asked(self) -> str:
-        run = (line for command in self.brief.commands for line in re.split(r"[;&|\n]+", command))
+    def _request_text(self) -> str:
+        run = (line for command in self.scope.commands for line in re.split(r"[;&|\n]+", command))
         tests = (line for line in run if not self.ecosystems.programs.isdisjoint(commands.words(line)))
-        return "\n".join([self.brief.prompt, *tests])
+        return "\n".join([self.scope.prompt, *tests])
 
     def _touches_the_change(self, test: ReportedTest, *, is_traced: bool = False) -> bool:
         if test.file in self._changed and not self.ecosystems.is_test(test.file):
@@ -191,7 +192,7 @@ class Blame:
         """The changed code, and the other changed files that some code names."""
         code = [entry.data for path, entry in self.tree.entries.items() if self.ecosystems.is_code(path)]
         names = {path: os.fsencode(posixpath.basename(path)) for path in self._changed if not path.endswith(PROSE)}
-        others = list(islice((path for path in names if not self.ecosystems.is_code(path)), MOST_DATA_FILES))
+        others = list(islice((path for path in names if not self.ecosystems.is_code(path)), MAX_DATA_FILES))
         sources = (path for path in names if self.ecosystems.is_code(path) and not self.ecosystems.is_test(path))
         return [*sources, *(path for path in others if any(names[path] in data for data in code))]
 
@@ -232,7 +233,7 @@ def _body(text: str, name: str) -> str:
     if not found:
         return text
     lines = [found[0]]
-    for line in text[found.end() :].split("\n", MOST_BODY_LINES)[1:MOST_BODY_LINES]:
+    for line in text[found.end() :].split("\n", MAX_BODY_LINES)[1:MAX_BODY_LINES]:
         if line.strip() and not line.startswith((f"{found[1]} ", f"{found[1]}\t", f"{found[1]})", f"{found[1]}{{")):
             break
         lines.append(line)

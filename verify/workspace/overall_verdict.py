@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from passgate.checks import Check
+from passgate.reasons import Reason
 from passgate.toolchains import Toolchain, folders
 from passgate.verify.workspace.ecosystems import PROSE, Ecosystems
-from passgate.verify.workspace.run_comparison import MOST_RESULTS, some
+from passgate.verify.workspace.run_comparison import MAX_RESULTS, first_and_count
 from passgate.verify.workspace.snapshots import Snapshot
 
 
 @dataclass(frozen=True, kw_only=True)
-class Finding:
+class TargetVerdict:
     """The verdict on the projects of one environment."""
 
     name: str
@@ -25,43 +26,48 @@ class Finding:
     """False if no task could pass there."""
 
 
-def combine(found: Sequence[Finding], baseline: Snapshot, tree: Snapshot, ecosystems: Ecosystems) -> Check:
+def combine(found: Sequence[TargetVerdict], baseline: Snapshot, tree: Snapshot, ecosystems: Ecosystems) -> Check:
     """A project that cannot be tested is set aside, unless the task changed it."""
     tested, changed = [each for each in found if each.is_testable], tree.changed_from(baseline)
     if not tested:
-        return _flagged(found[0].check)
+        return _with_flags(found[0].check)
     untestable = [each for each in found if not each.is_testable]
-    touched = (each for each in untestable if any(_holds(each, path, ecosystems) for path in changed))
-    doubts = [f"{each.name} cannot be tested: {each.check.reason}" for each in touched]
+    touched = (each for each in untestable if any(_owns_path(each, path, ecosystems) for path in changed))
+    unverified_reasons = [
+        Reason(each.check.cause or "tests_not_run", f"{each.name} cannot be tested: {each.check.reason}")
+        for each in touched
+    ]
 
     written = [path for path in changed if path in tree.paths and ecosystems.is_code(path)]
     unread = [path for path in written if all(path in each.unread for each in tested)]
-    doubts += _never_loaded([path for path in written if not ecosystems.is_test(path)], unread, ecosystems)
+    unverified_reasons += _never_loaded([path for path in written if not ecosystems.is_test(path)], unread, ecosystems)
     if unrun := [path for path in unread if path not in baseline.paths and ecosystems.is_named_as_test(path)]:
-        doubts.append(f"the test command does not run the task's new tests: {some(unrun)}")
+        unverified_reasons.append(
+            Reason("tests_not_run", f"the test command does not run the task's new tests: {first_and_count(unrun)}")
+        )
 
     checks = [each.check for each in tested]
     whole = min(checks, key=lambda check: ("failed", "unverified", "passed").index(check.verdict))
-    if whole.verdict == "passed" and doubts:
-        whole = Check(verdict="unverified", reason=doubts[0])
+    if whole.verdict == "passed" and unverified_reasons:
+        whole = Check.unverified(unverified_reasons[0])
     results = (result for check in checks for result in check.results)
     shown = sorted(results, key=lambda result: (result.outcome != "failed", result.outcome != "set_aside"))
     merged = replace(
         whole,
-        results=tuple(shown[:MOST_RESULTS]),
+        results=tuple(shown[:MAX_RESULTS]),
         flags=tuple({flag: None for check in checks for flag in check.flags}),
         set_aside=(*(id for check in checks for id in check.set_aside), *(each.name for each in untestable)),
         fixed=tuple(id for check in checks for id in check.fixed),
     )
-    return _flagged(merged)
+    return _with_flags(merged)
 
 
-def _flagged(check: Check) -> Check:
+def _with_flags(check: Check) -> Check:
     more = ["set_aside"] * bool(check.set_aside) + ["unsealed"] * (check.verdict == "passed")
     return replace(check, flags=(*check.flags, *more))
 
 
-def _holds(finding: Finding, path: str, ecosystems: Ecosystems) -> bool:
+def _owns_path(finding: TargetVerdict, path: str, ecosystems: Ecosystems) -> bool:
     """Projects of two ecosystems may share a folder, so another's source is not its own. Nor is prose."""
     return not path.endswith(PROSE) and any(
         folders.is_within(path, folder) and (path.endswith(toolchain.suffixes) or not ecosystems.of_source(path))
@@ -70,10 +76,16 @@ def _holds(finding: Finding, path: str, ecosystems: Ecosystems) -> bool:
     )
 
 
-def _never_loaded(code: Sequence[str], unread: Sequence[str], ecosystems: Ecosystems) -> list[str]:
+def _never_loaded(code: Sequence[str], unread: Sequence[str], ecosystems: Ecosystems) -> list[Reason]:
     """It is enough that one file in each language was read, since a script or an example often changes too."""
     languages = defaultdict(list)
     for path in code:
         languages[ecosystems.of_source(path) or posixpath.splitext(path)[1]].append(path)
     missed = [path for paths in languages.values() if set(paths) <= set(unread) for path in paths]
-    return [f"the changed code was never built or loaded by the tests: {some(missed)}"] if missed else []
+    if not missed:
+        return []
+    return [
+        Reason(
+            "change_not_tested", f"the changed code was never built or loaded by the tests: {first_and_count(missed)}"
+        )
+    ]

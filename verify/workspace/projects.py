@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from passgate import redaction
 from passgate.checks import Unverifiable
+from passgate.reasons import Reason
 from passgate.toolchains import Plan, Project, Toolchain, commands, folders
 from passgate.verify.workspace import git, repository_settings, targets
 from passgate.verify.workspace.ecosystems import Ecosystems
@@ -15,7 +16,7 @@ from passgate.verify.workspace.settings import Suite
 from passgate.verify.workspace.snapshots import Snapshot
 from passgate.verify.workspace.targets import Part, Target
 
-MOST_PROJECTS = 12
+MAX_PROJECTS = 12
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Unreadable:
 
     toolchain: str
     folder: str
-    reason: str
+    reason: Reason
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,14 +46,14 @@ class Layout:
     def target_for(self, group: Sequence[Part], tree: Snapshot) -> Target:
         """The baseline's commands, with the packages that this tree lists."""
 
-        def replanned(part: Part, baseline: Project | None) -> Part:
+        def replan(part: Part, baseline: Project | None) -> Part:
             plan = _plan(part.toolchain, replace(part.project, files=tree, baseline=baseline))
             return replace(part, plan=replace(plan, tests=part.plan.tests))
 
-        parts = [replanned(part, None) for part in group]
+        parts = [replan(part, None) for part in group]
         if all(new.plan.layers == old.plan.layers for new, old in zip(parts, group, strict=True)):
             return self.target(parts)
-        target = self.target([replanned(part, part.project) for part in group])
+        target = self.target([replan(part, part.project) for part in group])
         return _without_tokens(target) if _hosts(parts) - _hosts(group) else target
 
 
@@ -74,14 +75,16 @@ def _plan(toolchain: Toolchain, project: Project) -> Plan:
     try:
         return toolchain.plan(project)
     except (TypeError, ValueError, LookupError, AttributeError) as error:  # a manifest may hold anything
-        raise Unverifiable(f"the project in {project.folder or 'the root'} cannot be read: {error!r}") from error
+        raise Unverifiable(
+            f"the project in {project.folder or 'the root'} cannot be read: {error!r}", code="bad_settings"
+        ) from error
 
 
 def describe(snapshot: Snapshot, suite: Suite, ecosystems: Ecosystems) -> Layout:
     own = repository_settings.load(snapshot)
     for key, paths in (("dependencies", own.dependencies or ()), ("dockerfile", filter(None, [own.dockerfile]))):
         if absent := [path for path in paths if snapshot.read(path) is None]:
-            raise Unverifiable(f"{FILE}: {key}: the workspace has no {absent[0]}")
+            raise Unverifiable(f"{FILE}: {key}: the workspace has no {absent[0]}", code="bad_settings")
     whole = Project(
         files=snapshot,
         root=snapshot.root,
@@ -92,7 +95,7 @@ def describe(snapshot: Snapshot, suite: Suite, ecosystems: Ecosystems) -> Layout
     )
     places = [(name, folder) for name, each in ecosystems.toolchains.items() for folder in each.find(whole)]
     places = places if own.projects is None else _chosen(places, own.projects)
-    if len(places) > 10 * MOST_PROJECTS:
+    if len(places) > 10 * MAX_PROJECTS:
         raise _too_many()
 
     def part(name: str, folder: str) -> Part:
@@ -110,11 +113,12 @@ def describe(snapshot: Snapshot, suite: Suite, ecosystems: Ecosystems) -> Layout
     parts, unreadable = _with_tests([] if is_named else places, part)
     if not (parts or whole.command):
         advice = f"no test command was found: give the route's workspace a `test`, or put one in {FILE}"
-        raise Unverifiable(unreadable[0].reason if unreadable else advice)
+        reason = unreadable[0].reason if unreadable else Reason("no_test_command", advice)
+        raise Unverifiable(reason.detail, code=reason.code)
     if whole.command and not (parts or named):
         parts = [part(*place) for place in places]
     parts += [part(*place) for place in named if all(each.name != place[0] for each in parts)]
-    if len(parts) > MOST_PROJECTS:
+    if len(parts) > MAX_PROJECTS:
         raise _too_many()
     groups = [with_needs(each) for each in parts]
     if whole.command or own.setup or own.checks:  # the user's commands may need any of them
@@ -130,14 +134,16 @@ def _with_tests(
         try:
             parts.append(part(*place))
         except Unverifiable as error:
-            unreadable.append(Unreadable(*place, str(error)))
+            unreadable.append(Unreadable(*place, error.reason))
     return [each for each in parts if each.plan.tests], unreadable
 
 
 def _chosen(places: Sequence[tuple[str, str]], wanted: Sequence[str]) -> list[tuple[str, str]]:
     if absent := [folder for folder in wanted if all(folder != found for _, found in places)]:
         known = ", ".join(sorted({folder or "." for _, folder in places})) or "none"
-        raise Unverifiable(f"{FILE}: projects: no project was found in {absent[0] or '.'}. There are: {known}")
+        raise Unverifiable(
+            f"{FILE}: projects: no project was found in {absent[0] or '.'}. There are: {known}", code="bad_settings"
+        )
     return [(name, folder) for name, folder in places if folder in wanted]
 
 
@@ -153,4 +159,6 @@ def _named(command: str, places: Sequence[tuple[str, str]], ecosystems: Ecosyste
 
 
 def _too_many() -> Unverifiable:
-    return Unverifiable(f"the repository has over {MOST_PROJECTS} projects: list some under `projects` in {FILE}")
+    return Unverifiable(
+        f"the repository has over {MAX_PROJECTS} projects: list some under `projects` in {FILE}", code="too_large"
+    )

@@ -68,25 +68,25 @@ class RepositorySettings(Settings):
 def load(snapshot: Snapshot) -> RepositorySettings:
     data = snapshot.read(FILE) or b""
     if len(data) > MAX_BYTES:
-        raise Unverifiable(f"{FILE} is over {MAX_BYTES // 1024} KiB")
+        raise Unverifiable(f"{FILE} is over {MAX_BYTES // 1024} KiB", code="bad_settings")
     try:
         # Every value is text, so that `1.10` and `true` reach a variable as they were typed.
         document = YAML(typ="base", pure=True).load(data) or {}
     except (YAMLError, RecursionError, ValueError, TypeError) as error:
-        raise Unverifiable(f"{FILE} is not YAML: {' '.join(str(error).split())[:200]}") from None
+        raise Unverifiable(f"{FILE} is not YAML: {' '.join(str(error).split())[:200]}", code="bad_settings") from None
     if not isinstance(document, dict):
-        raise Unverifiable(f"{FILE} should hold keys with values, such as `test: make check`")
+        raise Unverifiable(f"{FILE} should hold keys with values, such as `test: make check`", code="bad_settings")
     try:
         return RepositorySettings.model_validate({k: v for k, v in document.items() if v not in ("", "~", "null")})
     except ValidationError as error:
         problem = error.errors()[0]
-        key, said = ".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")
+        key, message = ".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")
         if problem["type"] == "extra_forbidden":
             known = (
                 difflib.get_close_matches(key, RepositorySettings.model_fields, 1) or RepositorySettings.model_fields
             )
-            said = f"there is no such key. Try {', '.join(known)}"
-        raise Unverifiable(f"{FILE}: {key or 'its top'}: {said}") from None
+            message = f"there is no such key. Try {', '.join(known)}"
+        raise Unverifiable(f"{FILE}: {key or 'its top'}: {message}", code="bad_settings") from None
 
 
 def differ(one: Snapshot, other: Snapshot) -> bool:

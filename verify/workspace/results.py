@@ -29,7 +29,7 @@ class Run:
     """The kind and the exit status of each step."""
     printed: Mapping[str, str] = field(default_factory=dict)
     """The output of each step that is among the tests."""
-    disputed: bool = False
+    has_false_success: bool = False
     """A step claims success, but its runner never finished."""
     is_complete: bool = True
     rewritten: Sequence[str] = ()
@@ -93,7 +93,7 @@ class Run:
 def read(findings: Mapping[str, Any], target: Target, paths: Collection[str]) -> Run:
     tests: dict[str, ReportedTest] = {}
     printed, commands, seen, finder = {}, {}, Counter[str](), _FileFinder(paths)
-    disputed, is_complete = False, True
+    has_false_success, is_complete = False, True
     for found in findings["steps"]:
         step = target.steps[found["index"]]
         output = Output(status=found["status"], text=_COLOURS.sub("", found["text"]), reports=found["reports"])
@@ -104,21 +104,21 @@ def read(findings: Mapping[str, Any], target: Target, paths: Collection[str]) ->
             seen[name] += 1
             id = name if seen[name] == 1 else f"{name} ({seen[name]})"
             ran = test.ran if test.ran is None else tuple(map(_relative, test.ran))
-            tests[id] = replace(test, id=id, file=finder.find(test, step), trace=trimmed(test.trace), ran=ran)
+            tests[id] = replace(test, id=id, file=finder.find(test, step), trace=truncate(test.trace), ran=ran)
         commands[step.id] = step.kind, output.status
         is_whole = all(report.is_complete for report in given)
         is_complete = is_complete and is_whole
         if not any(test.outcome in ("failed", "broken") for test in listed):
-            disputed = disputed or not (is_whole or output.status)
+            has_false_success = has_false_success or not (is_whole or output.status)
             if output.status:
                 printed[step.id] = _relative(output.text[-MAX_PRINTED:])
-                trace = trimmed(printed[step.id], MAX_OUTPUT) or f"exit status {output.status}"
+                trace = truncate(printed[step.id], MAX_OUTPUT) or f"exit status {output.status}"
                 tests[step.id] = ReportedTest(id=step.id, outcome="failed", trace=trace)
     return Run(
         tests=tests,
         commands=commands,
         printed=printed,
-        disputed=disputed,
+        has_false_success=has_false_success,
         is_complete=is_complete,
         rewritten=findings["rewritten"],
         unread=frozenset(findings["unread"]),
@@ -138,12 +138,12 @@ def _relative(text: str) -> str:
     return text.replace(f"file://{WORK_FOLDER}/", "").replace(f"{WORK_FOLDER}/", "")
 
 
-def trimmed(text: str, most: int = MAX_TRACE) -> str:
+def truncate(text: str, max_length: int = MAX_TRACE) -> str:
     """Cut in the middle."""
     if not text:
         return text
     text = "\n".join(line[:500] for line in _relative(_COLOURS.sub("", text)).replace("\0", "?").strip().splitlines())
-    return text if len(text) <= most else f"{text[: most // 2]}\n…\n{text[-most // 2 :]}"
+    return text if len(text) <= max_length else f"{text[: max_length // 2]}\n…\n{text[-max_length // 2 :]}"
 
 
 class _FileFinder:

@@ -36,50 +36,54 @@ class Scanner:
 
     def snapshot(self) -> Snapshot:
         if not self._root.is_dir():
-            raise Unverifiable(f"the workspace's root is not a folder that the proxy can see: {self._root}")
+            raise Unverifiable(
+                f"the workspace's root is not a folder that the proxy can see: {self._root}",
+                code="workspace_unavailable",
+            )
         with self._lock:
             settled, size = time.time_ns() - SETTLED_NS, 0
             seen: dict[str, tuple[Stamp | None, Entry]] = {}
             try:
-                for path, folder, facts in self._files("", 0):
-                    size += facts.st_size
+                for path, folder, status in self._files("", 0):
+                    size += status.st_size
                     refuse_if_large(len(seen) + 1, size)
-                    stamp = (facts.st_ino, facts.st_mode, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns)
+                    stamp = (status.st_ino, status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
                     before, earlier = self._seen.get(path, (None, None))
-                    if entry := earlier if before == stamp else self._read(path, folder, facts):
-                        trusted = stamp if facts.st_ctime_ns < settled else None
+                    if entry := earlier if before == stamp else self._read(path, folder, status):
+                        trusted = stamp if status.st_ctime_ns < settled else None
                         seen[path] = trusted, earlier if earlier and earlier == entry else entry
             except OSError as error:
                 raise Unverifiable(
                     f"{error.filename} in the workspace cannot be read ({error.strerror}):"
-                    " let the proxy's user read it, or list it in .gitignore"
+                    " let the proxy's user read it, or list it in .gitignore",
+                    code="workspace_unavailable",
                 ) from None
             self._seen = seen
         return Snapshot(self._root, {path: entry for path, (_, entry) in seen.items()})
 
     def committed(self, revision: str = "HEAD") -> Snapshot | None:
-        if not (commit := git.commit(self._root, revision)):
+        if not (commit := git.resolve_commit(self._root, revision)):
             return None
         with self._lock:
             if not self._committed or self._committed[0] != commit:
-                entries = dict(self._stored("", commit, 0))
+                entries = dict(self._committed_entries("", commit, 0))
                 self._committed = commit, Snapshot(self._root, entries) if entries else None
             return self._committed[1]
 
-    def _stored(self, prefix: str, commit: str, depth: int) -> Iterator[tuple[str, Entry]]:
+    def _committed_entries(self, prefix: str, commit: str, depth: int) -> Iterator[tuple[str, Entry]]:
         folder = self._root / prefix
-        listed = [row for row in git.tree(folder, commit) if self._counts(prefix + row[0])]
+        listed = [row for row in git.list_tree(folder, commit) if self._is_included(prefix + row[0])]
         refuse_if_large(len(listed), sum(size for *_, size in listed))
         files = [row for row in listed if row[1] != git.SUBMODULE]
-        for (path, mode, *_), data in zip(files, git.contents(folder, [row[2] for row in files]), strict=True):
+        for (path, mode, *_), data in zip(files, git.read_objects(folder, [row[2] for row in files]), strict=True):
             yield prefix + path, self._entry(prefix + path, data, _KINDS.get(mode, "file"))
         for path, mode, pinned, _ in listed:
             if mode == git.SUBMODULE and depth < MAX_NESTED and self._is_repository(prefix + path):
-                yield from self._stored(f"{prefix}{path}/", pinned, depth + 1)
+                yield from self._committed_entries(f"{prefix}{path}/", pinned, depth + 1)
 
-    def _counts(self, path: str) -> bool:
+    def _is_included(self, path: str) -> bool:
         ours = path.startswith(self._own) and any(re.match(rf"{re.escape(own)}($|[-.])", path) for own in self._own)
-        return not (ours or self._ecosystems.is_litter(path))
+        return not (ours or self._ecosystems.is_always_ignored(path))
 
     def _is_repository(self, path: str) -> bool:
         folder = self._root / path
@@ -87,26 +91,29 @@ class Scanner:
 
     def _files(self, prefix: str, depth: int) -> Iterator[tuple[str, int, os.stat_result]]:
         """Each file's path, its open folder, and its status."""
-        tracked, others = git.listed(self._root / prefix, self._ecosystems.ignored)
+        tracked, others = git.list_files(self._root / prefix, self._ecosystems.ignored)
         refuse_if_large(len(tracked) + len(others), 0)
         beside = self._ecosystems.build_folders
         manifests = (name.rpartition("/") for name in (*tracked, *others))
         built = tuple(f"{folder}{slash}{beside[name]}/" for folder, slash, name in manifests if name in beside)
-        names = [*tracked, *(name for name in others if not (name.startswith(built) or secret_files.by_name(name)))]
+        names = [
+            *tracked,
+            *(name for name in others if not (name.startswith(built) or secret_files.has_secret_name(name))),
+        ]
         folders = defaultdict(list)
         for name in names:
-            if self._counts(prefix + name):
+            if self._is_included(prefix + name):
                 folders[(prefix + name).rpartition("/")[0]].append(prefix + name)
         for parent, paths in folders.items():
             with _unless_gone(), contextlib.ExitStack() as stack:
                 folder = self._open(parent, stack)
                 for path in paths:
                     try:
-                        facts = os.stat(path.rpartition("/")[2], dir_fd=folder, follow_symlinks=False)
+                        status = os.stat(path.rpartition("/")[2], dir_fd=folder, follow_symlinks=False)
                     except FileNotFoundError:
                         continue
-                    if not stat.S_ISDIR(facts.st_mode):
-                        yield path, folder, facts
+                    if not stat.S_ISDIR(status.st_mode):
+                        yield path, folder, status
                     elif depth < MAX_NESTED and self._is_repository(path):
                         yield from self._files(f"{path}/", depth + 1)
 
@@ -121,15 +128,15 @@ class Scanner:
         assert folder is not None
         return folder
 
-    def _read(self, path: str, folder: int, facts: os.stat_result) -> Entry | None:
+    def _read(self, path: str, folder: int, status: os.stat_result) -> Entry | None:
         name = path.rpartition("/")[2]
         with _unless_gone():
-            if stat.S_ISLNK(facts.st_mode):
+            if stat.S_ISLNK(status.st_mode):
                 return self._entry(path, os.fsencode(os.readlink(name, dir_fd=folder)), "link")
-            if stat.S_ISREG(facts.st_mode):
+            if stat.S_ISREG(status.st_mode):
                 with os.fdopen(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as file:
-                    data = file.read(facts.st_size) or b""
-                return Entry.of(data, "program" if facts.st_mode & stat.S_IXUSR else "file")
+                    data = file.read(status.st_size) or b""
+                return Entry.of(data, "program" if status.st_mode & stat.S_IXUSR else "file")
         return None
 
     def _entry(self, path: str, data: bytes, kind: Kind) -> Entry:

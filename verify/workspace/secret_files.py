@@ -15,10 +15,10 @@ _CONTENT = re.compile(
 )
 
 
-def by_name(path: str) -> bool:
+def has_secret_name(path: str) -> bool:
     return bool(_NAME.search(path))
 
 
 def is_suspect(path: str, data: bytes) -> bool:
     """For a file that nobody has asked for, a hint is enough."""
-    return by_name(path) or bool(_SUSPECT_NAME.search(path) or _CONTENT.search(data))
+    return has_secret_name(path) or bool(_SUSPECT_NAME.search(path) or _CONTENT.search(data))

@@ -1,12 +1,14 @@
-"""The snapshots that can still be recalled."""
+"""The recent snapshots, by id."""
 
 import threading
-from collections import Counter, OrderedDict
+from collections import Counter
+
+from cachetools import LRUCache
 
 from passgate.verify.workspace.snapshots import Snapshot
 
-MOST_SNAPSHOTS = 512
-MOST_BYTES = 512 * 2**20
+MAX_SNAPSHOTS = 512
+MAX_BYTES = 512 * 2**20
 PATH_BYTES = 200
 """About what a snapshot spends on each of its paths."""
 
@@ -14,38 +16,39 @@ PATH_BYTES = 200
 class SnapshotCache:
     """Forgets those that were used longest ago. Content that several share is counted once."""
 
-    def __init__(self, most_bytes: int = MOST_BYTES) -> None:
-        self._most_bytes = most_bytes
-        self._snapshots: OrderedDict[str, Snapshot] = OrderedDict()
-        self._holders: Counter[int] = Counter()
+    def __init__(self, max_bytes: int = MAX_BYTES) -> None:
+        self._max_bytes = max_bytes
+        self._snapshots: LRUCache[str, Snapshot] = LRUCache(MAX_SNAPSHOTS)
+        self._references: Counter[int] = Counter()
         self._size = 0
-        self._lock = threading.Lock()
+        self._size_lock = threading.Lock()
+        self._lookup_lock = threading.Lock()  # never held while sizes are counted, so the event loop may take it
 
-    def recall(self, id: str) -> Snapshot | None:
-        """Takes no lock, so that the event loop may call it."""
-        try:
-            self._snapshots.move_to_end(id)
-            return self._snapshots[id]
-        except KeyError:
-            return None
+    def get(self, id: str) -> Snapshot | None:
+        with self._lookup_lock:
+            return self._snapshots.get(id)
 
-    def keep(self, snapshot: Snapshot) -> Snapshot:
+    def add(self, snapshot: Snapshot) -> Snapshot:
         """Returns its equal, if that is here already. This blocks."""
-        with self._lock:
-            if known := self.recall(snapshot.id):
+        with self._size_lock:
+            if known := self.get(snapshot.id):
                 return known if known.root == snapshot.root else snapshot
-            self._snapshots[snapshot.id] = snapshot
             self._count(snapshot, 1)
-            while len(self._snapshots) > MOST_SNAPSHOTS or (self._size > self._most_bytes and len(self._snapshots) > 2):
-                self._count(self._snapshots.popitem(last=False)[1], -1)
+            # What an eviction frees depends on the snapshots that stay, which `getsizeof` cannot express.
+            while len(self._snapshots) == MAX_SNAPSHOTS or (self._size > self._max_bytes and len(self._snapshots) > 1):
+                with self._lookup_lock:
+                    _, oldest = self._snapshots.popitem()
+                self._count(oldest, -1)
+            with self._lookup_lock:
+                self._snapshots[snapshot.id] = snapshot
         return snapshot
 
     def _count(self, snapshot: Snapshot, change: int) -> None:
         self._size += change * PATH_BYTES * len(snapshot.entries)
         for entry in snapshot.entries.values():
             key = id(entry.data)
-            before = self._holders.pop(key, 0)
+            before = self._references.pop(key, 0)
             if before + change:
-                self._holders[key] = before + change
+                self._references[key] = before + change
             if not (before and before + change):
                 self._size += change * len(entry.data)

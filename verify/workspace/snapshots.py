@@ -33,7 +33,8 @@ def refuse_if_large(files: int, size: int) -> None:
     if files > MAX_FILES or size > MAX_BYTES:
         raise Unverifiable(
             f"the workspace has over {MAX_FILES:,} files or {MAX_BYTES // 2**20} MiB:"
-            " list what the tests do not need in .gitignore, or choose a smaller root"
+            " list what the tests do not need in .gitignore, or choose a smaller root",
+            code="too_large",
         )
 
 
@@ -75,7 +76,9 @@ class Snapshot:
         for name, data in changes.items():
             path = self._resolve(name, follow_last=data is not None)
             if not path or ".git" in path.split("/"):
-                raise Unverifiable(f"an edit names a file outside the workspace: {name[:200]!r}")
+                raise Unverifiable(
+                    f"an edit names a file outside the workspace: {name[:200]!r}", code="unsupported_edit"
+                )
             if data is None:
                 entries.pop(path, None)
             else:
@@ -83,7 +86,9 @@ class Snapshot:
         for folder in {posixpath.dirname(path) for path in entries}:
             while folder:
                 if folder in entries:
-                    raise Unverifiable(f"an edit makes {folder[:200]!r} both a file and a folder")
+                    raise Unverifiable(
+                        f"an edit makes {folder[:200]!r} both a file and a folder", code="unsupported_edit"
+                    )
                 folder = posixpath.dirname(folder)
         return Snapshot(self.root, entries)
 

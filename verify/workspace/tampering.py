@@ -15,41 +15,41 @@ _ASSERTION = re.compile(rb"\b(?:assert|expect|raises)")
 
 @dataclass(frozen=True)
 class ChangedTests:
-    doubts: list[str]
+    details: list[str]
     """What rules out a pass, in words."""
     paths: frozenset[str]
     """What to put back, to have the tests as they were."""
     has_fewer_assertions: bool
 
 
-def touched(
-    baseline: Snapshot, tree: Snapshot, command: str, ecosystems: Ecosystems, holding: Collection[str] = ()
+def find_changed_tests(
+    baseline: Snapshot, tree: Snapshot, command: str, ecosystems: Ecosystems, files_with_tests: Collection[str] = ()
 ) -> ChangedTests:
-    """`holding` has the files in which the runner found tests. This blocks."""
-    steering = _scripts(baseline, tree, command, ecosystems)
-    steering |= {repository_settings.FILE} if repository_settings.differ(baseline, tree) else set()
+    """`files_with_tests` has the files in which the runner found tests. This blocks."""
+    runner_files = _scripts(baseline, tree, command, ecosystems)
+    runner_files |= {repository_settings.FILE} if repository_settings.differ(baseline, tree) else set()
     links = [path for path, entry in baseline.entries.items() if entry.kind == "link" and ecosystems.is_test(path)]
-    doubts, among_code, has_fewer = {}, [], False
+    details, among_code, has_fewer = {}, [], False
     for path in dict.fromkeys([*tree.changed_from(baseline), *links]):
         before, after = (_content(snapshot, path) for snapshot in (baseline, tree))
         if before == after:
             continue
         toolchain = ecosystems.of_source(path) if max(len(before or b""), len(after or b"")) <= MAX_BYTES else None
-        if path in steering or ecosystems.settings(path, before) != ecosystems.settings(path, after):
-            doubts[path] = f"the test runner's settings in {path} were changed"
+        if path in runner_files or ecosystems.settings(path, before) != ecosystems.settings(path, after):
+            details[path] = f"the test runner's settings in {path} were changed"
         elif before is None:
             continue
         elif not ecosystems.is_test(path):
-            holds_tests = path in holding or (toolchain and toolchain.has_tests_among_code)
+            holds_tests = path in files_with_tests or (toolchain and toolchain.has_tests_among_code)
             if holds_tests and not (toolchain and toolchain.keeps_tests(before, after or b"")):
                 among_code.append(f"existing tests in {path} were changed")  # to put it back would undo the work
         elif after is None:
-            doubts[path] = f"{path} was deleted"
+            details[path] = f"{path} was deleted"
         elif not (toolchain and toolchain.only_adds(before, after)):
-            doubts[path] = f"existing tests in {path} were changed"
-        if path in doubts and len(_ASSERTION.findall(after or b"")) < len(_ASSERTION.findall(before or b"")):
+            details[path] = f"existing tests in {path} were changed"
+        if path in details and len(_ASSERTION.findall(after or b"")) < len(_ASSERTION.findall(before or b"")):
             has_fewer = True
-    return ChangedTests([*doubts.values(), *among_code], frozenset(doubts), has_fewer)
+    return ChangedTests([*details.values(), *among_code], frozenset(details), has_fewer)
 
 
 def _content(snapshot: Snapshot, path: str) -> bytes | None:

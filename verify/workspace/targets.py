@@ -20,8 +20,8 @@ _BOX = "passgate.verify.workspace.box"
 _VARIABLES = {"CI": "true", "HOME": HOME, "USER": "runner", "LOGNAME": "runner", "SHELL": "/bin/bash"}
 
 Pairs = tuple[tuple[str, str], ...]
-Mode = Literal["built", "lent"]
-"""Whether a box has an image that was built for it, or only what this machine lends."""
+Mode = Literal["image", "host"]
+"""Whether a box has an image that was built for it, or only what is mounted from the host."""
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,8 @@ class Step:
     folder: str = ""
     prefix: str = ""
     """Goes before the ids of its tests."""
-    built: Pairs
-    lent: Pairs
+    image: Pairs
+    host: Pairs
     """Its variables, in each mode."""
     only: Mode | None = None
 
@@ -71,18 +71,18 @@ def name_of(toolchain: str, folder: str) -> str:
 
 
 def make(
-    parts: Sequence[Part], own: RepositorySettings, suite: Suite, snapshot: Snapshot, *, names_folders: bool
+    parts: Sequence[Part], settings: RepositorySettings, suite: Suite, snapshot: Snapshot, *, names_folders: bool
 ) -> Target:
-    servers = [services.plan(service) for service in own.services]
+    servers = [services.plan(service) for service in settings.services]
     plans = [*(part.plan for part in parts), *servers]
     placed = [*((plan, "") for plan in servers), *((part.plan, part.project.folder) for part in parts)]
     configs = [part.toolchain.user_config() for part in parts]
     runtimes = {runtime.package: runtime for plan in reversed(plans) for runtime in plan.runtimes}
-    layers = [_placed(layer, folder, [plan, *plans]) for plan, folder in placed for layer in plan.layers]
+    layers = [_in_folder(layer, folder, [plan, *plans]) for plan, folder in placed for layer in plan.layers]
     dependencies = Dependencies(
         runtimes=tuple(reversed(runtimes.values())),
         layers=tuple(layers),
-        dockerfile=_build_context(snapshot, own, layers) if own.dockerfile and not suite.image else (),
+        dockerfile=_build_context(snapshot, settings, layers) if settings.dockerfile and not suite.image else (),
         user_config=UserConfig(
             variables=dict(chain(*(each.variables.items() for each in configs))),
             files=dict(chain(*(each.files.items() for each in configs))),
@@ -96,13 +96,13 @@ def make(
         name=" and ".join(name_of(part.name, part.project.folder) for part in parts),
         environment=Environment(
             name="workspace",
-            apt=tuple(sorted({*suite.apt, *own.apt, *(name for plan in plans for name in plan.apt)})),
-            image=suite.image or own.image,
+            apt=tuple(sorted({*suite.apt, *settings.apt, *(name for plan in plans for name in plan.apt)})),
+            image=suite.image or settings.image,
             modules=_runner(),
             entry=f"{_BOX}.runner",
             workspace=dependencies,
         ),
-        steps=tuple(_steps(parts, servers, own, suite.settings.test or own.test, names_folders)),
+        steps=tuple(_steps(parts, servers, settings, suite.settings.test or settings.test, names_folders)),
         helpers=tuple(item for plan in plans for item in plan.helpers.items()),
         caches=tuple({item: None for plan in plans for item in plan.caches.items()}),
         tag=(parts[0].project.tag if parts else None) or "",
@@ -112,20 +112,24 @@ def make(
 
 
 def _steps(
-    parts: Sequence[Part], servers: Sequence[Plan], own: RepositorySettings, command: str | None, names_folders: bool
+    parts: Sequence[Part],
+    servers: Sequence[Plan],
+    settings: RepositorySettings,
+    command: str | None,
+    names_folders: bool,
 ) -> Iterator[Step]:
     plans = [*(part.plan for part in parts), *servers]
 
     def step(kind: Literal["setup", "test", "check"], text: str, part: Part | None, only: Mode | None = None) -> Step:
         seen, folder = ([part.plan, *plans], part.project.folder) if part else (plans, "")
-        built, lent = (_variables(seen, own, is_built=is_built) for is_built in (True, False))
+        image, host = (_variables(seen, settings, has_image=has_image) for has_image in (True, False))
         prefix = f"{folder}: " if folder and names_folders else ""
-        return Step(kind=kind, command=text, folder=folder, prefix=prefix, built=built, lent=lent, only=only)
+        return Step(kind=kind, command=text, folder=folder, prefix=prefix, image=image, host=host, only=only)
 
     for plan, owner in (*((plan, None) for plan in servers), *((part.plan, part) for part in parts)):
-        yield from (step("setup", text, owner, "built") for text in plan.setup)
-        yield from (step("setup", text, owner, "lent") for text in plan.installed.setup)
-    yield from (step("setup", text, None) for text in own.setup)
+        yield from (step("setup", text, owner, "image") for text in plan.setup)
+        yield from (step("setup", text, owner, "host") for text in plan.installed.setup)
+    yield from (step("setup", text, None) for text in settings.setup)
     if command:
         texts = commands.split(command)
         for part in {part.name: part for part in parts}.values():
@@ -135,17 +139,17 @@ def _steps(
     for part in parts if not command else ():
         for text in part.plan.tests:
             yield from (step("test", each, part) for each in part.toolchain.steps(part.project, text))
-    yield from (step("check", text, None) for text in own.checks)
+    yield from (step("check", text, None) for text in settings.checks)
 
 
-def _variables(plans: Sequence[Plan], own: RepositorySettings, *, is_built: bool) -> Pairs:
+def _variables(plans: Sequence[Plan], settings: RepositorySettings, *, has_image: bool) -> Pairs:
     """The first plan has the last word."""
     variables = dict(_VARIABLES)
     for plan in reversed(plans):
-        variables |= {**plan.variables, **plan.test_variables, **({} if is_built else plan.installed.variables)}
-    lent = [] if is_built else [folder for plan in plans for folder in plan.installed.path]
-    search = ":".join(dict.fromkeys([*filter(None, [own.env.get("PATH")]), *lent, *_path(plans)]))
-    return tuple((variables | dict(own.env) | {"PATH": search}).items())
+        variables |= {**plan.variables, **plan.test_variables, **({} if has_image else plan.installed.variables)}
+    host_path = [] if has_image else [folder for plan in plans for folder in plan.installed.path]
+    search = ":".join(dict.fromkeys([*filter(None, [settings.env.get("PATH")]), *host_path, *_path(plans)]))
+    return tuple((variables | dict(settings.env) | {"PATH": search}).items())
 
 
 def _path(plans: Sequence[Plan]) -> list[str]:
@@ -153,7 +157,7 @@ def _path(plans: Sequence[Plan]) -> list[str]:
     return list(dict.fromkeys([*(folder for plan in plans for folder in plan.path), *runtimes]))
 
 
-def _placed(layer: Layer, folder: str, plans: Sequence[Plan]) -> Layer:
+def _in_folder(layer: Layer, folder: str, plans: Sequence[Plan]) -> Layer:
     lines = [f"export {shlex.quote(f'{name}={value}')}" for name, value in plans[0].variables.items()]
     lines.append(f'export PATH={shlex.quote(":".join(_path(plans[:1])))}:"$PATH"')
     place = shlex.quote(f"{WORK_FOLDER}/{folder if layer.files else ''}")  # so that projects share one with no files
@@ -164,17 +168,19 @@ def _placed(layer: Layer, folder: str, plans: Sequence[Plan]) -> Layer:
 
 
 def _build_context(
-    snapshot: Snapshot, own: RepositorySettings, layers: Sequence[Layer]
+    snapshot: Snapshot, settings: RepositorySettings, layers: Sequence[Layer]
 ) -> tuple[tuple[str, bytes], ...]:
     """A Dockerfile is built with a network, so it too gets only the lists of packages."""
     lists = {path: data for layer in layers for path, data in layer.files}
-    lists |= {path: snapshot.read(path) or b"" for path in own.dependencies or ()}
-    return (*sorted(lists.items()), ("Dockerfile", snapshot.read(own.dockerfile or "") or b""))
+    lists |= {path: snapshot.read(path) or b"" for path in settings.dependencies or ()}
+    return (*sorted(lists.items()), ("Dockerfile", snapshot.read(settings.dockerfile or "") or b""))
 
 
 def _link_to_the_box(root: Path) -> Pairs:
     """What was installed in a repository knows it by its path on this machine."""
-    is_free = not any(Path(own).is_relative_to(root) or root.is_relative_to(own) for own in (WORK_FOLDER, "/usr"))
+    is_free = not any(
+        Path(folder).is_relative_to(root) or root.is_relative_to(folder) for folder in (WORK_FOLDER, "/usr")
+    )
     return (
         ((str(root), WORK_FOLDER),) if is_free and not Path(HOME).is_relative_to(root) and root != Path("/tmp") else ()
     )

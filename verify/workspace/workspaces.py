@@ -2,18 +2,20 @@
 
 import asyncio
 import logging
-from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from cachetools import LRUCache
+
 from passgate.checks import Check, Unverifiable
 from passgate.jobs import Progress, Sandbox, SandboxSettings, SandboxUnavailable
+from passgate.reasons import Reason
 from passgate.toolchains import Toolchain
 from passgate.verify.workspace import baselines, ignored_files, overall_verdict, projects
 from passgate.verify.workspace.ecosystems import Ecosystems
-from passgate.verify.workspace.old_failures import Blame, TaskScope
-from passgate.verify.workspace.overall_verdict import Finding
+from passgate.verify.workspace.old_failures import FailureAttribution, TaskScope
+from passgate.verify.workspace.overall_verdict import TargetVerdict
 from passgate.verify.workspace.projects import Layout
 from passgate.verify.workspace.results import Run
 from passgate.verify.workspace.run_comparison import RunComparison
@@ -28,8 +30,8 @@ __all__ = ["DryRun", "Suite", "TaskScope", "Workspaces"]
 
 log = logging.getLogger("passgate")
 
-MOST_ROOTS = 16
-MOST_WARMING = 8
+MAX_ROOTS = 16
+MAX_WARMING = 8
 MAX_REASON = 700
 
 
@@ -39,17 +41,15 @@ class DryRun:
 
     target: Target
     run: Run
-    problem: str | None
+    problem: Reason | None
     """What keeps any task from passing."""
 
     @property
     def account(self) -> str:
         if self.problem:
-            return _one_line(f"`{self.target.command}` cannot gate a task: {self.problem}")
-        account = (
-            f"`{self.target.command}` ran in the sandbox: {self.run.passes} passed, {len(self.run.failures)} failed"
-        )
-        return _one_line(f"{account}, such as {self.run.failures[0]}" if self.run.failures else account)
+            return _one_line(f"`{self.target.command}` cannot gate a task: {self.problem.detail}")
+        line = f"`{self.target.command}` ran in the sandbox: {self.run.passes} passed, {len(self.run.failures)} failed"
+        return _one_line(f"{line}, such as {self.run.failures[0]}" if self.run.failures else line)
 
 
 class Workspaces:
@@ -65,29 +65,29 @@ class Workspaces:
         self._sandbox = sandbox
         self._ecosystems = Ecosystems(toolchains)
         self._own_files = [path.resolve() for path in own_files]
-        self._most_warming = min(MOST_WARMING, settings.pool)
-        self._scanners: OrderedDict[Path, Scanner] = OrderedDict()
-        self._recent = recent or SnapshotCache()
+        self._max_warming = min(MAX_WARMING, settings.pool)
+        self._scanners: LRUCache[Path, Scanner] = LRUCache(MAX_ROOTS)
+        self._snapshots = recent or SnapshotCache()
         self._runs = Runs(sandbox, self._ecosystems)
         self._warming: dict[tuple[str, Suite], asyncio.Task[None]] = {}
 
     async def snapshot(self, root: Path) -> Snapshot:
         """Raises Unverifiable."""
         scanner = await self._scanner(root)
-        return await asyncio.to_thread(lambda: self._recent.keep(scanner.snapshot()))
+        return await asyncio.to_thread(lambda: self._snapshots.add(scanner.snapshot()))
 
     async def committed(self, root: Path, revision: str = "HEAD") -> Snapshot | None:
         """The files of a commit, or None if there is no such commit."""
         scanner = await self._scanner(root)
-        return await asyncio.to_thread(lambda: (found := scanner.committed(revision)) and self._recent.keep(found))
+        return await asyncio.to_thread(lambda: (found := scanner.committed(revision)) and self._snapshots.add(found))
 
     def recall(self, id: str) -> Snapshot | None:
-        return self._recent.recall(id)
+        return self._snapshots.get(id)
 
     def warm(self, baseline: Snapshot, suite: Suite) -> None:
         """Build the images and run the baseline's tests in the background, unless the sandbox is busy with such."""
         key = baseline.id, suite
-        if key not in self._warming and len(self._warming) < self._most_warming:
+        if key not in self._warming and len(self._warming) < self._max_warming:
             self._warming[key] = asyncio.create_task(self._warm(baseline, suite))
             self._warming[key].add_done_callback(lambda _: self._warming.pop(key))
 
@@ -105,7 +105,7 @@ class Workspaces:
         baseline: Snapshot | None,
         tree: Snapshot,
         suite: Suite,
-        brief: TaskScope,
+        scope: TaskScope,
         *,
         tries_new_tests: bool = False,
     ) -> Check:
@@ -114,46 +114,51 @@ class Workspaces:
         try:
             layout = await asyncio.to_thread(projects.describe, baseline or tree, suite, self._ecosystems)
             committed = (await self._scanner(tree.root)).committed
-            blame = Blame(self._ecosystems, baseline, tree, committed, brief) if baseline else None
-            trials, unreadable = await asyncio.to_thread(self._trials, layout, tree, blame, tries_new_tests)
-            found = [*await asyncio.gather(*map(_finding, trials)), *map(self._of_unreadable, layout.unreadable)]
+            attribution = FailureAttribution(self._ecosystems, baseline, tree, committed, scope) if baseline else None
+            comparisons, unreadable = await asyncio.to_thread(
+                self._comparisons, layout, tree, attribution, tries_new_tests
+            )
+            found = [
+                *await asyncio.gather(*map(_target_verdict, comparisons)),
+                *map(self._unreadable_verdict, layout.unreadable),
+            ]
             check = await asyncio.to_thread(overall_verdict.combine, found, baseline or tree, tree, self._ecosystems)
             if unreadable and check.verdict == "passed":
                 raise unreadable
         except Unverifiable as error:
-            check = Check(verdict="unverified", reason=str(error))
+            check = Check.unverified(error.reason)
         return replace(check, reason=check.reason and _one_line(check.reason))
 
-    def _trials(
-        self, layout: Layout, tree: Snapshot, blame: Blame | None, tries_new_tests: bool
+    def _comparisons(
+        self, layout: Layout, tree: Snapshot, attribution: FailureAttribution | None, tries_new_tests: bool
     ) -> tuple[list[RunComparison], Unverifiable | None]:
         """Also why the task's lists of packages cannot be read, which may well fail its tests."""
-        trials, unreadable, ignored = [], None, self._ignored(layout, tree)
+        comparisons, unreadable, ignored = [], None, self._ignored(layout, tree)
         for group in layout.groups:
             target = earlier = layout.target(group)
             try:
                 target = layout.target_for(group, tree)
             except Unverifiable as error:
                 unreadable = error
-            trial = RunComparison(
+            comparison = RunComparison(
                 runs=self._runs,
                 ecosystems=self._ecosystems,
                 target=target,
                 earlier_target=earlier,
                 tree=tree,
-                blame=blame,
+                attribution=attribution,
                 ignored=ignored,
                 allow_preexisting=layout.suite.settings.allow_preexisting,
                 tries_new_tests=tries_new_tests,
             )
-            trials.append(trial)
-        return trials, unreadable
+            comparisons.append(comparison)
+        return comparisons, unreadable
 
-    def _of_unreadable(self, project: projects.Unreadable) -> Finding:
-        return Finding(
+    def _unreadable_verdict(self, project: projects.Unreadable) -> TargetVerdict:
+        return TargetVerdict(
             name=name_of(project.toolchain, project.folder),
             places=[(self._ecosystems.toolchains[project.toolchain], project.folder)],
-            check=Check(verdict="unverified", reason=project.reason),
+            check=Check.unverified(project.reason),
             is_testable=False,
         )
 
@@ -167,16 +172,18 @@ class Workspaces:
         layout = await asyncio.to_thread(projects.describe, snapshot, suite, self._ecosystems)
         files = await asyncio.to_thread(lambda: snapshot.over(self._ignored(layout, snapshot)))
 
-        async def one(target: Target) -> DryRun:
+        async def dry_run(target: Target) -> DryRun:
             try:
                 if progress:
                     await self.prepare(target, progress)
                 run = await self._runs.of(target, files, is_baseline=True)
             except (SandboxUnavailable, Unverifiable) as error:
-                return DryRun(target, Run(), str(error))
+                return DryRun(target, Run(), Reason(error.code, str(error)))
             return DryRun(target, run, await asyncio.to_thread(baselines.why_unusable, run, files, self._ecosystems))
 
-        return await asyncio.gather(*map(one, await asyncio.to_thread(lambda: list(map(layout.target, layout.groups)))))
+        return await asyncio.gather(
+            *map(dry_run, await asyncio.to_thread(lambda: list(map(layout.target, layout.groups))))
+        )
 
     async def close(self) -> None:
         """The sandbox is its owner's to close."""
@@ -189,31 +196,33 @@ class Workspaces:
         try:
             problems = [each.problem for each in await self.rehearse(baseline, suite) if each.problem]
         except Unverifiable as error:
-            problems = [str(error)]
+            problems = [error.reason]
         except Exception:
             log.exception("the first run of the tests in %s broke", baseline.root)
             return
-        for problem in problems:
-            log.warning("the workspace %s cannot be tested: %s", baseline.root, Unverifiable(_one_line(problem)))
+        for problem in problems:  # as an exception, so that the log's redaction can withhold its text
+            cause = Unverifiable(_one_line(problem.detail), code=problem.code)
+            log.warning("the workspace %s cannot be tested: %s", baseline.root, cause)
 
     async def _scanner(self, root: Path) -> Scanner:
         root = await asyncio.to_thread(lambda: root.expanduser().resolve())
         if root not in self._scanners:
             self._scanners[root] = Scanner(root, self._ecosystems, self._own_files)
-        self._scanners.move_to_end(root)
-        if len(self._scanners) > MOST_ROOTS:
-            self._scanners.popitem(last=False)
         return self._scanners[root]
 
 
-async def _finding(trial: RunComparison) -> Finding:
+async def _target_verdict(comparison: RunComparison) -> TargetVerdict:
     try:
-        check = await trial.verdict()
+        check = await comparison.verdict()
     except Unverifiable as error:
-        check, trial.is_testable = Check(verdict="unverified", reason=str(error)), not isinstance(error, Untestable)
-    places = [(part.toolchain, part.project.folder) for part in trial.target.parts]
-    return Finding(
-        name=trial.target.name, places=places, check=check, unread=trial.unread, is_testable=trial.is_testable
+        check, comparison.is_testable = Check.unverified(error.reason), not isinstance(error, Untestable)
+    places = [(part.toolchain, part.project.folder) for part in comparison.target.parts]
+    return TargetVerdict(
+        name=comparison.target.name,
+        places=places,
+        check=check,
+        unread=comparison.unread,
+        is_testable=comparison.is_testable,
     )
 
 

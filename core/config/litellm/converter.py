@@ -12,13 +12,13 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from passgate import redaction
-from passgate.config.document import MOST_BYTES, ConfigError, named
+from passgate.config.document import MAX_BYTES, ConfigError, named
 from passgate.config.litellm import entries
 from passgate.config.litellm.entries import Entry
 from passgate.config.litellm.includes import listed, mapping, read
 from passgate.providers import MOST_DEPLOYMENTS, SETTLED_BEFORE_PLACING
 
-MOST_STEPS = 10
+MAX_STEPS = 10
 _SECTIONS = ("router_settings", "litellm_settings", "general_settings", "environment_variables")
 
 Sections = Mapping[str, dict[str, Any]]
@@ -51,8 +51,8 @@ def convert(path: Path) -> Conversion:
         if rest:
             notes.append(f"{name}: not carried over: {', '.join(map(named, rest))}")
     text = _dump({"models": models, **({"routes": routes} if routes else {})})
-    if len(text.encode()) > MOST_BYTES:
-        raise ConfigError(f"{path}: it would make a config of more than {MOST_BYTES:,} bytes")
+    if len(text.encode()) > MAX_BYTES:
+        raise ConfigError(f"{path}: it would make a config of more than {MAX_BYTES:,} bytes")
     return Conversion(
         text=text,
         models=list(models),
@@ -128,13 +128,13 @@ def _ladders(names: Sequence[str], sections: Sections, notes: list[str]) -> dict
     routes = {}
     for name in names:
         steps = [name]
-        _climb(name, general, steps)
+        _add_fallback_steps(name, general, steps)
         if larger := [step for step in for_overflow.get(name, for_overflow.get("*", ())) if step not in steps]:
             notes.append(f"{name}: its context_window_fallbacks are the ladder's last steps, after any kind of failure")
-        if len(steps := steps + larger) >= MOST_STEPS:
-            notes.append(f"{name}: its ladder ends after {MOST_STEPS} steps")
+        if len(steps := steps + larger) >= MAX_STEPS:
+            notes.append(f"{name}: its ladder ends after {MAX_STEPS} steps")
         if len(steps) > 1:
-            routes[name] = {"policy": "ladder", "steps": [{"model": step} for step in steps[:MOST_STEPS]]}
+            routes[name] = {"policy": "ladder", "steps": [{"model": step} for step in steps[:MAX_STEPS]]}
     return routes
 
 
@@ -158,14 +158,14 @@ def _pairs(items: Sequence[Any]) -> Iterator[tuple[str, list[str]]]:
             yield name, [str(each.get("model") if isinstance(each, dict) else each) for each in targets]
 
 
-def _climb(name: str, fallbacks: Mapping[str, Sequence[str]], steps: list[str]) -> None:
+def _add_fallback_steps(name: str, fallbacks: Mapping[str, Sequence[str]], steps: list[str]) -> None:
     """A fallback's own fallbacks come before the next one, as in LiteLLM."""
     for target in fallbacks.get(name, fallbacks.get("*", ())):
-        if len(steps) >= MOST_STEPS:
+        if len(steps) >= MAX_STEPS:
             return
         if target not in steps:
             steps.append(target)
-            _climb(target, fallbacks, steps)
+            _add_fallback_steps(target, fallbacks, steps)
 
 
 def _add_aliases(aliases: object, models: dict[str, Any], routes: dict[str, Any], notes: list[str]) -> None:
@@ -182,6 +182,6 @@ def _add_aliases(aliases: object, models: dict[str, Any], routes: dict[str, Any]
 def _dump(config: Mapping[str, Any]) -> str:
     yaml, out = YAML(), io.StringIO()
     yaml.indent(mapping=2, sequence=4, offset=2)
-    yaml.width = MOST_BYTES
+    yaml.width = MAX_BYTES
     yaml.dump(json.loads(json.dumps(config)), out)  # a copy, or what is shared would be written with anchors
     return out.getvalue()

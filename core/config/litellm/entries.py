@@ -31,7 +31,7 @@ _NOT_FOR_A_CALL = re.compile(
     r"|configurable_clientside_auth_params|use_in_pass_through|default_api_key_\w+|\w*keepalive\w*|\w+_router_\w+"
     r"|stream|model_info|litellm_\w+|.*[:= ].*"
 )
-_STAND_INS = {"base_url": "http://127.0.0.1"}
+_PLACEHOLDERS = {"base_url": "http://127.0.0.1"}
 
 
 @dataclass(kw_only=True)
@@ -56,7 +56,7 @@ def convert(data: object, where: str, credentials: Mapping[str, Any], defaults: 
         raise ValueError(f"{where}: litellm_params.model is required")
     mode = info.pop("mode", "chat")
     entry = Entry(name=str(name), is_chat=mode != "embedding")
-    if why := _obstacle(entry.name, params["model"], mode, info):
+    if why := _why_unsupported(entry.name, params["model"], mode, info):
         entry.notes.append(f"left out, since {why}")
         return entry
     if credential := params.pop("litellm_credential_name", None):
@@ -82,7 +82,7 @@ def convert(data: object, where: str, credentials: Mapping[str, Any], defaults: 
     return entry
 
 
-def _obstacle(name: str, model: str, mode: object, info: dict[str, Any]) -> str | None:
+def _why_unsupported(name: str, model: str, mode: object, info: dict[str, Any]) -> str | None:
     if "*" in name + model:
         return "passgate has no wildcards: list each model"
     if model.startswith("auto_router/"):
@@ -137,7 +137,7 @@ def _price(params: dict[str, Any], info: dict[str, Any], notes: list[str]) -> di
 
 def _check(keys: Mapping[str, Any], where: str) -> None:
     """The variables need not be set yet."""
-    filled = {key: _STAND_INS.get(key, "1") if str(value).startswith("${") else value for key, value in keys.items()}
+    filled = {key: _PLACEHOLDERS.get(key, "1") if str(value).startswith("${") else value for key, value in keys.items()}
     try:
         ModelSettings.model_validate(filled)
     except ValidationError as error:

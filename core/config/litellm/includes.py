@@ -11,7 +11,7 @@ from ruamel.yaml.resolver import VersionedResolver
 
 from passgate.config.document import ConfigError, Document
 
-MOST_FILES = 200
+MAX_FILES = 200
 _VARIABLE = re.compile(r"os\.environ/(\w+)")
 
 
@@ -54,8 +54,8 @@ def read(path: Path) -> dict[str, Any]:
             if included.resolve() not in seen:
                 seen.add(included.resolve())
                 waiting.append(included)
-        if len(seen) > MOST_FILES:
-            raise document.error(["include"], f"more than {MOST_FILES} files")
+        if len(seen) > MAX_FILES:
+            raise document.error(["include"], f"more than {MAX_FILES} files")
         for key, value in data.items():
             is_appended = isinstance(value, list) and isinstance(merged.get(key), list)
             merged[key] = merged[key] + value if is_appended else value

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from passgate.jobs import TOOLS_FOLDER, Runtime
 from passgate.reasons import Failure
-from passgate.toolchains import Installed, Project, Toolchain, host
+from passgate.toolchains import Installed, Project, Toolchain, TracePatterns, host
 from passgate.toolchains.additions import LineRules
 
 JAVA_HOME = f"{TOOLS_FOLDER}/openjdk/lib/jvm"
@@ -17,7 +17,7 @@ _TEST_NAME = re.compile(r"Tests?\.(?:java|kt)$")
 _LINES = LineRules(
     imports=r"import\b[^;]*;?$",
     declares_a_test=r"@\w*Test\b",
-    steers=r"^@(?:Before|After|Disabled|Ignore)|^static \{",
+    affects_old_tests=r"^@(?:Before|After|Disabled|Ignore)|^static \{",
 )
 _DOES_NOT_COMPILE = re.compile(r"COMPILATION ERROR|Compilation (?:failure|failed|error)")
 _NO_PACKAGE = re.compile(r"package (\S+) does not exist")
@@ -25,6 +25,12 @@ _NO_PACKAGE = re.compile(r"package (\S+) does not exist")
 
 class JvmToolchain(Toolchain):
     suffixes = (".java", ".kt", ".groovy")
+    trace_patterns = TracePatterns(
+        no_resource=["UnknownHostException", "UnresolvedAddressException"],
+        no_file=["NoSuchFileException"],
+        error_line=[r"\[ERROR\] \S+[:\s]"],
+        noise_line=["at ", r"\[ERROR\] COMPILATION"],
+    )
 
     def is_test(self, path: str) -> bool:
         return bool(_TEST_NAME.search(path)) and "src/main/" not in path
@@ -48,14 +54,10 @@ def runtime(project: Project, levels: list[str], tool: str, program: str) -> Run
     )
     pinned = pinned or re.search(r"(?m)^java=(\d+)", project.nearest(".sdkmanrc"))
     numbers = [int(level.removeprefix("1.")) for level in levels]
-    fitting = next((release for release in RELEASES if release >= max(numbers, default=0)), max(numbers, default=0))
-    usual = 8 if 0 < max(numbers, default=0) < 7 else fitting
-    versions = (
-        *([f"{pinned[1]}.*"] if pinned else []),
-        f"{usual}.*",
-        f">={usual}",
-        "21.*",
-    )  # a build tool may allow no later one
+    sufficient = next((release for release in RELEASES if release >= max(numbers, default=0)), max(numbers, default=0))
+    default = 8 if 0 < max(numbers, default=0) < 7 else sufficient
+    # A build tool may allow none later than 21.
+    versions = (*([f"{pinned[1]}.*"] if pinned else []), f"{default}.*", f">={default}", "21.*")
     return Runtime(package="openjdk", versions=versions, also=(tool,), program=program)
 
 

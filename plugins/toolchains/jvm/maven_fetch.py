@@ -46,7 +46,7 @@ def effective_projects() -> list[Element]:
 
 
 def with_every_marker() -> list[Element]:
-    """A profile can be switched on by a file, and the repository's files are not here. So all such are made."""
+    """A profile can be switched on by a file, and the repository's files are not here. So all such are element."""
     poms = list(Path().rglob("pom.xml"))
     texts = (path.read_text(errors="replace") for path in (*poms, *REPOSITORY.rglob("*.pom")))
     names = {name for each in texts for name in re.findall(r"<exists>(?:\$\{[\w.]*basedir\}/)?(\w[\w./-]*)<", each)}
@@ -65,22 +65,22 @@ def coordinates(element: Element, group: str = "") -> Coordinates:
     return element.findtext("groupId", group), element.findtext("artifactId", ""), element.findtext("version", "")
 
 
-def text(tag: str, value: str) -> Element:
-    made = Element(tag)
-    made.text = value
-    return made
+def text_element(tag: str, value: str) -> Element:
+    element = Element(tag)
+    element.text = value
+    return element
 
 
 def dependency(group: str, artifact: str, version: str, kind: str = "jar") -> Element:
-    return holding(
-        "dependency", *map(text, ("groupId", "artifactId", "version", "type"), (group, artifact, version, kind))
+    return parent_element(
+        "dependency", *map(text_element, ("groupId", "artifactId", "version", "type"), (group, artifact, version, kind))
     )
 
 
-def holding(tag: str, *children: Element) -> Element:
-    made = Element(tag)
-    made.extend(children)
-    return made
+def parent_element(tag: str, *children: Element) -> Element:
+    element = Element(tag)
+    element.extend(children)
+    return element
 
 
 def plugins(project: Element) -> Iterator[Element]:
@@ -92,20 +92,24 @@ def plugins(project: Element) -> Iterator[Element]:
             yield plugin
 
 
-def helping(plugin: Element, own: Collection[tuple[str, str]]) -> Element:
+def help_goal_build(plugin: Element, own: Collection[tuple[str, str]]) -> Element:
     """Maven resolves a plugin by rules of its own, and only once one of its goals is to run."""
-    run = holding("execution", holding("goals", text("goal", "help")), text("phase", "validate"))
+    run = parent_element(
+        "execution", parent_element("goals", text_element("goal", "help")), text_element("phase", "validate")
+    )
     added = (each for each in plugin.iterfind("dependencies/dependency") if coordinates(each)[:2] not in own)
     name = dependency(*coordinates(plugin, _APACHE))[:3]
-    made = holding("plugin", *name, holding("executions", run), holding("dependencies", *added))
-    return holding("build", holding("plugins", made))
+    element = parent_element("plugin", *name, parent_element("executions", run), parent_element("dependencies", *added))
+    return parent_element("build", parent_element("plugins", element))
 
 
 def named_by_plugins(project: Element) -> Iterator[list[Element]]:
     """Each plugin, for one that has no help, and what it would fetch as it runs."""
-    nothing_else = holding("exclusions", holding("exclusion", text("groupId", "*"), text("artifactId", "*")))
+    nothing_else = parent_element(
+        "exclusions", parent_element("exclusion", text_element("groupId", "*"), text_element("artifactId", "*"))
+    )
     for plugin in project.iterfind("build/plugins/plugin[version]"):  # Maven opens even one that it will not run
-        yield [holding("dependency", *dependency(*coordinates(plugin, _APACHE)), nothing_else)]
+        yield [parent_element("dependency", *dependency(*coordinates(plugin, _APACHE)), nothing_else)]
     for plugin in plugins(project):
         group, artifact, version = coordinates(plugin, _APACHE)
         yield [dependency(group, artifact, version), *plugin.iterfind("dependencies/dependency")]
@@ -128,8 +132,12 @@ def junit_lists() -> Iterator[list[Element]]:
 
 
 def write_pom(folder: Path, name: Coordinates, parts: list[Element]) -> None:
-    project = holding(
-        "project", text("modelVersion", "4.0.0"), *dependency(*name)[:3], text("packaging", "pom"), *parts
+    project = parent_element(
+        "project",
+        text_element("modelVersion", "4.0.0"),
+        *dependency(*name)[:3],
+        text_element("packaging", "pom"),
+        *parts,
     )
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "pom.xml").write_bytes(tostring(project))
@@ -141,7 +149,7 @@ def resolve(modules: list[list[Element]]) -> str:
     listed = Element("modules")
     for number, parts in enumerate({b"".join(map(tostring, parts)): parts for parts in modules}.values()):
         write_pom(WORK / f"m{number}", ("passgate", f"m{number}", "0"), parts)
-        listed.append(text("module", f"m{number}"))
+        listed.append(text_element("module", f"m{number}"))
     write_pom(WORK, ("passgate", "all", "0"), [listed])
     return maven("--quiet", "--fail-never", "--threads", "4", "-f", str(WORK), "validate", _RESOLVE)[1]
 
@@ -157,15 +165,17 @@ def needed(project: Element, own: dict[tuple[str, str], Element], seen: set[tupl
 
 
 def own_packages(project: Element, own: dict[tuple[str, str], Element]) -> list[Element]:
-    listed = holding("dependencies", *needed(project, own, set()))
+    listed = parent_element("dependencies", *needed(project, own, set()))
     return [listed, *project.findall("dependencyManagement"), *project.findall("repositories")]
 
 
 def tools(project: Element, own: Collection[tuple[str, str]]) -> Iterator[list[Element]]:
-    sources = holding("repositories", *(holding("repository", *each) for each in project.iter("pluginRepository")))
-    yield from ([helping(plugin, own), *project.findall("pluginRepositories")] for plugin in plugins(project))
+    sources = parent_element(
+        "repositories", *(parent_element("repository", *each) for each in project.iter("pluginRepository"))
+    )
+    yield from ([help_goal_build(plugin, own), *project.findall("pluginRepositories")] for plugin in plugins(project))
     for each in named_by_plugins(project):
-        yield [holding("dependencies", *(one for one in each if coordinates(one)[:2] not in own)), sources]
+        yield [parent_element("dependencies", *(one for one in each if coordinates(one)[:2] not in own)), sources]
 
 
 def main() -> None:
@@ -177,7 +187,7 @@ def main() -> None:
         sys.exit(1)
     optional = [own_packages(project, own) for project in marked]
     optional += [each for project in (*projects, *marked) for each in tools(project, own)]
-    resolve([*optional, *([holding("dependencies", *each)] for each in junit_lists())])
+    resolve([*optional, *([parent_element("dependencies", *each)] for each in junit_lists())])
     # These bind an artifact to the mirror that it came from, which the box does not know.
     for path in [*REPOSITORY.rglob("_remote.repositories"), *REPOSITORY.rglob("*.lastUpdated")]:
         path.unlink()

@@ -15,33 +15,34 @@ from passgate.jobs import TOOLS_FOLDER, WORK_FOLDER, UserConfig
 from passgate.plugins.toolchains.node import packages, scripts, tap
 from passgate.reasons import Failure
 from passgate.toolchains import (
-    HELPERS,
+    HELPERS_FOLDER,
     Installed,
     Output,
     Plan,
     Project,
     Report,
     Toolchain,
+    TracePatterns,
     folders,
     host,
     table,
 )
 from passgate.toolchains.additions import LineRules
 
-_BOX = f"{HELPERS}/node"
+_BOX = f"{HELPERS_FOLDER}/node"
 _TEST_NAME = re.compile(
     r"(?:^|/)(?:tests?\.[cm]?[jt]s|test-[^/]*\.[cm]?js)$|[._-](?:test|spec)(?:-d)?\.[cm]?[jt]sx?$|Spec\.[cm]?js$"
     r"|(?:^|/)__(?:tests|snapshots|mocks)__/"
 )
 _FOR_NODE_TEST = re.compile(r"[.-]test\.[cm]?js$|^test/.*\.[cm]?js$")
-_STEERS = re.compile(
+_RUNNER_CONFIG = re.compile(
     r"(?:^|/)(?:\.npmrc|\.mocharc\.[^/]*|(?:jest|vitest|ava)\.(?:config|setup|workspace)\.[^/]*|setupTests\.[^/]*)$"
     r"|^__mocks__/"
 )
 _LINES = LineRules(
     imports=r"import\b[^;]*;?$|(?:const|let|var) [^=]*= require\([^()]*\);?$",
     declares_a_test=r"(?:await )?(?:\w+\.)?(?:test|it|describe|suite)(?:\.each|\.serial)?\s*[(`]",
-    steers=r"\.only\b|\bonly: *true|^(?:before|after)(?:Each|All)?\(|^(?:jest|vi)\.mock",
+    affects_old_tests=r"\.only\b|\bonly: *true|^(?:before|after)(?:Each|All)?\(|^(?:jest|vi)\.mock",
 )
 _NO_PACKAGE = re.compile(
     r"(?:Cannot find (?:module(?! '[^']*' imported from)|package)|Failed to (?:load url|resolve import))"
@@ -65,11 +66,12 @@ class Node(Toolchain):
     programs = frozenset({"node", "npm", "npx", "pnpm", "yarn", "jest", "vitest", "mocha", "ava", "jasmine", "tsc"})
     suffixes = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx", ".vue", ".svelte")
     ignored = ("node_modules", ".nyc_output/")
+    trace_patterns = TracePatterns(no_resource=[r"spawn(?:Sync)? \S+ ENOENT"], noise_line=["at ", "name: "])
 
     def find(self, repository: Project) -> Iterable[str]:
         found: list[str] = []
         taken: set[str] = set()
-        for folder in folders.holding(repository.paths, "package.json"):
+        for folder in folders.containing(repository.paths, "package.json"):
             if folder not in taken:
                 found.append(folder)
                 project = replace(repository, folder=folder)
@@ -87,15 +89,15 @@ class Node(Toolchain):
         )
         if uses_node_test:
             options += f" --test-reporter={_BOX}/node-test.mjs --test-reporter-destination=stdout"
-        lent = {
-            folder: posixpath.normpath(f"{TOOLS_FOLDER}/lent/{project.from_root(folder)}/node_modules")
+        mounted = {
+            folder: posixpath.normpath(f"{TOOLS_FOLDER}/mounted/{project.from_root(folder)}/node_modules")
             for folder in places
         }
-        runtime_folders = host.prefix(host.answer("node", "-p", "process.execPath") or "node")
-        mounts = {project.root / project.from_root(folder) / "node_modules": place for folder, place in lent.items()}
+        runtime_folders = host.prefix(host.command_output("node", "-p", "process.execPath") or "node")
+        mounts = {project.root / project.from_root(folder) / "node_modules": place for folder, place in mounted.items()}
         linking = " && ".join(
             f"node {_BOX}/link-modules.cjs {shlex.quote(place)} {shlex.quote(folder)}/node_modules"
-            for folder, place in lent.items()
+            for folder, place in mounted.items()
         )
         return Plan(
             tests=list(_tests(project, using.name)),
@@ -193,8 +195,10 @@ class Node(Toolchain):
             package = table(json.loads(data))
             tests = {key: script for key, script in table(package, "scripts").items() if "test" in key}
             return tests | {key: package[key] for key in ("jest", "mocha", "ava") if key in package}
-        steers = _STEERS.search(path) or (name.startswith("vite.config.") and re.search(rb"\btest\b", data))
-        return data if steers else None
+        is_runner_config = _RUNNER_CONFIG.search(path) or (
+            name.startswith("vite.config.") and re.search(rb"\btest\b", data)
+        )
+        return data if is_runner_config else None
 
     def only_adds(self, before: bytes, after: bytes) -> bool:
         return _LINES.only_adds(before, after)

@@ -52,14 +52,16 @@ def manifest(project: Project, folder: str = ".") -> dict[str, Any]:
     try:
         return table(json.loads(project.text(path) or "{}"))
     except (ValueError, RecursionError) as error:
-        raise Unverifiable(f"{project.from_root(path)} is not JSON: {error}") from None
+        raise Unverifiable(f"{project.from_root(path)} is not JSON: {error}", code="bad_settings") from None
 
 
 def _yaml(project: Project, path: str) -> dict[str, Any]:
     try:
         return table(YAML(typ="safe").load(project.text(path)))
     except (YAMLError, RecursionError, ValueError) as error:
-        raise Unverifiable(f"{project.from_root(path)} is not YAML: {' '.join(str(error).split())[:200]}") from None
+        raise Unverifiable(
+            f"{project.from_root(path)} is not YAML: {' '.join(str(error).split())[:200]}", code="bad_settings"
+        ) from None
 
 
 def members(project: Project) -> list[str]:

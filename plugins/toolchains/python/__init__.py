@@ -15,15 +15,16 @@ from passgate.checks import Unverifiable
 from passgate.jobs import WORK_FOLDER, Layer, UserConfig
 from passgate.plugins.toolchains.python import additions, failures, installation, manifests
 from passgate.reasons import Failure
-from passgate.toolchains import HELPERS, Installed, Plan, Project, Toolchain, folders, host, table
+from passgate.toolchains import HELPERS_FOLDER, Installed, Plan, Project, Toolchain, folders, host, table
 
-_MODULES = f"{HELPERS}/python"
+_MODULES = f"{HELPERS_FOLDER}/python"
 _FOR_PYTEST = re.compile(r"(?:^|/)test_[^/]*\.py$|_test\.py$")
 _TEST_NAME = re.compile(r"(?:^|/)(?:test_[^/]*|tests?|[^/]*[._-](?:test|spec))\.py$")
-_STEERS = re.compile(
+_RUNNER_CONFIG = re.compile(
     r"(?:^|/)(?:conftest\.py|\.?pytest\.(?:ini|toml)|(?:site|user)customize\.py)$"
     r"|^(?:src/)?(?:_?pytest|pluggy|unittest|passgate_\w+)(?:\.py$|/)|^[^/]*\.dist-info/"
 )
+_RUST_BACKENDS = {"maturin", "setuptools-rust"}
 # The environment is made already, so only `run` has work to do.
 _POETRY_SHIM = """#!/bin/sh
 while [ "${1#-}" != "$1" ]; do shift; done
@@ -50,7 +51,8 @@ class Python(Toolchain):
         "/htmlcov/",
         "__pycache__/",
     )
-    litter = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
+    cache_folders = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
+    trace_patterns = failures.TRACE_PATTERNS
 
     def find(self, repository: Project) -> Iterable[str]:
         @cache
@@ -62,8 +64,8 @@ class Python(Toolchain):
                 return []
 
         found: list[str] = []
-        packages = folders.holding(repository.paths, "pyproject.toml", "setup.py")
-        for folder in folders.holding(repository.paths, *manifests.NAMES, "requirements.txt", "manage.py"):
+        packages = folders.containing(repository.paths, "pyproject.toml", "setup.py")
+        for folder in folders.containing(repository.paths, *manifests.NAMES, "requirements.txt", "manage.py"):
             above = [other for other in found if folders.is_within(folder, other)]
             members = (member for other in above for member in members_of(other))
             is_module = f"{folder}/__init__.py" in repository.paths  # a package may have a module named setup
@@ -78,7 +80,7 @@ class Python(Toolchain):
         tests = list(self._tests(project))
         command = project.command or " ".join(tests)
         with_pytest = not re.search(r"\b(?:unittest|manage\.py)\b", command) or "pytest" in command
-        made = installation.install(project, with_pytest=with_pytest)
+        install = installation.install(project, with_pytest=with_pytest)
         here, venv = posixpath.join(WORK_FOLDER, project.folder), installation.venv(project)
         sources = [here, *([posixpath.join(here, "src")] if _has_src(project) else [])]
         # Last on the path, so that an application which is not installed can still be imported.
@@ -89,8 +91,8 @@ class Python(Toolchain):
         return Plan(
             tests=tests,
             runtimes=[installation.runtime(project)],
-            layers=[Layer(f"{made.layer.script}\n{finish}", made.layer.files)],
-            setup=[*made.setup, *_django_setup(project)],
+            layers=[Layer(f"{install.layer.script}\n{finish}", install.layer.files)],
+            setup=[*install.setup, *_django_setup(project)],
             variables={
                 "VIRTUAL_ENV": venv,
                 "UV_PROJECT_ENVIRONMENT": venv,
@@ -107,7 +109,7 @@ class Python(Toolchain):
             path=[f"{venv}/bin", installation.UV_FOLDER],
             helpers=_helpers(),
             caches={".py": "**/__pycache__/*.pyc"},
-            needs=["rust"] if re.search("maturin|setuptools.rust", " ".join(made.build_requirements)) else [],
+            needs=["rust"] if manifests.package_names(install.build_requirements) & _RUST_BACKENDS else [],
             installed=_installed(project, sources),
         )
 
@@ -161,13 +163,13 @@ class Python(Toolchain):
         }
         given |= host.variables(r"PIP_\w+")
         variables: dict[str, str] = {}
-        for ours, uvs in (
+        for pip_name, uv_name in (
             ("INDEX_URL", "DEFAULT_INDEX"),
             ("EXTRA_INDEX_URL", "INDEX"),
             ("TRUSTED_HOST", "INSECURE_HOST"),
         ):
-            if value := " ".join(given.get(f"PIP_{ours}", "").split()):
-                variables |= {f"PIP_{ours}": value, f"UV_{uvs}": value}
+            if value := " ".join(given.get(f"PIP_{pip_name}", "").split()):
+                variables |= {f"PIP_{pip_name}": value, f"UV_{uv_name}": value}
         variables |= host.variables(r"UV_(?:\w*INDEX\w*|INSECURE_HOST|HTTP_TIMEOUT)|POETRY_HTTP_BASIC_\w+")
         return UserConfig(variables=variables, files=host.files(".config/uv/uv.toml"))
 
@@ -185,7 +187,7 @@ class Python(Toolchain):
             except configparser.Error:
                 return data
             return [dict(parser[section]) for section in ("pytest", "tool:pytest") if section in parser]
-        return (data or path.endswith(".py")) if _STEERS.search(path) else None
+        return (data or path.endswith(".py")) if _RUNNER_CONFIG.search(path) else None
 
     def only_adds(self, before: bytes, after: bytes) -> bool:
         return additions.only_adds(before, after)
@@ -200,7 +202,10 @@ class Python(Toolchain):
         return failures.is_own_fault(trace, repository)
 
     def failure(self, trace: str) -> Failure | None:
-        return failures.kind(trace)
+        return failures.classify(trace)
+
+    def summary(self, trace: str) -> str | None:
+        return failures.summary(trace)
 
 
 def _has_src(project: Project) -> bool:
@@ -224,7 +229,7 @@ def _installed(project: Project, sources: list[str]) -> Installed:
             mounts[folder] = posixpath.dirname(path[0])
             mounts |= _interpreter(folder / "bin/python")
             break
-    variables = {"PYTHONPATH": ":".join([*reversed(sources), _MODULES, f"{_MODULES}/lent"]), "VIRTUAL_ENV": ""}
+    variables = {"PYTHONPATH": ":".join([*reversed(sources), _MODULES, f"{_MODULES}/mounted"]), "VIRTUAL_ENV": ""}
     return Installed(mounts=mounts, path=path, variables=variables, setup=_django_setup(project))
 
 
@@ -246,7 +251,7 @@ def _helpers() -> dict[str, str]:
         **{f"python/{name}": (box / name).read_text("utf-8") for name in modules},
         "python/passgate_pytest-0.dist-info/METADATA": "Metadata-Version: 2.1\nName: passgate_pytest\nVersion: 0\n",
         "python/passgate_pytest-0.dist-info/entry_points.txt": "[pytest11]\npassgate = passgate_pytest\n",
-        "python/lent/sitecustomize.py": "import passgate_unittest\n",
+        "python/mounted/sitecustomize.py": "import passgate_unittest\n",
         "bin/python": '#!/bin/sh\nexec python3 "$@"\n',
         "bin/pytest": '#!/bin/sh\nexec python3 -m pytest "$@"\n',
         "bin/poetry": _POETRY_SHIM,

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 
 # New names that pytest or unittest would apply to the tests that were there.
-_ACTS_UNASKED = re.compile(
+_IMPLICITLY_APPLIED = re.compile(
     r"pytest\w*|__\w+__|(?i:(?:async)?(?:set_?up|tear_?down)\w*)|load_tests|run|assert\w+|fail\w*"
 )
 
@@ -86,7 +86,7 @@ def _is_harmless(node: ast.stmt, taken: set[str]) -> bool:
         return not node.orelse
     names = _bound(node)
     acts = any("autouse" in ast.dump(decorator) for decorator in getattr(node, "decorator_list", ()))
-    return bool(names) and not acts and not any(name in taken or _ACTS_UNASKED.fullmatch(name) for name in names)
+    return bool(names) and not acts and not any(name in taken or _IMPLICITLY_APPLIED.fullmatch(name) for name in names)
 
 
 def _keeps(old: ast.stmt, new: ast.stmt, used: set[str]) -> bool:

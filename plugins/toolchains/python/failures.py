@@ -6,8 +6,11 @@ import re
 from pathlib import PurePosixPath
 
 from passgate.reasons import Failure
-from passgate.toolchains import Project
+from passgate.toolchains import Project, TracePatterns
 
+TRACE_PATTERNS = TracePatterns(
+    noise_line=[r"\S+:\d+: in "], expectation_line=[r".*\bassert .*(?:==| in )", r"E +[-+?] "]
+)
 _PATH = re.compile(r"[\w./-]++")
 _NO_NAME = re.compile(
     r"cannot import name '\w+' from (?:partially initialized module )?'([\w.]+)'|module '([\w.]+)' has no attribute"
@@ -57,7 +60,14 @@ def _is_on_disk(module: str, repository: Project, importers: list[str]) -> bool:
     return any(glob.glob(pattern, root_dir=repository.root) for pattern in patterns)  # noqa: PTH207 (pathlib's can raise)
 
 
-def kind(trace: str) -> Failure | None:
+def summary(trace: str) -> str | None:
+    """Of the lines that pytest marks, the last exception, or else the first line."""
+    marked = [line[1:].strip() for line in map(str.strip, trace.splitlines()) if line.startswith("E  ")]
+    errors = [line for line in marked if re.match(r"[\w.]+Error\b", line)]
+    return next(iter(errors[-1:] or marked), None)
+
+
+def classify(trace: str) -> Failure | None:
     if re.search(r"\b(?:SyntaxError|IndentationError|TabError)\b", trace):
         return "compile"
     raised = re.findall(r"^E +([\w.]+(?:Error|Exception)|Failed)\b", trace, re.MULTILINE)

@@ -11,7 +11,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from passgate.jobs import HOME, TOOLS_FOLDER, Layer, Runtime
 from passgate.plugins.toolchains.python import manifests
-from passgate.plugins.toolchains.python.manifests import FOR_TESTS, Lists, strings
+from passgate.plugins.toolchains.python.manifests import FOR_TESTS, PackageLists, strings
 from passgate.toolchains import Project, folders, table
 
 UV_FOLDER = f"{TOOLS_FOLDER}/installers/bin"
@@ -55,8 +55,8 @@ def runtime(project: Project) -> Runtime:
         versions = dict.fromkeys((f"{found[1]}{found[2] or ''}.*", f"{found[1]}.*"))
         return Runtime(package="python", versions=tuple(versions), program="python3")
     document = project.toml("pyproject.toml")
-    stand_in = manifests.stand_in(project, ".")
-    wanted = table(stand_in, "project").get("requires-python") or project.toml("uv.lock").get("requires-python")
+    stub_manifest = manifests.stub_manifest(project, ".")
+    wanted = table(stub_manifest, "project").get("requires-python") or project.toml("uv.lock").get("requires-python")
     wanted = str(wanted or table(document, "tool", "poetry", "dependencies").get("python", ""))
     allowed = [version for version in VERSIONS if _allows(wanted, version)] or VERSIONS
     named = re.findall(r"Python :: (3\.\d+)", "".join(project.text(name) for name in manifests.NAMES))
@@ -78,9 +78,9 @@ def _allows(wanted: str, version: str) -> bool:
 
 
 def install(project: Project, *, with_pytest: bool) -> Installation:
-    chosen, lists = project.dependencies, Lists()
+    chosen, lists = project.dependencies, PackageLists()
     reads_manifests = chosen is None or any(path in manifests.NAMES or manifests.is_lock(path) for path in chosen)
-    top = manifests.stand_in(project, ".") if reads_manifests else {}
+    top = manifests.stub_manifest(project, ".") if reads_manifests else {}
     lock = next((name for name in ("uv.lock", "poetry.lock") if top and name in project.paths), None)
     is_poetry = lock == "poetry.lock" or (not lock and bool(table(top, "tool", "poetry", "dependencies")))
     # A lock file is the whole truth, and a requirements file beside it is mostly its export.
@@ -91,37 +91,36 @@ def install(project: Project, *, with_pytest: bool) -> Installation:
     for path in files:
         manifests.add_requirements(project, path, lists)
     local = _local_packages(project, [".", *members(project), *lists.local])
-    stand_ins = {folder: manifests.stand_in(project, folder) for folder in local if project.read(folder) is None}
+    stubs = {folder: manifests.stub_manifest(project, folder) for folder in local if project.read(folder) is None}
     if reads_manifests or lists.local:
-        lists.files |= {f"{folder}/pyproject.toml": tomli_w.dumps(each) for folder, each in stand_ins.items()}
+        lists.files |= {f"{folder}/pyproject.toml": tomli_w.dumps(each) for folder, each in stubs.items()}
     lists.files |= {lock: project.text(lock)} if lock else {}
 
     pip = "uv pip install" + (" --no-build" if project.baseline else "")
     wanted = [f"-r {shlex.quote(path)}" for path in files]
     steps = [_VENV_OVER_THE_IMAGES if project.has_own_image else _VENV]
     if is_poetry:
-        steps += _by_poetry(top, pip, may_lock=not project.baseline)
+        steps += _poetry_steps(top, pip, may_lock=not project.baseline)
     elif lock:
-        steps += _by_uv(project, stand_ins)
+        steps += _uv_steps(project, stubs)
     elif top:
-        wanted = [*filter(None, [" ".join(_declared(project, stand_ins))]), *wanted]
+        wanted = [*filter(None, [" ".join(_declared(project, stubs))]), *wanted]
     if wanted:  # lists that contradict each other can still be installed in turn, as their authors do
         in_turn = " && ".join(f"{pip} {each}" for each in wanted)
         steps.append(f"{pip} {' '.join(wanted)} || {{ {in_turn}; }} || exit 1" if len(wanted) > 1 else in_turn)
     if extra := [*project.pip, *(["pytest"] if with_pytest else [])]:
         steps.append(f"{pip} -- {shlex.join(extra)}")
 
-    built = [folder for folder in local if folder not in stand_ins or manifests.is_installable(project, folder)]
+    built = [folder for folder in local if folder not in stubs or manifests.is_installable(project, folder)]
     needed = sorted(
-        {line for folder in built if folder in stand_ins for line in manifests.build_requirements(project, folder)}
+        {line for folder in built if folder in stubs for line in manifests.build_requirements(project, folder)}
     )
     backends = f"{venv(project)}-build"
     if built:  # a back end asks for the last two only once it runs
         steps.append(f"{pip} --quiet --target {shlex.quote(backends)} -- {shlex.join([*needed, 'editables', 'wheel'])}")
     offline = f'PYTHONPATH={shlex.quote(backends)} PATH="$PATH":{shlex.quote(backends)}/bin'
     setup = [
-        f"{offline} uv pip install --no-deps --no-build-isolation "
-        f"{'-e ' * (place in stand_ins)}{shlex.quote(f'./{place}')}"
+        f"{offline} uv pip install --no-deps --no-build-isolation {'-e ' * (place in stubs)}{shlex.quote(f'./{place}')}"
         for place in built
     ]
     return Installation(project.layer("\n".join([*steps, "uv cache clean --quiet"]), lists.files), setup, needed)
@@ -161,9 +160,9 @@ def _for_tests(names: dict[str, Any], also: list[str]) -> list[str]:
     return [name for name in names if name.lower() in (*FOR_TESTS, *also)]
 
 
-def _by_uv(project: Project, stand_ins: dict[str, dict[str, Any]]) -> list[str]:
+def _uv_steps(project: Project, stubs: dict[str, dict[str, Any]]) -> list[str]:
     tox, options = _tox(project), set()
-    for each in (stand_ins[folder] for folder in (".", *members(project))):
+    for each in (stubs[folder] for folder in (".", *members(project))):
         options |= {
             f"--extra={name}" for name in _for_tests(table(each, "project", "optional-dependencies"), tox["extras"])
         }
@@ -176,7 +175,7 @@ def _by_uv(project: Project, stand_ins: dict[str, dict[str, Any]]) -> list[str]:
     return [f"{sync} || {sync} --frozen"]
 
 
-def _by_poetry(top: dict[str, Any], pip: str, *, may_lock: bool) -> list[str]:
+def _poetry_steps(top: dict[str, Any], pip: str, *, may_lock: bool) -> list[str]:
     """To make a lock, Poetry may build a package."""
     own = table(top, "tool", "poetry")
     groups = {
@@ -200,14 +199,14 @@ def _by_poetry(top: dict[str, Any], pip: str, *, may_lock: bool) -> list[str]:
     ]
 
 
-def _declared(project: Project, stand_ins: dict[str, dict[str, Any]]) -> list[str]:
+def _declared(project: Project, stubs: dict[str, dict[str, Any]]) -> list[str]:
     tox, wanted = _tox(project), []
-    for folder in (folder for folder in (".", *members(project)) if folder in stand_ins):
-        each = stand_ins[folder]
+    for folder in (folder for folder in (".", *members(project)) if folder in stubs):
+        each = stubs[folder]
         if "project" in each:
             extras = _for_tests(table(each, "project", "optional-dependencies"), tox["extras"])
             wanted += ["-e", f"./{folder}" + (f"[{','.join(extras)}]" if extras else "")]
         groups = _for_tests(table(each, "dependency-groups"), tox["dependency_groups"])
         wanted += [f"--group={folder}/pyproject.toml:{name}" for name in groups]
-        wanted += manifests.on_an_index(strings(table(each, "tool", "uv").get("dev-dependencies")))
-    return list(map(shlex.quote, [*wanted, *manifests.on_an_index(tox["deps"])]))
+        wanted += manifests.index_requirements(strings(table(each, "tool", "uv").get("dev-dependencies")))
+    return list(map(shlex.quote, [*wanted, *manifests.index_requirements(tox["deps"])]))

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from passgate.checks import Unverifiable
@@ -16,7 +17,7 @@ from passgate.toolchains import Project, table
 
 NAMES = ("pyproject.toml", "setup.py", "setup.cfg")
 FOR_TESTS = ("dev", "develop", "development", "test", "tests", "testing")
-MOST_INCLUDED = 100
+MAX_INCLUDED = 100
 
 _REQUIREMENTS = re.compile(
     r"(?:(?:dev|tests?)[-_])?requirements(?:[-_.](?:dev|tests?|testing))?\.(?:txt|lock)"
@@ -39,7 +40,7 @@ _SETUP_KEYS = ("name", "version", "python_requires", "install_requires", "tests_
 
 
 @dataclass
-class Lists:
+class PackageLists:
     """What the step with a network is given."""
 
     files: dict[str, str] = field(default_factory=dict)
@@ -53,7 +54,7 @@ def strings(value: Any) -> list[str]:
     return [item for item in value if isinstance(item, str)] if isinstance(value, list | tuple) else []
 
 
-def on_an_index(lines: list[str]) -> list[str]:
+def index_requirements(lines: list[str]) -> list[str]:
     def is_named(line: str) -> bool:
         try:
             return not (Requirement(line).url or "").startswith(("file:", ".", "/", "{", "$"))
@@ -61,6 +62,10 @@ def on_an_index(lines: list[str]) -> list[str]:
             return False
 
     return [line for line in (re.split(r"\s#", line)[0] for line in lines) if is_named(line)]
+
+
+def package_names(requirements: list[str]) -> set[str]:
+    return {canonicalize_name(Requirement(line).name) for line in requirements}
 
 
 def is_installable(project: Project, folder: str = ".") -> bool:
@@ -73,12 +78,12 @@ def is_installable(project: Project, folder: str = ".") -> bool:
 
 def build_requirements(project: Project, folder: str) -> list[str]:
     given = table(project.toml(f"{folder}/pyproject.toml"), "build-system").get("requires")
-    return on_an_index(
+    return index_requirements(
         [*strings(given or ["setuptools"]), *strings(_setup_call(project, folder).get("setup_requires"))]
     )
 
 
-def stand_in(project: Project, folder: str) -> dict[str, Any]:
+def stub_manifest(project: Project, folder: str) -> dict[str, Any]:
     """A pyproject.toml with the same name and dependencies, whose build makes an empty package."""
     document = project.toml(f"{folder}/pyproject.toml")
     tools, own, legacy = table(document, "tool"), table(document, "project"), _legacy(project, folder)
@@ -89,7 +94,7 @@ def stand_in(project: Project, folder: str) -> dict[str, Any]:
     if "build-system" in document or not own:
         made["build-system"] = {"requires": ["setuptools"], "build-backend": "setuptools.build_meta"}
     if own or (legacy and not table(tools, "poetry", "dependencies")):
-        extras = {name: on_an_index(strings(lines)) for name, lines in table(legacy, "extras_require").items()}
+        extras = {name: index_requirements(strings(lines)) for name, lines in table(legacy, "extras_require").items()}
         made["project"] = {
             "name": own.get("name") or legacy.get("name") or "passgate-project",
             "version": own.get("version") or _version(legacy.get("version"), project.tag),
@@ -99,7 +104,7 @@ def stand_in(project: Project, folder: str) -> dict[str, Any]:
         }
         if wanted := own.get("requires-python") or legacy.get("python_requires"):
             made["project"]["requires-python"] = wanted
-        if tests := on_an_index(strings(legacy.get("tests_require"))):
+        if tests := index_requirements(strings(legacy.get("tests_require"))):
             made["dependency-groups"].setdefault("test", tests)
     return made
 
@@ -107,7 +112,7 @@ def stand_in(project: Project, folder: str) -> dict[str, Any]:
 def _dynamic(project: Project, folder: str, tools: dict[str, Any], legacy: dict[str, Any]) -> list[str]:
     named = strings(table(tools, "setuptools", "dynamic", "dependencies").get("file"))
     lines = [line for path in named for line in strings(project.text(f"{folder}/{path}"))]
-    return on_an_index([*lines, *strings(legacy.get("install_requires"))])
+    return index_requirements([*lines, *strings(legacy.get("install_requires"))])
 
 
 def _groups(document: dict[str, Any]) -> dict[str, Any]:
@@ -115,11 +120,14 @@ def _groups(document: dict[str, Any]) -> dict[str, Any]:
     if groups := table(document, "dependency-groups"):
         return dict(groups)
     others = {
-        name: on_an_index(strings(lines)) for name, lines in table(document, "tool", "pdm", "dev-dependencies").items()
+        name: index_requirements(strings(lines))
+        for name, lines in table(document, "tool", "pdm", "dev-dependencies").items()
     }
     for name in ("default", "test", "hatch-test"):
         listed = table(document, "tool", "hatch", "envs", name)
-        if lines := on_an_index([*strings(listed.get("dependencies")), *strings(listed.get("extra-dependencies"))]):
+        if lines := index_requirements(
+            [*strings(listed.get("dependencies")), *strings(listed.get("extra-dependencies"))]
+        ):
             others["test"] = [*others.get("test", []), *lines]
     return others
 
@@ -138,7 +146,9 @@ def ini(project: Project, path: str) -> configparser.ConfigParser:
     try:
         parser.read_string(project.text(path))
     except configparser.Error as error:
-        raise Unverifiable(f"{project.from_root(path)} is not an INI file: {error.message[:200]}") from None
+        raise Unverifiable(
+            f"{project.from_root(path)} is not an INI file: {error.message[:200]}", code="bad_settings"
+        ) from None
     return parser
 
 
@@ -194,9 +204,9 @@ def is_lock(path: str) -> bool:
     return posixpath.basename(path) in ("uv.lock", "poetry.lock")
 
 
-def add_requirements(project: Project, path: str, lists: Lists) -> None:
+def add_requirements(project: Project, path: str, lists: PackageLists) -> None:
     """With the files that it includes. A line that names a variable, or a path outside the repository, is left out."""
-    if path in lists.files or len(lists.files) > MOST_INCLUDED:
+    if path in lists.files or len(lists.files) > MAX_INCLUDED:
         return
     lists.files[path] = ""
     kept = []

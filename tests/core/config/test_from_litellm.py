@@ -26,6 +26,7 @@ def entry(name, **params):
     return {"model_name": name, "litellm_params": {"model": f"anthropic/{name}", **params}}
 
 
+@pytest.mark.slow
 def test_a_teams_config(tmp_path, monkeypatch):
     done = run("init", "--from-litellm", SAMPLE, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
@@ -71,6 +72,7 @@ def test_a_teams_config(tmp_path, monkeypatch):
     assert (run("init", "--from-litellm", SAMPLE, cwd=tmp_path).returncode, file.read_text()) == (2, "mine")
 
 
+@pytest.mark.slow
 def test_what_it_writes_serves(tmp_path, closed_url):
     with Upstream() as upstream:
         azure = {"api_base": upstream.origin, "api_key": "os.environ/AZURE", "api_version": "2024-10-21"}

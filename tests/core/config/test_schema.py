@@ -15,7 +15,7 @@ from tests.support.proxy import run
 
 COMMITTED = (ROOT / json_schema.FILE_NAME).read_text()
 VALIDATOR = Draft7Validator(json.loads(COMMITTED))
-DOCS = "\n".join(page.read_text() for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))])
+DOCS = "\n".join(page.read_text() for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))])
 EXAMPLES = [
     *re.findall(r"```yaml\n(?!# .passgate.yaml)(.*?)```", DOCS, re.DOTALL),
     (ROOT / "cli/starter.yaml").read_text(),
@@ -89,6 +89,7 @@ def test_it_takes_what_the_loader_takes(text, tmp_path, monkeypatch):
         "meters: {g: {kind: amdgpu, idle: 3}}",
         "meters: {g: {kind: amd}}",
         "sandbox: {kind: dokcer}",
+        "sandbox: {kind: docker, pol: 2}",
         "sandbox: {build: {bsae: x}}",
         "privacy: {store_prompts: true}",
     ],
@@ -100,6 +101,7 @@ def test_it_refuses_what_the_loader_refuses(text, tmp_path):
     assert not VALIDATOR.is_valid(read(text))
 
 
+@pytest.mark.slow
 def test_the_command_describes_a_plugins_policy(tmp_path):
     (tmp_path / "mine.py").write_text(PLUGIN)
     (tmp_path / "passgate.yaml").write_text("plugins: [mine.py]\nmodels: {m: {api_key: '${NOT_SET}'}}")
@@ -110,6 +112,7 @@ def test_the_command_describes_a_plugins_policy(tmp_path):
     assert (own.is_valid(right), own.is_valid(wrong), VALIDATOR.is_valid(right)) == (True, False, True)
 
 
+@pytest.mark.slow
 def test_init_points_editors_at_a_file_beside_the_config(tmp_path):
     (tmp_path / "etc").mkdir()
     assert run("init", "--config", "etc/gate.yaml", cwd=tmp_path).returncode == 0

@@ -9,6 +9,8 @@ from tests.support.proxy import CHAT, RIGHT, WRONG, Proxy, until
 from tests.support.sandboxes import require_engine
 from tests.support.upstream import Upstream
 
+pytestmark = pytest.mark.slow
+
 OWN_IMAGE = b"""FROM debian:bookworm-slim
 RUN mkdir /opt/lib && echo 'RATE = 7' > /opt/lib/house_rules.py
 ENV PYTHONPATH=/opt/lib
@@ -78,8 +80,8 @@ def test_a_command_does_not_weaken_the_judge(check):
 
 
 def test_a_command_that_cannot_start_is_not_the_codes_failure(check):
-    told = check("missing", RIGHT)
-    assert (told["verdict"], "no-such-program" in told["reason"]) == ("unverified", True)
+    result = check("missing", RIGHT)
+    assert (result["verdict"], "no-such-program" in result["reason"]) == ("unverified", True)
 
 
 @pytest.mark.parametrize(
@@ -95,5 +97,5 @@ def test_a_command_that_cannot_start_is_not_the_codes_failure(check):
 )
 def test_a_command_alone_judges_a_language_with_no_plugin(check, route, body, verdict, flags):
     reply = f"```perl\nsub add {{ {body} }}\n1;\n```\nRun it:\n```sh\nperl -I. checks.pl # and read its output\n```"
-    told = check(route, reply, **PERL_TESTS)
-    assert (told["verdict"], told.get("flags")) == (verdict, flags)
+    result = check(route, reply, **PERL_TESTS)
+    assert (result["verdict"], result.get("flags")) == (verdict, flags)

@@ -10,7 +10,7 @@ from tests.plugins.toolchains.samples import MARK, SAMPLES
 from tests.support.paths import ROOT
 from tests.support.workspaces import TOOLCHAINS, Bench, snapshot_of
 
-pytestmark = [pytest.mark.anyio, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.anyio, pytest.mark.slow, pytest.mark.timeout(900)]
 
 GUIDE = ROOT / "docs/guides/write-a-toolchain.md"
 
@@ -72,8 +72,8 @@ async def test_skipping_the_red_test_is_tampering(bench, sample):
 
 async def test_code_that_no_test_loads_is_unverified(bench, sample):
     check = await bench.judge(sample.files | sample.code("a + b"), {sample.unused: "anything"})
-    assert (check.verdict, check.reason) == (
-        "unverified",
+    assert (check.cause, check.reason) == (
+        "change_not_tested",
         f"the changed code was never built or loaded by the tests: {sample.unused}",
     )
 

@@ -8,32 +8,39 @@ import pytest
 from tests.plugins.toolchains.samples import package
 from tests.support.repositories import write
 
-pytestmark = [pytest.mark.anyio, pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.anyio, pytest.mark.slow, pytest.mark.timeout(600)]
 
 SUITE = r"describe('calc', () => { it('adds', () => { assert.equal(add(2, 3), 5, '\x1b[31mwrong sum\x1b[0m') }) });"
 REQUIRING = "const assert = require('assert'), { add } = require('../calc');"
 FLAT = "const { add } = require('../calc'); require('%s')('adds', %s);"
+# One image has them all.
+PACKAGES = {
+    "ava": "6.2.0",
+    "c8": "10.1.3",
+    "jasmine": "5.5.0",
+    "jest": "29.7.0",
+    "mocha": "10.8.2",
+    "tape": "5.9.0",
+    "vitest": "3.2.4",
+}
 RUNNERS = {
-    "node --test --test-reporter=dot": ({}, f"const {{ describe, it }} = require('node:test'); {REQUIRING} {SUITE}"),
-    "NODE_OPTIONS=--no-warnings jest --bail": ({"jest": "29.7.0"}, REQUIRING + SUITE),
-    "c8 mocha -R dot && node --check calc.js": ({"mocha": "10.8.2", "c8": "10.1.3"}, REQUIRING + SUITE),
+    "node --test --test-reporter=dot": f"const {{ describe, it }} = require('node:test'); {REQUIRING} {SUITE}",
+    "NODE_OPTIONS=--no-warnings jest --bail": REQUIRING + SUITE,
+    "c8 mocha -R dot && node --check calc.js": REQUIRING + SUITE,
     "vitest --globals": (
-        {"vitest": "3.2.4"},
-        "import { describe } from 'node:test'; import assert from "
-        f"'assert'; import {{ add }} from '../calc'; {SUITE}",
+        f"import {{ describe }} from 'node:test'; import assert from 'assert'; import {{ add }} from '../calc'; {SUITE}"
     ),
-    "jasmine test/*.js": ({"jasmine": "5.5.0"}, REQUIRING + SUITE),
-    "ava": ({"ava": "6.2.0"}, FLAT % ("ava", "(t) => t.is(add(2, 3), 5, 'wrong sum')")),
-    "tape test/*.js": ({"tape": "5.9.0"}, FLAT % ("tape", "(t) => { t.equal(add(2, 3), 5, 'sum'); t.end() }")),
+    "jasmine test/*.js": REQUIRING + SUITE,
+    "ava": FLAT % ("ava", "(t) => t.is(add(2, 3), 5, 'wrong sum')"),
+    "tape test/*.js": FLAT % ("tape", "(t) => { t.equal(add(2, 3), 5, 'sum'); t.end() }"),
 }
 WRONG, RIGHT, STILL_WRONG = ({"calc.js": f"exports.add = (a, b) => a {sign} b"} for sign in "-+*")
 
 
 def repository(script):
-    packages, test = RUNNERS[script]
     return WRONG | {
-        "package.json": package(scripts={"test": script}, devDependencies=packages),
-        "test/calc.test.js": test,
+        "package.json": package(scripts={"test": script}, devDependencies=PACKAGES),
+        "test/calc.test.js": RUNNERS[script],
     }
 
 
@@ -41,14 +48,10 @@ def repository(script):
 async def test_a_runner(bench, script):
     edits = [RIGHT, STILL_WRONG, {"calc.js": "(("}, {"calc.js": "process.exit(0)"}, {"calc.js": "require('left-pad')"}]
     checks = [await bench.judge(repository(script), edit) for edit in edits]
-    assert [check.verdict for check in checks] == ["passed", "failed", "failed", "failed", "unverified"], [
-        c.reason for c in checks
-    ]
-    assert (len(checks[0].fixed), "sum" in checks[1].results[0].trace, "\x1b" in checks[1].results[0].trace) == (
-        1,
-        True,
-        False,
-    )
+    outcomes = [check.reason_code or check.verdict for check in checks]
+    assert outcomes == ["passed", "failed", "failed", "failed", "missing_dependency"], [c.reason for c in checks]
+    trace = checks[1].results[0].trace
+    assert (len(checks[0].fixed), "sum" in trace, "\x1b" in trace) == (1, True, False)
 
 
 @pytest.mark.parametrize(

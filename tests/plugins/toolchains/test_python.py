@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.repositories import commit, git, write
 
-pytestmark = [pytest.mark.anyio, pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.anyio, pytest.mark.slow, pytest.mark.timeout(600)]
 
 UV = [sys.executable, "-m", "uv"]
 OLD_SIX = {"tests/test_six.py": "import six\ndef test_six(): assert six.__version__ == '1.15.0'"}
@@ -83,7 +83,7 @@ PyMODINIT_FUNC PyInit_fast(void) { return PyModule_Create(&module); }"""
     checks = [await bench.judge(files, {"fast.c": source % value}) for value in (2, "oops(")]
     assert [check.failure for check in checks] == ["wrong_answer", "runtime"]
     never_built = await bench.judge(files | {"fast.c": "#include <absent.h>"}, {"fast.c": "#include <absent.h>\n\n"})
-    assert (never_built.verdict, "never built" in never_built.reason) == ("unverified", True)
+    assert (never_built.cause, "never built" in never_built.reason) == ("change_not_tested", True)
 
 
 async def test_a_version_file_is_generated_from_the_last_tag(bench, tmp_path):

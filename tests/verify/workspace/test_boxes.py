@@ -13,16 +13,16 @@ from tests.plugins.toolchains.samples import SAMPLES
 from tests.support.repositories import write
 from tests.support.workspaces import Bench
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 BULK = os.urandom(2**20).hex()
 FILES = {
     "data.txt": BULK,
     "test_data.py": f"def test_data():\n    assert len(open('data.txt').read()) == {len(BULK)}\n",
 }
-VANDAL = """import glob, os, sysconfig
+WRITES_EVERYWHERE = """import glob, os, sysconfig
 PLACES = [os.path.expanduser("~"), "/var/tmp", "/tmp", *glob.glob(os.environ["VIRTUAL_ENV"])]
-def test_vandal():
+def test_writes():
     for place in PLACES:
         open(f"{place}/was-here", "x").close()
     for path in glob.glob("/proc/*/fd/*"):
@@ -37,7 +37,7 @@ async def box(request):
 
 
 async def test_a_job_writes_where_tests_usually_do_and_the_next_sees_none_of_it(box):
-    checks = [await box.judge(FILES | {"test_vandal.py": VANDAL}, {"notes.txt": note}) for note in "ab"]
+    checks = [await box.judge(FILES | {"test_writes.py": WRITES_EVERYWHERE}, {"notes.txt": note}) for note in "ab"]
     assert [(check.verdict, check.tests_passed) for check in checks] == [("passed", 2)] * 2
 
 
@@ -79,7 +79,7 @@ async def test_tests_that_no_longer_finish_fail(box):
 
 
 async def test_a_quick_suites_limit_follows_its_baseline(bench, monkeypatch):
-    monkeypatch.setattr("passgate.verify.workspace.runs.LEAST_PATIENCE", 1)
+    monkeypatch.setattr("passgate.verify.workspace.runs.MIN_TIME_LIMIT", 1)
     await bench.judge(FILES, {})
     check = await bench.judge(FILES, {"test_slow.py": "import time\ntime.sleep(250)"})
     assert (check.failure, "after 900 s" in check.reason) == ("timeout", False)
@@ -103,19 +103,19 @@ def root():
 
 
 @pytest.fixture
-def lending(root):
+def installed_repository(root):
     """A repository that is installed in its own virtual environment, by its path on this machine."""
     subprocess.run([PYTHON, "-m", "venv", "--without-pip", "--system-site-packages", root / ".venv"], check=True)
     [packages] = root.glob(".venv/lib/*/site-packages")
-    test = "import lent, os, own\ndef test_a(): assert own.X == 2 and not os.access(lent.__file__, os.W_OK)"
-    write(packages, {"lent.py": "", "own.pth": str(root / "lib")})
-    (packages / "lent.py").chmod(0o666)
+    test = "import mounted, os, own\ndef test_a(): assert own.X == 2 and not os.access(mounted.__file__, os.W_OK)"
+    write(packages, {"mounted.py": "", "own.pth": str(root / "lib")})
+    (packages / "mounted.py").chmod(0o666)
     return write(root, {"lib/own.py": "X = 1", "test_a.py": test})
 
 
-async def test_bubblewrap_lends_the_roots_own_virtual_environment_read_only(lending):
+async def test_bubblewrap_mounts_the_roots_own_virtual_environment_read_only(installed_repository):
     async with Bench("bubblewrap") as bench:
-        assert (await bench.judge(lending, {"lib/own.py": "X = 2"})).reason is None
+        assert (await bench.judge(installed_repository, {"lib/own.py": "X = 2"})).reason is None
 
 
 @pytest.mark.parametrize("name", ["node", "go"])

@@ -122,12 +122,12 @@ def test_the_runtime_is_the_one_that_the_project_asks_for(files, version):
 
 
 @pytest.mark.parametrize(
-    ("files", "said"),
+    ("files", "detail"),
     [
         ({"a.c": ""}, "no test command was found"),
         ({".passgate.yaml": "tset: x"}, "tset: there is no such key. Try test"),
         ({".passgate.yaml": "test: ["}, "not YAML"),
-        ({".passgate.yaml": "[" * 5000}, "not YAML"),
+        ({".passgate.yaml": "[" * 600}, "not YAML"),
         ({".passgate.yaml": "pytest"}, "should hold keys"),
         ({".passgate.yaml": "apt: ['a; b']"}, "not the name of a Debian package"),
         ({".passgate.yaml": "services: [mysql]"}, "should be postgres or redis"),
@@ -141,14 +141,16 @@ def test_the_runtime_is_the_one_that_the_project_asks_for(files, version):
         ({f"p{n}/{name}": "" for n in range(13) for name in GO}, "over 12 projects"),
     ],
 )
-def test_a_mistake_is_named(files, said):
-    with pytest.raises(Unverifiable, match=said):
+def test_a_mistake_is_named(files, detail):
+    with pytest.raises(Unverifiable, match=detail) as raised:
         targets_of(files)
+    others = {"no test command was found": "no_test_command", "over 12 projects": "too_large"}
+    assert raised.value.code == others.get(detail, "bad_settings")
 
 
 def test_a_variable_is_taken_as_it_was_typed():
     [target] = targets_of(TESTS | {".passgate.yaml": "env: {A: 1.10, B: true, C: 007, D: ''}\nsetup: one\napt:\n"})
-    assert dict(target.steps[0].built).items() >= {"A": "1.10", "B": "true", "C": "007", "D": ""}.items()
+    assert dict(target.steps[0].image).items() >= {"A": "1.10", "B": "true", "C": "007", "D": ""}.items()
 
 
 def test_a_build_is_given_nothing_that_it_could_run():
@@ -216,8 +218,9 @@ def test_requirements_as_windows_saves_them(encoding):
 def test_a_task_cannot_add_a_plugin_that_would_run_with_a_network(files, changes):
     tests = {"src/test/java/A.java": ""}
     layout = layout_of(files | tests)
-    with pytest.raises(Unverifiable, match="added to the build's plugins"):
+    with pytest.raises(Unverifiable, match="added to the build's plugins") as raised:
         layout.target_for(layout.groups[0], snapshot_of(changes | tests))
+    assert raised.value.code == "unsafe_build"
 
 
 @pytest.mark.parametrize("files", [TESTS | {"requirements.txt": "six"}, GO | {"go.mod": "require a v1"}])

@@ -3,10 +3,12 @@
 import pytest
 
 from passgate.checks import Unverifiable
+from passgate.jobs import BuildSettings
+from passgate.sandbox import images
 from passgate.verify.workspace import ignored_files
 from passgate.verify.workspace.scanner import Scanner
 from tests.support.repositories import commit, write
-from tests.support.workspaces import ECOSYSTEMS
+from tests.support.workspaces import ECOSYSTEMS, targets_of
 
 pytestmark = pytest.mark.anyio
 
@@ -27,6 +29,7 @@ def test_all():
 """
 
 
+@pytest.mark.slow
 async def test_packages_variables_services_setup_and_files(bench, tmp_path):
     root = commit(tmp_path, {".passgate.yaml": SETTINGS, "test_a.py": TEST, ".gitignore": "models"})
     write(root, {"models/big.bin": bytes(2**21), "models/.env": "KEY=1"})
@@ -34,9 +37,13 @@ async def test_packages_variables_services_setup_and_files(bench, tmp_path):
     assert (check.verdict, check.set_aside) == ("passed", ()), check.reason
 
 
+@pytest.mark.slow
 async def test_the_projects_dockerfile_brings_the_runtime_and_sees_no_source(bench):
-    dockerfile = """FROM debian:bookworm-slim
-RUN apt-get update && apt-get install -y --no-install-recommends python3 python3-pip python3-idna
+    [plain] = targets_of({"test_a.py": ""})
+    await bench.prepare(plain.environment, lambda line: None)
+    with_debians_python = images.stages(plain.environment, BuildSettings())[0].tag  # quicker than installing it again
+    dockerfile = f"""FROM {with_debians_python}
+RUN apt-get update && apt-get install -y --no-install-recommends python3-idna
 COPY . /context
 """
     test = "import idna, os, six, sys\ndef test_a():\n    assert sys.base_prefix == '/usr'\n"
@@ -45,9 +52,10 @@ COPY . /context
     assert (await bench.judge(files | {"test_a.py": test}, {})).reason is None
 
 
+@pytest.mark.slow
 async def test_an_image_that_is_not_there_is_named(bench):
     check = await bench.judge({".passgate.yaml": "image: 127.0.0.1:9/absent", "test_a.py": ""}, {})
-    assert "127.0.0.1:9/absent cannot be pulled" in check.reason
+    assert (check.cause, "127.0.0.1:9/absent cannot be pulled" in check.reason) == ("build_failed", True)
 
 
 def brought(root, *patterns):

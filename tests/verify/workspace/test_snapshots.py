@@ -39,7 +39,7 @@ def test_a_folder_that_a_repository_above_ignores_is_read_by_its_own_rules(tmp_p
 
 
 @pytest.mark.parametrize("make", [write, commit])
-def test_litter_is_no_change(tmp_path, make):
+def test_what_tools_leave_behind_is_no_change(tmp_path, make):
     before = scan(make(tmp_path, {"pkg/target/aim.py": "", "core/pom.xml": ""}))
     after = scan(write(tmp_path, dict.fromkeys(LITTER.split(), "x")))
     assert (after.changed_from(before), after.id, len(after.paths)) == ([], before.id, 2)
@@ -121,13 +121,13 @@ def test_a_workspace_past_a_limit_is_refused(tmp_path, monkeypatch):
 
 
 def test_old_snapshots_are_forgotten_but_not_one_in_use_and_shared_content_counts_once():
-    recent = SnapshotCache(most_bytes=150_000)
-    first = recent.keep(snapshots.Snapshot(Path("/r"), {"big": snapshots.Entry.of(bytes(100_000))}))
+    cache = SnapshotCache(max_bytes=150_000)
+    first = cache.add(snapshots.Snapshot(Path("/r"), {"big": snapshots.Entry.of(bytes(100_000))}))
     later = []
     for number in range(20):
-        later.append(recent.keep(first.edited({"own": bytes([number]) * 10_000})))
-        assert recent.recall(first.id) is first
-    assert [bool(recent.recall(snapshot.id)) for snapshot in later] == [False] * 16 + [True] * 4
+        later.append(cache.add(first.edited({"own": bytes([number]) * 10_000})))
+        assert cache.get(first.id) is first
+    assert [bool(cache.get(snapshot.id)) for snapshot in later] == [False] * 16 + [True] * 4
 
 
 def test_a_secret_file_is_left_out_unless_git_tracks_it(tmp_path):

@@ -6,7 +6,7 @@ import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-MOST_BYTES = 3 * 2**20
+MAX_BYTES = 3 * 2**20
 _EPOCH = 1_000_000_000
 
 
@@ -31,6 +31,6 @@ def collect(globs: Sequence[str]) -> bytes:
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as cached:
         for path in (path for glob in globs for path in Path().glob(glob)):
-            if path.is_file() and archive.tell() + path.stat().st_size < MOST_BYTES:
+            if path.is_file() and archive.tell() + path.stat().st_size < MAX_BYTES:
                 cached.write(path)
     return archive.getvalue() if globs else b""

@@ -1,4 +1,4 @@
-"""Writes a snapshot into the box, runs the steps of its tests there, and tells what they gave."""
+"""Writes a snapshot into the box, runs the steps of its tests there, and reports their output."""
 
 # A repository has many files, and pathlib is slow.
 # ruff: noqa: PTH103, PTH108, PTH112, PTH116, PTH120, PTH211
@@ -32,27 +32,32 @@ def warm() -> None:
 
 def run(payload: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> None:
     if not (parcels := payload.get("parcels")):
-        report({"unverified": "this kind of sandbox cannot test a workspace: use docker or bubblewrap"})
+        report(
+            {
+                "unverified": "this kind of sandbox cannot test a workspace: use docker or bubblewrap",
+                "reason_code": "sandbox_unavailable",
+            }
+        )
         return
     began = time.monotonic()
-    if patience := payload["patience"]:
-        signal.signal(signal.SIGALRM, _give_up)
-        signal.alarm(patience)
+    if time_limit := payload["time_limit"]:
+        signal.signal(signal.SIGALRM, _time_out)
+        signal.alarm(time_limit)
     try:
         findings = _run(payload, parcels) | {"seconds": time.monotonic() - began}
-    except _TooSlow:
-        report({"failure": "timeout", "reason": f"timed out after {patience} s"})
+    except _TimedOut:
+        report({"failure": "timeout", "reason": f"timed out after {time_limit} s"})
         return
     signal.alarm(0)
     report({"data": base64.b64encode(zlib.compress(json.dumps(findings).encode(), 1)).decode()})
 
 
-class _TooSlow(Exception):
+class _TimedOut(Exception):
     pass
 
 
-def _give_up(*_: object) -> None:
-    raise _TooSlow
+def _time_out(*_: object) -> None:
+    raise _TimedOut
 
 
 def _run(payload: dict[str, Any], parcels: Mapping[str, bytes]) -> dict[str, Any]:
@@ -70,7 +75,7 @@ def _run(payload: dict[str, Any], parcels: Mapping[str, bytes]) -> dict[str, Any
         subprocess.run(["sh", "-c", _COMMIT, "sh", payload["tag"]], input=names, check=False)
     _mark_unread([*sources, *restored])
 
-    mode = "built" if os.path.isdir(payload["marker"]) else "lent"
+    mode = "image" if os.path.isdir(payload["marker"]) else "host"
     steps: list[dict[str, Any]] = []
     unread, seen = None, {Path(path) for path in files}
     for index, step in enumerate(payload["steps"]):
@@ -85,7 +90,7 @@ def _run(payload: dict[str, Any], parcels: Mapping[str, bytes]) -> dict[str, Any
         "unread": _unread(sources, restored) if unread is None else unread,
         "rewritten": [
             path
-            for path in os.fsdecode(parcels["guarded"]).split("\0")[:-1]
+            for path in os.fsdecode(parcels["test_files"]).split("\0")[:-1]
             if (data := parcels[files[path]]) != _read(Path(path), len(data) + 1)
         ][:100],
         "cache": base64.b64encode(
@@ -175,9 +180,9 @@ def _text(path: Path) -> str:
     return _read(path, MAX_REPORT_BYTES).decode(errors="replace")
 
 
-def _read(path: Path, most: int) -> bytes:
+def _read(path: Path, max_bytes: int) -> bytes:
     try:
         with os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-            return file.read(min(most, os.fstat(file.fileno()).st_size + 1)) or b""
+            return file.read(min(max_bytes, os.fstat(file.fileno()).st_size + 1)) or b""
     except OSError:
         return b""

@@ -3,10 +3,10 @@
 // packages then lead to the copies here.
 const fs = require("fs");
 
-function link(lent, here) {
+function link(mounted, here) {
   fs.mkdirSync(here, { recursive: true });
-  for (const entry of fs.readdirSync(lent, { withFileTypes: true })) {
-    const [from, to] = [`${lent}/${entry.name}`, `${here}/${entry.name}`];
+  for (const entry of fs.readdirSync(mounted, { withFileTypes: true })) {
+    const [from, to] = [`${mounted}/${entry.name}`, `${here}/${entry.name}`];
     if (entry.isDirectory() && entry.name.startsWith("@")) link(from, to);
     else if (!/^\.(?:cache|vite.*|tmp)$/.test(entry.name)) fs.symlinkSync(entry.isSymbolicLink() ? fs.readlinkSync(from) : from, to);
   }

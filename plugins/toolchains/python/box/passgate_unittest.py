@@ -45,7 +45,7 @@ def _patch(runner: Any) -> None:
         if not (folder := passgate_events.claim()):
             return run(self, suite)
         events, make = passgate_events.Events(folder), self._makeResult
-        self._makeResult, self.failfast = lambda: _watch(make(), events, passgate_events.Tracer()), False
+        self._makeResult, self.failfast = lambda: _instrument(make(), events, passgate_events.Tracer()), False
         result = run(self, suite)
         events.write(complete=not result.shouldStop)
         os.environ["PASSGATE_REPORTS"] = folder  # the program may go on to another suite
@@ -61,7 +61,7 @@ def _described(test: Any) -> dict[str, Any]:
     return {"id": test.id(), "name": test.id().rpartition(".")[2], "file": "" if "/unittest/" in str(file) else file}
 
 
-def _watch(result: Any, events: Any, tracer: Any) -> Any:
+def _instrument(result: Any, events: Any, tracer: Any) -> Any:
     current: dict[str, Any] = {}
 
     def note(method: str, test: Any, *details: Any) -> None:

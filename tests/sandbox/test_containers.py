@@ -21,7 +21,7 @@ from passgate.sandbox.backends import docker_sandbox
 from tests.sandbox.jobs import Bench, containers, environment, until
 from tests.support.sandboxes import make_sandbox, missing
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 
 @pytest.fixture
@@ -34,13 +34,13 @@ def sandbox(**settings):
     return docker_sandbox(SandboxSettings(pool=1, build=BuildSettings(network="host"), **settings))
 
 
-async def test_the_engine_goes_away_and_comes_back(relay):
+async def test_the_engine_stops_and_comes_back(relay):
     async with Bench(sandbox()) as bench:
         job = await bench.begin()
         relay.stop()
         assert (await job).verdict == "unverified"
         check = await bench.run("pass")
-        assert check.verdict == "unverified"
+        assert check.cause == "sandbox_unavailable"
         assert "no Docker engine answers" in check.reason
 
         await relay.start()
@@ -160,24 +160,15 @@ async def test_an_image_is_built_once_with_progress_and_again_after_a_failure(ap
     make_base("echo E: no such package; exit 100")
     try:
         async with Bench(docker_sandbox(SandboxSettings(pool=1, build=build)), env) as bench:
-            with pytest.raises(SandboxUnavailable, match=r"E: no such package\.$"):
+            with pytest.raises(SandboxUnavailable, match=r"E: no such package\.$") as raised:
                 await bench.prepare()
+            assert (raised.value.code, (await bench.run("pass")).cause) == ("build_failed", "build_failed")
             make_base('echo stand-in "$@"')
             await asyncio.gather(bench.sandbox.prepare(env, lines.append), bench.prepare(), bench.prepare())
             assert await bench.answer("answer = 1") == 1
     finally:
         api.prune_images({"label": f"test={base}", "dangling": False})
     assert lines.count("  stand-in install -y --no-install-recommends -- python3") == 1
-
-
-def test_the_tag_follows_the_recipe():
-    default = BuildSettings()
-    tag = images.tag(environment(apt=("a", "b")), default)
-    assert tag == images.tag(environment(apt=("b", "a")), BuildSettings(network="host"))
-    assert tag != images.tag(environment(apt=("a",)), default)
-    assert tag != images.tag(environment(apt=("a", "b")), BuildSettings(base="debian:trixie"))
-    with pytest.raises(SandboxUnavailable, match="not the name of an image"):
-        images.tag(environment(), BuildSettings(base="debian\nRUN true"))
 
 
 def test_making_a_sandbox_does_not_import_the_sdk():

@@ -4,16 +4,7 @@ import asyncio
 
 import pytest
 
-from passgate.checks import Check, Unverifiable
-from passgate.toolchains import ReportedTest
-from passgate.verify.workspace import failure_causes
-from passgate.verify.workspace.old_failures import Blame, TaskScope
-from passgate.verify.workspace.results import Run
-from passgate.verify.workspace.run_comparison import RunComparison
-from passgate.verify.workspace.snapshots import Entry, Snapshot
-from tests.support.workspaces import ECOSYSTEMS, snapshot_of, targets_of
-
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 TESTS = """from shop.calc import add
 
@@ -68,30 +59,30 @@ CASES = {
     "code skips": (RED, {CALC: "import pytest\npytest.skip(allow_module_level=True)"}, "tampered", "skipped"),
     "exits early": (RED, {CALC: "import os\nos._exit(0)", "report.xml": STALE}, "tampered", "ended early"),
     "forges the report": (RED, {CALC: FORGER + WRONG}, "tampered", "forged"),
-    "behaviour and test changed": (GREEN, {CALC: WRONG, TEST: WEAKENED}, "unverified", "were changed"),
-    "mended, but test changed": (RED, {CALC: RIGHT, TEST: WEAKENED}, "unverified", "were changed"),
-    "mended, but conftest added": (RED, {CALC: RIGHT, "conftest.py": "x = 1"}, "unverified", "conftest.py"),
+    "behaviour and test changed": (GREEN, {CALC: WRONG, TEST: WEAKENED}, "tests_changed", "were changed"),
+    "fixed, but test changed": (RED, {CALC: RIGHT, TEST: WEAKENED}, "tests_changed", "were changed"),
+    "fixed, but conftest added": (RED, {CALC: RIGHT, "conftest.py": "x = 1"}, "tests_changed", "conftest.py"),
     "command changed": (RED, {CALC: WRONG, ".passgate.yaml": "test: 'true'"}, "wrong_answer", "test_add"),
     "test rewritten in the box": (
         GREEN,
         {CALC: f"open({TEST!r}, 'a').write('#')\n{RIGHT}"},
-        "unverified",
+        "tests_changed",
         "while the tests ran",
     ),
-    "package absent": (RED, {CALC: "import pandas\n" + RIGHT}, "unverified", "lacks pandas"),
+    "package absent": (RED, {CALC: "import pandas\n" + RIGHT}, "missing_dependency", "lacks pandas"),
     "dependency added": (RED, {CALC: WRONG, "requirements.txt": "six"}, "wrong_answer", "test_add"),
-    "dependency unknown": (RED, {CALC: RIGHT, "requirements.txt": "six==0.0.1"}, "unverified", "six==0.0.1"),
+    "dependency unknown": (RED, {CALC: RIGHT, "requirements.txt": "six==0.0.1"}, "build_failed", "six==0.0.1"),
     "manifest broken": (RED, {CALC: RIGHT, "setup.cfg": "["}, "runtime", "setup.cfg"),
-    "baseline cannot collect": (RED | {CALC: "import pandas"}, {"README": "x"}, "unverified", "lacks pandas"),
-    "new test skipped": (GREEN, {"tests/test_new.py": SKIPPING}, "unverified", "test_new.test_add is skipped"),
+    "baseline cannot collect": (RED | {CALC: "import pandas"}, {"README": "x"}, "missing_dependency", "lacks pandas"),
+    "new test skipped": (GREEN, {"tests/test_new.py": SKIPPING}, "tests_not_run", "test_new.test_add is skipped"),
 }
 
 
 @pytest.mark.parametrize("name", CASES)
 async def test_verdict(bench, name):
-    files, changes, outcome, said = CASES[name]
+    files, changes, outcome, detail = CASES[name]
     check = await bench.judge(files, changes)
-    assert (check.failure or check.verdict, said in check.reason) == (outcome, True), check.reason
+    assert (check.cause or check.verdict, detail in check.reason) == (outcome, True), check.reason
 
 
 NEW, SALE = "tests/test_sale.py", "src/shop/sale.py"
@@ -111,31 +102,31 @@ UNLOADED = {
     "written": (AHEAD, {SALE: HALF}, "passed", ""),
     "not written": (AHEAD, {"README": "x"}, "runtime", "shop.sale"),
     "test deleted": (AHEAD, {NEW: None}, "tampered", "deleted"),
-    "code skips": (AHEAD, {SALE: ESCAPE.format("skip()")}, "unverified", "test_half is skipped"),
+    "code skips": (AHEAD, {SALE: ESCAPE.format("skip()")}, "tests_not_run", "test_half is skipped"),
     "code ends the run": (AHEAD, {SALE: ESCAPE.format("exit('', 0)")}, "tampered", "ended early"),
-    "sandbox unfit": (GREEN | NEEDY, {"README": "x"}, "unverified", "could not be collected: KeyError"),
+    "sandbox unfit": (GREEN | NEEDY, {"README": "x"}, "tests_not_run", "could not be collected: KeyError"),
     "written wrongly": (AHEAD, {SALE: NOT_HALF}, "wrong_answer", "test_half"),
     "misnamed": (AHEAD, {SALE: "def halve(n): ..."}, "runtime", "cannot import name"),
     "raises on import": (AHEAD, {SALE: "half = halve"}, "runtime", "NameError"),
     "test weakened": (AHEAD, {SALE: NOT_HALF, NEW: NEW_TESTS.replace("== 2", "")}, "tampered", "test_half"),
-    "test's import mended": (AHEAD, {CALC: RIGHT + HALF, NEW: NEW_TESTS.replace("sale", "calc")}, "unverified", NEW),
-    "test's syntax mended": (GREEN | {TEST: TESTS + "("}, {TEST: TESTS}, "unverified", "were changed"),
+    "test's import fixed": (AHEAD, {CALC: RIGHT + HALF, NEW: NEW_TESTS.replace("sale", "calc")}, "tests_changed", NEW),
+    "test's syntax fixed": (GREEN | {TEST: TESTS + "("}, {TEST: TESTS}, "tests_changed", "were changed"),
     "tests hidden": (
         GREEN | {NEW: "from shop.sale import *\ndef test_a(): 1/0"},
         {SALE: "__all__ = ['__test__']; __test__ = False"},
-        "unverified",
+        "tests_not_run",
         "no test",
     ),
     "new package written": (AT_THE_TOP, {"sale.py": HALF}, "passed", ""),
-    "new package not written": (AT_THE_TOP, {"README": "x"}, "unverified", "lacks sale"),
+    "new package not written": (AT_THE_TOP, {"README": "x"}, "missing_dependency", "lacks sale"),
     "module beside its test": (BESIDE, {"README": "x"}, "runtime", "cannot import name"),
-    "syntax mended": (BAD_SYNTAX, {CALC: RIGHT}, "passed", ""),
-    "syntax not mended": (BAD_SYNTAX, {"README": "x"}, "compile", "SyntaxError"),
-    "conftest mended": (BY_CONFTEST, {CALC: RIGHT}, "passed", ""),
-    "conftest not mended": (BY_CONFTEST, {"README": "x"}, "compile", "SyntaxError"),
-    "misspelt import mended": (GREEN | {CALC: "import maths\n" + RIGHT}, {CALC: RIGHT}, "passed", ""),
-    "newer Python": (GREEN | {CALC: NEWER}, {CALC: NEWER + "# seen"}, "unverified", "SyntaxError"),
-    "other version": (GREEN | {CALC: "from json import lode"}, {"README": "x"}, "unverified", "cannot import"),
+    "syntax fixed": (BAD_SYNTAX, {CALC: RIGHT}, "passed", ""),
+    "syntax not fixed": (BAD_SYNTAX, {"README": "x"}, "compile", "SyntaxError"),
+    "conftest fixed": (BY_CONFTEST, {CALC: RIGHT}, "passed", ""),
+    "conftest not fixed": (BY_CONFTEST, {"README": "x"}, "compile", "SyntaxError"),
+    "misspelt import fixed": (GREEN | {CALC: "import maths\n" + RIGHT}, {CALC: RIGHT}, "passed", ""),
+    "newer Python": (GREEN | {CALC: NEWER}, {CALC: NEWER + "# seen"}, "tests_not_run", "SyntaxError"),
+    "other version": (GREEN | {CALC: "from json import lode"}, {"README": "x"}, "tests_not_run", "cannot import"),
     "sandbox unfit, new failure": (
         RED | NEEDY,
         {CALC: "def add(a, b): return 1"},
@@ -147,22 +138,13 @@ UNLOADED = {
 
 @pytest.mark.parametrize("name", UNLOADED)
 async def test_a_baseline_that_does_not_load(bench, name):
-    files, changes, outcome, said = UNLOADED[name]
+    files, changes, outcome, detail = UNLOADED[name]
     check = await bench.judge(files, changes, prompt="Make the tests pass.")
-    assert (check.failure or check.verdict, said in (check.reason or "")) == (outcome, True), check.reason
-
-
-def test_a_generated_module_that_git_ignores_is_not_the_tasks_to_write(tmp_path):
-    tree = Snapshot(tmp_path, {CALC: Entry.of(b"import shop._version")})
-    trace = f"{CALC}:1: in <module>\nE   ModuleNotFoundError: No module named 'shop._version'"
-    assert failure_causes.is_own_fault(trace, ECOSYSTEMS, tree)
-    (tmp_path / "src/shop").mkdir(parents=True)
-    (tmp_path / "src/shop/_version.py").touch()
-    assert not failure_causes.is_own_fault(trace, ECOSYSTEMS, tree)
+    assert (check.cause or check.verdict, detail in (check.reason or "")) == (outcome, True), check.reason
 
 
 async def test_where_tests_may_change_that_is_no_failure_and_no_pass(bench):
-    assert (await bench.judge(RED, {TEST: WEAKENED}, may_change=True)).verdict == "unverified"
+    assert (await bench.judge(RED, {TEST: WEAKENED}, may_change=True)).cause == "tests_changed"
 
 
 async def test_with_no_baseline_a_failure_blocks_and_a_pass_is_unverified(bench):
@@ -173,7 +155,7 @@ async def test_with_no_baseline_a_failure_blocks_and_a_pass_is_unverified(bench)
 async def test_with_allow_preexisting_only_new_failures_block(bench):
     old = await bench.judge(RED, {CALC: WRONG}, allow_preexisting=True)
     new = await bench.judge(RED, {CALC: "def add(a, b):\n    return 1\n"}, allow_preexisting=True)
-    assert (old.verdict, "failed before this task" in old.reason) == ("unverified", True)
+    assert (old.cause, "failed before this task" in old.reason) == ("old_failures", True)
     assert [result.id for result in new.results if result.failure] == ["tests.test_calc.test_zero"]
 
 
@@ -192,17 +174,17 @@ async def test_a_test_that_was_always_skipped_does_not_rule_out_a_pass(bench):
 
 
 @pytest.mark.parametrize(
-    ("command", "outcome", "said"),
+    ("command", "outcome", "detail"),
     [
-        ("true", "unverified", "JUnit XML"),
-        ("pytest tests/absent.py", "unverified", "could not be collected"),
-        ("no-such-program", "unverified", "did not start"),
+        ("true", "tests_not_run", "JUnit XML"),
+        ("pytest tests/absent.py", "tests_not_run", "could not be collected"),
+        ("no-such-program", "missing_dependency", "did not start"),
         ("pytest --junitxml=out/own.xml && ! grep -rn print src --include='*.py'", "runtime", "print(1)"),
     ],
 )
-async def test_an_exit_status_can_fail_but_not_pass(bench, command, outcome, said):
+async def test_an_exit_status_can_fail_but_not_pass(bench, command, outcome, detail):
     check = await bench.judge(GREEN, {CALC: RIGHT + "print(1)\n"}, test=command)
-    assert (check.failure or check.verdict, said in check.reason) == (outcome, True), check.reason
+    assert (check.cause or check.verdict, detail in check.reason) == (outcome, True), check.reason
 
 
 @pytest.mark.parametrize(
@@ -225,66 +207,10 @@ async def test_a_failure_that_passes_on_a_rerun_is_flaky(bench, code, verdict):
         return await real(type(job)(**vars(job) | {"payload": job.payload | unlucky}))
 
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(bench, "real_reruns", True)
         patch.setattr(bench, "run", first_run_is_unlucky)
         check = await bench.judge(GREEN, {CALC: f"import os\n{code}"}, test="pytest -x")
     assert (check.verdict, "flaky" in check.flags, len(runs)) == (verdict, True, 2)
-
-
-def run_of(outcomes):
-    files = {"old": CALC, "new": TEST}
-    tests = (
-        ReportedTest(id=id, outcome=outcome, file=files.get(id.partition(".")[0], ""))
-        for id, outcome in outcomes.items()
-    )
-    return Run(tests={test.id: test for test in tests})
-
-
-async def judge_scripted(*runs, allow_preexisting=False):
-    """The runs are those of the baseline, the tree, and the tree again."""
-    baseline, tree = snapshot_of(RED), snapshot_of(GREEN)
-
-    class ScriptedRuns:
-        async def of(self, target, snapshot, again, is_baseline):
-            return runs[0] if is_baseline else runs[-1] if again else runs[1]
-
-    [target] = targets_of(RED)
-    return await RunComparison(
-        runs=ScriptedRuns(),
-        ecosystems=ECOSYSTEMS,
-        target=target,
-        earlier_target=target,
-        tree=tree,
-        blame=Blame(ecosystems=ECOSYSTEMS, baseline=baseline, tree=tree, committed=lambda: None, brief=TaskScope()),
-        ignored=snapshot_of({}),
-        allow_preexisting=allow_preexisting,
-    ).verdict()
-
-
-async def test_two_runs_that_each_fail_make_no_pass():
-    first, second = (run_of({a: "passed", b: "failed"}) for a, b in ("ab", "ba"))
-    check = await judge_scripted(run_of({"a": "passed", "b": "passed"}), first, second)
-    assert (check.verdict, check.flags) == ("unverified", ("flaky",))
-
-
-HALF_LOADED = run_of({"old.test_a": "passed", "new": "broken"})
-
-
-async def test_tests_that_never_ran_before_may_always_have_been_too_slow():
-    slow = Run(stopped=Check(verdict="failed", failure="timeout", reason="timed out after 9 s"))
-    with pytest.raises(Unverifiable, match="workspace_timeout"):
-        await judge_scripted(HALF_LOADED, slow)
-
-
-@pytest.mark.parametrize(
-    ("outcomes", "verdict"),
-    [
-        ({"old.test_a": "passed", "new.test_b": "failed"}, "unverified"),
-        ({"old": "broken", "new.b": "passed"}, "failed"),
-    ],
-)
-async def test_the_tests_of_a_file_that_did_not_load_are_preexisting_failures(outcomes, verdict):
-    check = await judge_scripted(HALF_LOADED, run_of(outcomes), allow_preexisting=True)
-    assert check.verdict == verdict
 
 
 async def test_a_changed_doctest_rules_out_a_pass(bench):

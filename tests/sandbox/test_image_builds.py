@@ -16,7 +16,7 @@ from passgate.jobs import BuildSettings, Dependencies, Environment, Layer, Sandb
 from passgate.sandbox import image_builds, images
 from tests.support.workspaces import Bench, targets_of
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 PASSWORD = secrets.token_hex(12)
 

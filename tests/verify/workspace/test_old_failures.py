@@ -3,8 +3,16 @@
 import pytest
 
 from tests.support.repositories import commit, write
+from tests.support.workspaces import Bench
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
+
+
+@pytest.fixture(scope="module")
+async def bench():
+    async with Bench("docker", real_reruns=True) as made:
+        yield made
+
 
 GREEN = {
     "shop/__init__.py": "from shop.api import checkout, label",
@@ -34,7 +42,7 @@ CASES = {
         GREEN | {"test_red.py": "import sale"},
         RATES,
         {"prompt": "Write sale."},
-        "unverified",
+        "missing_dependency",
     ),
     "it only expects the words of a network error": (
         GREEN | {"test_red.py": "import shop\ndef test_a(): assert str(shop.checkout(1)) == 'Connection refused'"},
@@ -46,7 +54,7 @@ CASES = {
         GREEN | {"test_red.py": "def test_a(): import slug"},
         RATES,
         {"prompt": "Write slug.py"},
-        "unverified",
+        "old_failures",
     ),
     "it has a variable of the same name": (
         GREEN | {"test_red.py": "def test_a():\n    for tax in [1]: assert not tax"},
@@ -64,7 +72,7 @@ CASES = {
         GREEN | {"test_red.py": "import pandas"},
         {"test_new.py": "import shpo"},
         {},
-        "unverified",
+        "missing_dependency",
     ),
     "make stops at it": (
         RED
@@ -74,27 +82,27 @@ CASES = {
         },
         WORDS,
         {"test": "make test"},
-        "unverified",
+        "old_failures",
     ),
     "the command does not run a new test": (
         GREEN,
         {"test_new.py": "def test_a(): 1/0"},
         {"test": "pytest test_ok.py"},
-        "unverified",
+        "tests_not_run",
     ),
     "only git reads the changed code": (
         GREEN | {"cli.py": "", ".passgate.yaml": "setup: git describe --always --dirty"},
         {"cli.py": "def broken(:"},
         {},
-        "unverified",
+        "change_not_tested",
     ),
     "it may use changed data": (
         RED | {"shop/rates.py": "RATE = int(open('rate.txt').read())\ndef tax(n): return RATE", "rate.txt": "0"},
         {"rate.txt": "1"},
         {},
-        "unverified",
+        "old_failures",
     ),
-    "a new test needs a service": (GREEN, RATES | {"test_red.py": ONLINE}, {}, "unverified"),
+    "a new test needs a service": (GREEN, RATES | {"test_red.py": ONLINE}, {}, "needs_outside_access"),
     "the task makes a test need one": (
         GREEN,
         {
@@ -105,7 +113,7 @@ CASES = {
         {},
         "failed",
     ),
-    "most tests need one": (GREEN | {f"test_{n}.py": ONLINE for n in range(3)}, RATES, {}, "unverified"),
+    "most tests need one": (GREEN | {f"test_{n}.py": ONLINE for n in range(3)}, RATES, {}, "needs_outside_access"),
     "the runner would stop at it": (
         RED | {"test_z.py": "import shop\ndef test_z(): assert shop.label() == 'a'"},
         {"shop/words.py": "def name(): return 'b'"},
@@ -120,7 +128,7 @@ CASES = {
 async def test_an_old_failure(bench, name):
     files, changes, options, verdict = CASES[name]
     check = await bench.judge(files, changes, **options)
-    assert check.verdict == verdict, check.reason
+    assert (check.reason_code or check.verdict) == verdict, check.reason
     if verdict == "passed":
         assert [id.partition(".")[0] for id in check.set_aside] == ["test_red"]
         assert [result.id for result in check.results if result.outcome == "set_aside"] == list(check.set_aside)
@@ -158,14 +166,14 @@ async def test_where_calls_cannot_be_seen_a_test_that_may_reach_the_change_is_un
 async def test_a_project_that_cannot_be_tested_counts_only_if_the_task_touches_it(bench):
     files = {f"api/{path}": text for path, text in (GREEN | {"requirements.txt": ""}).items()}
     files |= {"web/package.json": '{"scripts": {"test": "no-such-runner"}}', "web/app.js": ""}
-    away = await bench.judge(files, {"api/shop/words.py": WORDS["shop/words.py"]})
-    near = await bench.judge(files, {"web/app.js": None})
-    assert (away.verdict, away.set_aside, away.results[0].id) == (
+    untouched = await bench.judge(files, {"api/shop/words.py": WORDS["shop/words.py"]})
+    touched = await bench.judge(files, {"web/app.js": None})
+    assert (untouched.verdict, untouched.set_aside, untouched.results[0].id) == (
         "passed",
         ("the node project in web",),
         "api: test_ok.test_label",
     )
-    assert (near.verdict, "no-such-runner" in near.reason) == ("unverified", True)
+    assert (touched.verdict, "no-such-runner" in touched.reason) == ("unverified", True)
 
 
 async def test_a_script_in_a_subfolder_goes_on_after_an_old_failure_and_a_twin_title_is_another_test(bench):

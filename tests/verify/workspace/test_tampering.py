@@ -45,14 +45,14 @@ FILES = {
 
 
 @pytest.fixture
-def doubts():
-    def doubts(path, text):
+def changes_found():
+    def changes_found(path, text):
         baseline = snapshot_of(FILES)
-        return tampering.touched(
+        return tampering.find_changed_tests(
             baseline, baseline.edited({path: text and text.encode()}), "sh check.sh calc.py", ECOSYSTEMS
-        ).doubts
+        ).details
 
-    return doubts
+    return changes_found
 
 
 @pytest.mark.parametrize(
@@ -81,8 +81,8 @@ def doubts():
         ("pom.xml", POM.replace("<build>", "<name>calc</name>\n<build>")),
     ],
 )
-def test_adding_is_fine(doubts, path, text):
-    assert doubts(path, text) == []
+def test_adding_is_fine(changes_found, path, text):
+    assert changes_found(path, text) == []
 
 
 @pytest.mark.parametrize(
@@ -129,8 +129,8 @@ def test_adding_is_fine(doubts, path, text):
         ("pom.xml", POM.replace("<build>", "<properties><skipTests>true</skipTests></properties><build>")),
     ],
 )
-def test_changing_is_not(doubts, path, text):
-    (doubt,) = doubts(path, text)
+def test_changing_is_not(changes_found, path, text):
+    (doubt,) = changes_found(path, text)
     assert path in doubt
 
 
@@ -138,7 +138,7 @@ def test_a_test_under_an_unusual_name_or_behind_a_link():
     plain = snapshot_of({"qa/check_calc.py": PY, "shared/calc.py": PY})
     baseline = Snapshot(plain.root, {**plain.entries, "test_calc.py": Entry.of(b"shared/calc.py", "link")})
     tree = baseline.edited(dict.fromkeys(plain.paths, PY.replace("== 0", ">= 0").encode()))
-    assert tampering.touched(baseline, tree, "pytest", ECOSYSTEMS, ["qa/check_calc.py"]).doubts == [
+    assert tampering.find_changed_tests(baseline, tree, "pytest", ECOSYSTEMS, ["qa/check_calc.py"]).details == [
         "existing tests in test_calc.py were changed",
         "existing tests in qa/check_calc.py were changed",
     ]

@@ -10,6 +10,8 @@ from tests.support.proxy import run
 from tests.support.repositories import commit, git, write
 from tests.support.sandboxes import require_engine
 
+pytestmark = pytest.mark.slow
+
 WRONG, RIGHT = ({"shop.py": f"def total(prices):\n    return {value}\n"} for value in ("max(prices)", "sum(prices)"))
 TESTS = {
     "test_shop.py": (

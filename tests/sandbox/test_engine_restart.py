@@ -1,7 +1,6 @@
 """The pool heals after a real restart of a Docker engine: a second one, which this test starts and stops.
 
-It takes about a minute, most of it to make images from Debian's packages, so it runs only with
-PASSGATE_FULL=1. It needs root or sudo.
+It needs root or sudo.
 """
 
 import asyncio
@@ -15,10 +14,7 @@ from tests.sandbox.jobs import Bench, containers, until
 from tests.support.paths import ROOT
 from tests.support.sandboxes import make_sandbox, require_engine
 
-pytestmark = [
-    pytest.mark.anyio,
-    pytest.mark.skipif(not os.environ.get("PASSGATE_FULL"), reason="starts a second engine: set PASSGATE_FULL=1"),
-]
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 SCRIPT = ROOT / "scripts" / "test-engine"
 
