@@ -11,12 +11,10 @@ from typing import Any
 from sqlalchemy import ColumnElement, Engine, Select, String, and_, case, cast, distinct, func, select
 
 from passgate.ledger.queries import is_paid_here
-from passgate.ledger.tables import TABLES
+from passgate.ledger.tables import attempts, energy, requests
 from passgate.metering.energy.tariff import JOULES_PER_KWH
 
-requests, attempts, energy = (TABLES[name] for name in ("requests", "attempts", "energy"))
-
-GROUPS = ("route", "model", "key", "tag", "day", "session", "agent")
+GROUPS = ("route", "model", "key", "tag", "day", "session", "agent", "reason_code")
 FIGURES = ("prompt_tokens", "cached_tokens", "completion_tokens", "tokens", "usd", "joules", "gross_joules")
 PER_PASSED = ("requests", "tokens", "usd", "joules")
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from sqlalchemy import ColumnElement, Connection, case, func, select
 
-from passgate.analysis.reports.columns import Row
-from passgate.analysis.reports.ledger_reader import Scope, requests
+from passgate.analysis.scope import Scope
 from passgate.analysis.stats.bounds import upper_share
+from passgate.ledger.tables import requests
 
 
-def worth(connection: Connection, scope: Scope, *only: ColumnElement[bool]) -> list[Row]:
+def worth(connection: Connection, scope: Scope, *only: ColumnElement[bool]) -> list[dict[str, Any]]:
     """The report's `worth` table, a row for each arm. `only` are further conditions on `requests`."""
     passed = requests.c.verdict == "passed"
     counted = {
@@ -22,7 +22,7 @@ def worth(connection: Connection, scope: Scope, *only: ColumnElement[bool]) -> l
     }
     units = (
         select(scope.arm.label("arm"), *(func.count(case((test, 1))).label(name) for name, test in counted.items()))
-        .where(scope.holds, *only)
+        .where(scope.condition, *only)
         .group_by(scope.arm, scope.cluster)
         .subquery()
     )
@@ -33,7 +33,7 @@ def worth(connection: Connection, scope: Scope, *only: ColumnElement[bool]) -> l
     return [_row(arm, sorted(by_arm[arm])) for arm in sorted(by_arm)]
 
 
-def _row(arm: str, counts: Sequence[Sequence[Any]]) -> Row:
+def _row(arm: str, counts: Sequence[Sequence[Any]]) -> dict[str, Any]:
     table = np.array(counts)
     passed, scored, wrong = np.repeat(table[:, :3], table[:, 3], axis=0).T
     return {

@@ -35,7 +35,7 @@ def check(
     with dry_run.build_log() as (log, progress):
         found = asyncio.run(_judge(loaded, suite, base, progress))
     if as_json:
-        told = {"verdict": found.verdict, "failure": found.failure, "reason": found.reason}
+        told = {"verdict": found.verdict, "failure": found.failure, "reason_code": found.cause, "reason": found.reason}
         lists = {"flags": list(found.flags), "set_aside": list(found.set_aside), "fixed": list(found.fixed)}
         print(json.dumps(redaction.redact(told | lists)))
     else:
@@ -57,11 +57,12 @@ async def _judge(config: Config, suite: Suite, base: str | None, progress: Progr
                 with contextlib.suppress(SandboxUnavailable):  # the verdict says so
                     await workspaces.prepare(target, progress)
         except Unverifiable as error:
-            return Check(verdict="unverified", reason=str(error))
+            return Check(verdict="unverified", reason=str(error), reason_code=error.code)
         found = await workspaces.judge(baseline, tree, suite, TaskScope(starts_at_a_commit=True), tries_new_tests=True)
     if is_trying_settings and found.verdict == "passed":  # they could be an agent's, and leave out what fails
         reason = f"the tests pass, but under a {repository_settings.FILE} that the base does not have: commit it first"
-        return replace(found, verdict="unverified", reason=reason, flags=tuple(set(found.flags) - {"unsealed"}))
+        flags = tuple(set(found.flags) - {"unsealed"})
+        return replace(found, verdict="unverified", reason=reason, reason_code="tests_changed", flags=flags)
     return found
 
 

@@ -7,7 +7,13 @@ from typing import Annotated, Any
 
 import typer
 
-from passgate.analysis.reports.number_format import amount
+from passgate.analysis.number_format import (
+    amount,
+    cost_name,
+    number,
+    percent,
+    points,
+)
 from passgate.cli import options, row_format
 from passgate.config import load_for_analysis
 from passgate.ledger.export import to_json
@@ -87,8 +93,8 @@ def _arms(result: Row, live: bool) -> list[list[str]]:
     rows = [
         {"arm": arm["arm"]}
         | {name: f"{arm[name]:,}" for name in counts}
-        | {heading: row_format.figure(arm[name], "{:.1%}") for name, heading in shares.items()}
-        | {"attempts": row_format.figure(arm.get("attempts"), "{:.2f}")}
+        | {heading: percent(arm[name]) for name, heading in shares.items()}
+        | {"attempts": number(arm.get("attempts"), ".2f")}
         for arm in result["arms"]
     ]
     return _filled(rows)
@@ -99,29 +105,25 @@ def _difference(pair: Row, counted: str) -> dict[str, str]:
         "A": pair["a"],
         "B": pair["b"],
         counted: f"{pair[counted]:,}",
-        "A only": row_format.figure(pair.get("a_only"), "{:,}"),
-        "B only": row_format.figure(pair.get("b_only"), "{:,}"),
-        "difference": _points(pair["difference"]),
-        "95% interval": " to ".join(map(_points, pair["ci"])) if pair["ci"] else "-",
-        "p": row_format.figure(pair["p"], "{:.3g}"),
+        "A only": number(pair.get("a_only")),
+        "B only": number(pair.get("b_only")),
+        "difference": points(pair["difference"]),
+        "95% interval": " to ".join(map(points, pair["ci"])) if pair["ci"] else "-",
+        "p": number(pair["p"], ".3g"),
     }
 
 
 def _accuracy(pair: Row, counted: str, result: Row) -> dict[str, str]:
     return _difference(pair, counted) | {
-        "mid-p": row_format.figure(pair.get("mid_p"), "{:.3g}"),
-        "Holm p": row_format.figure(pair["p_holm"] if len(result["comparisons"]) > 1 else None, "{:.3g}"),
-        "margin p": row_format.figure((pair["non_inferiority"] or {}).get("p_holm"), "{:.3g}"),
-        "detectable": _points(pair["detectable"]).lstrip("+"),
+        "mid-p": number(pair.get("mid_p"), ".3g"),
+        "Holm p": number(pair["p_holm"] if len(result["comparisons"]) > 1 else None, ".3g"),
+        "margin p": number((pair["non_inferiority"] or {}).get("p_holm"), ".3g"),
+        "detectable": points(pair["detectable"]).lstrip("+"),
     }
 
 
-def _points(share: float | None) -> str:
-    return "-" if share is None else f"{share * 100:+.1f}"
-
-
 def _costs(result: Row, counted: str) -> Iterator[dict[str, str]]:
-    from passgate.analysis.comparison.conclusions import cost_ends, cost_noun
+    from passgate.analysis.comparison.conclusions import cost_ends
 
     for pair in result["comparisons"]:
         for name, cost in pair["costs"].items():
@@ -129,11 +131,11 @@ def _costs(result: Row, counted: str) -> Iterator[dict[str, str]]:
                 yield {
                     "A": pair["a"],
                     "B": pair["b"],
-                    "": cost_noun(name),
+                    "": cost_name(name),
                     counted: f"{cost[counted]:,}",
                     "mean A": amount(cost["a"]),
                     "mean B": amount(cost["b"]),
                     "difference": amount(cost["difference"], "+"),
                     "95% interval": cost_ends(cost, counted) or "-",
-                    "relative": row_format.figure(cost["relative"], "{:+.1%}"),
+                    "relative": number(cost["relative"], "+.1%"),
                 }

@@ -19,9 +19,9 @@ from passgate.cli.nonblocking_output import NonBlockingOutput
 
 log = logging.getLogger("passgate")
 
-_OF_A_REQUEST = (
-    *("route", "arm", "policy", "policy_version", "key", "session", "task_id", "tags", "verdict", "reason", "model"),
-    *("attempts", "bounces", "prompt_tokens", "cached_tokens", "completion_tokens", "usd", "joules", "seconds"),
+_REQUEST_FIELDS = (
+    "route arm policy policy_version key session task_id tags verdict reason_code reason model attempts bounces"
+    " prompt_tokens cached_tokens completion_tokens usd joules seconds"
 )
 
 
@@ -85,7 +85,7 @@ class JsonLog(TextLog):
         self._out.write(self._line("info", "passgate", line))
 
     def request(self, row: Mapping[str, Any]) -> None:
-        told = {name: row.get(name) for name in _OF_A_REQUEST}
+        told = {name: row.get(name) for name in _REQUEST_FIELDS.split()}
         self._out.write(self._line("info", "passgate.request", "request", request_id=row["id"], **told))
 
     def take_over(self) -> None:

@@ -12,6 +12,12 @@ import typer
 
 from passgate.analysis import reports
 from passgate.analysis.cost import GROUPS, CostReport, Row, Selection, cost_report
+from passgate.analysis.number_format import (
+    cost_name,
+    number,
+    partial_total,
+    percent,
+)
 from passgate.analysis.reports import sections
 from passgate.analysis.reports.columns import COLUMNS
 from passgate.cli import options, row_format
@@ -22,9 +28,7 @@ from passgate.ledger.queries import open_ledger
 
 app = typer.Typer(rich_markup_mode=None, subcommand_metavar="[cost]")
 
-_PROSE_WIDTH = 100
-_FORMS = {"tokens": "{:,.0f}", "usd": "{:,.6f}", "joules": "{:,.0f}", "co2e_grams": "{:,.3f}"}
-_HEADINGS = {"usd": "dollars", "co2e_grams": "g CO2e"}
+_SPECS = {"tokens": ",.0f", "usd": ",.6f", "joules": ",.0f", "co2e_grams": ",.3f"}
 
 
 @app.callback(invoke_without_command=True)
@@ -78,10 +82,10 @@ def _lines(report: sections.Report) -> Iterator[str]:
         return
     yield row_format.one_line(sections.title(report))
     for note in report["notes"]:
-        yield textwrap.fill(row_format.plain(note), _PROSE_WIDTH, initial_indent="- ", subsequent_indent="  ")
+        yield textwrap.fill(row_format.plain(note), row_format.PROSE_WIDTH, initial_indent="- ", subsequent_indent="  ")
     for section in sections.sections(report):
         yield f"\n== {section.title}"
-        yield textwrap.fill(row_format.plain(section.about), _PROSE_WIDTH) + "\n"
+        yield textwrap.fill(row_format.plain(section.about), row_format.PROSE_WIDTH) + "\n"
         yield from row_format.table(section.rows, section.labels)
 
 
@@ -126,8 +130,8 @@ def cost(
 
 
 def _tables(report: CostReport, groups: Sequence[str]) -> Iterator[str]:
-    figures = [name for name in _FORMS if name in report.total]
-    headings = [_HEADINGS.get(name, name) for name in figures]
+    figures = [name for name in _SPECS if name in report.total]
+    headings = [cost_name(name) for name in figures]
     totals = [[*groups, "requests", "tested", "passed", "pass rate", *headings]]
     each = [[*groups, "requests", *headings]]
     for row in [
@@ -136,20 +140,17 @@ def _tables(report: CostReport, groups: Sequence[str]) -> Iterator[str]:
     ]:
         labels = ["(none)" if row[group] is None else row[group] for group in groups]
         counts = [f"{row[name]:,}" for name in ("requests", "tested", "passed")]
-        totals.append(
-            [*labels, *counts, row_format.figure(row["pass_rate"], "{:.1%}"), *(_total(row, f) for f in figures)]
-        )
-        per_passed = (row_format.figure(row[f"{name}_per_passed"], _FORMS[name]) for name in figures)
-        each.append([*labels, row_format.figure(row["requests_per_passed"], "{:,.2f}"), *per_passed])
+        totals.append([*labels, *counts, percent(row["pass_rate"]), *(_total(row, f) for f in figures)])
+        per_passed = (number(row[f"{name}_per_passed"], _SPECS[name]) for name in figures)
+        each.append([*labels, number(row["requests_per_passed"], ",.2f"), *per_passed])
     yield from row_format.table(totals, len(groups))
     yield "\nFor each passed answer:"
     yield from row_format.table(each, len(groups))
 
 
 def _total(row: Row, name: str) -> str:
-    floor = ">" if row[name] is None and row[f"known_{name}"] is not None else ""
     mark = "*" if name == "usd" and row["electricity_only"] else ""
-    return mark + floor + row_format.figure(row[f"known_{name}"], _FORMS[name])
+    return mark + partial_total(row, name, lambda value: number(value, _SPECS[name]))
 
 
 def _notes(report: CostReport) -> Iterator[str]:
@@ -157,7 +158,7 @@ def _notes(report: CostReport) -> Iterator[str]:
     if total["electricity_only"]:
         yield "* electricity only: the hardware of local models is not counted. Give its meter a usd_per_hour."
     if any(total[name] is None for name in ("tokens", "usd", "joules")):
-        yield "- is not known, and > gives only the part that is."
+        yield "- is not known, and ≥ gives only the part that is."
     if estimated := total["attempts_with_estimated_tokens"]:
         yield f"Tokens are estimated for {estimated:,} of {total['attempts']:,} attempts."
     if total["known_gross_joules"] is not None:

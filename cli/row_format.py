@@ -9,9 +9,18 @@ from typing import Any
 from rich.cells import cell_len
 
 from passgate import redaction
+from passgate.analysis.number_format import (
+    partial_total,
+    plural,
+)
 
 Record = Mapping[str, Any]
 
+PROSE_WIDTH = 100
+_DETAILS = (
+    "id policy agent session task bounces reported experiment run task_id tags test_source tests_left_out"
+    " stopped_because"
+)
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -32,12 +41,8 @@ def cost(row: Record) -> str:
         guessed = "about " if row.get("tokens_source") == "estimated" else ""
         parts.append(f"{guessed}{row['prompt_tokens']}+{row['completion_tokens']} tokens")
     joules = "about {:,.0f} J" if row.get("energy_method") == "estimated" else "{:,.0f} J"
-    for name, form in (("usd", "${:.6f}"), ("joules", joules)):
-        if row[name] is not None:
-            parts.append(form.format(row[name]))
-        elif row.get(f"known_{name}"):
-            parts.append("at least " + form.format(row[f"known_{name}"]))
-    return ", ".join([*parts, f"{row['seconds']:.1f} s"])
+    parts += [partial_total(row, name, form.format, "") for name, form in (("usd", "${:.6f}"), ("joules", joules))]
+    return ", ".join([*filter(None, parts), f"{row['seconds']:.1f} s"])
 
 
 def request_line(row: Record) -> str:
@@ -46,27 +51,30 @@ def request_line(row: Record) -> str:
     verdict = row["verdict"] or "-"
     served = row["route"] if row["model"] in (None, row["route"]) else f"{row['route']} -> {row['model']}"
     served += f" [{row['arm']}]" if row.get("arm") not in (None, row["route"]) else ""
-    attempts = _counted(row["attempts"], "attempt")
-    reason = f"  ({one_line(row['reason'])})" if row["reason"] else ""
+    attempts = plural(row["attempts"], "attempt")
+    reason = _reason(row)
     return f"{when:%m-%d %H:%M:%S}  {row['id'][:8]}  {verdict:<10}  {one_line(served)}, {attempts}, {cost(row)}{reason}"
 
 
 def task_line(row: Record) -> str:
-    counts = [_counted(row[f"{name}s"], name) for name in ("request", "bounce", "escalation") if row[f"{name}s"]]
+    counts = [plural(row[f"{name}s"], name) for name in ("request", "bounce", "escalation") if row[f"{name}s"]]
     spent = ", ".join([*counts, cost(row)])
     when, session = f"{row['started_at'].astimezone():%m-%d %H:%M:%S}", one_line(row["session"], 60)
     if row["task"] is None:
         return f"{when}  {'-':<8}  {'-':<10}  outside any task: {spent}; session {session}"
-    reason = f"  ({one_line(row['reason'])})" if row["reason"] else ""
+    reason = _reason(row)
     return f"{when}  {row['task'][:8]}  {row['verdict'] or '-':<10}  {spent}; session {session}{reason}"
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
+def _reason(row: Record) -> str:
+    """The detail is null where text is not stored, and the code in rows from before it existed."""
+    parts = [row.get("reason_code"), row["reason"] and f"({one_line(row['reason'])})"]
+    return f"  {' '.join(filter(None, parts))}" if any(parts) else ""
 
 
 def attempt_line(row: Record) -> str:
-    outcome = ", ".join(filter(None, (row["verdict"], row["failure"], *(row["flags"] or ())))) or "no verdict"
+    words = (row["verdict"], row["failure"], row.get("reason_code"), *(row["flags"] or ()))
+    outcome = ", ".join(filter(None, dict.fromkeys(words))) or "no verdict"
     cut = ", cut off by the length limit" if row["finish_reason"] == "length" else ""
     cut += {True: ", correct", False: ", not correct", None: ""}[row["correct"]]
     return f"{row['number']}. {row['action']} on {one_line(row['model'])}: {outcome}{cut} ({cost(row)})"
@@ -78,22 +86,7 @@ def story(request: Record, attempts: Sequence[Record]) -> str:
 
 def _story_lines(request: Record, attempts: Sequence[Record]) -> Iterator[str]:
     yield request_line(request)
-    for name in (
-        "id",
-        "policy",
-        "agent",
-        "session",
-        "task",
-        "bounces",
-        "reported",
-        "experiment",
-        "run",
-        "task_id",
-        "tags",
-        "test_source",
-        "tests_left_out",
-        "stopped_because",
-    ):
+    for name in _DETAILS.split():
         if request[name]:
             yield f"  {name.replace('_', ' ')}: {one_line(str(request[name]), 300)}"
     yield from _section("prompt", request["prompt"], "  ")
@@ -120,10 +113,6 @@ def _section(title: str, text: str | None, indent: str = "   ") -> Iterator[str]
     if text:
         yield f"{indent}{title}:"
         yield textwrap.indent(text.rstrip(), f"{indent}  | ", lambda _: True)
-
-
-def figure(value: float | None, form: str) -> str:
-    return "-" if value is None else form.format(value)
 
 
 def table(rows: Sequence[Sequence[str]], labels: int) -> Iterator[str]:

@@ -2,20 +2,25 @@
 
 import sys
 import textwrap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from passgate.analysis import tuning
-from passgate.analysis.reports.number_format import COST_NAMES, amount, upper_percent
+from passgate.analysis.number_format import (
+    amount,
+    cost_name,
+    points,
+    upper_percent,
+    with_interval,
+)
 from passgate.cli import options, row_format
 from passgate.cli.row_format import Record
 from passgate.ledger.export import to_json
 
 UNMET = 3
-_PROSE_WIDTH = 100
 
 
 def tune(
@@ -100,10 +105,10 @@ def _subject(result: Record) -> str:
 def _rows(result: Record) -> list[tuple[str, str, Record]]:
     """Each route once, with its role. The cheapest comes first."""
     roles = {"chosen": result["chosen"], _baseline(result): result["baseline"]}
-    points = {each["label"]: each for each in [*result["frontier"], result["baseline"], result["chosen"]] if each}
+    by_label = {each["label"]: each for each in [*result["frontier"], result["baseline"], result["chosen"]] if each}
     rows = [
         (", ".join(role for role, each in roles.items() if each and each["label"] == label), label, point)
-        for label, point in sorted(points.items(), key=lambda each: (each[1]["cost"] is None, each[1]["cost"]))
+        for label, point in sorted(by_label.items(), key=lambda each: (each[1]["cost"] is None, each[1]["cost"]))
     ]
     return rows + [("replayed", each["name"], each["figures"]) for each in result["replayed"] if each["figures"]]
 
@@ -113,13 +118,13 @@ def _baseline(result: Record) -> str:
 
 
 def _table(result: Record, rows: Sequence[tuple[str, str, Record]]) -> Iterator[str]:
-    accuracy = "passed, %" if result["basis"] == "visible" else "correct, %"
-    heading = ["", accuracy, f"{COST_NAMES[result['cost']]} a request", "wrong passes, at most"]
+    accuracy = "passed" if result["basis"] == "visible" else "correct"
+    heading = ["", accuracy, f"{cost_name(result['cost'])} a request", "wrong passes, at most"]
     cells = [
         [
             role or "frontier",
-            _ranged(each, "accuracy", lambda share: f"{100 * share:.1f}"),
-            _ranged(each, "cost", amount),
+            with_interval(each, "accuracy"),
+            with_interval(each, "cost", amount),
             upper_percent(each["wrong_passed_upper"]),
         ]
         for role, _, each in rows
@@ -128,20 +133,13 @@ def _table(result: Record, rows: Sequence[tuple[str, str, Record]]) -> Iterator[
     yield from map("  ".join, zip(row_format.table([heading, *cells], 1), labels, strict=True))
 
 
-def _ranged(row: Record, name: str, form: Callable[[float], str]) -> str:
-    if row[name] is None:
-        return "unknown"
-    value, low, high = map(form, (row[name], *row[f"{name}_ci"]))
-    return f"{value} ({low} to {high})"
-
-
 def _goal(result: Record) -> str:
-    goal, unit = result["goal"], COST_NAMES[result["cost"]]
+    goal, unit = result["goal"], cost_name(result["cost"])
     bound = "" if goal["most_wrong"] is None else f", with at most {goal['most_wrong']:.1%} of `passed` wrong"
     if goal["under"] is not None:
         return f"the most accurate under {goal['under']:,.12g} {unit} a request{bound}"
-    points = f"{goal['within']:g} point{'s' * (goal['within'] != 1)}"
-    return f"the fewest {unit} within {points} of the {_baseline(result)}{bound}"
+    margin = f"{goal['within']:g} point{'s' * (goal['within'] != 1)}"
+    return f"the fewest {unit} within {margin} of the {_baseline(result)}{bound}"
 
 
 def _finding(result: Record) -> str:
@@ -152,9 +150,11 @@ def _finding(result: Record) -> str:
         said = [f"That is the {_baseline(result)} itself."]
     else:
         price = (
-            "" if chosen["cost_ratio"] is None else f", at {_ranged(chosen, 'cost_ratio', '{:.0%}'.format)} of its cost"
+            ""
+            if chosen["cost_ratio"] is None
+            else f", at {with_interval(chosen, 'cost_ratio', '{:.0%}'.format)} of its cost"
         )
-        lead = _ranged(chosen, "difference", lambda share: f"{100 * share:+z.1f}")
+        lead = with_interval(chosen, "difference", points)
         said = [f"Against the {_baseline(result)}, accuracy is {lead} points{price}."]
         said.append("That is a gain in accuracy." if chosen["gain"] else "No gain in accuracy is shown.")
         if goal["within"] is not None and chosen["cost_ratio"] is not None and chosen["cost_ratio_ci"][1] >= 1:
@@ -169,4 +169,4 @@ def _finding(result: Record) -> str:
 
 
 def _prose(words: str) -> list[str]:
-    return textwrap.wrap(words, _PROSE_WIDTH, break_on_hyphens=False)
+    return textwrap.wrap(words, row_format.PROSE_WIDTH, break_on_hyphens=False)

@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import logging
 import os
 import shlex
 import threading
@@ -25,6 +26,8 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError
+
+log = logging.getLogger("passgate")
 
 BUSY_SECONDS = 10
 POSTGRES = "postgresql+psycopg"
@@ -145,11 +148,7 @@ def connect(url: str, *, create: bool, may_be_away: bool = False) -> Engine:
     try:
         if file := file_of(url):
             return _open_file(file, spool_of(url), create)
-        from passgate.ledger import postgres  # SQLite's users do not pay for the driver
-
-        if create:
-            spool_of(url).mkdir(parents=True, exist_ok=True, mode=0o700)
-        return postgres.connect(parse(url), create=create, may_be_away=may_be_away)
+        return _open_postgres(parse(url), create, may_be_away)
     except (OSError, DBAPIError) as error:
         raise LedgerError(f"cannot open the ledger at {name_of(url)}: {cause(error)}") from error
 
@@ -175,6 +174,34 @@ def _open_file(file: Path, spool: Path, create: bool) -> Engine:
             # The sqlite3 module opens no transaction for DDL, and half a migration must never be kept.
             connection.exec_driver_sql("BEGIN")
             migrate(connection)
+    return engine
+
+
+def _open_postgres(url: URL, create: bool, may_be_away: bool) -> Engine:
+    from passgate.ledger import postgres  # SQLite's users do not pay for the driver
+
+    def upgrade() -> None:
+        with postgres.migration_engine(url).begin() as connection:
+            take_turn(connection, "migrations")  # replicas start at once
+            if not create and not inspect(connection).has_table("alembic_version"):
+                raise missing(url)
+            migrate(connection)
+
+    def try_to_upgrade() -> str | None:
+        try:
+            upgrade()
+        except (LedgerError, DBAPIError) as error:
+            return cause(error)
+        return None
+
+    if create:
+        spool_of(url).mkdir(parents=True, exist_ok=True, mode=0o700)
+    engine = postgres.pooled_engine(url, writes=create)
+    if may_be_away and postgres.is_unavailable(engine):
+        log.warning("the ledger at %s does not answer; rows will wait for it", name_of(url))
+        postgres.prepare_before_connecting(engine, try_to_upgrade)  # so that nobody sees an old schema
+    else:
+        upgrade()
     return engine
 
 

@@ -6,13 +6,11 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, bindparam, case, delete, func, or_, select, update
 
 from passgate.ledger.database import take_turn
-from passgate.ledger.tables import TABLES
+from passgate.ledger.tables import attempts, requests, settlements
 
 # After this long, the attempt's request will not come, not even from an experiment that is resumed.
 LONGEST_WAIT = timedelta(days=30)
 _SETTLED = ("joules", "gross_joules", "device_seconds", "energy_method")
-
-requests, attempts, settlements = (TABLES[name] for name in ("requests", "attempts", "settlements"))
 
 
 _HAS_ATTEMPT = (

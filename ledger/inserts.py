@@ -14,7 +14,7 @@ from passgate.ledger import (
     rollup_tables,  # noqa: F401 (they declare their tables)
 )
 from passgate.ledger.database import insert, take_turn
-from passgate.ledger.tables import TABLES, Row, UtcTime
+from passgate.ledger.tables import Row, UtcTime, attempts, requests
 
 Entry = Mapping[str, Sequence[Mapping[str, Any]]]
 """Rows by table name, stored all together or not at all. Times are seconds since the epoch.
@@ -36,7 +36,7 @@ def store(connection: Connection, entries: Sequence[Entry]) -> None:
     for table, values in additions:
         connection.execute(_adding(connection, table), values)
     for late in (late for entry in entries for late in entry.get("verdicts", ())):
-        for column, changes in ((TABLES["requests"].c.id, "request"), (TABLES["attempts"].c.request_id, "attempt")):
+        for column, changes in ((requests.c.id, "request"), (attempts.c.request_id, "attempt")):
             revised = _storable(column.table, late[changes])
             connection.execute(update(column.table).where(column == late["id"]).values(revised))
     energy_settlement.apply(connection)

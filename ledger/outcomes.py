@@ -8,11 +8,9 @@ from sqlalchemy import ColumnElement, Engine, select, tuple_, update
 from passgate.ledger.database import take_turn
 from passgate.ledger.inserts import text
 from passgate.ledger.spool import drain
-from passgate.ledger.tables import TABLES
+from passgate.ledger.tables import attempts, requests
 
 OTHER_REPLICAS_SECONDS = 0.3
-
-requests, attempts = TABLES["requests"], TABLES["attempts"]
 
 
 def set_correct(engine: Engine, by: Literal["id", "session"], value: str, correct: bool, key: str | None = None) -> int:

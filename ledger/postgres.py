@@ -1,6 +1,6 @@
-"""Connections to a Postgres server that replicas share, and that may go away."""
+"""Connections to a Postgres server that replicas share, and that may become unavailable."""
 
-import logging
+from collections.abc import Callable
 from typing import Any
 
 import psycopg
@@ -8,13 +8,7 @@ from psycopg.abc import Buffer
 from psycopg.adapt import Loader
 from psycopg.conninfo import make_conninfo
 from psycopg.pq import PGconn, Ping
-from sqlalchemy import URL, Engine, NullPool, create_engine, event, inspect
-from sqlalchemy.exc import DBAPIError
-
-from passgate.ledger import database
-from passgate.ledger.database import LedgerError
-
-log = logging.getLogger("passgate")
+from sqlalchemy import URL, Engine, NullPool, create_engine, event
 
 POOL, POOL_SECONDS = 10, 5
 # libpq's parameters, which the URL's query overrides. With them, a host that has vanished is given up in seconds.
@@ -41,20 +35,17 @@ class _PlainNumber(Loader):
         return int(digits) if digits.lstrip(b"-").isdigit() else float(digits)
 
 
-def connect(url: URL, *, create: bool, may_be_away: bool) -> Engine:
-    url = url.set(query={**DEFAULTS, **url.query})
+def pooled_engine(url: URL, *, writes: bool) -> Engine:
     pool = {"pool_size": POOL, "max_overflow": 0, "pool_timeout": POOL_SECONDS, "pool_pre_ping": True}
-    engine = _engine(url, WRITING if create else READING, **pool)
-    if may_be_away and _is_away(engine):
-        log.warning("the ledger at %s does not answer; rows will wait for it", database.name_of(url))
-        _migrate_when_back(engine)
-    else:
-        _migrate(url, create=create)
-    return engine
+    return _engine(url, WRITING if writes else READING, **pool)
+
+
+def migration_engine(url: URL) -> Engine:
+    return _engine(url, MIGRATING, poolclass=NullPool)
 
 
 def _engine(url: URL, settings: dict[str, str], **pool: Any) -> Engine:
-    engine = create_engine(url, hide_parameters=True, **pool)
+    engine = create_engine(url.set(query={**DEFAULTS, **url.query}), hide_parameters=True, **pool)
 
     @event.listens_for(engine, "connect")
     def tune(connection: psycopg.Connection[Any], _record: object) -> None:
@@ -65,8 +56,8 @@ def _engine(url: URL, settings: dict[str, str], **pool: Any) -> Engine:
     return engine
 
 
-def _is_away(engine: Engine) -> bool:
-    """A server that refuses the password or lacks the database is not away: waiting would not mend that."""
+def is_unavailable(engine: Engine) -> bool:
+    """A server that refuses the password or lacks the database does not count: waiting would not fix that."""
     _, arguments = engine.dialect.create_connect_args(engine.url)
     arguments.pop("context", None)
     try:
@@ -75,24 +66,13 @@ def _is_away(engine: Engine) -> bool:
         return False
 
 
-def _migrate(url: URL, *, create: bool) -> None:
-    with _engine(url, MIGRATING, poolclass=NullPool).begin() as connection:
-        database.take_turn(connection, "migrations")  # replicas start at once
-        if not create and not inspect(connection).has_table("alembic_version"):
-            raise database.missing(url)
-        database.migrate(connection)
-
-
-def _migrate_when_back(engine: Engine) -> None:
-    """The engine gives out no connection until then, so that nobody sees an old schema."""
-    is_migrated = False
+def prepare_before_connecting(engine: Engine, prepare: Callable[[], str | None]) -> None:
+    """The engine gives out no connection until `prepare` has succeeded once. It returns why it failed, or None."""
+    is_prepared = False
 
     @event.listens_for(engine, "do_connect")
-    def migrate(*_: object) -> None:
-        nonlocal is_migrated
-        if not is_migrated:
-            try:
-                _migrate(engine.url, create=True)
-            except (LedgerError, DBAPIError) as error:
-                raise psycopg.OperationalError(database.cause(error)) from None
-            is_migrated = True
+    def require_prepared(*_: object) -> None:
+        nonlocal is_prepared
+        if not is_prepared and (problem := prepare()) is not None:
+            raise psycopg.OperationalError(problem)
+        is_prepared = True

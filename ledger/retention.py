@@ -8,15 +8,11 @@ from sqlalchemy import Connection, Engine, delete, or_, select, tuple_, update
 from passgate.ledger import reason_codes, text_columns
 from passgate.ledger.database import BUSY_SECONDS, take_turn
 from passgate.ledger.sessions import LIFETIME
-from passgate.ledger.tables import TABLES
+from passgate.ledger.tables import arms, attempts, journal, requests, sessions
 
 BATCH = 100
 # A row may be committed a while after its time was taken, and by a machine whose clock is behind.
 OVERLAP = timedelta(hours=1)
-
-requests, attempts, arms, journal, sessions = (
-    TABLES[name] for name in ("requests", "attempts", "arms", "journal", "sessions")
-)
 
 
 class Eraser:

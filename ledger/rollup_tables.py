@@ -1,10 +1,10 @@
-"""Internal tables, all derived from `requests` and `attempts` by summing.py, that keep the pages quick."""
+"""Internal tables, all derived from `requests` and `attempts` by rollups.py, that keep the pages quick."""
 
 from typing import Any
 
 from sqlalchemy import BigInteger, Column, Float, Index, Integer, String, Table, text
 
-from passgate.ledger.tables import TABLES, Row, UtcTime
+from passgate.ledger.tables import Row, UtcTime, attempts
 
 GRAINS = (1, 6, 24)
 """The hours that a row of `sums` may cover."""
@@ -58,4 +58,4 @@ tagged = Table(
     Index("ix_tagged_tag", "tag", "started_at", "request_id"),
 )
 _IS_COPY = text("borrowed_from IS NOT NULL")
-Index("ix_attempts_copies", TABLES["attempts"].c.borrowed_from, sqlite_where=_IS_COPY, postgresql_where=_IS_COPY)
+Index("ix_attempts_copies", attempts.c.borrowed_from, sqlite_where=_IS_COPY, postgresql_where=_IS_COPY)

@@ -1,4 +1,4 @@
-"""Keeps the tables of sum_tables.py in step with the ledger.
+"""Keeps the tables of rollup_tables.py in step with the ledger.
 
 A step takes back what some marked requests once added, and adds what they hold now. So it may be done twice, or by
 any replica, and a late verdict, settlement or outcome needs no code of its own.
@@ -11,7 +11,7 @@ from sqlalchemy import Engine, TextClause, bindparam, select, text
 from passgate.ledger import reason_codes
 from passgate.ledger.database import take_turn
 from passgate.ledger.rollup_tables import GRAINS, GROUPS, KIND, LONGEST_NAME, LONGEST_TAG, MEASURES, unsummed
-from passgate.ledger.tables import TABLES
+from passgate.ledger.tables import requests
 
 BATCH = 2000
 
@@ -25,7 +25,7 @@ _RESCUED = f"""r.verdict = 'passed' AND (
         AND earlier.task = r.task AND earlier.bounces > 0 AND earlier.started_at <= r.started_at))"""
 _PAID = "(a.borrowed_from IS NULL OR NOT EXISTS (SELECT 1 FROM requests payer WHERE payer.id = a.borrowed_from))"
 _COSTLY = f"a.number IS NOT NULL AND coalesce(a.tokens_source, '') <> 'refused' AND {_PAID}"
-_CODE = reason_codes.in_sql(TABLES["requests"].alias("r")).compile(compile_kwargs={"literal_binds": True})
+_CODE = reason_codes.in_sql(requests.alias("r")).compile(compile_kwargs={"literal_binds": True})
 _GOES_ON = f"(a.finish_reason = 'tool_calls' OR {_CODE} IN {reason_codes.MID_TASK})"
 _COUNTED_IF = {
     "requests": _LEADS,

@@ -6,11 +6,9 @@ from datetime import UTC, datetime, timedelta
 from sqlalchemy import Engine, delete, select
 
 from passgate.ledger.database import insert
-from passgate.ledger.tables import TABLES
+from passgate.ledger.tables import sessions
 
 LIFETIME = timedelta(days=1)
-
-sessions = TABLES["sessions"]
 
 
 def read(engine: Engine, key: str) -> bytes | None:

@@ -188,3 +188,5 @@ class SessionRow(Row, table=True):
 
 
 TABLES = Row.metadata.tables
+requests, attempts, energy, arms = (TABLES[name] for name in ("requests", "attempts", "energy", "arms"))
+journal, settlements, sessions = (TABLES[name] for name in ("journal", "settlements", "sessions"))

@@ -4,14 +4,13 @@ from collections.abc import Iterator, Sequence
 from math import ceil
 
 from passgate.analysis.comparison.outcomes import COSTS, Row
-from passgate.analysis.reports.number_format import amount
+from passgate.analysis.number_format import amount, cost_name, points
 from passgate.analysis.stats import ALPHA
 from passgate.analysis.stats.multiple_testing import holm
 
 _TIE_GAP = 0.02
 _FEWEST_FOR_A_COST = 10
 _HEADLINE_COSTS = ("usd", "tokens", "joules", "seconds")
-_NOUNS = {"usd": "dollars", "completion_tokens": "output tokens"}
 
 
 def gap_to_settle(difference: float, margin: float | None) -> float:
@@ -48,16 +47,12 @@ def unknown_costs(pairs: Sequence[Row], counted: str) -> Iterator[str]:
         partial: dict[int, list[str]] = {}
         for name in COSTS:
             if (cost := pair["costs"][name]) and cost[counted] < whole:
-                partial.setdefault(cost[counted], []).append(cost_noun(name))
+                partial.setdefault(cost[counted], []).append(cost_name(name))
         for known, names in partial.items():
             yield (
                 f"{pair['a']} and {pair['b']} are compared in {', '.join(names)} on only {known:,} of {whole:,} "
                 f"{counted}: the rest are not known."
             )
-
-
-def cost_noun(name: str) -> str:
-    return _NOUNS.get(name, name.replace("_", " "))
 
 
 def cost_ends(cost: Row, counted: str) -> str | None:
@@ -73,7 +68,7 @@ def _cost_clause(pair: Row, counted: str) -> str:
         return f"The cost of {pair['a']} against {pair['b']} is not known"
     name = max(costs, key=lambda each: costs[each][counted])
     cost, each = costs[name], counted.removesuffix("s")
-    noun, count = cost_noun(name), cost[counted]
+    noun, count = cost_name(name), cost[counted]
     if ends := cost_ends(cost, counted):
         doubt = f"95% interval {ends} {noun}"
     else:
@@ -120,6 +115,4 @@ def _outlook(pair: Row, counted: str) -> str:
     margin = pair["non_inferiority"]["margin"] if pair["non_inferiority"] else 0
     if not round(pair["difference"] + margin, 9):
         return f"{about} would settle it if the truth is {_TIE_GAP * 100:g} points from this estimate"
-    return (
-        f"{about} would settle it if the observed difference of {pair['difference'] * 100:+.1f} points is the true one"
-    )
+    return f"{about} would settle it if the observed difference of {points(pair['difference'])} points is the true one"

@@ -9,9 +9,8 @@ from sqlalchemy import Connection, Select, and_, case, func, select
 
 from passgate.analysis.comparison.outcomes import COSTS, Arm, CompareError, Costs, Outcome, Sample, add_up, choose_arms
 from passgate.config.validation import suggestion
-from passgate.ledger.tables import TABLES
-
-requests, attempts, arms_table = (TABLES[name] for name in ("requests", "attempts", "arms"))
+from passgate.ledger.tables import arms as arms_table
+from passgate.ledger.tables import attempts, requests
 
 
 @dataclass(frozen=True)

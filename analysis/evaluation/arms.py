@@ -14,11 +14,9 @@ from passgate.config import Config, Route
 from passgate.config.validation import suggestion
 from passgate.engine.loop import MOST_ATTEMPTS
 from passgate.engine.policy_driver import PolicyDriver
-from passgate.ledger.tables import TABLES
+from passgate.ledger.tables import arms
 from passgate.ledger.writer import Writer
 from passgate.policy import Outcome, Task
-
-arms = TABLES["arms"]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,1 +1,1 @@
-"""The pages under /ui. `site.py` lists them, and `frame.py` has what each is made of."""
+"""The pages under /ui. `site.py` lists them, and `page_types.py` has what each is made of."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from markupsafe import Markup
 from sqlalchemy import Connection, Engine, case, func, select
 
+from passgate.analysis.number_format import points
 from passgate.analysis.pages import arms_sheet
 from passgate.analysis.pages.arms_jobs import Jobs, Question
 from passgate.analysis.pages.page_types import Page, Problem, Query, Sheet
@@ -15,9 +16,8 @@ from passgate.analysis.reports.columns import Row
 from passgate.analysis.reports.html_page import illustrated
 from passgate.analysis.reports.scales import Scale
 from passgate.analysis.reports.sections import sections
-from passgate.ledger.tables import TABLES
-
-requests, planned = TABLES["requests"], TABLES["arms"]
+from passgate.ledger.tables import arms as arms_table
+from passgate.ledger.tables import requests
 
 PARAMETERS = ("experiment", "a", "b")
 MOST_LISTED = 500
@@ -88,7 +88,9 @@ def _arms(connection: Connection, experiment: str) -> dict[str | None, tuple[obj
     sums = func.count(), func.count(r.correct), func.count(case((r.correct, 1))), func.count(r.joules)
     grouped = select(r.arm, func.max(r.recorded_at), *sums).where(r.experiment == experiment).group_by(r.arm)
     found = {arm: tuple(stamp) for arm, *stamp in connection.execute(grouped)}
-    ordered = select(planned.c.arm).where(planned.c.experiment == experiment).order_by(planned.c.started_at, "arm")
+    ordered = (
+        select(arms_table.c.arm).where(arms_table.c.experiment == experiment).order_by(arms_table.c.started_at, "arm")
+    )
     return {arm: found[arm] for arm in [*connection.scalars(ordered), *sorted(found, key=str)] if arm in found}
 
 
@@ -99,8 +101,6 @@ def _gap(pair: Row) -> Markup:
     low, high = pair["ci"]
     reach = next((end for end in (2, 4, 10, 20, 40) if end >= 100 * max(-low, high)), 100)
     ticks = [(step * reach / 200, f"{step * reach // 2:+}" if step else "0") for step in range(-2, 3)]
-    line = plots.Estimate("A minus B", pair["difference"], f"{100 * pair['difference']:+.1f}", (low, high))
+    line = plots.Estimate("A minus B", pair["difference"], points(pair["difference"]), (low, high))
     what = "Accuracy" if pair["measure"] == "correct" else "Visible passes"
-    return plots.estimates(
-        f"{what}, in points: 95% interval {100 * low:+.1f} to {100 * high:+.1f}", [line], Scale(ticks)
-    )
+    return plots.estimates(f"{what}, in points: 95% interval {points(low)} to {points(high)}", [line], Scale(ticks))

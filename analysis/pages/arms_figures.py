@@ -10,10 +10,10 @@ import threading
 from collections.abc import Iterator, Sequence
 
 from passgate.analysis.comparison import CompareError, compare
-from passgate.analysis.comparison.conclusions import cost_ends, cost_noun
+from passgate.analysis.comparison.conclusions import cost_ends
+from passgate.analysis.number_format import amount, cost_name
 from passgate.analysis.reports.builder import build
 from passgate.analysis.reports.columns import FIGURES, Row
-from passgate.analysis.reports.number_format import amount
 from passgate.ledger.database import cause
 from passgate.ledger.export import to_json
 from passgate.ledger.queries import open_ledger
@@ -39,9 +39,9 @@ def _cost_rows(pair: Row) -> Iterator[list[str]]:
         if cost := pair["costs"][name]:
             interval = cost_ends(cost, counted) or f"too few {counted}"
             means = amount(cost["a"]), amount(cost["b"]), amount(cost["difference"], "+")
-            yield [cost_noun(name), *means, interval, f"{cost[counted]:,}"]
+            yield [cost_name(name), *means, interval, f"{cost[counted]:,}"]
         else:
-            yield [cost_noun(name), "-", "-", "unknown", "-", "0"]
+            yield [cost_name(name), "-", "-", "unknown", "-", "0"]
 
 
 def _end_with_the_proxy() -> None:

@@ -7,11 +7,11 @@ from math import ceil
 
 from markupsafe import Markup
 
-from passgate.analysis.pages import formats, totals
+from passgate.analysis.number_format import cost, percent
+from passgate.analysis.pages import totals
 from passgate.analysis.pages.periods import Period, time_of
 from passgate.analysis.pages.totals import Row
 from passgate.analysis.reports import plots, scales
-from passgate.analysis.reports.number_format import percent
 from passgate.analysis.reports.plots import Point, Series
 from passgate.analysis.reports.scales import Scale
 
@@ -132,7 +132,7 @@ def _lines(title: str, name: str, period: Period, groups: Sequence[_Group]) -> M
 
 
 def _bar(row: Row, name: str, is_count: bool) -> tuple[float, str]:
-    return (row[name], f"{row[name]:,}") if is_count else (row[f"known_{name}"] or 0, formats.cost(row, name))
+    return (row[name], f"{row[name]:,}") if is_count else (row[f"known_{name}"] or 0, cost(row, name))
 
 
 def _bars(title: str, layers: Sequence[Layer], floors: Sequence[int], *, is_count: bool) -> Bars:

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
+from passgate.analysis.number_format import plural
 from passgate.ledger import reason_codes
 from passgate.ledger.queries import Record
 
 ACTIONS = {
     "resample": "asked again, and not shown the failure",
-    "repair": "shown the failure, to mend it",
+    "repair": "shown the failure, to fix it",
     "escalate": "handed to the next model",
 }
 FLAGS = {
@@ -42,7 +43,7 @@ def remark(request: Record) -> str:
     """For a row of a list."""
     if request["bounces"] and request["verdict"] != "failed":
         return f"held back {_failing(request['bounces'])}"
-    return request["reason"] or ("passed through" if request["policy"] is None else "")
+    return request["reason"] or request["reason_code"] or ("passed through" if request["policy"] is None else "")
 
 
 def _ending(request: Record, made: int) -> Iterator[str]:
@@ -52,7 +53,8 @@ def _ending(request: Record, made: int) -> Iterator[str]:
     elif verdict == "passed":
         yield f"Attempt {served} passed the tests, and was served." + " The client saw no other." * (made > 1)
     elif verdict == "failed":
-        yield "No attempt passed" + ("." if request["stopped_because"] else ", and the route allowed no more.")
+        may_have_stopped = request["stopped_because"] or not request["reason"]  # the two are erased together
+        yield "No attempt passed" + ("." if may_have_stopped else ", and the route allowed no more.")
         if made > 1:
             yield f"Attempt {served} was chosen as the reply."
     elif reason_codes.of_row(request) in reason_codes.MID_TASK:
@@ -62,4 +64,4 @@ def _ending(request: Record, made: int) -> Iterator[str]:
 
 
 def _failing(count: int) -> str:
-    return f"{count:,} {'reply' if count == 1 else 'replies'} that failed the tests"
+    return f"{plural(count, 'reply', 'replies')} that failed the tests"

@@ -6,13 +6,15 @@ what the same address gives with `format=csv`. Both run on a thread, and may rai
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from urllib.parse import urlencode
 
-from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, PackageLoader
 
-from passgate.analysis.pages import explanations, formats
-from passgate.analysis.reports import number_format
+from passgate.analysis import number_format
+from passgate.analysis.pages import explanations, time_format
+from passgate.analysis.reports import plots
 from passgate.ledger.inserts import text
 
 LONGEST_VALUE = 2000
@@ -62,16 +64,17 @@ def link(path: str, query: Mapping[str, object] | None = None, /, **changes: obj
     return f"/ui/{path}".removesuffix("/") + (f"?{urlencode(kept)}" if kept else "")
 
 
-TEMPLATES = Environment(
-    loader=ChoiceLoader([PackageLoader("passgate.analysis.pages"), PackageLoader("passgate.analysis.reports")]),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
+TEMPLATES = plots.TEMPLATES.overlay(
+    loader=ChoiceLoader([PackageLoader("passgate.analysis.pages"), PackageLoader("passgate.analysis.reports")])
 )
 TEMPLATES.globals["link"] = link
 TEMPLATES.filters.update(
-    percent=number_format.percent, amount=number_format.amount, cost=formats.cost, count=formats.count
+    percent=number_format.percent,
+    cost=number_format.cost,
+    count=partial(number_format.number, unknown="unknown"),
+    seconds=partial(number_format.number, spec=",.2f"),
+    minute=time_format.minute,
+    second=time_format.second,
+    field=time_format.field,
+    remark=explanations.remark,
 )
-TEMPLATES.filters.update(seconds=formats.seconds)
-TEMPLATES.filters.update(minute=formats.minute, second=formats.second, field=formats.field, remark=explanations.remark)

@@ -9,7 +9,8 @@ from passgate.analysis.pages import attempt_diff, explanations, request_list
 from passgate.analysis.pages.page_types import Page, Problem, Query, Sheet
 from passgate.ledger import queries
 from passgate.ledger.database import LedgerError
-from passgate.ledger.queries import Record, attempts, requests
+from passgate.ledger.queries import Record
+from passgate.ledger.tables import attempts, requests
 
 PARAMETERS = ("id",)
 NEIGHBOURS, MOST_CASES = 2, 50

@@ -13,8 +13,8 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, FromClause, Select, bindparam, func, select, tuple_
 
-from passgate.ledger.queries import requests
 from passgate.ledger.rollup_tables import KIND, kinds, summands, tagged
+from passgate.ledger.tables import requests
 
 FEW_TAGGED, CHUNK = 2000, 20
 

@@ -9,8 +9,9 @@ from sqlalchemy import Connection, Engine, select
 from passgate.analysis.pages import periods, request_filters, rollup_refresh
 from passgate.analysis.pages.page_types import Page, Problem, Query, Sheet
 from passgate.analysis.pages.request_filters import Filters
-from passgate.ledger.queries import Record, attempts, requests
+from passgate.ledger.queries import Record
 from passgate.ledger.rollup_tables import GROUPS, KIND, LONGEST_NAME, LONGEST_TAG, kinds
+from passgate.ledger.tables import attempts, requests
 from passgate.reasons import Failure
 
 PARAMETERS = (*KIND, "session", "tag", "since", "until", "before")

@@ -1,4 +1,4 @@
-"""`passgate report`: what an experiment, or live traffic, says of its policies. Start reading at `building.py`."""
+"""`passgate report`: what an experiment, or live traffic, says of its policies. Start reading at `builder.py`."""
 
 from typing import Any
 

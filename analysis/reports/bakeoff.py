@@ -8,10 +8,10 @@ from sqlalchemy import Connection, case, func, select
 
 from passgate.analysis.reports import arm_costs, rates
 from passgate.analysis.reports.columns import Row
-from passgate.analysis.reports.ledger_reader import requests
 from passgate.analysis.reports.tally import Tally
 from passgate.analysis.stats.multiple_testing import holm
 from passgate.analysis.stats.paired import paired_difference
+from passgate.ledger.tables import requests
 
 
 def source_arm(connection: Connection, experiment: str, arm: str) -> Row:

@@ -8,9 +8,9 @@ from sqlalchemy import Connection
 from passgate.analysis.false_passes import worth
 from passgate.analysis.reports import arm_costs, ledger_reader, success
 from passgate.analysis.reports.columns import FIGURES, Row
-from passgate.analysis.reports.ledger_reader import Scope
 from passgate.analysis.reports.retries import Retries
 from passgate.analysis.reports.tally import Tally
+from passgate.analysis.scope import Scope, choose_scope
 
 FEW_TASKS = 100
 
@@ -18,7 +18,7 @@ FEW_TASKS = 100
 def build(
     connection: Connection, experiment: str | None, live: bool, figures: Sequence[str] = FIGURES
 ) -> dict[str, Any]:
-    scope = ledger_reader.choose(connection, experiment, live)
+    scope = choose_scope(connection, experiment, live)
     tallies, retries = _count(connection, scope)
     budgeted = [(tally, scope.budgets.get(tally.arm, 1)) for tally in tallies]
     source, standings = None, []

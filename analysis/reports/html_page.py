@@ -5,9 +5,15 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from markupsafe import Markup
 
+from passgate.analysis.number_format import (
+    amount,
+    cost_name,
+    percent,
+    upper_percent,
+    with_interval,
+)
 from passgate.analysis.reports import plots, scales
-from passgate.analysis.reports.columns import Row
-from passgate.analysis.reports.number_format import COST_NAMES, amount, percent, upper_percent, with_interval
+from passgate.analysis.reports.columns import FIGURES, Row
 from passgate.analysis.reports.plots import Estimate, Point, Series
 from passgate.analysis.reports.sections import Report, Section, sections, title
 
@@ -120,7 +126,8 @@ def _worth(report: Report, styles: Styles) -> Iterator[Markup]:
 def _frontiers(report: Report, styles: Styles) -> Iterator[Markup]:
     solved = {row["arm"]: row["solved"] for row in report["arms"] if row["solved"] is not None}
     panels, drawn = [], {}
-    for figure, name in COST_NAMES.items():
+    for figure in (*FIGURES, "seconds"):
+        name = cost_name(figure)
         rows = [row for row in report["costs"] if row["figure"] == figure and row["per_task"] is not None]
         if not rows:
             continue

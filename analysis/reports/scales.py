@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil, floor, log10
 
+from passgate.analysis.number_format import si_scaled
+
 WIDE_RANGE = 20
 
 
@@ -48,7 +50,5 @@ def _round_ticks(low: float, high: float, most_steps: int) -> list[float]:
 
 
 def _short(value: float) -> str:
-    for size, suffix in ((1e6, "M"), (1e3, "k")):
-        if abs(value) >= size:
-            return f"{value / size:g}{suffix}"
-    return f"{value:.12f}".rstrip("0").rstrip(".")
+    scaled, prefix = si_scaled(value)
+    return f"{scaled:.12f}".rstrip("0").rstrip(".") + prefix

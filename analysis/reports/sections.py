@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from passgate.analysis.reports.columns import FIGURES, Row
-from passgate.analysis.reports.number_format import (
-    COST_NAMES,
+from passgate.analysis.number_format import (
     amount,
-    amount_or_floor,
+    cost_name,
+    partial_total,
     percent,
     points,
     upper_percent,
     with_interval,
 )
+from passgate.analysis.reports.columns import FIGURES, Row
 
 Report = Mapping[str, Any]
 
@@ -166,13 +166,13 @@ def _costs(report: Report) -> Section:
     for row in report["costs"]:
         if row["figure"] in known:
             frontier = {True: "yes", False: "no", None: "-"}[row["frontier"]]
-            figures = amount_or_floor(row, "per_task"), *(amount(row[name]) for name in columns[1:])
-            rows.append([COST_NAMES[row["figure"]], row["arm"], *figures, frontier])
+            figures = partial_total(row, "per_task"), *(amount(row[name]) for name in columns[1:])
+            rows.append([cost_name(row["figure"]), row["arm"], *figures, frontier])
     about = "An arm is on the frontier if no other is as cheap and as accurate, and better in one of the two."
     if len(columns) > 2:
         about += " Extra means beyond the arm's own first attempt."
-    about += " A dash is a figure that is unknown or undefined, and > gives only the part that is known."
-    if missing := [COST_NAMES[figure] for figure in FIGURES if figure not in known]:
+    about += " A dash is a figure that is unknown or undefined, and ≥ gives only the part that is known."
+    if missing := [cost_name(figure) for figure in FIGURES if figure not in known]:
         about += f" No arm's {' or '.join(missing)} are known."
     return Section("costs", "Cost", about, rows, 2)
 
@@ -196,7 +196,9 @@ def _against_the_best(report: Report) -> Section:
     rows = [["arm", "difference, points", "p", "p, Holm-adjusted"]]
     for row in report["bakeoff"]:
         if row["p"] is not None:
-            rows.append([row["arm"], points(row, "difference"), f"{row['p']:.2g}", f"{row['p_holm']:.2g}"])
+            rows.append(
+                [row["arm"], with_interval(row, "difference", points), f"{row['p']:.2g}", f"{row['p_holm']:.2g}"]
+            )
     best = next((row["arm"] for row in report["bakeoff"]), "")
     about = f"Each arm less {best}, paired by task. The 95% intervals are not adjusted."
     return Section("against", "Against the best", about, rows)
@@ -205,12 +207,12 @@ def _against_the_best(report: Report) -> Section:
 def _fallback_price(report: Report) -> Section:
     rows = [["arm", "the fallback", "with the route"]]
     for row in report["bakeoff"]:
-        rows.append([row["arm"], amount_or_floor(row, "usd_per_1000_tasks"), amount(row["total_usd_per_1000_tasks"])])
+        rows.append([row["arm"], partial_total(row, "usd_per_1000_tasks"), amount(row["total_usd_per_1000_tasks"])])
     rate = report["source"]["escalation_rate"]
     observed = "unknown" if rate is None else percent(rate)
     about = f"With one attempt for each task that the route leaves failing. That rate of escalation is {observed}."
     if any(row["usd_per_1000_tasks"] != row["known_usd_per_1000_tasks"] for row in report["bakeoff"]):
-        about += " > leaves out calls whose dollars are unknown, such as those that timed out."
+        about += " ≥ leaves out calls whose dollars are unknown, such as those that timed out."
     return Section("price", "Dollars per 1,000 tasks", about, rows)
 
 

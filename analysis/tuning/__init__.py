@@ -1,4 +1,4 @@
-"""`passgate tune`: the best route for a goal, found from the log. Start reading at `building.py`."""
+"""`passgate tune`: the best route for a goal, found from the log. Start reading at `recommendation.py`."""
 
 import math
 from collections.abc import Sequence
@@ -6,8 +6,6 @@ from pathlib import Path
 from typing import Any
 
 __all__ = ["tune"]
-
-COSTS = ("usd", "joules", "seconds")
 
 
 def tune(
@@ -31,7 +29,7 @@ def tune(
     Raises ValueError if the goal or the log does not allow a search, and LedgerError if there is no such ledger.
     """
     from passgate.analysis.tuning.route_choice import Goal  # numpy, scipy and the engine are slow to import
-    from passgate.analysis.tuning.samples import TuneError
+    from passgate.analysis.tuning.samples import COSTS, TuneError
     from passgate.analysis.tuning.sources import Source, search
 
     if cost not in COSTS:

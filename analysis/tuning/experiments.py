@@ -10,12 +10,13 @@ from typing import Any
 
 from sqlalchemy import select
 
-from passgate.analysis.reports.ledger_reader import arms, requests
 from passgate.analysis.tuning.pooling_key import limits_of
 from passgate.analysis.tuning.sample_reader import Reader, Samples, skips_in
 from passgate.analysis.tuning.samples import Log, Record, Trial, TuneError
 from passgate.analysis.tuning.seed_duplicates import merge_twins
 from passgate.digests import json_digest
+from passgate.ledger import reason_codes
+from passgate.ledger.tables import arms, requests
 
 MOST_REQUESTS = 100_000
 MOST_LIMITED = 0.05
@@ -80,7 +81,12 @@ def _allow_for_limits(
 def _is_cut(row: Record, limits: set[str]) -> bool:
     if row["finish_reason"] == "length" and limits & {"tokens", "usd"}:
         return True
-    return "seconds" in limits and (row["reason"] or "").startswith(("timed out", "the limit"))
+    return "seconds" in limits and _is_out_of_time(row)
+
+
+def _is_out_of_time(row: Record) -> bool:
+    code = reason_codes.of_row(row)
+    return code == "limit_reached" or (code == "timeout" and row["failure"] == "upstream")
 
 
 def _trials(

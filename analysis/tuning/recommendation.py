@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from passgate.analysis.tuning import COSTS
 from passgate.analysis.tuning.cross_validation import FOLDS, REPEATS, held_out, wary_figures
 from passgate.analysis.tuning.gaps import gaps, route_keys
 from passgate.analysis.tuning.ladder_search import Field, Ladder, Search
 from passgate.analysis.tuning.pooling_key import limits_of
 from passgate.analysis.tuning.route_choice import Chooser, Goal, Indexes
-from passgate.analysis.tuning.samples import Ask, Log, TuneError, models_in_order
+from passgate.analysis.tuning.samples import COSTS, Ask, Log, TuneError, models_in_order
 from passgate.analysis.tuning.steps import MOST_UNKNOWN, Charges, Step, answer
 
 LEAST_TASKS = 10

@@ -6,16 +6,18 @@ from functools import cache
 
 from sqlalchemy import Connection, select
 
-from passgate.analysis.reports.ledger_reader import BATCH, attempts, requests
 from passgate.analysis.tuning.pooling_key import LADDERS, manner_of, steps_of
 from passgate.analysis.tuning.samples import Ask, Record, Sample, fault_of, models_in_order
+from passgate.ledger.tables import attempts, requests
 
+BATCH = 500
 _OF_REQUEST = (
     "id route arm run task_id unit session policy policy_version verdict attempts stopped_because language correct"
+    " reason"
 )
 _OF_ATTEMPT = (
     "request_id number model action verdict failure correct prompt_tokens cached_tokens completion_tokens usd joules"
-    " seconds reason status finish_reason temperature max_tokens tokens_source borrowed_from tests_passed"
+    " seconds reason reason_code status finish_reason temperature max_tokens tokens_source borrowed_from tests_passed"
 )
 _TEXT = ("results", "feedback", "reply", "code", "flags")
 
@@ -61,10 +63,12 @@ def skips_in(rows: Sequence[Record], samples: Samples, route: Record) -> dict[st
     found = {}
     for row in (row for row in rows if row["policy"] in LADDERS):
         made = counts[row["id"]]
+        is_erased = row["verdict"] == "failed" and row["reason"] is None  # and so is `stopped_because`
+        stopped_early = row["stopped_because"] or (is_erased and route.get("limits"))
         reached = max((place for place, model in enumerate(order) if made[model]), default=0)
         found[row["id"]] = {  # any other shortfall is the route's own rule, and says nothing of another route
             model: made[model]
             for model in (order if row["verdict"] == "failed" else order[:reached])
-            if made[model] < most[model] and (not made[model] or row["stopped_because"] or model in limited)
+            if made[model] < most[model] and (not made[model] or stopped_early or model in limited)
         }
     return found

@@ -11,6 +11,8 @@ from passgate.upstream.faults import Fault
 Record = Mapping[Any, Any]
 SampleId = tuple[str, int]
 
+COSTS = ("usd", "joules", "seconds")
+
 
 class TuneError(ValueError):
     """The log or the goal does not allow a search."""
@@ -93,8 +95,10 @@ def fault_of(row: Record, request: Record, is_opening: bool) -> Fault | None:
     if status < 400:
         return Fault(kind="transient", message=message)
     kind = faults.refusal(status, {}, json.dumps({"error": {"message": message}}).encode()).kind
-    if kind == "bad_request" and is_opening and row["verdict"]:  # a rejection would have gone to the client
+    # A rejection of the opening attempt would have gone to the client.
+    if row["reason_code"] == "context_overflow" or (kind == "bad_request" and is_opening and row["verdict"]):
         kind = "overflow"
-    if request["stopped_because"] == f"{row['model']} denies access" and row["number"] == request["attempts"]:
+    is_last = row["number"] == request["attempts"]
+    if row["reason_code"] == "forbidden" or (is_last and request["stopped_because"] == f"{row['model']} denies access"):
         kind = "denied"
     return Fault(kind=kind, message=message, status=status)

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from passgate.analysis.reports.ledger_reader import choose
+from passgate.analysis.scope import choose_scope
 from passgate.analysis.tuning.configured_routes import replay_routes
 from passgate.analysis.tuning.experiments import read_experiment
 from passgate.analysis.tuning.gaps import eval_command
@@ -54,7 +54,7 @@ class Source:
 
     def _read(self, reader: Reader) -> Log:
         is_live = self.live or (self.route is not None and self.experiment is None)
-        scope = choose(reader.connection, self.experiment, is_live)
+        scope = choose_scope(reader.connection, self.experiment, is_live)
         if scope.experiment is None or not scope.offline:
             return read_traffic(reader, scope, self.route, self.section("routes"))
         if self.route is not None:

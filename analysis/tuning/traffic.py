@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from sqlalchemy import ColumnElement, case, func, select
 
-from passgate.analysis.reports.ledger_reader import Scope, requests
+from passgate.analysis.scope import Scope
 from passgate.analysis.tuning.sample_reader import Reader, skips_in
 from passgate.analysis.tuning.samples import Log, Record, Trial, TuneError
 from passgate.config.validation import suggestion
+from passgate.ledger.tables import requests
 
 MOST_REQUESTS = 20_000
 
@@ -30,7 +31,7 @@ _WHY_NOT_AGENTS = (
 def read_traffic(reader: Reader, scope: Scope, route: str | None, configured: Mapping[str, Record]) -> Log:
     """`configured` has the keys of the config's routes, which the ledger keeps only for `passgate eval`."""
     name = func.coalesce(_column.arm, _column.route)
-    gated = scope.holds & _column.policy.is_not(None)
+    gated = scope.condition & _column.policy.is_not(None)
     counts = _counts(reader, name, gated)
     route = _chosen(route, counts)
     latest = reader.requests.where(gated, name == route, _CAUSE == _USABLE)

@@ -2,7 +2,7 @@ import pytest
 from scipy.stats import binomtest
 
 from benchmarks import tuning_bound as simulation
-from passgate.analysis.reports.number_format import upper_percent
+from passgate.analysis.number_format import upper_percent
 from passgate.analysis.stats.bounds import upper_share
 
 

@@ -75,7 +75,7 @@ def test_the_overview_agrees_with_the_cost_report_and_says_what_it_does_not_know
     total, shown = cost_report(open_ledger(seeded.database), [], Selection(), None).total, tiles(page)
     assert shown["Pass rate"] == f"{total['pass_rate']:.1%}"
     assert shown["Verified"] == f"{total['tested'] / (total['requests'] - 1):.1%}"  # one is a mid-task turn
-    assert shown["Dollars"].split() == ["≥", f"${total['known_usd']:.2f}"]
+    assert shown["Dollars"].strip() == f"≥${total['known_usd']:.2f}"
     row = download(page)[0]
     assert (row["by"], row["usd"], float(row["known_usd"])) == ("total", "", pytest.approx(total["known_usd"]))
     page.get_by_role("link", name="passed after a failure").click()

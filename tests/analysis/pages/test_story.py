@@ -15,8 +15,14 @@ ENDINGS = {
     "rescued": ([FAIL, PASS], {}, "Attempt 2 passed the tests, and was served. The client saw no other."),
     "spent": (
         [FAIL, FAIL],
-        {"served_attempt": 1},
+        {"served_attempt": 1, "reason": "expected 5"},
         "No attempt passed, and the route allowed no more. Attempt 1 was chosen as the reply.",
+    ),
+    "erased": ([FAIL], {"reason_code": "wrong_answer"}, "No attempt passed."),
+    "coded": (
+        [OPEN | {"reason_code": "tool_call"}],
+        {"reason_code": "task_under_way"},
+        "The agent is still at work, and the gate waits for it to finish.",
     ),
     "limited": (
         [FAIL],
@@ -60,6 +66,10 @@ def account(html):
 
 def test_each_ending_is_explained(story):
     assert {id_: account(story(id_)) for id_ in ENDINGS} == {id_: words for id_, (*_, words) in ENDINGS.items()}
+
+
+def test_the_reason_codes_are_shown_where_the_detail_is_null(story):
+    assert re.findall(r"<code>(\w+)</code>", story("coded")) == ["task_under_way", "tool_call"]
 
 
 def test_a_bounce_is_explained_and_its_one_failing_test_comes_first(story):

@@ -23,7 +23,7 @@ from passgate.ledger import migrations, rollups
 from passgate.ledger.database import connect, file_of, parse
 from passgate.ledger.inserts import store
 from passgate.ledger.outcomes import set_correct
-from passgate.ledger.queries import attempts, requests
+from passgate.ledger.tables import attempts, requests
 from passgate.ledger.writer import Writer
 from tests.analysis.pages.seeding import FAIL, PASS, entry, save, week
 from tests.support.postgres import ask

@@ -26,6 +26,7 @@ LOCAL |= {"joules": 3000, "gross_joules": 3600, "energy_method": "measured"}
 BIG = TOKENS | {"model": "big", "usd": 0.1, "price_source": "config"}
 REFUSED = {"model": "big", "usd": 0, "prompt_tokens": 0, "completion_tokens": 0, "tokens_source": "refused"}
 PASS, FAIL = {"verdict": "passed"}, {"verdict": "failed", "failure": "wrong_answer"}
+UNTESTED = {"reason_code": "no_tests", "reason": "no visible tests"}
 
 
 def entry(request_id, route, verdict, *attempts, hours=0, **fields):
@@ -52,7 +53,7 @@ def folder(tmp_path_factory, url):
     writer.start()
     writer.write(entry("a", "blind", "passed", LOCAL | FAIL, LOCAL | PASS, tags={"team": "=a", "ci": "yes"}))
     writer.write(entry("b", "blind", "failed", REFUSED | FAIL, LOCAL | FAIL, tags={"team": "b"}))
-    writer.write(entry("c", "blind", "unverified", LOCAL | {"verdict": "unverified"}, hours=1, reason="no tests"))
+    writer.write(entry("c", "blind", "unverified", LOCAL | {"verdict": "unverified"}, hours=1, **UNTESTED))
     writer.write(entry("d", "ladder", "passed", LOCAL | FAIL, BIG | PASS | {"action": "escalate"}, hours=1))
     period = {"meter": "gpu", "started_at": MONDAY, "seconds": 60, "unread_seconds": 0, "joules": 20_000}
     writer.write({"energy": [period | {"attempt_joules": 18_000, "idle_joules": 1500, "unexplained_joules": 500}]})
@@ -102,6 +103,7 @@ def test_by_model_each_attempt_counts_for_the_model_that_made_it(folder):
     [
         ("day", [("2026-03-02", 2), ("2026-03-03", 2)]),
         ("key", [(None, 4)]),
+        ("reason_code", [("no_tests", 1), (None, 3)]),
         ("tag:team", [("=a", 1), ("b", 1), (None, 2)]),
         ("tag", [("ci=yes", 1), ("team==a", 1), ("team=b", 1), (None, 2)]),
     ],
@@ -126,7 +128,7 @@ def test_selecting(folder, arguments, requests):
 
 def test_the_table_marks_what_is_partial_and_what_is_electricity_only(folder):
     lines = run("report", "cost", cwd=folder).stdout.splitlines()
-    assert lines[2].split() == ["ladder", "1", "1", "1", "100.0%", "300", "*0.101000", ">3,000", ">0.400"]
+    assert lines[2].split() == ["ladder", "1", "1", "1", "100.0%", "300", "*0.101000", "≥3,000", "≥0.400"]
     assert any(line.startswith("* electricity only") for line in lines)
     assert "Meter gpu drew 20,000 J: 90.0% for attempts, 7.5% idle, 2.5% unexplained." in lines
 
