@@ -46,8 +46,8 @@ app.add_typer(report.app, name="report")
 app.add_typer(keys.app, name="keys")
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
+def _print_version(requested: bool) -> None:
+    if requested:
         print(version("passgate"))
         raise typer.Exit
 
@@ -61,7 +61,7 @@ def _options(
     """An OpenAI-compatible proxy that tests the code a model wrote, and retries by policy."""
 
 
-class _PlainFormatter(logging.Formatter):
+class _SanitizingFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         return plain(super().format(record))
 
@@ -71,7 +71,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # a locale may lack a name's characters
     log_redaction.install()
     handler = logging.StreamHandler()
-    handler.setFormatter(_PlainFormatter())
+    handler.setFormatter(_SanitizingFormatter())
     logger = logging.getLogger("passgate")
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)

@@ -1,3 +1,5 @@
+"""`passgate check`: the gate's verdict on the working tree."""
+
 import asyncio
 import contextlib
 import json
@@ -18,9 +20,9 @@ from passgate.jobs import Progress, SandboxUnavailable
 from passgate.verify.workspace import repository_settings
 from passgate.verify.workspace.workspaces import Suite, TaskScope
 
-STATUSES = {"passed": 0, "failed": 1, "unverified": 3}
-MOST_SHOWN = 10
-MOST_TRACES = 3
+EXIT_CODES = {"passed": 0, "failed": 1, "unverified": 3}
+MAX_SHOWN = 10
+MAX_TRACES = 3
 
 
 def check(
@@ -33,18 +35,26 @@ def check(
     nearby = (folder / DEFAULT_FILE for folder in (Path.cwd(), *Path.cwd().parents) if folder.is_relative_to(root))
     loaded, suite = load_for_checking(config or next(filter(Path.exists, nearby), None), root)
     with dry_run.build_log() as (log, progress):
-        found = asyncio.run(_judge(loaded, suite, base, progress))
+        result = asyncio.run(_check_tree(loaded, suite, base, progress))
     if as_json:
-        told = {"verdict": found.verdict, "failure": found.failure, "reason_code": found.cause, "reason": found.reason}
-        lists = {"flags": list(found.flags), "set_aside": list(found.set_aside), "fixed": list(found.fixed)}
-        print(json.dumps(redaction.redact(told | lists)))
+        summary = {
+            "verdict": result.verdict,
+            "failure": result.failure,
+            "reason_code": result.cause,
+            "reason": result.reason,
+        }
+        lists = {"flags": list(result.flags), "set_aside": list(result.set_aside), "fixed": list(result.fixed)}
+        print(json.dumps(redaction.redact(summary | lists)))
     else:
-        lines = [*_account(found), *([f"The build's log is {log}"] * (found.verdict == "unverified" and log.exists()))]
+        lines = [
+            *_report_lines(result),
+            *([f"The build's log is {log}"] * (result.verdict == "unverified" and log.exists())),
+        ]
         print(row_format.plain("\n".join(lines)))
-    raise typer.Exit(STATUSES[found.verdict])
+    raise typer.Exit(EXIT_CODES[result.verdict])
 
 
-async def _judge(config: Config, suite: Suite, base: str | None, progress: Progress) -> Check:
+async def _check_tree(config: Config, suite: Suite, base: str | None, progress: Progress) -> Check:
     [root] = suite.settings.roots
     async with dry_run.workspaces(config) as workspaces:
         try:
@@ -58,28 +68,28 @@ async def _judge(config: Config, suite: Suite, base: str | None, progress: Progr
                     await workspaces.prepare(target, progress)
         except Unverifiable as error:
             return Check(verdict="unverified", reason=str(error), reason_code=error.code)
-        found = await workspaces.judge(baseline, tree, suite, TaskScope(starts_at_a_commit=True), tries_new_tests=True)
-    if is_trying_settings and found.verdict == "passed":  # they could be an agent's, and leave out what fails
+        result = await workspaces.judge(baseline, tree, suite, TaskScope(starts_at_a_commit=True), tries_new_tests=True)
+    if is_trying_settings and result.verdict == "passed":  # they could be an agent's, and leave out what fails
         reason = f"the tests pass, but under a {repository_settings.FILE} that the base does not have: commit it first"
-        flags = tuple(set(found.flags) - {"unsealed"})
-        return replace(found, verdict="unverified", reason=reason, reason_code="tests_changed", flags=flags)
-    return found
+        flags = tuple(set(result.flags) - {"unsealed"})
+        return replace(result, verdict="unverified", reason=reason, reason_code="tests_changed", flags=flags)
+    return result
 
 
-def _account(found: Check) -> Iterator[str]:
-    failed = [result for result in found.results if result.outcome == "failed"]
-    for result in failed[:MOST_TRACES]:
-        yield f"{result.id}:"
-        yield from (f"    {line}" for line in (result.trace or "").splitlines())
-    yield from _listed("Fixed, since they failed before", found.fixed)
-    yield from _listed("Set aside, since they failed before too", found.set_aside)
-    verdict = f"{found.verdict} ({found.failure})" if found.failure else found.verdict
-    yield f"{verdict}: {found.reason or 'every test that counts ran and passed'}"
+def _report_lines(result: Check) -> Iterator[str]:
+    failed = [case for case in result.results if case.outcome == "failed"]
+    for case in failed[:MAX_TRACES]:
+        yield f"{case.id}:"
+        yield from (f"    {line}" for line in (case.trace or "").splitlines())
+    yield from _list_lines("Fixed, since they failed before", result.fixed)
+    yield from _list_lines("Set aside, since they failed before too", result.set_aside)
+    verdict = f"{result.verdict} ({result.failure})" if result.failure else result.verdict
+    yield f"{verdict}: {result.reason or 'every test that counts ran and passed'}"
 
 
-def _listed(heading: str, ids: Sequence[str]) -> Iterator[str]:
+def _list_lines(heading: str, ids: Sequence[str]) -> Iterator[str]:
     if ids:
         yield f"{heading}:"
-    yield from (f"    {id}" for id in ids[:MOST_SHOWN])
-    if len(ids) > MOST_SHOWN:
-        yield f"    and {len(ids) - MOST_SHOWN} more"
+    yield from (f"    {id}" for id in ids[:MAX_SHOWN])
+    if len(ids) > MAX_SHOWN:
+        yield f"    and {len(ids) - MAX_SHOWN} more"

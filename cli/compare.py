@@ -67,20 +67,22 @@ def _lines(result: Row) -> Iterator[str]:
     yield from row_format.table(_arms(result, live), 1)
     methods = "; ".join(dict.fromkeys(pair["method"] for pair in result["comparisons"]))
     yield f"\n{'Accuracy' if result['measure'] == 'correct' else 'Visible passes'}, A minus B, in points ({methods}):"
-    yield from row_format.table(_filled([_accuracy(pair, counted, result) for pair in result["comparisons"]]), 2)
+    yield from row_format.table(
+        _without_empty_columns([_accuracy(pair, counted, result) for pair in result["comparisons"]]), 2
+    )
     if visible := [pair | pair["visible"] for pair in result["comparisons"] if pair.get("visible")]:
         yield "\nVisible passes, A minus B, in points:"
-        yield from row_format.table(_filled([_difference(pair, counted) for pair in visible]), 2)
+        yield from row_format.table(_without_empty_columns([_difference(pair, counted) for pair in visible]), 2)
     if costs := list(_costs(result, counted)):
         yield f"\nCost for each {counted.removesuffix('s')}, A minus B:"
-        yield from row_format.table(_filled(costs), 3)
+        yield from row_format.table(_without_empty_columns(costs), 3)
     yield ""
     for warning in result["warnings"]:
         yield f"Warning: {row_format.one_line(warning, 2000)}"
     yield "\n" * bool(result["warnings"]) + row_format.one_line(result["conclusion"], 2000)
 
 
-def _filled(rows: list[dict[str, str]]) -> list[list[str]]:
+def _without_empty_columns(rows: list[dict[str, str]]) -> list[list[str]]:
     """A heading and rows, without the columns that nothing is known for."""
     headings = [heading for heading in rows[0] if any(row[heading] != "-" for row in rows)]
     return [headings, *([row[heading] for heading in headings] for row in rows)]
@@ -97,7 +99,7 @@ def _arms(result: Row, live: bool) -> list[list[str]]:
         | {"attempts": number(arm.get("attempts"), ".2f")}
         for arm in result["arms"]
     ]
-    return _filled(rows)
+    return _without_empty_columns(rows)
 
 
 def _difference(pair: Row, counted: str) -> dict[str, str]:
@@ -123,7 +125,7 @@ def _accuracy(pair: Row, counted: str, result: Row) -> dict[str, str]:
 
 
 def _costs(result: Row, counted: str) -> Iterator[dict[str, str]]:
-    from passgate.analysis.comparison.conclusions import cost_ends
+    from passgate.analysis.comparison.conclusions import cost_interval_text
 
     for pair in result["comparisons"]:
         for name, cost in pair["costs"].items():
@@ -136,6 +138,6 @@ def _costs(result: Row, counted: str) -> Iterator[dict[str, str]]:
                     "mean A": amount(cost["a"]),
                     "mean B": amount(cost["b"]),
                     "difference": amount(cost["difference"], "+"),
-                    "95% interval": cost_ends(cost, counted) or "-",
+                    "95% interval": cost_interval_text(cost, counted) or "-",
                     "relative": number(cost["relative"], "+.1%"),
                 }

@@ -13,7 +13,7 @@ from passgate.config.loader import DEFAULT_FILE
 from passgate.ledger.export import to_json
 
 _COUNTS = ("requests", "attempts", "passed", "failed", "unverified", "no_reply", "correct")
-CAPPED = 3
+EXIT_CAP_REACHED = 3
 
 
 def evaluate(
@@ -72,7 +72,7 @@ def evaluate(
         raise typer.Exit(130) from None
     where = [*(["--config", str(config)] if config else []), *(["--database", database] if database else [])]
     print(to_json(summary) if as_json else row_format.plain("\n".join(_lines(summary, where))))
-    raise typer.Exit(0 if summary["complete"] else CAPPED)
+    raise typer.Exit(0 if summary["complete"] else EXIT_CAP_REACHED)
 
 
 def _lines(summary: Mapping[str, Any], where: list[str]) -> Iterator[str]:

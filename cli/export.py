@@ -1,3 +1,5 @@
+"""`passgate export`: writes a table of the ledger to a file."""
+
 import codecs
 import sys
 from contextlib import nullcontext
@@ -28,7 +30,7 @@ class Format(StrEnum):
     parquet = "parquet"
 
 
-_ENDINGS = {".jsonl": Format.jsonl, ".ndjson": Format.jsonl, ".json": Format.jsonl, ".parquet": Format.parquet}
+_FORMAT_BY_SUFFIX = {".jsonl": Format.jsonl, ".ndjson": Format.jsonl, ".json": Format.jsonl, ".parquet": Format.parquet}
 
 
 def export(
@@ -46,7 +48,9 @@ def export(
     engine = open_ledger(url)
     if output and output.exists() and (ledger := file_of(url)) and output.samefile(ledger):
         raise typer.BadParameter("that is the ledger itself", param_hint="--output")
-    form = form or (Format.jsonl if as_json else _ENDINGS.get(output.suffix.lower() if output else "", Format.csv))
+    form = form or (
+        Format.jsonl if as_json else _FORMAT_BY_SUFFIX.get(output.suffix.lower() if output else "", Format.csv)
+    )
     if form == Format.parquet and not output and sys.stdout.isatty():
         raise typer.BadParameter("Parquet is not text: name a file with --output")
     try:

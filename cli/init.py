@@ -1,3 +1,5 @@
+"""`passgate init`: writes a first config, and tries the repository's tests."""
+
 import asyncio
 import json
 import os
@@ -20,9 +22,9 @@ from passgate.verify.workspace import repository_settings
 from passgate.verify.workspace.snapshots import Entry, Snapshot
 from passgate.verify.workspace.workspaces import DryRun
 
-CANNOT_BE_GATED = 1
+EXIT_CANNOT_BE_GATED = 1
 
-_OWN_FILE = """\
+_REPOSITORY_SETTINGS = """\
 # How passgate tests this repository. Commit this file. An agent's changes to it count from its next task.
 # Without a key, passgate goes by what it finds in the repository.
 # test: {command}
@@ -43,35 +45,38 @@ def init(
 ) -> None:
     """Write a commented config to start from. In a repository, also find its tests and build their image."""
     flag = "" if config == DEFAULT_FILE else f" --config {config}"
-    then = f"run `passgate doctor{flag}` and `passgate serve{flag}`."
+    next_step = f"run `passgate doctor{flag}` and `passgate serve{flag}`."
     if from_litellm:
-        _convert(from_litellm, config, then)
+        _convert(from_litellm, config, next_step)
         return
-    root, own = Path.cwd(), Path(repository_settings.FILE)
+    root, settings_file = Path.cwd(), Path(repository_settings.FILE)
     command, problem = asyncio.run(_find_tests(config if config.exists() else None, root))
     starter = files("passgate.cli").joinpath("starter.yaml").read_text("utf-8")
     if _write_config(config, _with_workspace(starter, root, config) if command else starter):
-        print(f"Wrote {config}. Set base_url and model in it, then {then}")
+        print(f"Wrote {config}. Set base_url and model in it, then {next_step}")
     elif command or problem:
-        print(f"{config} was left as it is. If no route of it has a `workspace`, give one that, then {then}")
+        print(f"{config} was left as it is. If no route of it has a `workspace`, give one that, then {next_step}")
     else:
-        raise _exists(config)
+        raise _exists_error(config)
     if problem:
         print(row_format.plain(f"This repository cannot be gated: {problem}"))
-        raise typer.Exit(CANNOT_BE_GATED)
+        raise typer.Exit(EXIT_CANNOT_BE_GATED)
     if command:
-        _write(own, _OWN_FILE.format(command=json.dumps(command)))
-        print(row_format.plain(f"The test command is `{command}`. You can change it in {own}. Trying it."), flush=True)
-        _try(config, root)
+        _write(settings_file, _REPOSITORY_SETTINGS.format(command=json.dumps(command)))
+        print(
+            row_format.plain(f"The test command is `{command}`. You can change it in {settings_file}. Trying it."),
+            flush=True,
+        )
+        _try_tests(config, root)
 
 
-def _try(config: Path, root: Path) -> None:
+def _try_tests(config: Path, root: Path) -> None:
     with dry_run.build_log() as (log, progress):
         try:
-            tried = asyncio.run(_rehearse(config, root, progress))
+            tried = asyncio.run(_dry_run(config, root, progress))
         except Unverifiable as error:
             print(row_format.plain(f"This repository cannot be gated: {error}"))
-            raise typer.Exit(CANNOT_BE_GATED) from None
+            raise typer.Exit(EXIT_CANNOT_BE_GATED) from None
         for each in tried:
             for id in each.run.failures:
                 progress(f"  {id} failed:\n{each.run.trace(id)}")
@@ -85,25 +90,29 @@ def _try(config: Path, root: Path) -> None:
         print(f"The full log is {log}")
     if all(each.problem for each in tried):
         print("Until that is fixed, every verdict will be `unverified`. Run `passgate init` to try again.")
-        raise typer.Exit(CANNOT_BE_GATED)
+        raise typer.Exit(EXIT_CANNOT_BE_GATED)
 
 
-def _convert(source: Path, config: Path, then: str) -> None:
-    made = litellm.convert(source)
-    if not _write_config(config, made.text, mode=0o600 if made.holds_keys else 0o666):
-        raise _exists(config)
-    lines = [f"Wrote {config}, with the models {', '.join(made.models)}."]
-    if made.routes:
-        lines.append(f"Fallbacks became ladders, which also climb when code fails its tests: {', '.join(made.routes)}.")
-    if made.notes:
-        lines += ["What differs from LiteLLM:", *(f"  {note}" for note in made.notes)]
-    if made.holds_keys:
+def _convert(source: Path, config: Path, next_step: str) -> None:
+    converted = litellm.convert(source)
+    if not _write_config(config, converted.text, mode=0o600 if converted.holds_keys else 0o666):
+        raise _exists_error(config)
+    lines = [f"Wrote {config}, with the models {', '.join(converted.models)}."]
+    if converted.routes:
+        lines.append(
+            f"Fallbacks became ladders, which also climb when code fails its tests: {', '.join(converted.routes)}."
+        )
+    if converted.notes:
+        lines += ["What differs from LiteLLM:", *(f"  {note}" for note in converted.notes)]
+    if converted.holds_keys:
         lines.append("Keys are written in it, so only you may read it. Before you commit it, make each a ${VARIABLE}.")
-    lines.append(f"Set {', '.join(made.variables)}, then {then}" if made.variables else f"Now {then}")
+    lines.append(
+        f"Set {', '.join(converted.variables)}, then {next_step}" if converted.variables else f"Now {next_step}"
+    )
     print(row_format.plain("\n".join(lines)))
 
 
-def _exists(config: Path) -> ConfigError:
+def _exists_error(config: Path) -> ConfigError:
     return ConfigError(f"{config} exists, and was left as it is. Name another file with --config.")
 
 
@@ -119,7 +128,7 @@ async def _find_tests(file: Path | None, root: Path) -> tuple[str | None, str | 
     try:
         config, suite = load_for_checking(file, root)
     except ConfigError:
-        raise _exists(file or DEFAULT_FILE) from None
+        raise _exists_error(file or DEFAULT_FILE) from None
     names = [path.name for path in root.iterdir()]  # noqa: ASYNC240
     top = Project(files=Snapshot(root, dict.fromkeys(names, Entry.of(b""))), root=root)
     is_project = any(list(toolchain.find(top)) for toolchain in config.registry.toolchains.values())
@@ -135,9 +144,9 @@ async def _find_tests(file: Path | None, root: Path) -> tuple[str | None, str | 
 
 def _with_workspace(starter: str, root: Path, config: Path) -> str:
     """The starter's `repo` route, no longer a comment."""
-    place = json.dumps(os.path.relpath(root, config.parent.resolve()))
+    relative_root = json.dumps(os.path.relpath(root, config.parent.resolve()))
     starter = re.sub(r"  # repo:.*\n(?:  #   .*\n)+", lambda found: re.sub(r"(?m)^  # ", "  ", found[0]), starter)
-    return starter.replace("{root: .}", f"{{root: {place}}}")
+    return starter.replace("{root: .}", f"{{root: {relative_root}}}")
 
 
 def _write(path: Path, content: str, mode: int = 0o666) -> bool:
@@ -151,7 +160,7 @@ def _write(path: Path, content: str, mode: int = 0o666) -> bool:
     return True
 
 
-async def _rehearse(file: Path, root: Path, progress: Progress) -> list[DryRun]:
+async def _dry_run(file: Path, root: Path, progress: Progress) -> list[DryRun]:
     config, suite = load_for_checking(file, root)
     async with dry_run.workspaces(config) as workspaces:
         return await workspaces.rehearse(await workspaces.snapshot(root), suite, progress)

@@ -24,24 +24,24 @@ from passgate.metering.keys.key_limits import Key, KeyLimits, Period, Role, day_
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Create, list, change and revoke keys.")
 
-MOST_TAGS, LONGEST_TAG = 64, 256
-_NOTHING = spend_store.Balance(spend_store.Amount(), spend_store.Amount())
+MAX_TAGS, MAX_TAG_LENGTH = 64, 256
+_EMPTY_BALANCE = spend_store.Balance(spend_store.Amount(), spend_store.Amount())
 _LIMITS = ("routes", "workspaces", "tags", "rpm", "tpm", "usd", "tokens", "joules")
 
 
-def _name(name: str) -> str:
+def _check_name(name: str) -> str:
     if not re.fullmatch(r"\w[\w.@+/-]{0,127}", name, re.ASCII) or key_store.SECRET.search(name.encode()):
         raise typer.BadParameter("should be the key's name: up to 128 letters, digits and ._@+/-")
     return name
 
 
-def _finite(amount: float | None) -> float | None:
+def _check_finite(amount: float | None) -> float | None:
     if amount is not None and not math.isfinite(amount):
         raise typer.BadParameter("should be a finite number")
     return amount
 
 
-Name = Annotated[str, typer.Argument(metavar="NAME", callback=_name, help="As the ledger's `key` shows it.")]
+Name = Annotated[str, typer.Argument(metavar="NAME", callback=_check_name, help="As the ledger's `key` shows it.")]
 RoleOption = Annotated[Role | None, typer.Option(help="A client calls models, an analyst reads, an admin does both.")]
 Routes = Annotated[list[str] | None, typer.Option("--route", metavar="NAME", help="Allow only these routes or models.")]
 Workspaces = Annotated[
@@ -51,9 +51,9 @@ External = Annotated[bool | None, typer.Option("--external/--no-external", help=
 Tags = Annotated[list[str] | None, typer.Option("--tag", metavar="KEY=VALUE", help="Put on each of its requests.")]
 Rpm = Annotated[int | None, typer.Option(min=1, max=10**9, metavar="N", help="Requests a minute.")]
 Tpm = Annotated[int | None, typer.Option(min=1, max=10**15, metavar="N", help="Tokens a minute.")]
-Usd = Annotated[float | None, typer.Option(min=0, metavar="N", callback=_finite, help="Dollars a period.")]
+Usd = Annotated[float | None, typer.Option(min=0, metavar="N", callback=_check_finite, help="Dollars a period.")]
 Tokens = Annotated[int | None, typer.Option(min=0, max=10**15, metavar="N", help="Tokens a period.")]
-Joules = Annotated[float | None, typer.Option(min=0, metavar="N", callback=_finite, help="Joules a period.")]
+Joules = Annotated[float | None, typer.Option(min=0, metavar="N", callback=_check_finite, help="Joules a period.")]
 PeriodOption = Annotated[Period | None, typer.Option(help="Of the budgets, by the UTC calendar. At first: month.")]
 
 
@@ -76,11 +76,11 @@ def create(
     database: options.Database = None,
 ) -> None:
     """Make a key, and show its secret once. From the first key on, every request needs one."""
-    given = _given(routes, workspaces, tags, role=role, external=external, period=period)
-    given |= _set(rpm=rpm, tpm=tpm, usd=usd, tokens=tokens, joules=joules)
-    with _ledger(config, database, create=True) as connection:
+    given = _parse_limits(routes, workspaces, tags, role=role, external=external, period=period)
+    given |= _without_none(rpm=rpm, tpm=tpm, usd=usd, tokens=tokens, joules=joules)
+    with _ledger_connection(config, database, create=True) as connection:
         secret = key_store.create(connection, name, KeyLimits(**given))
-        record = _record(key_store.one(connection, name), _NOTHING, day_of(time.time()))
+        record = _record(key_store.one(connection, name), _EMPTY_BALANCE, day_of(time.time()))
     print(to_json({"key": secret, **record}) if as_json else secret)
     if not as_json:
         typer.echo(f'That is the key "{name}", in {name_of(connection.engine.url)}. It is not shown again.', err=True)
@@ -108,14 +108,14 @@ def update(
     """Replace the settings that are given. The secret and what has been spent stay."""
     if not set(clear or ()) <= set(_LIMITS):
         raise typer.BadParameter(f"should be one of {', '.join(_LIMITS)}", param_hint="--clear")
-    changes = _given(routes, workspaces, tags, role=role, external=external, period=period)
-    changes |= _set(rpm=rpm, tpm=tpm, usd=usd, tokens=tokens, joules=joules)
+    changes = _parse_limits(routes, workspaces, tags, role=role, external=external, period=period)
+    changes |= _without_none(rpm=rpm, tpm=tpm, usd=usd, tokens=tokens, joules=joules)
     if both := changes.keys() & set(clear or ()):
         raise typer.BadParameter(f"{min(both)} cannot be both set and cleared", param_hint="--clear")
     changes |= {limit: getattr(KeyLimits(), limit) for limit in clear or ()}
     if not changes:
         raise typer.BadParameter("give a setting to change, such as --usd 80 or --clear rpm")
-    with _ledger(config, database) as connection:
+    with _ledger_connection(config, database) as connection:
         key_store.change(connection, name, changes)
         _show(connection, name, as_json)
 
@@ -125,7 +125,7 @@ def revoke(
     name: Name, as_json: options.AsJson = False, config: options.ConfigFile = None, database: options.Database = None
 ) -> None:
     """End a key, on every replica within two seconds."""
-    with _ledger(config, database) as connection:
+    with _ledger_connection(config, database) as connection:
         key_store.revoke(connection, name)
         _show(connection, name, as_json)
 
@@ -135,7 +135,7 @@ def list_keys(
     as_json: options.AsJson = False, config: options.ConfigFile = None, database: options.Database = None
 ) -> None:
     """List the keys, with what each has spent in its period."""
-    with _ledger(config, database) as connection:
+    with _ledger_connection(config, database) as connection:
         records = _records(connection, key_store.every(connection))
     if as_json:
         print(to_json(records))
@@ -144,7 +144,7 @@ def list_keys(
 
 
 @contextmanager
-def _ledger(config: Path | None, database: str | None, *, create: bool = False) -> Iterator[Connection]:
+def _ledger_connection(config: Path | None, database: str | None, *, create: bool = False) -> Iterator[Connection]:
     engine = connect(load_for_analysis(config, database).database, create=create)
     try:
         drain(engine)  # the latest receipts
@@ -163,20 +163,20 @@ def _show(connection: Connection, name: str, as_json: bool) -> None:
     print(to_json(record) if as_json else _line(record))
 
 
-def _set(**values: object) -> dict[str, Any]:
+def _without_none(**values: object) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def _given(
+def _parse_limits(
     routes: list[str] | None, roots: list[Path] | None, tags: list[str] | None, **rest: object
 ) -> dict[str, Any]:
     pairs = [row_format.plain(tag).partition("=") for tag in tags or ()]
-    if len(pairs) > MOST_TAGS or not all(
-        key and sign and max(len(key), len(v)) <= LONGEST_TAG for key, sign, v in pairs
+    if len(pairs) > MAX_TAGS or not all(
+        key and sign and max(len(key), len(v)) <= MAX_TAG_LENGTH for key, sign, v in pairs
     ):
-        problem = f"should be KEY=VALUE: up to {MOST_TAGS} tags, each text of up to {LONGEST_TAG} characters"
+        problem = f"should be KEY=VALUE: up to {MAX_TAGS} tags, each text of up to {MAX_TAG_LENGTH} characters"
         raise typer.BadParameter(problem, param_hint="--tag")
-    return _set(
+    return _without_none(
         routes=list(dict.fromkeys(routes or ())) or None,
         workspaces=[str(root.expanduser().resolve()) for root in roots or ()] or None,
         tags={key: value for key, _, value in pairs} or None,
@@ -192,10 +192,10 @@ def _records(connection: Connection, keys: list[Key]) -> list[dict[str, Any]]:
         connection, logged, min(since.values(), default=today)
     ).items():
         logged[name] += amount if day >= since[name] else spend_store.Amount()
-    standings = {name: spend_store.Balance(spent, spend_store.Amount()) for name, spent in logged.items()}
+    balances = {name: spend_store.Balance(spent, spend_store.Amount()) for name, spent in logged.items()}
     return [
         _record(
-            key, standings.get(key.name) or spend_store.standing(connection, key.name, since[key.name], now, {}), today
+            key, balances.get(key.name) or spend_store.standing(connection, key.name, since[key.name], now, {}), today
         )
         for key in keys
     ]

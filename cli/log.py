@@ -1,3 +1,5 @@
+"""`passgate log`: lists requests and tasks, or shows one request."""
+
 from collections.abc import Iterable
 from typing import Annotated
 
@@ -21,11 +23,15 @@ def log(
     config: options.ConfigFile = None,
     database: options.Database = None,
 ) -> None:
-    """List the latest requests, or tell one request's story."""
+    """List the latest requests, or show one request in full."""
     engine = queries.open_ledger(load_for_analysis(config, database).database)
     if request_id:
         request, attempts = queries.story(engine, row_format.plain(request_id).strip().removeprefix("chatcmpl-"))
-        print(to_json({"request": request, "attempts": attempts}) if as_json else row_format.story(request, attempts))
+        print(
+            to_json({"request": request, "attempts": attempts})
+            if as_json
+            else row_format.request_detail(request, attempts)
+        )
         return
     if follow and (tasks or session):
         raise typer.BadParameter("it follows requests, not tasks", param_hint="--follow")

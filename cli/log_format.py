@@ -39,7 +39,7 @@ def start_logging(form: Format) -> "TextLog":
     return JsonLog() if form == Format.JSON else TextLog()
 
 
-def _are_streams_one() -> bool:
+def _is_stderr_stdout() -> bool:
     """Two writers to one pipe would cut into each other's long lines."""
     try:
         return os.path.sameopenfile(1, 2)
@@ -50,7 +50,7 @@ def _are_streams_one() -> bool:
 class TextLog:
     def __init__(self) -> None:
         self._out = NonBlockingOutput(1)
-        self._errors = self._out if _are_streams_one() else NonBlockingOutput(2)
+        self._errors = self._out if _is_stderr_stdout() else NonBlockingOutput(2)
 
     def say(self, line: str) -> None:
         self._out.write(row_format.plain(line) + "\n")
@@ -70,38 +70,38 @@ class JsonLog(TextLog):
         from passgate.telemetry import request_context  # the other commands start faster without the engine
 
         super().__init__()
-        self._visit = request_context.current.get
+        self._request_context = request_context.current.get
         self._handler = logging.StreamHandler(self._errors)
         self._handler.setFormatter(_Formatter(self._line))
         logging.getLogger().handlers = [self._handler]
         self.take_over()
         logging.captureWarnings(True)
-        sys.excepthook = lambda *raised: log.critical("passgate broke", exc_info=raised)
-        threading.excepthook = lambda raised: log.critical("a thread broke", exc_info=raised.exc_value)
-        sys.stdout = self._printing(self._out, "info", "stdout")
-        sys.stderr = self._printing(self._errors, "error", "stderr")
+        sys.excepthook = lambda *exception: log.critical("passgate broke", exc_info=exception)
+        threading.excepthook = lambda exception: log.critical("a thread broke", exc_info=exception.exc_value)
+        sys.stdout = self._capture_prints(self._out, "info", "stdout")
+        sys.stderr = self._capture_prints(self._errors, "error", "stderr")
 
     def say(self, line: str) -> None:
         self._out.write(self._line("info", "passgate", line))
 
     def request(self, row: Mapping[str, Any]) -> None:
-        told = {name: row.get(name) for name in _REQUEST_FIELDS.split()}
-        self._out.write(self._line("info", "passgate.request", "request", request_id=row["id"], **told))
+        fields = {name: row.get(name) for name in _REQUEST_FIELDS.split()}
+        self._out.write(self._line("info", "passgate.request", "request", request_id=row["id"], **fields))
 
     def take_over(self) -> None:
         for logger in (log, logging.getLogger("uvicorn")):
             logger.handlers, logger.propagate = [self._handler], False
 
-    def _printing(self, stream: NonBlockingOutput, level: str, name: str) -> TextIO:
-        printed: Any = _Printed(lambda message: stream.write(self._line(level, name, message)))
+    def _capture_prints(self, stream: NonBlockingOutput, level: str, name: str) -> TextIO:
+        printed: Any = _PrintCapture(lambda message: stream.write(self._line(level, name, message)))
         return io.TextIOWrapper(printed, "utf-8", "backslashreplace", line_buffering=True)
 
     def _line(self, level: str, logger: str, message: str, **more: object) -> str:
         when = datetime.now(UTC).isoformat(timespec="milliseconds")
         line: dict[str, object] = {"time": when, "level": level, "logger": logger, "message": message}
-        if (visit := self._visit()) and visit.request_id:
-            line["request_id"] = visit.request_id
-            if trace_id := visit.trace_id:
+        if (context := self._request_context()) and context.request_id:
+            line["request_id"] = context.request_id
+            if trace_id := context.trace_id:
                 line["trace_id"] = trace_id
         return json.dumps(line | more) + "\n"
 
@@ -112,12 +112,12 @@ class _Formatter(logging.Formatter):
         self._line = line
 
     def format(self, record: logging.LogRecord) -> str:
-        raised = record.exc_text or (record.exc_info and self.formatException(record.exc_info))
-        more = {"exception": raised} if raised else {}
+        exception = record.exc_text or (record.exc_info and self.formatException(record.exc_info))
+        more = {"exception": exception} if exception else {}
         return self._line(record.levelname.lower(), record.name, record.getMessage().rstrip(), **more).rstrip()
 
 
-class _Printed(io.RawIOBase):
+class _PrintCapture(io.RawIOBase):
     """What a plugin or a library prints. The lines of one string stay together."""
 
     def __init__(self, emit: Callable[[str], None]) -> None:

@@ -7,9 +7,9 @@ import queue
 import threading
 import time
 
-MOST_WAITING_LINES = 10_000
-LAST_SECONDS = 2
-GATHER_SECONDS = 0.02  # waking the thread for each line would cost a request a tenth of its time
+MAX_QUEUED_LINES = 10_000
+CLOSE_TIMEOUT_SECONDS = 2
+BATCHING_SECONDS = 0.02  # waking the thread for each line would cost a request a tenth of its time
 
 
 class NonBlockingOutput:
@@ -17,27 +17,27 @@ class NonBlockingOutput:
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
-        self._waiting: queue.Queue[str | None] = queue.Queue(MOST_WAITING_LINES)
-        self._thread = threading.Thread(target=self._keep_writing, name="output", daemon=True)
+        self._queue: queue.Queue[str | None] = queue.Queue(MAX_QUEUED_LINES)
+        self._thread = threading.Thread(target=self._write_loop, name="output", daemon=True)
         self._thread.start()
         atexit.register(self.close)
 
     def write(self, text: str | None) -> None:
         with contextlib.suppress(queue.Full):
-            self._waiting.put_nowait(text)
+            self._queue.put_nowait(text)
 
     def close(self) -> None:
         self.write(None)
-        self._thread.join(LAST_SECONDS)
+        self._thread.join(CLOSE_TIMEOUT_SECONDS)
 
-    def _keep_writing(self) -> None:
+    def _write_loop(self) -> None:
         with contextlib.suppress(OSError):  # nobody is reading any more
             while True:
-                texts = [self._waiting.get()]
-                texts += [self._waiting.get() for _ in range(self._waiting.qsize())]
+                texts = [self._queue.get()]
+                texts += [self._queue.get() for _ in range(self._queue.qsize())]
                 data = "".join(filter(None, texts)).encode(errors="replace")
                 while data:
                     data = data[os.write(self._descriptor, data) :]
                 if None in texts:
                     return
-                time.sleep(GATHER_SECONDS)
+                time.sleep(BATCHING_SECONDS)

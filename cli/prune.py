@@ -1,3 +1,5 @@
+"""`passgate prune`: removes unused sandbox images."""
+
 import json
 from datetime import timedelta
 from typing import Annotated

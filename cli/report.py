@@ -89,7 +89,7 @@ def _lines(report: sections.Report) -> Iterator[str]:
         yield from row_format.table(section.rows, section.labels)
 
 
-def _moment(value: str) -> datetime:
+def _parse_time(value: str) -> datetime:
     try:
         moment = datetime.fromisoformat(value.strip())
     except ValueError:
@@ -102,8 +102,12 @@ def cost(
     by: Annotated[
         list[str] | None, typer.Option(help=f"{', '.join(GROUPS)} or tag:NAME. Default: route. It may be repeated.")
     ] = None,
-    since: Annotated[datetime | None, typer.Option(parser=_moment, metavar="DATE", help="From this time, UTC.")] = None,
-    until: Annotated[datetime | None, typer.Option(parser=_moment, metavar="DATE", help="Before this time.")] = None,
+    since: Annotated[
+        datetime | None, typer.Option(parser=_parse_time, metavar="DATE", help="From this time, UTC.")
+    ] = None,
+    until: Annotated[
+        datetime | None, typer.Option(parser=_parse_time, metavar="DATE", help="Before this time.")
+    ] = None,
     route: Annotated[str | None, typer.Option(help="Only this route.")] = None,
     tested: Annotated[bool, typer.Option("--tested", help="Only requests that passed or failed.")] = False,
     as_json: options.AsJson = False,
@@ -116,9 +120,9 @@ def cost(
     for group in groups:
         if group not in GROUPS and not group.startswith("tag:"):
             raise typer.BadParameter(f'"{group}": {suggestion(group, GROUPS)}', param_hint="--by")
-    keys = load_for_analysis(config, database)
+    settings = load_for_analysis(config, database)
     selection = Selection(since=since, until=until, route=route, only_tested=tested)
-    report = cost_report(open_ledger(keys.database), groups, selection, keys.grid_intensity)
+    report = cost_report(open_ledger(settings.database), groups, selection, settings.grid_intensity)
     if as_json:
         print(to_json(asdict(report)))
     elif as_csv:

@@ -29,17 +29,17 @@ def plain(text: str) -> str:
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], redaction.redact(text).replace("\r\n", "\n"))
 
 
-def one_line(text: str, most: int = 160) -> str:
+def one_line(text: str, max_length: int = 160) -> str:
     text = " ".join(text.split())
-    return plain(text if len(text) <= most else text[: most - 3] + "...")
+    return plain(text if len(text) <= max_length else text[: max_length - 3] + "...")
 
 
 def cost(row: Record) -> str:
     """Figures that are not known are left out, or shown as a floor where a part is."""
     parts = []
     if row["prompt_tokens"] is not None and row["completion_tokens"] is not None:
-        guessed = "about " if row.get("tokens_source") == "estimated" else ""
-        parts.append(f"{guessed}{row['prompt_tokens']}+{row['completion_tokens']} tokens")
+        about = "about " if row.get("tokens_source") == "estimated" else ""
+        parts.append(f"{about}{row['prompt_tokens']}+{row['completion_tokens']} tokens")
     joules = "about {:,.0f} J" if row.get("energy_method") == "estimated" else "{:,.0f} J"
     parts += [partial_total(row, name, form.format, "") for name, form in (("usd", "${:.6f}"), ("joules", joules))]
     return ", ".join([*filter(None, parts), f"{row['seconds']:.1f} s"])
@@ -80,11 +80,11 @@ def attempt_line(row: Record) -> str:
     return f"{row['number']}. {row['action']} on {one_line(row['model'])}: {outcome}{cut} ({cost(row)})"
 
 
-def story(request: Record, attempts: Sequence[Record]) -> str:
-    return plain("\n".join(_story_lines(request, attempts)))
+def request_detail(request: Record, attempts: Sequence[Record]) -> str:
+    return plain("\n".join(_detail_lines(request, attempts)))
 
 
-def _story_lines(request: Record, attempts: Sequence[Record]) -> Iterator[str]:
+def _detail_lines(request: Record, attempts: Sequence[Record]) -> Iterator[str]:
     yield request_line(request)
     for name in _DETAILS.split():
         if request[name]:

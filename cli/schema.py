@@ -1,3 +1,5 @@
+"""`passgate schema`: prints the config's JSON Schema."""
+
 from pathlib import Path
 from typing import Annotated
 

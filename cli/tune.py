@@ -20,7 +20,7 @@ from passgate.cli import options, row_format
 from passgate.cli.row_format import Record
 from passgate.ledger.export import to_json
 
-UNMET = 3
+EXIT_GOAL_UNMET = 3
 
 
 def tune(
@@ -60,7 +60,7 @@ def tune(
         print(row_format.plain(str(error)), file=sys.stderr)
         raise typer.Exit(2) from None
     print(to_json(result) if as_json else row_format.plain("\n".join(_lines(result))))
-    raise typer.Exit(0 if result["chosen"] else UNMET)
+    raise typer.Exit(0 if result["chosen"] else EXIT_GOAL_UNMET)
 
 
 def _lines(result: Record) -> Iterator[str]:
@@ -145,9 +145,9 @@ def _goal(result: Record) -> str:
 def _finding(result: Record) -> str:
     if not (chosen := result["chosen"]):
         return "No route that the log can replay is known to meet it."
-    goal, (least, _) = result["goal"], chosen["difference_ci"]
+    goal, (lower_limit, _) = result["goal"], chosen["difference_ci"]
     if is_baseline := chosen["route"] == result["baseline"]["route"]:
-        said = [f"That is the {_baseline(result)} itself."]
+        sentences = [f"That is the {_baseline(result)} itself."]
     else:
         price = (
             ""
@@ -155,17 +155,17 @@ def _finding(result: Record) -> str:
             else f", at {with_interval(chosen, 'cost_ratio', '{:.0%}'.format)} of its cost"
         )
         lead = with_interval(chosen, "difference", points)
-        said = [f"Against the {_baseline(result)}, accuracy is {lead} points{price}."]
-        said.append("That is a gain in accuracy." if chosen["gain"] else "No gain in accuracy is shown.")
+        sentences = [f"Against the {_baseline(result)}, accuracy is {lead} points{price}."]
+        sentences.append("That is a gain in accuracy." if chosen["gain"] else "No gain in accuracy is shown.")
         if goal["within"] is not None and chosen["cost_ratio"] is not None and chosen["cost_ratio_ci"][1] >= 1:
-            said.append("No saving is shown.")
+            sentences.append("No saving is shown.")
     if not chosen["holds"]:
-        said.append("Warning: it met the goal in the search, but not on held-out tasks.")
-    elif goal["within"] is not None and least * 100 < -goal["within"] and not is_baseline:
-        said.append("The interval allows a larger loss than the goal does; more tasks would narrow it.")
+        sentences.append("Warning: it met the goal in the search, but not on held-out tasks.")
+    elif goal["within"] is not None and lower_limit * 100 < -goal["within"] and not is_baseline:
+        sentences.append("The interval allows a larger loss than the goal does; more tasks would narrow it.")
     elif goal["under"] is not None and chosen["cost_ci"][1] > goal["under"]:
-        said.append("The interval allows a higher cost than the goal does; more tasks would narrow it.")
-    return " ".join([*said, f"This very route was chosen in {chosen['stability']:.0%} of the folds."])
+        sentences.append("The interval allows a higher cost than the goal does; more tasks would narrow it.")
+    return " ".join([*sentences, f"This very route was chosen in {chosen['stability']:.0%} of the folds."])
 
 
 def _prose(words: str) -> list[str]:

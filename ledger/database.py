@@ -88,10 +88,10 @@ def spool_of(url: str | URL) -> Path:
     if file := file_of(url):
         return file.with_name(f"{file.name}-spool")
     # One database's rows must never drain into another, and must outlive a change of password.
-    place = [name_of(url), None if url.database else url.username]
-    place += [str(url.query.get(name)) for name in ("host", "hostaddr", "port", "dbname", "service", "options")]
+    identity = [name_of(url), None if url.database else url.username]
+    identity += [str(url.query.get(name)) for name in ("host", "hostaddr", "port", "dbname", "service", "options")]
     spools = Path(os.environ.get("PASSGATE_SPOOL") or state_folder() / "spool")
-    return spools.absolute() / hashlib.sha256(repr(place).encode()).hexdigest()[:16]
+    return spools.absolute() / hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
 
 
 def own_files(url: str | URL) -> list[Path]:
@@ -108,10 +108,10 @@ def insert(bind: Connection | Engine, table: Table) -> sqlite.Insert:
     return postgresql.insert(table)  # type: ignore[return-value]
 
 
-def take_turn(connection: Connection, name: str) -> None:
+def advisory_lock(connection: Connection, name: str) -> None:
     """Wait for every other transaction that has taken this name. SQLite has one writer at a time anyway."""
     if connection.dialect.name != "sqlite":
-        connection.execute(select(func.pg_advisory_xact_lock(_lock_number(name))))
+        connection.execute(select(func.pg_advisory_xact_lock(_lock_id(name))))
 
 
 @contextmanager
@@ -120,7 +120,7 @@ def claim(engine: Engine, name: str) -> Iterator[bool]:
     if engine.dialect.name != "sqlite":
         with engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
             try:
-                yield bool(connection.scalar(select(func.pg_try_advisory_lock(_lock_number(name)))))
+                yield bool(connection.scalar(select(func.pg_try_advisory_lock(_lock_id(name)))))
             finally:
                 with suppress(DBAPIError):  # a restart of the server has let it go already
                     connection.execute(select(func.pg_advisory_unlock_all()))
@@ -134,7 +134,7 @@ def claim(engine: Engine, name: str) -> Iterator[bool]:
             yield True
 
 
-def _lock_number(name: str) -> ColumnElement[int]:
+def _lock_id(name: str) -> ColumnElement[int]:
     return func.hashtextextended(f"passgate {name}", 0)
 
 
@@ -143,28 +143,28 @@ def cause(error: BaseException) -> str:
     return str(getattr(error, "orig", None) or error).partition("\n")[0]
 
 
-def connect(url: str, *, create: bool, may_be_away: bool = False) -> Engine:
-    """With `may_be_away`, a Postgres server that does not answer is no error, and is migrated when it does."""
+def connect(url: str, *, create: bool, allow_unavailable: bool = False) -> Engine:
+    """With `allow_unavailable`, a Postgres server that does not answer is no error, and is migrated when it does."""
     try:
         if file := file_of(url):
             return _open_file(file, spool_of(url), create)
-        return _open_postgres(parse(url), create, may_be_away)
+        return _open_postgres(parse(url), create, allow_unavailable)
     except (OSError, DBAPIError) as error:
         raise LedgerError(f"cannot open the ledger at {name_of(url)}: {cause(error)}") from error
 
 
-def missing(url: str | URL) -> LedgerError:
+def no_ledger_error(url: str | URL) -> LedgerError:
     message = f"there is no ledger at {name_of(url)}; name the right one with --config or --database"
     with suppress(OSError, RuntimeError):  # the user may have no home
-        if (of_run := state_folder() / "passgate.db").is_file():
-            message += f". For that of `passgate run`: --database {shlex.quote(f'sqlite:///{of_run}')}"
+        if (run_ledger := state_folder() / "passgate.db").is_file():
+            message += f". For that of `passgate run`: --database {shlex.quote(f'sqlite:///{run_ledger}')}"
     return NoLedger(message)
 
 
 def _open_file(file: Path, spool: Path, create: bool) -> Engine:
-    engine = _sqlite(URL.create("sqlite", database=str(file)), "FULL")
+    engine = _sqlite_engine(URL.create("sqlite", database=str(file)), "FULL")
     if not create and not file.exists():
-        raise missing(engine.url)
+        raise no_ledger_error(engine.url)
     spool.mkdir(parents=True, exist_ok=True, mode=0o700)
     if not file.exists():
         file.touch(mode=0o600)  # it holds prompts
@@ -177,14 +177,14 @@ def _open_file(file: Path, spool: Path, create: bool) -> Engine:
     return engine
 
 
-def _open_postgres(url: URL, create: bool, may_be_away: bool) -> Engine:
+def _open_postgres(url: URL, create: bool, allow_unavailable: bool) -> Engine:
     from passgate.ledger import postgres  # SQLite's users do not pay for the driver
 
     def upgrade() -> None:
         with postgres.migration_engine(url).begin() as connection:
-            take_turn(connection, "migrations")  # replicas start at once
+            advisory_lock(connection, "migrations")  # replicas start at once
             if not create and not inspect(connection).has_table("alembic_version"):
-                raise missing(url)
+                raise no_ledger_error(url)
             migrate(connection)
 
     def try_to_upgrade() -> str | None:
@@ -197,7 +197,7 @@ def _open_postgres(url: URL, create: bool, may_be_away: bool) -> Engine:
     if create:
         spool_of(url).mkdir(parents=True, exist_ok=True, mode=0o700)
     engine = postgres.pooled_engine(url, writes=create)
-    if may_be_away and postgres.is_unavailable(engine):
+    if allow_unavailable and postgres.is_unavailable(engine):
         log.warning("the ledger at %s does not answer; rows will wait for it", name_of(url))
         postgres.prepare_before_connecting(engine, try_to_upgrade)  # so that nobody sees an old schema
     else:
@@ -210,14 +210,14 @@ def unsynced(engine: Engine) -> Engine:
 
     A Postgres server may crash while its replicas go on spending, so there every commit waits.
     """
-    return _sqlite(engine.url, "NORMAL") if engine.dialect.name == "sqlite" else engine
+    return _sqlite_engine(engine.url, "NORMAL") if engine.dialect.name == "sqlite" else engine
 
 
-def _sqlite(url: URL, synchronous: str) -> Engine:
+def _sqlite_engine(url: URL, synchronous: str) -> Engine:
     engine = create_engine(url, connect_args={"timeout": BUSY_SECONDS}, hide_parameters=True)
 
     @event.listens_for(engine, "connect")
-    def tune(connection: Any, _record: object) -> None:
+    def configure(connection: Any, _record: object) -> None:
         connection.execute("PRAGMA journal_mode=WAL")  # an analyst's long query must not block the writer
         connection.execute("PRAGMA secure_delete=ON")  # or text that was erased would stay in free pages
         connection.execute(f"PRAGMA synchronous={synchronous}")

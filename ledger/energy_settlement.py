@@ -5,11 +5,11 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, bindparam, case, delete, func, or_, select, update
 
-from passgate.ledger.database import take_turn
+from passgate.ledger.database import advisory_lock
 from passgate.ledger.tables import attempts, requests, settlements
 
 # After this long, the attempt's request will not come, not even from an experiment that is resumed.
-LONGEST_WAIT = timedelta(days=30)
+MAX_WAIT = timedelta(days=30)
 _SETTLED = ("joules", "gross_joules", "device_seconds", "energy_method")
 
 
@@ -29,12 +29,12 @@ def apply(connection: Connection) -> None:
         own = (attempts.c.request_id == row["request_id"], attempts.c.number == row["number"])
         connection.execute(update(attempts).where(*own).values(**figures, usd=usd))
         connection.execute(update(requests).where(requests.c.id == row["request_id"]).values(_TOTALS))
-    connection.execute(_CLEAR, {"abandoned": datetime.now(UTC) - LONGEST_WAIT})
+    connection.execute(_CLEAR, {"abandoned": datetime.now(UTC) - MAX_WAIT})
 
 
 def refresh_copies(connection: Connection, experiment: str) -> None:
     """An attempt that was borrowed before it was settled holds the first estimate."""
-    take_turn(connection, "rows")
+    advisory_lock(connection, "rows")
     original = attempts.alias()
     own = select(requests.c.id).where(requests.c.experiment == experiment)
     lender = (original.c.request_id == attempts.c.borrowed_from, original.c.number == attempts.c.number)
@@ -46,13 +46,13 @@ def refresh_copies(connection: Connection, experiment: str) -> None:
     )
 
 
-def _sum(name: str, *, whole: bool) -> ColumnElement[Any]:
+def _sum(name: str, *, require_all: bool) -> ColumnElement[Any]:
     """As the engine totals: a refused call adds nothing, and any other unknown part makes the whole unknown."""
     column = attempts.c[name]
-    total = case((func.count(column) == func.count(), func.sum(column))) if whole else func.sum(column)
+    total = case((func.count(column) == func.count(), func.sum(column))) if require_all else func.sum(column)
     costly = (attempts.c.request_id == requests.c.id, attempts.c.tokens_source != "refused")
     return select(total).where(*costly).scalar_subquery()
 
 
-_TOTALS = {name: _sum(name, whole=True) for name in ("usd", "joules", "gross_joules")}
-_TOTALS |= {f"known_{name}": _sum(name, whole=False) for name in ("usd", "joules")}
+_TOTALS = {name: _sum(name, require_all=True) for name in ("usd", "joules", "gross_joules")}
+_TOTALS |= {f"known_{name}": _sum(name, require_all=False) for name in ("usd", "joules")}

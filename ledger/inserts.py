@@ -13,7 +13,7 @@ from passgate.ledger import (
     energy_settlement,
     rollup_tables,  # noqa: F401 (they declare their tables)
 )
-from passgate.ledger.database import insert, take_turn
+from passgate.ledger.database import advisory_lock, insert
 from passgate.ledger.tables import Row, UtcTime, attempts, requests
 
 Entry = Mapping[str, Sequence[Mapping[str, Any]]]
@@ -21,20 +21,20 @@ Entry = Mapping[str, Sequence[Mapping[str, Any]]]
 
 Under `verdicts` stand changes to a request that was stored earlier."""
 
-_REPLAYED = ("arms", "journal")  # their JSON must come back letter for letter
-_ADDING: dict[tuple[str, Table], Insert] = {}
+_VERBATIM_TABLES = ("arms", "journal")  # their JSON must come back letter for letter
+_INSERT_STATEMENTS: dict[tuple[str, Table], Insert] = {}
 
 
 def store(connection: Connection, entries: Sequence[Entry]) -> None:
     defaults = {"recorded_at": time.time(), "host": ""}
-    additions = []  # made first, since budgets wait while SQLite is being written
+    batches = []  # made first, since budgets wait while SQLite is being written
     for table in _parents_first():
         if rows := [{**defaults, **row} for entry in entries for row in entry.get(table.name, ())]:
             blank = dict.fromkeys(_converters(table))
-            additions.append((table, [blank | _storable(table, row) for row in rows]))
-    take_turn(connection, "rows")  # replicas then cannot deadlock, or each miss a settlement that the other brings
-    for table, values in additions:
-        connection.execute(_adding(connection, table), values)
+            batches.append((table, [blank | _storable(table, row) for row in rows]))
+    advisory_lock(connection, "rows")  # replicas then cannot deadlock, or each miss a settlement that the other brings
+    for table, values in batches:
+        connection.execute(_insert_statement(connection, table), values)
     for late in (late for entry in entries for late in entry.get("verdicts", ())):
         for column, changes in ((requests.c.id, "request"), (attempts.c.request_id, "attempt")):
             revised = _storable(column.table, late[changes])
@@ -42,7 +42,7 @@ def store(connection: Connection, entries: Sequence[Entry]) -> None:
     energy_settlement.apply(connection)
 
 
-def text(value: Any) -> Any:
+def clean_text(value: Any) -> Any:
     """JSON can carry half a surrogate pair and NUL, which databases cannot."""
     return value.encode(errors="replace").decode().replace("\0", "\ufffd") if isinstance(value, str) else value
 
@@ -52,11 +52,11 @@ def _parents_first() -> Sequence[Table]:
     return Row.metadata.sorted_tables
 
 
-def _adding(connection: Connection, table: Table) -> Insert:
+def _insert_statement(connection: Connection, table: Table) -> Insert:
     """Built once, which also spares SQLAlchemy from working out which compiled statement it is."""
-    if (key := (connection.dialect.name, table)) not in _ADDING:
-        _ADDING[key] = insert(connection, table).on_conflict_do_nothing()
-    return _ADDING[key]
+    if (key := (connection.dialect.name, table)) not in _INSERT_STATEMENTS:
+        _INSERT_STATEMENTS[key] = insert(connection, table).on_conflict_do_nothing()
+    return _INSERT_STATEMENTS[key]
 
 
 def _storable(table: Table, row: Mapping[str, Any]) -> dict[str, Any]:
@@ -74,18 +74,20 @@ def _converter(column: Column[Any]) -> Callable[[Any], Any]:
     if isinstance(column.type, UtcTime):
         return lambda value: datetime.fromtimestamp(value, UTC)
     if isinstance(column.type, JSON):
-        return lambda value: _json(value, str if column.table.name in _REPLAYED else text)
+        return lambda value: _clean_json(value, str if column.table.name in _VERBATIM_TABLES else clean_text)
     if isinstance(column.type, Integer | Float):
-        most = 2**53 if isinstance(column.type, BigInteger) else 2**31 if isinstance(column.type, Integer) else math.inf
-        return lambda value: value if -most < value < most else None
-    return text
+        bound = (
+            2**53 if isinstance(column.type, BigInteger) else 2**31 if isinstance(column.type, Integer) else math.inf
+        )
+        return lambda value: value if -bound < value < bound else None
+    return clean_text
 
 
-def _json(value: Any, clean: Callable[[str], str]) -> Any:
+def _clean_json(value: Any, clean: Callable[[str], str]) -> Any:
     if isinstance(value, dict):
-        return {clean(key): _json(item, clean) for key, item in value.items()}
+        return {clean(key): _clean_json(item, clean) for key, item in value.items()}
     if isinstance(value, list):
-        return [_json(item, clean) for item in value]
+        return [_clean_json(item, clean) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         return None
     return clean(value) if isinstance(value, str) else value

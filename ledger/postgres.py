@@ -27,7 +27,7 @@ WRITING = READING | {"statement_timeout": "15s", "idle_in_transaction_session_ti
 MIGRATING = {"lock_timeout": "60s", "idle_in_transaction_session_timeout": "30s"}
 
 
-class _PlainNumber(Loader):
+class _NumericLoader(Loader):
     """Postgres sums integers to `numeric`, which would come as a Decimal. SQLite's sums are int or float."""
 
     def load(self, data: Buffer) -> int | float:
@@ -48,10 +48,10 @@ def _engine(url: URL, settings: dict[str, str], **pool: Any) -> Engine:
     engine = create_engine(url.set(query={**DEFAULTS, **url.query}), hide_parameters=True, **pool)
 
     @event.listens_for(engine, "connect")
-    def tune(connection: psycopg.Connection[Any], _record: object) -> None:
+    def configure(connection: psycopg.Connection[Any], _record: object) -> None:
         connection.execute("; ".join(f"SET {name} = '{value}'" for name, value in settings.items()))
         connection.commit()
-        connection.adapters.register_loader("numeric", _PlainNumber)
+        connection.adapters.register_loader("numeric", _NumericLoader)
 
     return engine
 

@@ -104,7 +104,7 @@ def tasks(
         return found
 
 
-def lone_attempts(engine: Engine, meter: str, count: int) -> Sequence[Record]:
+def solo_attempts(engine: Engine, meter: str, count: int) -> Sequence[Record]:
     """The latest attempts that had this meter's devices to themselves, the oldest first."""
     recent = select(requests.c.id).order_by(requests.c.started_at.desc()).limit(20 * count)
     wanted = ("model", "prompt_tokens", "cached_tokens", "completion_tokens", "joules")

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from sqlalchemy import Connection, Engine, delete, or_, select, tuple_, update
 
 from passgate.ledger import reason_codes, text_columns
-from passgate.ledger.database import BUSY_SECONDS, take_turn
+from passgate.ledger.database import BUSY_SECONDS, advisory_lock
 from passgate.ledger.sessions import LIFETIME
 from passgate.ledger.tables import arms, attempts, journal, requests, sessions
 
@@ -20,26 +20,30 @@ class Eraser:
         self._engine = engine
         self._age = timedelta(days=min(days, 36_500))
         self._clean_until = datetime.fromtimestamp(0, UTC)
-        self._is_in_the_wal = True  # an earlier process may have been stopped before it got that far
+        self._wal_has_text = True  # an earlier process may have been stopped before it got that far
 
     def sweep(self) -> Iterator[int]:
         """Each step is one transaction, and yields how many rows it changed."""
         now = datetime.now(UTC)
-        for steps in (self._requests(now - self._age), self._journal(now - self._age), self._sessions(now)):
+        for steps in (
+            self._sweep_requests(now - self._age),
+            self._sweep_journal(now - self._age),
+            self._sweep_sessions(now),
+        ):
             for changed in steps:
-                self._is_in_the_wal |= changed > 0
+                self._wal_has_text |= changed > 0
                 yield changed
         self._clean_until = now - self._age - OVERLAP
-        if self._is_in_the_wal and self._engine.dialect.name == "sqlite":
-            self._is_in_the_wal = not _empty_the_wal(self._engine)
+        if self._wal_has_text and self._engine.dialect.name == "sqlite":
+            self._wal_has_text = not _truncate_wal(self._engine)
 
-    def _requests(self, cutoff: datetime) -> Iterator[int]:
+    def _sweep_requests(self, cutoff: datetime) -> Iterator[int]:
         order = (requests.c.recorded_at, requests.c.id)
         last = (self._clean_until, "")
         while True:
             due = select(*order).where(requests.c.recorded_at.between(last[0], cutoff), tuple_(*order) > last)
             with self._engine.begin() as connection:
-                _give_way(connection)
+                _lock_with_short_timeout(connection)
                 rows = connection.execute(due.order_by(*order).limit(BATCH)).mappings().all()
                 changed = _erase_requests(connection, [row["id"] for row in rows])
             if not rows:
@@ -47,7 +51,7 @@ class Eraser:
             last = rows[-1]["recorded_at"], rows[-1]["id"]
             yield changed
 
-    def _journal(self, cutoff: datetime) -> Iterator[int]:
+    def _sweep_journal(self, cutoff: datetime) -> Iterator[int]:
         """A call's time is read here, since Postgres cannot look into JSON that holds a NUL."""
         order = (journal.c.experiment, journal.c.key)
         old_enough = journal.c.experiment.in_(select(arms.c.experiment).where(arms.c.started_at < cutoff))
@@ -55,7 +59,7 @@ class Eraser:
         last = ("", "")
         while True:
             with self._engine.begin() as connection:
-                _give_way(connection)
+                _lock_with_short_timeout(connection)
                 rows = connection.execute(kept.where(tuple_(*order) > last)).mappings().all()
                 due = [
                     (row["experiment"], row["key"]) for row in rows if row["call"]["started_at"] < cutoff.timestamp()
@@ -67,7 +71,7 @@ class Eraser:
             last = rows[-1]["experiment"], rows[-1]["key"]
             yield changed
 
-    def _sessions(self, now: datetime) -> Iterator[int]:
+    def _sweep_sessions(self, now: datetime) -> Iterator[int]:
         due = select(sessions.c.key).where(sessions.c.used_at < now - min(self._age, LIFETIME)).limit(BATCH)
         while self._engine.dialect.name != "sqlite":
             with self._engine.begin() as connection:
@@ -78,10 +82,10 @@ class Eraser:
             yield changed
 
 
-def _give_way(connection: Connection) -> None:
+def _lock_with_short_timeout(connection: Connection) -> None:
     """Replicas erase one at a time. Against any other writer this one gives up, before Postgres picks a victim."""
     if connection.dialect.name != "sqlite":
-        take_turn(connection, "retention")
+        advisory_lock(connection, "retention")
         connection.exec_driver_sql("SET LOCAL lock_timeout = '300ms'")
 
 
@@ -95,7 +99,7 @@ def _erase_requests(connection: Connection, ids: Sequence[str]) -> int:
     return changed
 
 
-def _empty_the_wal(engine: Engine) -> bool:
+def _truncate_wal(engine: Engine) -> bool:
     """It holds the pages as they were. Writers wait while this does, so it does not outwait a long reader."""
     with engine.connect() as connection:
         connection.exec_driver_sql("PRAGMA busy_timeout=200")

@@ -11,7 +11,7 @@ GRAINS = (1, 6, 24)
 GROUPS = ("route", "model", "key")
 KIND = (*GROUPS, "experiment", "verdict", "failure")
 """Each is "" where the ledger has null. A pass that came after a failure has the verdict "rescued"."""
-LONGEST_NAME, LONGEST_TAG = 120, 500  # Postgres cannot index a long row
+MAX_NAME_LENGTH, MAX_TAG_LENGTH = 120, 500  # Postgres cannot index a long row
 _OF_REQUESTS = ("requests", "turns", "tested", "passed", "rescued", "scored", "correct")
 COUNTS = (*_OF_REQUESTS, "attempts", "checked", "accepted", "escalations", "costly", "known_usd", "known_joules")
 MEASURES = (*COUNTS, "usd", "joules")

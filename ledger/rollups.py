@@ -9,14 +9,14 @@ from functools import cache
 from sqlalchemy import Engine, TextClause, bindparam, select, text
 
 from passgate.ledger import reason_codes
-from passgate.ledger.database import take_turn
-from passgate.ledger.rollup_tables import GRAINS, GROUPS, KIND, LONGEST_NAME, LONGEST_TAG, MEASURES, unsummed
+from passgate.ledger.database import advisory_lock
+from passgate.ledger.rollup_tables import GRAINS, GROUPS, KIND, MAX_NAME_LENGTH, MAX_TAG_LENGTH, MEASURES, unsummed
 from passgate.ledger.tables import requests
 
 BATCH = 2000
 
 _OWN = "attempts own WHERE own.request_id = r.id"
-_LEADS = f"""(a.number IS NULL OR a.number = coalesce(
+_IS_LEAD_ATTEMPT = f"""(a.number IS NULL OR a.number = coalesce(
     (SELECT own.number FROM {_OWN} AND own.number = r.served_attempt), (SELECT min(own.number) FROM {_OWN})))"""
 _TESTED = "r.verdict IN ('passed', 'failed')"
 _RESCUED = f"""r.verdict = 'passed' AND (
@@ -26,15 +26,15 @@ _RESCUED = f"""r.verdict = 'passed' AND (
 _PAID = "(a.borrowed_from IS NULL OR NOT EXISTS (SELECT 1 FROM requests payer WHERE payer.id = a.borrowed_from))"
 _COSTLY = f"a.number IS NOT NULL AND coalesce(a.tokens_source, '') <> 'refused' AND {_PAID}"
 _CODE = reason_codes.in_sql(requests.alias("r")).compile(compile_kwargs={"literal_binds": True})
-_GOES_ON = f"(a.finish_reason = 'tool_calls' OR {_CODE} IN {reason_codes.MID_TASK})"
+_IS_MID_TASK = f"(a.finish_reason = 'tool_calls' OR {_CODE} IN {reason_codes.MID_TASK})"
 _COUNTED_IF = {
-    "requests": _LEADS,
-    "turns": f"{_GOES_ON} AND coalesce(r.verdict, 'unverified') = 'unverified' AND {_LEADS}",
-    "tested": f"{_TESTED} AND {_LEADS}",
-    "passed": f"r.verdict = 'passed' AND {_LEADS}",
-    "rescued": f"{_LEADS} AND {_RESCUED}",
-    "scored": f"r.correct IS NOT NULL AND {_LEADS}",
-    "correct": f"r.correct AND {_LEADS}",
+    "requests": _IS_LEAD_ATTEMPT,
+    "turns": f"{_IS_MID_TASK} AND coalesce(r.verdict, 'unverified') = 'unverified' AND {_IS_LEAD_ATTEMPT}",
+    "tested": f"{_TESTED} AND {_IS_LEAD_ATTEMPT}",
+    "passed": f"r.verdict = 'passed' AND {_IS_LEAD_ATTEMPT}",
+    "rescued": f"{_IS_LEAD_ATTEMPT} AND {_RESCUED}",
+    "scored": f"r.correct IS NOT NULL AND {_IS_LEAD_ATTEMPT}",
+    "correct": f"r.correct AND {_IS_LEAD_ATTEMPT}",
     "attempts": "a.number IS NOT NULL",
     "checked": "a.verdict IN ('passed', 'failed')",
     "accepted": "a.verdict = 'passed'",
@@ -62,7 +62,7 @@ def step(engine: Engine) -> bool:
                 # A page's connection has no such limit, and a replica that freezes here must not keep the turn.
                 connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '30s'")
                 connection.exec_driver_sql("SET LOCAL jit = off")  # compiling would take longer than the batch
-            take_turn(connection, "rows")
+            advisory_lock(connection, "rows")
             for statement in _statements(engine.dialect.name):
                 connection.execute(statement, {"ids": ids})
     return len(ids) == BATCH
@@ -81,7 +81,7 @@ def _statements(dialect: str) -> list[TextClause]:
         " ON CONFLICT DO NOTHING",
         "DELETE FROM tagged WHERE request_id IN :ids",
         f"""INSERT INTO tagged (request_id, tag, started_at)
-        SELECT r.id, substr(tag.key || '=' || tag.value, 1, {LONGEST_TAG}), r.started_at
+        SELECT r.id, substr(tag.key || '=' || tag.value, 1, {MAX_TAG_LENGTH}), r.started_at
         FROM requests r, {_TAGS[dialect]} tag WHERE r.id IN :ids AND tag.key || tag.value IS NOT NULL
         ON CONFLICT DO NOTHING""",
     ]
@@ -93,7 +93,7 @@ def _make_summands(dialect: str) -> str:
     columns["hour"] = f"coalesce({_HOUR[dialect]}, 0)"
     kind = {name: f"r.{name}" for name in KIND} | {"model": "a.model", "failure": "a.failure"}
     kind["verdict"] = f"CASE WHEN {_RESCUED} THEN 'rescued' ELSE r.verdict END"
-    columns |= {name: f"substr(coalesce({value}, ''), 1, {LONGEST_NAME})" for name, value in kind.items()}
+    columns |= {name: f"substr(coalesce({value}, ''), 1, {MAX_NAME_LENGTH})" for name, value in kind.items()}
     columns |= {name: f"CASE WHEN {condition} THEN 1 ELSE 0 END" for name, condition in _COUNTED_IF.items()}
     columns |= {name: f"CASE WHEN {_PAID} THEN coalesce(a.{name}, 0) ELSE 0 END" for name in ("usd", "joules")}
     return f"""INSERT INTO summands ({", ".join(columns)}) SELECT {", ".join(columns.values())}

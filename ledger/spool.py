@@ -22,7 +22,15 @@ from passgate.ledger.inserts import store as store
 log = logging.getLogger("passgate")
 
 BATCH = 500
-_MISSHAPEN = (StatementError, ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+_MALFORMED_ENTRY_ERRORS = (
+    StatementError,
+    ArithmeticError,
+    AttributeError,
+    LookupError,
+    RecursionError,
+    TypeError,
+    ValueError,
+)
 
 
 class Segment:
@@ -54,7 +62,7 @@ def drain(engine: Engine) -> None:
     """Copy every spooled entry in, by id, so that doing it twice does no harm."""
     folder = spool_of(engine.url)
     if paths := sorted(folder.glob("*.jsonl")):
-        with engine.connect() as connection:  # first, so that nothing is read while the database is away
+        with engine.connect() as connection:  # first, so that nothing is read while the database is unavailable
             for path in paths:
                 _drain_file(connection, path)
 
@@ -71,7 +79,7 @@ def _line(entry: Entry) -> bytes:
 
 def _store_in_batches(connection: Connection, entries: Iterator[Entry], folder: Path) -> None:
     while batch := list(islice(entries, BATCH)):
-        _store_the_good(connection, batch, folder)
+        _store_or_bisect(connection, batch, folder)
 
 
 def _drain_file(connection: Connection, path: Path) -> None:
@@ -86,21 +94,21 @@ def _drain_file(connection: Connection, path: Path) -> None:
             path.unlink(missing_ok=True)
 
 
-def _store_the_good(connection: Connection, batch: Sequence[Entry], folder: Path) -> None:
+def _store_or_bisect(connection: Connection, batch: Sequence[Entry], folder: Path) -> None:
     try:
         with connection.begin():
             store(connection, batch)
-    except _MISSHAPEN as error:
-        if not _is_the_rows_fault(error):
+    except _MALFORMED_ENTRY_ERRORS as error:
+        if not _is_bad_data(error):
             raise
         if len(batch) == 1:
-            _set_aside(batch[0], folder / "refused", error)
+            _quarantine(batch[0], folder / "refused", error)
         else:
-            _store_the_good(connection, batch[: len(batch) // 2], folder)
-            _store_the_good(connection, batch[len(batch) // 2 :], folder)
+            _store_or_bisect(connection, batch[: len(batch) // 2], folder)
+            _store_or_bisect(connection, batch[len(batch) // 2 :], folder)
 
 
-def _is_the_rows_fault(error: Exception) -> bool:
+def _is_bad_data(error: Exception) -> bool:
     """A missing table or privilege is not: those rows must go on waiting."""
     if not isinstance(error, DBAPIError) or isinstance(error, DataError | IntegrityError):
         return True
@@ -110,7 +118,7 @@ def _is_the_rows_fault(error: Exception) -> bool:
     return state in ("42804", "42846", "54000", "54001")  # of the wrong type, too large to index, or too deep
 
 
-def _set_aside(entry: Entry, folder: Path, error: Exception) -> None:
+def _quarantine(entry: Entry, folder: Path, error: Exception) -> None:
     line = _line(entry)
     folder.mkdir(exist_ok=True)
     path = folder / f"{hashlib.sha256(line).hexdigest()[:16]}.jsonl"

@@ -13,30 +13,30 @@ from passgate.ledger.spool import Entry, Segment, drain, store_all
 
 log = logging.getLogger("passgate")
 
-GATHER_SECONDS = 0.05
+BATCHING_SECONDS = 0.05
 RETRY_SECONDS = 2.0
-SUMMING_SECONDS = 2.0
-CLOSING_SECONDS = 15
-MOST_UNWRITTEN = 10_000
-MOST_SEGMENT_BYTES = 8 * 2**20
+ROLLUP_SECONDS = 2.0
+CLOSE_TIMEOUT_SECONDS = 15
+MAX_UNWRITTEN = 10_000
+MAX_SEGMENT_BYTES = 8 * 2**20
 
 
 class Writer:
     def __init__(self, url: str) -> None:
-        self.engine = connect(url, create=True, may_be_away=True)
+        self.engine = connect(url, create=True, allow_unavailable=True)
         self._folder = spool_of(url)
         self._segment: Segment | None = None
-        self._unwritten: deque[Entry] = deque(maxlen=MOST_UNWRITTEN)
+        self._unwritten: deque[Entry] = deque(maxlen=MAX_UNWRITTEN)
         self._lost = 0
         self.is_spooling = True
         """False while the spool takes no entries."""
         self.fault: str | None = None
         """Why rows are waiting, if the last drain failed."""
-        self._next_summing = 0.0
+        self._next_rollup = 0.0
         self._lock = threading.Lock()
         self._written = threading.Event()
         self._closing = threading.Event()
-        self._thread = threading.Thread(target=self._keep_draining, name="ledger", daemon=True)
+        self._thread = threading.Thread(target=self._drain_loop, name="ledger", daemon=True)
 
     @property
     def in_memory(self) -> int:
@@ -50,7 +50,7 @@ class Writer:
     def write(self, entry: Entry) -> None:
         """A full disk does not cost the client its reply: the entry goes to the database from memory."""
         with self._lock:
-            self._lost += len(self._unwritten) == MOST_UNWRITTEN
+            self._lost += len(self._unwritten) == MAX_UNWRITTEN
             self._unwritten.append(entry)
             self._spool()
         self._written.set()
@@ -72,26 +72,26 @@ class Writer:
         """A database that hangs does not keep the process: its rows are on disk."""
         self._closing.set()
         self._written.set()
-        self._thread.join(CLOSING_SECONDS)
+        self._thread.join(CLOSE_TIMEOUT_SECONDS)
         self._lost += len(self._unwritten)
-        self._tell_losses()
+        self._log_losses()
         if self._thread.is_alive() or self.fault:
             log.warning("rows are left in %s, and arrive when passgate next runs with that spool", self._folder)
         self.engine.dispose()
 
-    def _keep_draining(self) -> None:
-        while self._written.wait() and not self._closing.wait(GATHER_SECONDS):
+    def _drain_loop(self) -> None:
+        while self._written.wait() and not self._closing.wait(BATCHING_SECONDS):
             self._written.clear()
             if not self._drain():
                 self._closing.wait(RETRY_SECONDS)
                 self._written.set()
-            elif time.monotonic() >= self._next_summing:
-                self._sum()
+            elif time.monotonic() >= self._next_rollup:
+                self._update_rollups()
             if self._closing.is_set():
                 break
         self._drain()
 
-    def _sum(self) -> None:
+    def _update_rollups(self) -> None:
         """Seldom, since a large batch costs less for each row. A page sums what is left before it reads."""
         try:
             if rollups.step(self.engine):
@@ -99,15 +99,15 @@ class Writer:
                 return
         except Exception as error:  # this thread must live on
             log.warning("the sums for the pages are behind: %s", cause(error))
-        self._next_summing = time.monotonic() + SUMMING_SECONDS
+        self._next_rollup = time.monotonic() + ROLLUP_SECONDS
 
     def _drain(self) -> bool:
-        self._tell_losses()
+        self._log_losses()
         with self._lock:
             self._spool()
             segment = self._segment
             # Through an outage one file grows, rather than one being made for each try.
-            stays_open = segment and self.fault and segment.size < MOST_SEGMENT_BYTES and not self._closing.is_set()
+            stays_open = segment and self.fault and segment.size < MAX_SEGMENT_BYTES and not self._closing.is_set()
             self._segment = segment if stays_open else None
         try:
             if segment and stays_open:
@@ -118,8 +118,8 @@ class Writer:
             self._store_unwritten()
         except Exception as error:  # this thread must live on
             if (fault := cause(error) or type(error).__name__) != self.fault:
-                is_foreseen = isinstance(error, OSError | SQLAlchemyError)
-                log.warning("rows wait in %s: %s", self._folder, fault, exc_info=not is_foreseen)
+                is_expected = isinstance(error, OSError | SQLAlchemyError)
+                log.warning("rows wait in %s: %s", self._folder, fault, exc_info=not is_expected)
             self.fault = fault
             return False
         if self.fault:
@@ -138,7 +138,7 @@ class Writer:
                 while self._unwritten and id(self._unwritten[0]) in stored:
                     self._unwritten.popleft()
 
-    def _tell_losses(self) -> None:
+    def _log_losses(self) -> None:
         with self._lock:
             lost, self._lost = self._lost, 0
         if lost:

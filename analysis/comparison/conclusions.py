@@ -9,7 +9,7 @@ from passgate.analysis.stats import ALPHA
 from passgate.analysis.stats.multiple_testing import holm
 
 _TIE_GAP = 0.02
-_FEWEST_FOR_A_COST = 10
+_MIN_TASKS_FOR_COSTS = 10
 _HEADLINE_COSTS = ("usd", "tokens", "joules", "seconds")
 
 
@@ -55,9 +55,9 @@ def unknown_costs(pairs: Sequence[Row], counted: str) -> Iterator[str]:
             )
 
 
-def cost_ends(cost: Row, counted: str) -> str | None:
+def cost_interval_text(cost: Row, counted: str) -> str | None:
     """Its interval in words, unless that rests on so few tasks that it allows savings beyond the whole cost."""
-    if not cost["ci"] or cost[counted] < _FEWEST_FOR_A_COST:
+    if not cost["ci"] or cost[counted] < _MIN_TASKS_FOR_COSTS:
         return None
     return " to ".join(amount(end, "+") for end in cost["ci"])
 
@@ -69,15 +69,15 @@ def _cost_clause(pair: Row, counted: str) -> str:
     name = max(costs, key=lambda each: costs[each][counted])
     cost, each = costs[name], counted.removesuffix("s")
     noun, count = cost_name(name), cost[counted]
-    if ends := cost_ends(cost, counted):
-        doubt = f"95% interval {ends} {noun}"
+    if ends := cost_interval_text(cost, counted):
+        uncertainty = f"95% interval {ends} {noun}"
     else:
-        doubt = f"{count:,} {f'{each} is' if count == 1 else f'{counted} are'} too few to bound that"
+        uncertainty = f"{count:,} {f'{each} is' if count == 1 else f'{counted} are'} too few to bound that"
     if not cost["difference"]:
-        return f"{pair['a']} used as many {noun} a {each} as {pair['b']} ({doubt})"
+        return f"{pair['a']} used as many {noun} a {each} as {pair['b']} ({uncertainty})"
     relative = "" if cost["relative"] is None else f"{cost['relative']:+.1%}; "
     size = f"{amount(abs(cost['difference']))} {'fewer' if cost['difference'] < 0 else 'more'} {noun}"
-    return f"{pair['a']} used {size} a {each} than {pair['b']} ({relative}{doubt})"
+    return f"{pair['a']} used {size} a {each} than {pair['b']} ({relative}{uncertainty})"
 
 
 def _accuracy_clause(pair: Row, counted: str, measure: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from passgate.analysis.comparison.csv_sheet import Line, Sheet, column_name
+from passgate.analysis.comparison.csv_file import CsvFile, Line, column_name
 from passgate.analysis.comparison.outcomes import (
     COSTS,
     Arm,
@@ -32,23 +32,23 @@ class _Entry:
 
 
 def read_csv(path: Path, named: Sequence[str], where: Mapping[str, str]) -> Sample:
-    sheet = Sheet(path, ("task_id", "arm"))
-    _check_columns(sheet)
-    lines = _filter(sheet, list(sheet.lines()), where)
+    table = CsvFile(path, ("task_id", "arm"))
+    _check_columns(table)
+    lines = _filter(table, list(table.lines()), where)
     for line in lines:
         for column in ("task_id", "arm"):
-            if not sheet.cell(line, column):
-                raise sheet.bad_cell(line, column, "fill it in, or delete the row if it is a total or a note")
-    present = dict.fromkeys(sheet.cell(line, "arm") for line in lines)
+            if not table.cell(line, column):
+                raise table.bad_cell(line, column, "fill it in, or delete the row if it is a total or a note")
+    present = dict.fromkeys(table.cell(line, "arm") for line in lines)
     arms = {name: Arm(name) for name in choose_arms(named, present, str(path))}
-    _check_spelling(sheet, lines, list(arms), named)
-    by_attempt = {"number", "passed"} <= set(sheet.columns)
-    score = "correct" if "correct" in sheet.columns else "passed"
-    runs = _group(sheet, [line for line in lines if sheet.cell(line, "arm") in arms], by_attempt)
+    _check_spelling(table, lines, list(arms), named)
+    by_attempt = {"number", "passed"} <= set(table.columns)
+    score = "correct" if "correct" in table.columns else "passed"
+    runs = _group(table, [line for line in lines if table.cell(line, "arm") in arms], by_attempt)
     for (arm, task, _), entries in runs.items():
-        charged = _up_to_first_pass(sheet, entries) if by_attempt else [entries[None]]
+        charged = _up_to_first_pass(table, entries) if by_attempt else [entries[None]]
         attempts = len(charged) if by_attempt else charged[0].figures["attempts"]
-        outcome = Outcome(sheet.truth(charged[-1].line, score), add_up([each.figures for each in charged]), attempts)
+        outcome = Outcome(table.boolean(charged[-1].line, score), add_up([each.figures for each in charged]), attempts)
         arms[arm].tasks.setdefault(task, []).append(outcome)
     for each in arms.values():
         each.budget = _budget(each)
@@ -58,76 +58,76 @@ def read_csv(path: Path, named: Sequence[str], where: Mapping[str, str]) -> Samp
     return Sample(list(arms.values()), [warning], "visible")
 
 
-def _check_columns(sheet: Sheet) -> None:
-    if not {"correct", "passed"} & set(sheet.columns):
-        raise CompareError(f"{sheet.path} has no column `correct`; give that name to the one that holds each result")
+def _check_columns(table: CsvFile) -> None:
+    if not {"correct", "passed"} & set(table.columns):
+        raise CompareError(f"{table.path} has no column `correct`; give that name to the one that holds each result")
     for column in _READ:
-        if sheet.columns.count(column) > 1:
-            raise CompareError(f"{sheet.path} has two columns named `{column}`; delete or rename one")
+        if table.columns.count(column) > 1:
+            raise CompareError(f"{table.path} has two columns named `{column}`; delete or rename one")
 
 
-def _check_spelling(sheet: Sheet, lines: list[Line], chosen: Sequence[str], named: Sequence[str]) -> None:
+def _check_spelling(table: CsvFile, lines: list[Line], chosen: Sequence[str], named: Sequence[str]) -> None:
     """A row whose arm is mistyped would drop out of the comparison."""
 
-    def bare(name: str) -> str:
+    def normalized(name: str) -> str:
         return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
 
-    spellings = {bare(name): name for name in reversed(chosen)}
+    spellings = {normalized(name): name for name in reversed(chosen)}
     for line in lines:
-        arm = sheet.cell(line, "arm")
-        if arm not in named and (usual := spellings.get(bare(arm), arm)) != arm:
-            raise sheet.bad_cell(line, "arm", f'other rows have "{usual}", so spell them alike, or name both arms')
+        arm = table.cell(line, "arm")
+        if arm not in named and (usual := spellings.get(normalized(arm), arm)) != arm:
+            raise table.bad_cell(line, "arm", f'other rows have "{usual}", so spell them alike, or name both arms')
 
 
-def _filter(sheet: Sheet, lines: list[Line], where: Mapping[str, str]) -> list[Line]:
+def _filter(table: CsvFile, lines: list[Line], where: Mapping[str, str]) -> list[Line]:
     for heading, wanted in where.items():
         column, value = column_name(heading), str(wanted).strip()
-        if column not in sheet.columns:
-            raise CompareError(f'{sheet.path} has no column "{heading}": {suggestion(column, sheet.columns)}')
-        values = dict.fromkeys(sheet.cell(line, column) for line in lines)
+        if column not in table.columns:
+            raise CompareError(f'{table.path} has no column "{heading}": {suggestion(column, table.columns)}')
+        values = dict.fromkeys(table.cell(line, column) for line in lines)
         if value not in values:
-            raise CompareError(f'no row of {sheet.path} has {column} "{value}": {suggestion(value, list(values)[:50])}')
-        lines = [line for line in lines if sheet.cell(line, column) == value]
+            raise CompareError(f'no row of {table.path} has {column} "{value}": {suggestion(value, list(values)[:50])}')
+        lines = [line for line in lines if table.cell(line, column) == value]
     return lines
 
 
-def _group(sheet: Sheet, lines: list[Line], by_attempt: bool) -> dict[tuple[str, ...], dict[float | None, _Entry]]:
-    columns = [name for name in _NUMBERS if name in sheet.columns and (by_attempt or name != "number")]
-    numbers = sheet.numbers(lines, columns, _COUNTS)
+def _group(table: CsvFile, lines: list[Line], by_attempt: bool) -> dict[tuple[str, ...], dict[float | None, _Entry]]:
+    columns = [name for name in _NUMBERS if name in table.columns and (by_attempt or name != "number")]
+    numbers = table.numbers(lines, columns, _COUNTS)
     runs: dict[tuple[str, ...], dict[float | None, _Entry]] = {}
     for at, line in enumerate(lines):
         figures: Costs = dict.fromkeys(_NUMBERS) | {name: numbers[name][at] for name in columns}
         if figures["tokens"] is None:
             figures["tokens"] = total([figures["prompt_tokens"], figures["completion_tokens"]])
         for column in ("run", "number")[: 1 + by_attempt]:
-            if not sheet.cell(line, column) and sheet.cell(lines[0], column):
-                raise sheet.bad_cell(line, column, "fill it in")
-        entries = runs.setdefault(tuple(sheet.cell(line, column) for column in _KEY), {})
+            if not table.cell(line, column) and table.cell(lines[0], column):
+                raise table.bad_cell(line, column, "fill it in")
+        entries = runs.setdefault(tuple(table.cell(line, column) for column in _KEY), {})
         if figures["number"] in entries:
-            raise _duplicate(sheet, entries[figures["number"]].line, line)
+            raise _duplicate(table, entries[figures["number"]].line, line)
         entries[figures["number"]] = _Entry(line, figures)
     return runs
 
 
-def _duplicate(sheet: Sheet, first: Line, again: Line) -> CompareError:
-    what = ", ".join(f'{name} "{value[:60]}"' for name in (*_KEY, "number") if (value := sheet.cell(again, name)))
+def _duplicate(table: CsvFile, first: Line, again: Line) -> CompareError:
+    what = ", ".join(f'{name} "{value[:60]}"' for name in (*_KEY, "number") if (value := table.cell(again, name)))
     fix = "delete one, or tell them apart by `run` (repeats) or by `number` and `passed` (attempts)"
-    for column in ("experiment", "model", *sheet.columns):
-        if column and column not in _READ and sheet.cell(first, column) != sheet.cell(again, column):
-            fix += f", or keep one with --where {column}={sheet.cell(first, column)[:60]}"
+    for column in ("experiment", "model", *table.columns):
+        if column and column not in _READ and table.cell(first, column) != table.cell(again, column):
+            fix += f", or keep one with --where {column}={table.cell(first, column)[:60]}"
             break
-    return sheet.error(again, f"{what} is also on line {first.number}; {fix}")
+    return table.error(again, f"{what} is also on line {first.number}; {fix}")
 
 
-def _up_to_first_pass(sheet: Sheet, entries: Mapping[float | None, _Entry]) -> list[_Entry]:
+def _up_to_first_pass(table: CsvFile, entries: Mapping[float | None, _Entry]) -> list[_Entry]:
     charged = []
     first = 0 if 0 in entries else 1
     for number in range(first, first + len(entries)):
         if number not in entries:
             last = max(entries.values(), key=lambda entry: entry.figures["number"] or 0)
-            raise sheet.bad_cell(last.line, "number", f"this task has no attempt {number}, so add it or renumber them")
+            raise table.bad_cell(last.line, "number", f"this task has no attempt {number}, so add it or renumber them")
         charged.append(entries[number])
-        if sheet.truth(entries[number].line, "passed"):
+        if table.boolean(entries[number].line, "passed"):
             break
     return charged
 

@@ -22,7 +22,7 @@ _ABSENT_AFTER = 12  # an arm that was due this many units and got none is out of
 
 
 @dataclass(frozen=True)
-class _PairComparison:
+class _PairUnits:
     """The units that got one of two arms while both were to be had."""
 
     units: list[Unit]
@@ -48,13 +48,13 @@ def compare_live(units: Sequence[Unit], arms: Sequence[str], margin: float | Non
     measure = "correct" if all(any(unit.scored for unit in own) for own in by_arm.values()) else "visible"
     pairs, warnings = [], list(_caveats(by_arm, measure))
     for a, b in combinations(arms, 2):
-        contest = _contest(units, a, b)
-        pair = {"a": a, "b": b, **_accuracy(contest, measure, margin)}
-        pair["visible"] = _running(contest, "visible", None)[0] if measure == "correct" else None
-        pair["costs"] = {name: _cost(contest, name) for name in COSTS}
-        pair["assigned"] = len(contest.units)
+        paired = _pair_units(units, a, b)
+        pair = {"a": a, "b": b, **_accuracy(paired, measure, margin)}
+        pair["visible"] = _running(paired, "visible", None)[0] if measure == "correct" else None
+        pair["costs"] = {name: _cost(paired, name) for name in COSTS}
+        pair["assigned"] = len(paired.units)
         pairs.append(pair)
-        warnings += _imbalances(contest, a, b, by_arm, measure)
+        warnings += _imbalances(paired, a, b, by_arm, measure)
     conclude(pairs, "units", measure)
     return {
         "design": "live",
@@ -65,7 +65,7 @@ def compare_live(units: Sequence[Unit], arms: Sequence[str], margin: float | Non
     }
 
 
-def _contest(units: Sequence[Unit], a: str, b: str) -> _PairComparison:
+def _pair_units(units: Sequence[Unit], a: str, b: str) -> _PairUnits:
     arms, own = np.array([unit.arm for unit in units], dtype=object), np.array([unit.probability for unit in units])
     in_a, in_b = arms == a, arms == b
     other = np.where(in_a, _chance_of(in_b, own), _chance_of(in_a, own))
@@ -74,7 +74,7 @@ def _contest(units: Sequence[Unit], a: str, b: str) -> _PairComparison:
     if not (in_a[kept].any() and in_b[kept].any()):
         raise CompareError(f'"{a}" and "{b}" never shared traffic at random, so they cannot be compared')
     chance = np.where(in_a, own, other)[kept] / (own + other)[kept]
-    return _PairComparison([units[at] for at in np.flatnonzero(kept).tolist()], in_a[kept], chance)
+    return _PairUnits([units[at] for at in np.flatnonzero(kept).tolist()], in_a[kept], chance)
 
 
 def _chance_of(in_arm: Flags, own: Floats) -> Floats:
@@ -84,16 +84,16 @@ def _chance_of(in_arm: Flags, own: Floats) -> Floats:
     return np.where(np.abs(nearest - every) * own[nearest] > _ABSENT_AFTER, 0.0, own[nearest])
 
 
-def _running(contest: _PairComparison, measure: str, margin: float | None) -> tuple[Row | None, float | None]:
-    known = contest.known(_MEASURES[measure])
+def _running(paired: _PairUnits, measure: str, margin: float | None) -> tuple[Row | None, float | None]:
+    known = paired.known(_MEASURES[measure])
     if known is None:
         return None, None
     found = sequential.running_difference(*known, margin)
     return {"units": len(known[0]), "difference": found.difference, "ci": list(found.ci), "p": found.p}, found.margin_p
 
 
-def _accuracy(contest: _PairComparison, measure: str, margin: float | None) -> Row:
-    found, margin_p = _running(contest, measure, margin)
+def _accuracy(paired: _PairUnits, measure: str, margin: float | None) -> Row:
+    found, margin_p = _running(paired, measure, margin)
     row = found or {"units": 0, "difference": None, "ci": None, "p": None}
     ci = (row["ci"][0], row["ci"][1]) if found else None
     needed = ci and sample_size.units_needed(row["units"], ci, gap_to_settle(row["difference"], margin))
@@ -105,8 +105,8 @@ def _accuracy(contest: _PairComparison, measure: str, margin: float | None) -> R
     }
 
 
-def _cost(contest: _PairComparison, name: str) -> Row | None:
-    known = contest.known(lambda unit: unit.costs[name])
+def _cost(paired: _PairUnits, name: str) -> Row | None:
+    known = paired.known(lambda unit: unit.costs[name])
     if known is None:
         return None
     ci = sequential.running_cost_interval(*known)
@@ -138,16 +138,16 @@ def _caveats(by_arm: dict[str, list[Unit]], measure: str) -> Iterator[str]:
         yield f"Units that met more than one arm count under their first: {moved:,}."
 
 
-def _imbalances(contest: _PairComparison, a: str, b: str, by_arm: dict[str, list[Unit]], measure: str) -> Iterator[str]:
-    known = ~np.isnan(contest.values(_MEASURES[measure]))
-    if sequential.shares_differ(known, contest.in_a, contest.chance):
-        shares = sequential.arm_means(known.astype(float), contest.in_a, contest.chance)
+def _imbalances(paired: _PairUnits, a: str, b: str, by_arm: dict[str, list[Unit]], measure: str) -> Iterator[str]:
+    known = ~np.isnan(paired.values(_MEASURES[measure]))
+    if sequential.shares_differ(known, paired.in_a, paired.chance):
+        shares = sequential.arm_means(known.astype(float), paired.in_a, paired.chance)
         what = "a known outcome" if measure == "correct" else "a visible verdict"
         yield (
             f"The share of units with {what} differs by arm ({shares[0]:.0%} for {a}, {shares[1]:.0%} for {b}), "
             "so the units compared may not be alike."
         )
-    if left_out := len(by_arm[a]) + len(by_arm[b]) - len(contest.units):
+    if left_out := len(by_arm[a]) + len(by_arm[b]) - len(paired.units):
         yield f"Units from times when {a} and {b} did not share traffic were left out: {left_out:,}."
-    if len(set(contest.chance.round(9))) > 1:
+    if len(set(paired.chance.round(9))) > 1:
         yield f"The split between {a} and {b} changed, so trust the weighted difference over the plain rates."

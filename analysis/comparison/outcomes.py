@@ -8,7 +8,7 @@ from typing import Any
 from passgate.config.validation import suggestion
 
 COSTS = ("tokens", "prompt_tokens", "cached_tokens", "completion_tokens", "usd", "joules", "seconds")
-MOST_ARMS = 20
+MAX_ARMS = 20
 
 Row = dict[str, Any]
 Costs = dict[str, float | None]
@@ -70,6 +70,6 @@ def choose_arms(named: Sequence[str], present: Collection[str], source: str) -> 
     chosen = list(named or present)
     if len(chosen) < 2:
         raise CompareError(f"a comparison needs two arms, and {source} has {len(chosen)}")
-    if len(chosen) > MOST_ARMS:
-        raise CompareError(f"{len(chosen)} arms are too many to compare at once: name up to {MOST_ARMS}")
+    if len(chosen) > MAX_ARMS:
+        raise CompareError(f"{len(chosen)} arms are too many to compare at once: name up to {MAX_ARMS}")
     return chosen

@@ -89,9 +89,9 @@ def _most_attempts(route: Route) -> int:
     for check in (Check(verdict="failed", failure=kind) for kind in ("wrong_answer", "compile", "runtime", "timeout")):
         count = 0
         try:
-            wishes = PolicyDriver(route.start(Task(messages=[{"role": "user", "content": ""}])))
+            driver = PolicyDriver(route.start(Task(messages=[{"role": "user", "content": ""}])))
             for count in range(1, MOST_ATTEMPTS + 1):  # noqa: B007
-                wishes.answer(Outcome(attempt=wishes.pending[0], check=check, reply=""))
+                driver.answer(Outcome(attempt=driver.pending[0], check=check, reply=""))
         except Exception:  # it has stopped, or it needs a real task to go further
             pass
         counts.append(max(count, 1))

@@ -12,7 +12,7 @@ from typing import Any
 
 from passgate.config.validation import suggestion
 
-MOST_BYTES = 2**30
+MAX_BYTES = 2**30
 COMPLETE = "Complete this code. Reply with all of it, in one code block.\n\n```{language}\n{prompt}\n```"
 MBPP = "{prompt}\nYour code should pass this test. Reply with it in one code block.\n\n```python\n{tests}\n```"
 _OWN_KEYS = ("task_id", "prompt", "tests", "hidden_tests", "solution", "language")
@@ -65,13 +65,13 @@ class TaskSet:
 def read(path: Path) -> TaskSet:
     try:
         with (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file:
-            raw = file.read(MOST_BYTES + 1)
+            raw = file.read(MAX_BYTES + 1)
         text = raw.decode("utf-8-sig")
     except (OSError, EOFError, zlib.error, UnicodeDecodeError) as error:
         cause = "it is not UTF-8 text" if isinstance(error, UnicodeDecodeError) else getattr(error, "strerror", None)
         raise EvalError(f"{path}: {cause or error}") from None
-    if len(raw) > MOST_BYTES:
-        raise EvalError(f"{path}: a task set may have at most {MOST_BYTES >> 30} GiB")
+    if len(raw) > MAX_BYTES:
+        raise EvalError(f"{path}: a task set may have at most {MAX_BYTES >> 30} GiB")
     tasks, digest = TaskSet(""), hashlib.sha256()
     for place, row in _rows(path, text):
         try:

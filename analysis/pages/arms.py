@@ -8,78 +8,78 @@ from markupsafe import Markup
 from sqlalchemy import Connection, Engine, case, func, select
 
 from passgate.analysis.number_format import points
-from passgate.analysis.pages import arms_sheet
-from passgate.analysis.pages.arms_jobs import Jobs, Question
-from passgate.analysis.pages.page_types import Page, Problem, Query, Sheet
+from passgate.analysis.pages import arms_csv
+from passgate.analysis.pages.arms_jobs import ComparisonKey, Jobs
+from passgate.analysis.pages.page_types import CsvDownload, Page, PageError, QueryParams
 from passgate.analysis.reports import plots
 from passgate.analysis.reports.columns import Row
-from passgate.analysis.reports.html_page import illustrated
+from passgate.analysis.reports.html_page import with_plots
 from passgate.analysis.reports.scales import Scale
 from passgate.analysis.reports.sections import sections
 from passgate.ledger.tables import arms as arms_table
 from passgate.ledger.tables import requests
 
 PARAMETERS = ("experiment", "a", "b")
-MOST_LISTED = 500
+MAX_LISTED = 500
 JOBS = Jobs()
 
 
 @dataclass(frozen=True)
-class Choice:
+class Selection:
     experiments: Sequence[str]
     experiment: str
     arms: Sequence[str]
     pair: tuple[str, ...]
     """Empty if there is only one arm."""
-    stamp: object
+    fingerprint: object
 
 
-def page(engine: Engine, query: Query) -> Page:
+def page(engine: Engine, query: QueryParams) -> Page:
     choice = _choose(engine, query)
     found = choice and _figures(engine, choice)
     context: Row = {"choice": choice, "found": found}
     if choice and found:
         every = sections(found["report"])
-        wanted = [section for name in arms_sheet.TABLES for section in every if section.name == name]
-        context["shown"] = illustrated(found["report"], wanted)
-        context["gap"] = found["comparison"] and _gap(found["comparison"])
+        wanted = [section for name in arms_csv.TABLES for section in every if section.name == name]
+        context["shown"] = with_plots(found["report"], wanted)
+        context["gap"] = found["comparison"] and _difference_plot(found["comparison"])
         arms = ["--", *choice.pair] if any(arm.startswith("-") for arm in choice.pair) else choice.pair
         context["command"] = shlex.join(["passgate", "compare", "--experiment", choice.experiment, *arms])
     return Page("arms.html", "Arms", context)
 
 
-def sheet(engine: Engine, query: Query) -> Sheet:
+def download(engine: Engine, query: QueryParams) -> CsvDownload:
     if not (choice := _choose(engine, query)):
-        return Sheet("arms", arms_sheet.COLUMNS, [])
+        return CsvDownload("arms", arms_csv.COLUMNS, [])
     if not (found := _figures(engine, choice)):
-        raise Problem("The figures are still being worked out. Try again in a moment.", 503)
-    return Sheet("arms", arms_sheet.COLUMNS, arms_sheet.rows(found["report"], found["comparison"]))
+        raise PageError("The figures are still being worked out. Try again in a moment.", 503)
+    return CsvDownload("arms", arms_csv.COLUMNS, arms_csv.rows(found["report"], found["comparison"]))
 
 
-def _figures(engine: Engine, choice: Choice) -> Row | None:
+def _figures(engine: Engine, choice: Selection) -> Row | None:
     database = engine.url.render_as_string(hide_password=False)
-    return JOBS.answer(Question(database, choice.experiment, choice.pair), choice.stamp)
+    return JOBS.answer(ComparisonKey(database, choice.experiment, choice.pair), choice.fingerprint)
 
 
-def _choose(engine: Engine, query: Query) -> Choice | None:
+def _choose(engine: Engine, query: QueryParams) -> Selection | None:
     """What the address asks for. By default, the first two arms of the latest experiment."""
     name = requests.c.experiment
     with engine.connect() as connection:
         latest = select(name).where(name.is_not(None)).group_by(name).order_by(func.max(requests.c.started_at).desc())
-        experiments = list(connection.scalars(latest.order_by(name).limit(MOST_LISTED)))
+        experiments = list(connection.scalars(latest.order_by(name).limit(MAX_LISTED)))
         if not experiments and "experiment" not in query:
             return None
         experiment = query.get("experiment") or experiments[0]
-        stamps = _arms(connection, experiment)
-    if not stamps:
-        raise Problem(f'The ledger has no experiment "{experiment}".', 404)
-    arms = [arm for arm in stamps if arm is not None]
+        fingerprints = _arms(connection, experiment)
+    if not fingerprints:
+        raise PageError(f'The ledger has no experiment "{experiment}".', 404)
+    arms = [arm for arm in fingerprints if arm is not None]
     for side in "ab":
         if side in query and query[side] not in arms:
-            raise Problem(f'Experiment "{experiment}" has no arm "{query[side]}".', 404)
+            raise PageError(f'Experiment "{experiment}" has no arm "{query[side]}".', 404)
     spare = (arm for arm in arms if arm not in (query.get("a"), query.get("b")))
     pair = tuple(query.get(side) or next(spare) for side in "ab") if len(arms) > 1 else ()
-    return Choice(list(dict.fromkeys([*experiments, experiment])), experiment, arms, pair, stamps)
+    return Selection(list(dict.fromkeys([*experiments, experiment])), experiment, arms, pair, fingerprints)
 
 
 def _arms(connection: Connection, experiment: str) -> dict[str | None, tuple[object, ...]]:
@@ -87,14 +87,14 @@ def _arms(connection: Connection, experiment: str) -> dict[str | None, tuple[obj
     r = requests.c
     sums = func.count(), func.count(r.correct), func.count(case((r.correct, 1))), func.count(r.joules)
     grouped = select(r.arm, func.max(r.recorded_at), *sums).where(r.experiment == experiment).group_by(r.arm)
-    found = {arm: tuple(stamp) for arm, *stamp in connection.execute(grouped)}
+    found = {arm: tuple(fingerprint) for arm, *fingerprint in connection.execute(grouped)}
     ordered = (
         select(arms_table.c.arm).where(arms_table.c.experiment == experiment).order_by(arms_table.c.started_at, "arm")
     )
     return {arm: found[arm] for arm in [*connection.scalars(ordered), *sorted(found, key=str)] if arm in found}
 
 
-def _gap(pair: Row) -> Markup:
+def _difference_plot(pair: Row) -> Markup:
     """The difference and its interval, on an axis that has no difference at its middle."""
     if not pair["ci"]:
         return Markup()

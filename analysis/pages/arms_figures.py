@@ -10,7 +10,7 @@ import threading
 from collections.abc import Iterator, Sequence
 
 from passgate.analysis.comparison import CompareError, compare
-from passgate.analysis.comparison.conclusions import cost_ends
+from passgate.analysis.comparison.conclusions import cost_interval_text
 from passgate.analysis.number_format import amount, cost_name
 from passgate.analysis.reports.builder import build
 from passgate.analysis.reports.columns import FIGURES, Row
@@ -37,23 +37,23 @@ def _cost_rows(pair: Row) -> Iterator[list[str]]:
     yield [f"for each {counted.removesuffix('s')}", "A", "B", "A minus B", "95% interval", counted]
     for name in ("tokens", "usd", "joules", "seconds"):
         if cost := pair["costs"][name]:
-            interval = cost_ends(cost, counted) or f"too few {counted}"
+            interval = cost_interval_text(cost, counted) or f"too few {counted}"
             means = amount(cost["a"]), amount(cost["b"]), amount(cost["difference"], "+")
             yield [cost_name(name), *means, interval, f"{cost[counted]:,}"]
         else:
             yield [cost_name(name), "-", "-", "unknown", "-", "0"]
 
 
-def _end_with_the_proxy() -> None:
+def _exit_with_parent() -> None:
     os.read(0, 1)  # the proxy holds the pipe open for as long as it lives
     os._exit(1)
 
 
 if __name__ == "__main__":
-    asked = json.loads(sys.stdin.readline())
-    threading.Thread(target=_end_with_the_proxy, daemon=True).start()
+    arguments = json.loads(sys.stdin.readline())
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
     try:
-        answer = figures(**asked)
+        answer = figures(**arguments)
     except Exception as error:
         answer = {"error": f"{type(error).__name__}: {cause(error)}"}
     print(to_json(answer), flush=True)

@@ -3,17 +3,17 @@
 from difflib import SequenceMatcher
 
 CONTEXT = 3
-MOST_LINES = 400  # of the part that differs: at its worst, matching is cubic
+MAX_LINES = 400  # of the part that differs: at its worst, matching is cubic
 
 
 def lines(old: str, new: str) -> list[tuple[str, str]] | None:
     """Lines, each marked "same", "gone", "new" or "gap". None if too much differs."""
     before, after = old.split("\n"), new.split("\n")
-    start = max(_shared(before, after) - CONTEXT, 0)
+    start = max(_common_prefix_length(before, after) - CONTEXT, 0)
     before, after = before[start:], after[start:]
-    end = max(_shared(before[::-1], after[::-1]) - CONTEXT, 0)
+    end = max(_common_prefix_length(before[::-1], after[::-1]) - CONTEXT, 0)
     before, after = before[: len(before) - end], after[: len(after) - end]
-    if max(len(before), len(after)) > MOST_LINES:
+    if max(len(before), len(after)) > MAX_LINES:
         return None
     marked: list[tuple[str, str]] = []
     for group in SequenceMatcher(None, before, after).get_grouped_opcodes(CONTEXT):
@@ -24,6 +24,6 @@ def lines(old: str, new: str) -> list[tuple[str, str]] | None:
     return marked
 
 
-def _shared(one: list[str], other: list[str]) -> int:
+def _common_prefix_length(one: list[str], other: list[str]) -> int:
     unlike = (index for index, pair in enumerate(zip(one, other, strict=False)) if pair[0] != pair[1])
     return next(unlike, min(len(one), len(other)))

@@ -15,7 +15,7 @@ from passgate.analysis.reports import plots, scales
 from passgate.analysis.reports.plots import Point, Series
 from passgate.analysis.reports.scales import Scale
 
-MOST_TICKS = 4
+MAX_TICKS = 4
 _STYLES = (0, 1, 2, 3, 5, 4)
 _BARS = {"rescued": "Rescued requests", "escalations": "Escalations", "usd": "Dollars", "joules": "Joules"}
 _WEIGHTS = ("requests", "attempts", *_BARS)
@@ -59,8 +59,8 @@ def time_scale(period: Period) -> Scale:
     """A step's bar stands between its number and the next. A date stands at its own midnight."""
     steps = period.steps
     end = steps[-1] + steps.step
-    least = ceil((end - steps.start) / MOST_TICKS)
-    apart = next((hours for hours in (1, 3, 6, 12) if hours >= least), ceil(least / 24) * 24)
+    min_hours = ceil((end - steps.start) / MAX_TICKS)
+    apart = next((hours for hours in (1, 3, 6, 12) if hours >= min_hours), ceil(min_hours / 24) * 24)
     hours = range(steps.start + -steps.start % min(apart, 24), end + 1, apart)
     date = "%b %-d" if apart < 90 * 24 else "%b %Y"
     ticks = [((hour - steps.start) / steps.step, f"{time_of(hour):{'%H:%M' if hour % 24 else date}}") for hour in hours]

@@ -21,7 +21,7 @@ FLAGS = {
 }
 
 
-def account(request: Record, attempts: Sequence[Record], earlier_bounces: int) -> Iterator[str]:
+def explain_request(request: Record, attempts: Sequence[Record], earlier_bounces: int) -> Iterator[str]:
     if request["policy"] is None:
         if attempts:
             yield "It was passed through, untested."
@@ -30,32 +30,32 @@ def account(request: Record, attempts: Sequence[Record], earlier_bounces: int) -
         yield "Its route only observes, so the reply went out as it was, whatever the verdict."
         return
     if earlier_bounces:
-        yield f"Earlier in its task, the gate held back {_failing(earlier_bounces)}."
+        yield f"Earlier in its task, the gate held back {_failed_replies(earlier_bounces)}."
     if request["bounces"]:
-        yield f"Here the gate held back {_failing(request['bounces'])}, and asked again."
+        yield f"Here the gate held back {_failed_replies(request['bounces'])}, and asked again."
     if attempts:
         yield from _ending(request, len(attempts))
     if request["stopped_because"] and request["stopped_because"] != request["reason"]:
         yield f"It stopped early: {request['stopped_because']}."
 
 
-def remark(request: Record) -> str:
+def short_reason(request: Record) -> str:
     """For a row of a list."""
     if request["bounces"] and request["verdict"] != "failed":
-        return f"held back {_failing(request['bounces'])}"
+        return f"held back {_failed_replies(request['bounces'])}"
     return request["reason"] or request["reason_code"] or ("passed through" if request["policy"] is None else "")
 
 
-def _ending(request: Record, made: int) -> Iterator[str]:
+def _ending(request: Record, attempt_count: int) -> Iterator[str]:
     verdict, served = request["verdict"], request["served_attempt"]
     if served is None:
         yield "No attempt brought a reply."
     elif verdict == "passed":
-        yield f"Attempt {served} passed the tests, and was served." + " The client saw no other." * (made > 1)
+        yield f"Attempt {served} passed the tests, and was served." + " The client saw no other." * (attempt_count > 1)
     elif verdict == "failed":
         may_have_stopped = request["stopped_because"] or not request["reason"]  # the two are erased together
         yield "No attempt passed" + ("." if may_have_stopped else ", and the route allowed no more.")
-        if made > 1:
+        if attempt_count > 1:
             yield f"Attempt {served} was chosen as the reply."
     elif reason_codes.of_row(request) in reason_codes.MID_TASK:
         yield "The agent is still at work, and the gate waits for it to finish."
@@ -63,5 +63,5 @@ def _ending(request: Record, made: int) -> Iterator[str]:
         yield f"The gate retries only what it can show to be wrong, so attempt {served} was served as it was."
 
 
-def _failing(count: int) -> str:
+def _failed_replies(count: int) -> str:
     return f"{plural(count, 'reply', 'replies')} that failed the tests"

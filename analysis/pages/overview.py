@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from sqlalchemy import Engine
 
 from passgate.analysis.pages import charts, periods, rollup_refresh, totals
-from passgate.analysis.pages.page_types import Page, Query, Sheet
+from passgate.analysis.pages.page_types import CsvDownload, Page, QueryParams
 from passgate.analysis.pages.periods import Period, time_of
 from passgate.analysis.pages.totals import Row
 from passgate.ledger.rollup_tables import GROUPS
 
 PARAMETERS = ("period", "since", "until", "by", *GROUPS)
-MOST_GROUPS = 20
+MAX_GROUPS = 20
 _COLUMNS = (
     "since until route model key requests turns tested verified_share passed pass_rate rescued escalations attempts "
     "attempt_pass_rate scored correct usd known_usd attempts_without_usd joules known_joules attempts_without_joules"
@@ -30,8 +30,8 @@ class _Figures:
     """Sums for each step and each group of the kind `by`."""
 
 
-def page(engine: Engine, query: Query) -> Page:
-    behind = rollup_refresh.catch_up(engine)
+def page(engine: Engine, query: QueryParams) -> Page:
+    behind = rollup_refresh.refresh(engine)
     found = _read(engine, query)
     period, by_step = found.period, totals.grouped(found.timed, "step")
     context = vars(found) | {
@@ -46,13 +46,13 @@ def page(engine: Engine, query: Query) -> Page:
         "outcomes": charts.outcomes(by_step),
         "step_hours": period.steps.step,
         "split": charts.by_group(period, found.timed, found.by),
-        "most_groups": MOST_GROUPS,
+        "max_groups": MAX_GROUPS,
     }
     return Page("overview.html", "Overview", context)
 
 
-def sheet(engine: Engine, query: Query) -> Sheet:
-    rollup_refresh.require_whole(engine)
+def download(engine: Engine, query: QueryParams) -> CsvDownload:
+    rollup_refresh.require_current(engine)
     found = _read(engine, query)
     period, by = found.period, found.by
     whole = {"since": time_of(period.start), "until": time_of(period.end)} | {name: query.get(name) for name in GROUPS}
@@ -68,14 +68,14 @@ def sheet(engine: Engine, query: Query) -> Sheet:
         rows.append({**whole, "by": "time", **during(step), **row})
     for row in sorted(found.timed, key=lambda row: (row["step"], row[by])):
         rows.append({**whole, "by": f"time and {by}", **during(row["step"]), by: row[by], **totals.figures([row])})
-    return Sheet("overview", ["by", *_COLUMNS.split()], rows)
+    return CsvDownload("overview", ["by", *_COLUMNS.split()], rows)
 
 
-def _read(engine: Engine, query: Query) -> _Figures:
+def _read(engine: Engine, query: QueryParams) -> _Figures:
     by = query.choice("by", GROUPS, "route")
     with engine.connect() as connection:
         extent = totals.extent(connection)
-        period = periods.chosen(query, extent)
+        period = periods.choose_period(query, extent)
         cells = totals.read(connection, period, query, *GROUPS)
         timed = totals.read(connection, period, query, "step", by)
     groups = {

@@ -1,7 +1,7 @@
 """What every page is made of.
 
-A view is a module with `PARAMETERS`, `page(engine, query) -> Page` and `sheet(engine, query) -> Sheet`. The sheet is
-what the same address gives with `format=csv`. Both run on a thread, and may raise `Problem`.
+A view is a module with `PARAMETERS`, `page(engine, query) -> Page` and `download(engine, query) -> CsvDownload`. The
+second is what the same address gives with `format=csv`. Both run on a thread, and may raise `PageError`.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -15,12 +15,12 @@ from jinja2 import ChoiceLoader, PackageLoader
 from passgate.analysis import number_format
 from passgate.analysis.pages import explanations, time_format
 from passgate.analysis.reports import plots
-from passgate.ledger.inserts import text
+from passgate.ledger.inserts import clean_text
 
-LONGEST_VALUE = 2000
+MAX_VALUE_LENGTH = 2000
 
 
-class Problem(Exception):
+class PageError(Exception):
     """Its message is shown in the page's place."""
 
     def __init__(self, message: str, status: int = 400) -> None:
@@ -36,7 +36,7 @@ class Page:
 
 
 @dataclass(frozen=True)
-class Sheet:
+class CsvDownload:
     name: str
     """Of the file, without its ending. Never a user's text."""
     columns: Sequence[str]
@@ -44,17 +44,17 @@ class Sheet:
     """Read as the download goes on, so a generator should hold no connection between rows."""
 
 
-class Query(dict[str, str]):
+class QueryParams(dict[str, str]):
     """An address's parameters. An empty one, as a form sends it, is absent."""
 
     def __init__(self, given: Mapping[str, str]) -> None:
-        if any(len(value) > LONGEST_VALUE for value in given.values()):
-            raise Problem(f"A parameter may have at most {LONGEST_VALUE:,} characters.")
-        super().__init__({name: text(value) for name, value in given.items() if value})
+        if any(len(value) > MAX_VALUE_LENGTH for value in given.values()):
+            raise PageError(f"A parameter may have at most {MAX_VALUE_LENGTH:,} characters.")
+        super().__init__({name: clean_text(value) for name, value in given.items() if value})
 
     def choice(self, name: str, choices: Collection[str], default: str = "") -> str:
         if name in self and self[name] not in choices:
-            raise Problem(f'"{name}" should be one of {", ".join(choices)}, not "{self[name]}".')
+            raise PageError(f'"{name}" should be one of {", ".join(choices)}, not "{self[name]}".')
         return self.get(name, default)
 
 
@@ -76,5 +76,5 @@ TEMPLATES.filters.update(
     minute=time_format.minute,
     second=time_format.second,
     field=time_format.field,
-    remark=explanations.remark,
+    short_reason=explanations.short_reason,
 )

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from math import ceil
 
-from passgate.analysis.pages.page_types import Problem, Query
+from passgate.analysis.pages.page_types import PageError, QueryParams
 
 EPOCH, HOUR = datetime(1970, 1, 1, tzinfo=UTC), timedelta(hours=1)
 PRESETS = {"24h": (24, 1), "7d": (7 * 24, 6), "30d": (30 * 24, 24), "90d": (90 * 24, 24)}
 """Their hours, and the grain of their sums."""
 NAMES = {"24h": "24 hours", "7d": "7 days", "30d": "30 days", "90d": "90 days", "all": "All time"}
-MOST_STEPS = 45
+MAX_STEPS = 45
 
 
 @dataclass(frozen=True)
@@ -25,23 +25,23 @@ class Period:
     @property
     def steps(self) -> range:
         """A step divides a day or is whole days. Any other would draw the daily rhythm as a false wave."""
-        least = ceil((self.end - self.start) / MOST_STEPS)
-        fitting = (hours for hours in (1, 2, 3, 6, 12) if hours >= least and hours % self.grain == 0)
-        return range(self.start, self.end, next(fitting, ceil(least / 24) * 24))
+        min_hours = ceil((self.end - self.start) / MAX_STEPS)
+        fitting = (hours for hours in (1, 2, 3, 6, 12) if hours >= min_hours and hours % self.grain == 0)
+        return range(self.start, self.end, next(fitting, ceil(min_hours / 24) * 24))
 
 
 def time_of(hour: int) -> datetime:
     return EPOCH + hour * HOUR
 
 
-def bounds(query: Query) -> tuple[datetime | None, datetime | None]:
-    since, until = _moment(query, "since"), _moment(query, "until")
+def bounds(query: QueryParams) -> tuple[datetime | None, datetime | None]:
+    since, until = _parse_time(query, "since"), _parse_time(query, "until")
     if since and until and since >= until:
-        raise Problem('"since" should be earlier than "until".')
+        raise PageError('"since" should be earlier than "until".')
     return since, until
 
 
-def _moment(query: Query, name: str) -> datetime | None:
+def _parse_time(query: QueryParams, name: str) -> datetime | None:
     if name not in query:
         return None
     try:
@@ -49,11 +49,11 @@ def _moment(query: Query, name: str) -> datetime | None:
     except ValueError:
         given = None
     if given is None or not 1970 < given.year < 9000:
-        raise Problem(f'"{name}" should be a time such as 2026-03-02 or 2026-03-02T14:00, not "{query[name]}".')
+        raise PageError(f'"{name}" should be a time such as 2026-03-02 or 2026-03-02T14:00, not "{query[name]}".')
     return given.replace(tzinfo=given.tzinfo or UTC).astimezone(UTC)
 
 
-def chosen(query: Query, extent: tuple[int, int] | None) -> Period:
+def choose_period(query: QueryParams, extent: tuple[int, int] | None) -> Period:
     """`extent` is the ledger's first and last hour. With no choice made, the period is one that has something in it."""
     now = (datetime.now(UTC) - EPOCH) // HOUR
     first, last = extent or (now, now)

@@ -1,7 +1,7 @@
 """The newest requests that match some filters, found without reading those that do not.
 
-A kind is one combination of route, model, key, experiment, verdict and failure, and has its own stretch of an index.
-Any mix of those filters is some set of kinds, whose stretches are merged.
+A kind is one combination of route, model, key, experiment, verdict and failure, and has its own range of an index.
+Any mix of those filters is some set of kinds, whose ranges are merged.
 """
 
 import heapq
@@ -29,7 +29,7 @@ class Filters:
     until: datetime | None
 
     @property
-    def need_sums(self) -> bool:
+    def needs_rollups(self) -> bool:
         return bool(self.kind or self.tag)
 
 
@@ -40,7 +40,7 @@ def newest(connection: Connection, filters: Filters, before: str | None, count: 
         if filters.tag and (not filters.kind or _is_rare(connection, filters.tag)):
             source = tagged
         elif filters.kind:
-            merged = heapq.merge(*_stretches(connection, filters, before), reverse=True)
+            merged = heapq.merge(*_index_ranges(connection, filters, before), reverse=True)
             return [id_ for (_, id_), _ in islice(groupby(merged), count)]
     query = _ordered(source, filters, before)
     if filters.session is not None:
@@ -79,7 +79,7 @@ def _is_rare(connection: Connection, tag: str) -> bool:
     return connection.scalar(select(func.count()).select_from(some)) != FEW_TAGGED
 
 
-def _stretches(connection: Connection, filters: Filters, before: str | None) -> list[Iterator[tuple[datetime, str]]]:
+def _index_ranges(connection: Connection, filters: Filters, before: str | None) -> list[Iterator[tuple[datetime, str]]]:
     head = _ordered(summands, filters, before).where(*(summands.c[name] == kinds.c[name] for name in KIND))
     heads = select(requests.c.started_at, requests.c.id, kinds).select_from(kinds)
     heads = heads.outerjoin(requests, requests.c.id == head.limit(1).correlate(kinds).scalar_subquery())
@@ -87,10 +87,10 @@ def _stretches(connection: Connection, filters: Filters, before: str | None) -> 
     more = _ordered(summands, filters, bindparam("last")).where(*(summands.c[name] == bindparam(name) for name in KIND))
     chunk = more.with_only_columns(summands.c.request_id, summands.c.started_at).limit(CHUNK)
 
-    def stretch(started_at: datetime, id_: str, *kind: str) -> Iterator[tuple[datetime, str]]:
+    def scan(started_at: datetime, id_: str, *kind: str) -> Iterator[tuple[datetime, str]]:
         yield started_at, id_
         while rows := connection.execute(chunk, dict(zip(KIND, kind, strict=True), last=id_)).all():
             for id_, started_at in rows:
                 yield started_at, id_
 
-    return [stretch(*row) for row in connection.execute(heads).all() if row.id is not None]
+    return [scan(*row) for row in connection.execute(heads).all() if row.id is not None]

@@ -7,47 +7,47 @@ from typing import get_args
 from sqlalchemy import Connection, Engine, select
 
 from passgate.analysis.pages import periods, request_filters, rollup_refresh
-from passgate.analysis.pages.page_types import Page, Problem, Query, Sheet
+from passgate.analysis.pages.page_types import CsvDownload, Page, PageError, QueryParams
 from passgate.analysis.pages.request_filters import Filters
 from passgate.ledger.queries import Record
-from passgate.ledger.rollup_tables import GROUPS, KIND, LONGEST_NAME, LONGEST_TAG, kinds
+from passgate.ledger.rollup_tables import GROUPS, KIND, MAX_NAME_LENGTH, MAX_TAG_LENGTH, kinds
 from passgate.ledger.tables import attempts, requests
 from passgate.reasons import Failure
 
 PARAMETERS = (*KIND, "session", "tag", "since", "until", "before")
-PAGE, BATCH, MOST_SUGGESTIONS = 50, 1000, 200
+PAGE, BATCH, MAX_SUGGESTIONS = 50, 1000, 200
 CHOICES = {"verdict": ("passed", "rescued", "failed", "unverified", "none"), "failure": get_args(Failure)}
 COLUMNS = [column for column in requests.columns if column.name != "prompt"]  # it is long, and is not shown
 _VERDICTS = {"passed": ["passed", "rescued"], "none": [""]}
 
 
-def page(engine: Engine, query: Query) -> Page:
+def page(engine: Engine, query: QueryParams) -> Page:
     filters = _filters(query)
-    behind = rollup_refresh.catch_up(engine) if filters.need_sums else 0
+    behind = rollup_refresh.refresh(engine) if filters.needs_rollups else 0
     with engine.connect() as connection:
         ids = request_filters.newest(connection, filters, _cursor(connection, query), PAGE + 1)
         names = {name: select(kinds.c[name]).distinct().order_by(kinds.c[name]) for name in (*GROUPS, "experiment")}
         context = {
             "rows": _rows(connection, ids[:PAGE]),
-            "trails": trails(connection, ids),
+            "attempt_outcomes": attempt_outcomes(connection, ids),
             "older": ids[PAGE - 1] if len(ids) > PAGE else None,
-            "suggested": {name: connection.scalars(each.limit(MOST_SUGGESTIONS)).all() for name, each in names.items()},
+            "suggested": {name: connection.scalars(each.limit(MAX_SUGGESTIONS)).all() for name, each in names.items()},
             "behind": behind,
             "choices": CHOICES,
             "times": {"since": filters.since, "until": filters.until},
         }
-    return Page("listing.html", "Requests", context)
+    return Page("request_list.html", "Requests", context)
 
 
-def sheet(engine: Engine, query: Query) -> Sheet:
+def download(engine: Engine, query: QueryParams) -> CsvDownload:
     """Every request that matches, on whichever page."""
     filters = _filters(query)
-    if filters.need_sums:
-        rollup_refresh.require_whole(engine)
-    return Sheet("requests", [column.name for column in COLUMNS], _every(engine, filters))
+    if filters.needs_rollups:
+        rollup_refresh.require_current(engine)
+    return CsvDownload("requests", [column.name for column in COLUMNS], _all_rows(engine, filters))
 
 
-def trails(connection: Connection, ids: Sequence[str]) -> Mapping[str, Sequence[Record]]:
+def attempt_outcomes(connection: Connection, ids: Sequence[str]) -> Mapping[str, Sequence[Record]]:
     """How each attempt of these requests ended."""
     a, found = attempts.c, defaultdict(list)
     endings = select(a.request_id, a.verdict, a.failure).where(a.request_id.in_(ids)).order_by(a.number)
@@ -56,25 +56,25 @@ def trails(connection: Connection, ids: Sequence[str]) -> Mapping[str, Sequence[
     return found
 
 
-def _filters(query: Query) -> Filters:
+def _filters(query: QueryParams) -> Filters:
     for name, choices in CHOICES.items():
         query.choice(name, choices)
-    kind = {name: [query[name][:LONGEST_NAME]] for name in KIND if name in query}
+    kind = {name: [query[name][:MAX_NAME_LENGTH]] for name in KIND if name in query}
     if query.get("verdict") in _VERDICTS:
         kind["verdict"] = _VERDICTS[query["verdict"]]
     if "=" not in query.get("tag", "="):
-        raise Problem(f'"tag" should be a name and a value, such as team=search, not "{query["tag"]}".')
+        raise PageError(f'"tag" should be a name and a value, such as team=search, not "{query["tag"]}".')
     since, until = periods.bounds(query)
-    tag = query.get("tag", "")[:LONGEST_TAG] or None
+    tag = query.get("tag", "")[:MAX_TAG_LENGTH] or None
     return Filters(kind=kind, session=query.get("session"), tag=tag, since=since, until=until)
 
 
-def _cursor(connection: Connection, query: Query) -> str | None:
+def _cursor(connection: Connection, query: QueryParams) -> str | None:
     if "before" not in query:
         return None
     started_at = connection.scalar(select(requests.c.started_at).where(requests.c.id == query["before"]))
     if started_at is None:
-        raise Problem(f'"before" should be the id of a request, and none has the id "{query["before"]}".')
+        raise PageError(f'"before" should be the id of a request, and none has the id "{query["before"]}".')
     _, until = periods.bounds(query)
     return None if until and started_at >= until else query["before"]
 
@@ -84,7 +84,7 @@ def _rows(connection: Connection, ids: Sequence[str]) -> list[Record]:
     return [found[id_] for id_ in ids if id_ in found]
 
 
-def _every(engine: Engine, filters: Filters) -> Iterator[Record]:
+def _all_rows(engine: Engine, filters: Filters) -> Iterator[Record]:
     before = None
     while True:
         with engine.connect() as connection:

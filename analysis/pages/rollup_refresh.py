@@ -6,17 +6,17 @@ from contextlib import suppress
 from sqlalchemy import Engine, func, select
 from sqlalchemy.exc import OperationalError
 
-from passgate.analysis.pages.page_types import Problem
+from passgate.analysis.pages.page_types import PageError
 from passgate.ledger import rollups
 from passgate.ledger.rollup_tables import unsummed
 
-PATIENCE_SECONDS = 3
+TIMEOUT_SECONDS = 3
 PAUSE_SECONDS = 0.05  # in which other writers get their turn
 
 
-def catch_up(engine: Engine) -> int:
+def refresh(engine: Engine) -> int:
     """Returns how many requests are still left out, as after the upgrade of a large ledger."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     with suppress(OperationalError):  # a ledger that another program has locked can still be read
         while time.monotonic() < deadline:
             if not rollups.step(engine):
@@ -26,7 +26,7 @@ def catch_up(engine: Engine) -> int:
         return connection.scalar(select(func.count()).select_from(unsummed)) or 0
 
 
-def require_whole(engine: Engine) -> None:
+def require_current(engine: Engine) -> None:
     """A download has no place for a note."""
-    if behind := catch_up(engine):
-        raise Problem(f"{behind:,} requests are still being counted. Try again in a minute.", 503)
+    if behind := refresh(engine):
+        raise PageError(f"{behind:,} requests are still being counted. Try again in a minute.", 503)

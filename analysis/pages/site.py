@@ -11,7 +11,7 @@ from sqlalchemy import Engine
 from sqlalchemy.exc import SQLAlchemyError
 
 from passgate.analysis.pages import arms, overview, request_detail, request_list
-from passgate.analysis.pages.page_types import TEMPLATES, Page, Problem, Query, Sheet
+from passgate.analysis.pages.page_types import TEMPLATES, CsvDownload, Page, PageError, QueryParams
 from passgate.ledger import export
 from passgate.ledger.database import LedgerError, cause, connect
 
@@ -42,29 +42,29 @@ class Site:
     def answer(self, path: str, parameters: Mapping[str, str]) -> Answer:
         """`path` is what follows /ui/."""
         try:
-            return self._answer(path, Query(parameters))
-        except Problem as problem:
-            return refusal(str(problem), problem.status)
+            return self._answer(path, QueryParams(parameters))
+        except PageError as error:
+            return error_response(str(error), error.status)
         except (SQLAlchemyError, LedgerError) as error:
             log.warning("a page cannot read the ledger: %s", cause(error))
-            return refusal("The ledger's database does not answer. Try again in a moment.", 503)
+            return error_response("The ledger's database does not answer. Try again in a moment.", 503)
 
     def close(self) -> None:
         if self._engine:
             self._engine.dispose()
 
-    def _answer(self, path: str, query: Query) -> Answer:
+    def _answer(self, path: str, query: QueryParams) -> Answer:
         if path == "style.css":
             return Answer("\n".join(TEMPLATES.get_template(name).render() for name in STYLES), media_type="text/css")
         if path not in VIEWS:
-            raise Problem("There is no such page.", 404)
+            raise PageError("There is no such page.", 404)
         view = VIEWS[path]
         if unknown := query.keys() - {"format", *view.PARAMETERS}:  # a misspelt filter must not seem to be applied
-            raise Problem(f'This page has no parameter "{min(unknown)}". It has {", ".join(view.PARAMETERS)}.')
+            raise PageError(f'This page has no parameter "{min(unknown)}". It has {", ".join(view.PARAMETERS)}.')
         if query.choice("format", ["csv"]):
-            sheet: Sheet = view.sheet(self._open(), query)
-            parts = _csv(sheet)
-            named = {"content-disposition": f'attachment; filename="passgate-{sheet.name}.csv"'}
+            download: CsvDownload = view.download(self._open(), query)
+            parts = _csv(download)
+            named = {"content-disposition": f'attachment; filename="passgate-{download.name}.csv"'}
             return Answer(next(parts), media_type="text/csv", headers=named, rest=parts)
         return Answer(_html(view.page(self._open(), query), path, query))
 
@@ -74,19 +74,19 @@ class Site:
             return self._engine
 
 
-def refusal(message: str, status: int) -> Answer:
+def error_response(message: str, status: int) -> Answer:
     title = {404: "Not found", 503: "Not available just now"}.get(status, "This cannot be shown")
-    return Answer(_html(Page("problem.html", title, {"message": message}), None, Query({})), status)
+    return Answer(_html(Page("error.html", title, {"message": message}), None, QueryParams({})), status)
 
 
-def _html(page: Page, path: str | None, query: Query) -> str:
+def _html(page: Page, path: str | None, query: QueryParams) -> str:
     return TEMPLATES.get_template(page.template).render(page.context, title=page.title, path=path, query=query)
 
 
-def _csv(sheet: Sheet) -> Iterator[str]:
-    rows, is_first = iter(sheet.rows), True
+def _csv(download: CsvDownload) -> Iterator[str]:
+    rows, is_first = iter(download.rows), True
     while (batch := list(islice(rows, export.BATCH))) or is_first:
         out = io.StringIO()
-        export.write_csv(sheet.columns, batch, out, has_heading=is_first)
+        export.write_csv(download.columns, batch, out, has_heading=is_first)
         yield out.getvalue()
         is_first = False

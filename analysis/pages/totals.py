@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, func, select
 
 from passgate.analysis.pages.periods import Period
-from passgate.ledger.rollup_tables import GROUPS, LONGEST_NAME, MEASURES, sums
+from passgate.ledger.rollup_tables import GROUPS, MAX_NAME_LENGTH, MEASURES, sums
 
 Row = Mapping[Any, Any]
 
@@ -25,7 +25,7 @@ def read(connection: Connection, period: Period, wanted: Mapping[str, str], *by:
     query = (
         select(*keys, *(func.sum(sums.c[name]).label(name) for name in MEASURES))
         .where(sums.c.grain == period.grain, sums.c.hour >= period.start, sums.c.hour < period.end)
-        .where(*(sums.c[name] == wanted[name][:LONGEST_NAME] for name in GROUPS if name in wanted))
+        .where(*(sums.c[name] == wanted[name][:MAX_NAME_LENGTH] for name in GROUPS if name in wanted))
         .where(sums.c.requests + sums.c.attempts > 0)
     )
     return [dict(row) for row in connection.execute(query.group_by(*keys)).mappings()]

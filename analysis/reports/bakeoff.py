@@ -30,7 +30,7 @@ def source_arm(connection: Connection, experiment: str, arm: str) -> Row:
     }
 
 
-def standings(tallies: Sequence[Tally], source: Row) -> list[Row]:
+def ranking(tallies: Sequence[Tally], source: Row) -> list[Row]:
     """The best first. Of equals, the cheaper is the better."""
     ranked = sorted((tally for tally in tallies if tally.tasks), key=_rank)
     rows = [

@@ -21,12 +21,12 @@ def build(
     scope = choose_scope(connection, experiment, live)
     tallies, retries = _count(connection, scope)
     budgeted = [(tally, scope.budgets.get(tally.arm, 1)) for tally in tallies]
-    source, standings = None, []
+    source, ranking = None, []
     if scope.source:
         from passgate.analysis.reports import bakeoff  # its tests need scipy.stats, which takes seconds to import
 
         source = bakeoff.source_arm(connection, *scope.source)
-        standings = bakeoff.standings(tallies, source)
+        ranking = bakeoff.ranking(tallies, source)
     report = {
         "experiment": scope.experiment,
         "kind": scope.kind,
@@ -37,12 +37,12 @@ def build(
         "curves": [row for tally, budget in budgeted for row in success.curve(tally, budget)],
         "failures": list(retries.failures()),
         "transitions": list(retries.transitions()),
-        "mends": list(retries.mends()),
+        "mends": list(retries.fix_rates()),
         "anchoring": list(retries.anchoring()),
         "false_passes": [row for tally in tallies for row in success.false_passes(tally)],
         "worth": worth(connection, scope),
         "costs": list(arm_costs.costs(tallies, figures)),
-        "bakeoff": standings,
+        "bakeoff": ranking,
     }
     notes = [*_sample_notes(scope, tallies), *_bakeoff_notes(tallies, source), *_cost_notes(tallies)]
     return report | {"notes": notes if tallies else []}
@@ -51,7 +51,7 @@ def build(
 def _count(connection: Connection, scope: Scope) -> tuple[list[Tally], Retries]:
     tallies: dict[str, Tally] = {}
     retries = Retries()
-    for request, attempts in ledger_reader.stories(connection, scope):
+    for request, attempts in ledger_reader.requests_with_attempts(connection, scope):
         if request.arm not in tallies:
             tallies[request.arm] = Tally(request.arm, scope.offline)
         if request.correct is not None if scope.offline else request.verdict in ("passed", "failed"):
@@ -62,7 +62,7 @@ def _count(connection: Connection, scope: Scope) -> tuple[list[Tally], Retries]:
     return [tallies[arm] for arm in sorted(tallies)], retries
 
 
-def _having(tallies: Sequence[Tally], count: str) -> str:
+def _arms_with(tallies: Sequence[Tally], count: str) -> str:
     return ", ".join(tally.arm for tally in tallies if tally.counts[count])
 
 
@@ -80,9 +80,9 @@ def _sample_notes(scope: Scope, tallies: Sequence[Tally]) -> Iterator[str]:
         return
     if any(tally.tasks.keys() != tallies[0].tasks.keys() for tally in tallies):
         yield "The arms did not all get the same tasks, so their rates and the frontier are not like for like."
-    if arms := _having(tallies, "temperature_0"):
+    if arms := _arms_with(tallies, "temperature_0"):
         yield f"Runs at temperature 0 are not independent samples, so there is no pass@k above k = 1 for: {arms}."
-    if _having(tallies, "borrowed"):
+    if _arms_with(tallies, "borrowed"):
         yield "Arms share first attempts. Each is charged for them in full, and a shared attempt counts as one sample."
     if any(0 < len(tally.tasks) < FEW_TASKS and tally["attempts"].max() > 1 for tally in tallies):
         yield f"With under {FEW_TASKS} tasks, a single task can decide the attempt after which more stop paying."
@@ -99,8 +99,8 @@ def _bakeoff_notes(tallies: Sequence[Tally], source: Row | None) -> Iterator[str
 
 
 def _cost_notes(tallies: Sequence[Tally]) -> Iterator[str]:
-    if arms := _having(tallies, "electricity_only"):
+    if arms := _arms_with(tallies, "electricity_only"):
         yield f"The dollars of local models are electricity only, with no hardware, in: {arms}."
     for figure in ("tokens", "joules"):
-        if arms := _having(tallies, f"estimated_{figure}"):
+        if arms := _arms_with(tallies, f"estimated_{figure}"):
             yield f"Some {figure} are estimated in: {arms}."

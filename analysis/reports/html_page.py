@@ -21,11 +21,11 @@ Styles = Mapping[str, int]
 
 
 def page(report: Report) -> str:
-    shown = illustrated(report, sections(report))
+    shown = with_plots(report, sections(report))
     return plots.TEMPLATES.get_template("report.html").render(title=title(report), notes=report["notes"], shown=shown)
 
 
-def illustrated(report: Report, chosen: Sequence[Section]) -> list[tuple[Section, Markup]]:
+def with_plots(report: Report, chosen: Sequence[Section]) -> list[tuple[Section, Markup]]:
     """Each section with its plots, if it has any."""
     styles = {row["arm"]: index for index, row in enumerate(report["arms"])}
     figures = {

@@ -45,7 +45,7 @@ class Attempt(NamedTuple):
     code: str | None
 
 
-def stories(connection: Connection, scope: Scope) -> Iterator[tuple[Request, Sequence[Attempt]]]:
+def requests_with_attempts(connection: Connection, scope: Scope) -> Iterator[tuple[Request, Sequence[Attempt]]]:
     """Each request, with its attempts up to the first visible pass.
 
     An ordered join would have the database sort every program's text. Batches by primary key need no sorting.

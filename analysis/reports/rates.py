@@ -22,8 +22,8 @@ def rate(name: str, values: Numbers, clusters: NDArray[np.intp], weights: Number
         return unknown(name)
     size = _effective_size(share, values, clusters, weights)
     middle = (share + Z**2 / (2 * size)) / (1 + Z**2 / size)
-    reach = Z * sqrt(share * (1 - share) / size + Z**2 / (4 * size**2)) / (1 + Z**2 / size)
-    low, high = 0.0 if share == 0 else middle - reach, 1.0 if share == 1 else middle + reach
+    half_width = Z * sqrt(share * (1 - share) / size + Z**2 / (4 * size**2)) / (1 + Z**2 / size)
+    low, high = 0.0 if share == 0 else middle - half_width, 1.0 if share == 1 else middle + half_width
     return {name: share, f"{name}_low": low, f"{name}_high": high}
 
 
@@ -34,9 +34,9 @@ def unknown(name: str) -> Row:
 def _effective_size(share: float, values: Numbers, clusters: NDArray[np.intp], weights: Numbers) -> float:
     """At least what the clusters are worth if each one's members always agree, and at most the observations."""
     parts = np.bincount(clusters, weights) / weights.sum()
-    fewest, count = float(1 / (parts**2).sum()), int(np.count_nonzero(parts))
+    min_size, count = float(1 / (parts**2).sum()), int(np.count_nonzero(parts))
     spread = float(((np.bincount(clusters, weights * (values - share)) / weights.sum()) ** 2).sum())
     if count < 2 or spread < 1e-24:
-        return fewest
+        return min_size
     size = share * (1 - share) / (spread * count / (count - 1)) * (Z / float(stdtrit(count - 1, 0.975))) ** 2
-    return min(max(size, fewest), len(values))
+    return min(max(size, min_size), len(values))

@@ -13,7 +13,7 @@ BY = ("all", "arm", "model", "language", "action")
 ANY = "any"
 
 
-class Made(NamedTuple):
+class AttemptKey(NamedTuple):
     arm: str
     model: str
     language: str | None
@@ -31,15 +31,15 @@ class Retry(NamedTuple):
     failure: str
     action: str
     then: str
-    likeness: str | None
+    similarity_class: str | None
 
 
-Key = TypeVar("Key", Made, Retry)
+Key = TypeVar("Key", AttemptKey, Retry)
 
 
 class Retries:
     def __init__(self) -> None:
-        self._made: Counter[Made] = Counter()
+        self._attempts: Counter[AttemptKey] = Counter()
         self._retries: Counter[Retry] = Counter()
         self._origins: set[str] = set()
 
@@ -50,17 +50,17 @@ class Retries:
                 origin = attempt.borrowed_from or request.id
                 repeated = origin in self._origins
                 self._origins.add(origin)
-            self._made[Made(request.arm, attempt.model, request.language, attempt.failure, repeated)] += 1
+            self._attempts[AttemptKey(request.arm, attempt.model, request.language, attempt.failure, repeated)] += 1
         if len(attempts) < 2:
             return
         programs = (similarity.read(attempt.code, request.language) if attempt.code else None for attempt in attempts)
         for (failed, retry), pair in zip(pairwise(attempts), pairwise(programs), strict=True):
             if failed.failure and (then := retry.failure or retry.verdict):
                 where = request.arm, failed.model, request.language
-                self._retries[Retry(*where, failed.failure, retry.action, then, _likeness(*pair))] += 1
+                self._retries[Retry(*where, failed.failure, retry.action, then, _similarity_class(*pair))] += 1
 
     def failures(self) -> Iterator[Row]:
-        for group, members in _grouped(self._made, BY[:4]):
+        for group, members in _grouped(self._attempts, BY[:4]):
             kinds: Counter[str | None] = Counter()
             for made, count in members:
                 if group["by"] == "arm" or not made.repeated:
@@ -79,22 +79,22 @@ class Retries:
                 for then, count in sorted(results.items()):
                     yield group | {"failure": failure, "then": then, "count": count, "share": count / results.total()}
 
-    def mends(self) -> Iterator[Row]:
+    def fix_rates(self) -> Iterator[Row]:
         for group, members in _grouped(self._retries, BY):
             kinds = _results(members)
             for failure, results in [(ANY, sum(kinds.values(), Counter[str]())), *sorted(kinds.items())]:
-                retries, mended = results.total(), results["passed"]
-                yield group | {"failure": failure, "retries": retries, "mended": mended, "rate": mended / retries}
+                retries, fixed = results.total(), results["passed"]
+                yield group | {"failure": failure, "retries": retries, "mended": fixed, "rate": fixed / retries}
 
     def anchoring(self) -> Iterator[Row]:
-        compared = {retry: count for retry, count in self._retries.items() if retry.likeness}
+        compared = {retry: count for retry, count in self._retries.items() if retry.similarity_class}
         for group, members in _grouped(compared, BY[:4]):
             for action in sorted({retry.action for retry, _ in members}):
-                made, mended = Counter[str | None](), Counter[str | None]()
+                made, fixed = Counter[str | None](), Counter[str | None]()
                 for retry, count in members:
                     if retry.action == action:
-                        made[retry.likeness] += count
-                        mended[retry.likeness] += count * (retry.then == "passed")
+                        made[retry.similarity_class] += count
+                        fixed[retry.similarity_class] += count * (retry.then == "passed")
                 anchored = made["identical"] + made["near"]
                 yield group | {
                     "action": action,
@@ -102,17 +102,17 @@ class Retries:
                     "identical": made["identical"],
                     "anchored": anchored,
                     "rate": anchored / made.total(),
-                    "mended_when_anchored": (mended["identical"] + mended["near"]) / anchored if anchored else None,
-                    "mended_when_changed": mended["changed"] / made["changed"] if made["changed"] else None,
+                    "mended_when_anchored": (fixed["identical"] + fixed["near"]) / anchored if anchored else None,
+                    "mended_when_changed": fixed["changed"] / made["changed"] if made["changed"] else None,
                 }
 
 
-def _likeness(a: similarity.Program | None, b: similarity.Program | None) -> str | None:
+def _similarity_class(a: similarity.Program | None, b: similarity.Program | None) -> str | None:
     if a is None or b is None:
         return None
     if a.tokens == b.tokens:
         return "identical"
-    return "near" if similarity.similarity(a, b) >= similarity.NEARLY_THE_SAME else "changed"
+    return "near" if similarity.similarity(a, b) >= similarity.NEAR_DUPLICATE_SIMILARITY else "changed"
 
 
 def _grouped(counts: Mapping[Key, int], ways: Sequence[str]) -> Iterator[tuple[Row, list[tuple[Key, int]]]]:

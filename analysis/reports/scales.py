@@ -43,8 +43,8 @@ def counting(last: int) -> Scale:
     return Scale([(number, str(number)) for number in range(1, last + 1)])
 
 
-def _round_ticks(low: float, high: float, most_steps: int) -> list[float]:
-    rough = (high - low) / most_steps
+def _round_ticks(low: float, high: float, max_steps: int) -> list[float]:
+    rough = (high - low) / max_steps
     step = next(step for factor in (1, 2, 5, 10) if (step := factor * 10.0 ** floor(log10(rough))) >= rough * 0.999)
     return [index * step for index in range(floor(round(low / step, 9)), ceil(round(high / step, 9)) + 1)]
 

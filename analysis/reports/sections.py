@@ -39,9 +39,9 @@ def title(report: Report) -> str:
 
 def sections(report: Report) -> list[Section]:
     """Those that have something to show."""
-    makers = [_standings, _against_the_best, _fallback_price, _pass_at_k, _failures]
+    makers = [_ranking, _against_the_best, _fallback_price, _pass_at_k, _failures]
     if report["kind"] != "bakeoff":
-        makers = [_arms, _pass_at_k, _curves, _failures, _transitions, _mends, _anchoring]
+        makers = [_arms, _pass_at_k, _curves, _failures, _transitions, _fix_rates, _anchoring]
     makers += [_false_passes, worth_section, _costs]
     return [section for make in makers if len((section := make(report)).rows) > 1]
 
@@ -85,14 +85,14 @@ def _curves(report: Report) -> Section:
 
 
 def _failures(report: Report) -> Section:
-    found, kinds = _telling(report["failures"]), _kinds(report["failures"], "failure")
+    found, kinds = _informative(report["failures"]), _kinds(report["failures"], "failure")
     rows = _grid(found, _group, "failure", kinds, lambda row: f"{row['count']:,} ({row['share']:.1%})", "0")
     about = "Attempts that failed the visible tests, and their share of all attempts."
     return Section("failures", "Failures by kind", about, [["by", "", *kinds], *rows], 2)
 
 
 def _transitions(report: Report) -> Section:
-    found = _telling([row for row in report["transitions"] if row["by"] in ("all", "model", "language")])
+    found = _informative([row for row in report["transitions"] if row["by"] in ("all", "model", "language")])
     kinds = sorted(_kinds(found, "then"), key=lambda kind: kind != "passed")
     rows = _grid(
         found,
@@ -106,17 +106,17 @@ def _transitions(report: Report) -> Section:
     return Section("transitions", "Which kind turns into which", about, [["by", "", "from", *kinds], *rows], 3)
 
 
-def _mends(report: Report) -> Section:
-    found = _telling(report["mends"])
+def _fix_rates(report: Report) -> Section:
+    found = _informative(report["mends"])
     kinds = _kinds(found, "failure", "retries")
     rows = _grid(found, _group, "failure", kinds, lambda row: f"{row['rate']:.0%} of {row['retries']:,}")
     about = "How often the very next attempt passed the visible tests. The model is the one that failed."
-    return Section("mends", "Failures mended", about, [["by", "", *kinds], *rows], 2)
+    return Section("mends", "Failures fixed", about, [["by", "", *kinds], *rows], 2)
 
 
 def _anchoring(report: Report) -> Section:
-    rows = [["by", "", "action", "retries", "identical", "anchored", "mended if anchored", "mended if changed"]]
-    for row in _telling(report["anchoring"]):
+    rows = [["by", "", "action", "retries", "identical", "anchored", "fixed if anchored", "fixed if changed"]]
+    for row in _informative(report["anchoring"]):
         shares = row["identical"] / row["retries"], row["rate"], row["mended_when_anchored"], row["mended_when_changed"]
         rows.append([*_group(row), row["action"], f"{row['retries']:,}", *map(percent, shares)])
     about = (
@@ -177,7 +177,7 @@ def _costs(report: Report) -> Section:
     return Section("costs", "Cost", about, rows, 2)
 
 
-def _standings(report: Report) -> Section:
+def _ranking(report: Report) -> Section:
     rows = [["arm", "solved", "tasks", "attempts", "ever solved", "errors", "time-outs", "median s", "p95 s"]]
     for row in report["bakeoff"]:
         counts = (f"{row[name]:,}" for name in ("solved_once", "errors", "timeouts"))
@@ -220,7 +220,7 @@ def _group(row: Row) -> tuple[str, str]:
     return row["by"], "" if row["by"] == "all" else row["group"] or "(unknown)"
 
 
-def _telling(rows: Sequence[Row]) -> list[Row]:
+def _informative(rows: Sequence[Row]) -> list[Row]:
     """A breakdown with one group would only repeat the whole."""
     groups = Counter(by for by, _ in {(row["by"], row["group"]) for row in rows})
     sizes = {row["attempts"] for row in rows if "attempts" in row}  # a group with no failures has no rows

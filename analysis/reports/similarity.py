@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-NEARLY_THE_SAME = 0.85
+NEAR_DUPLICATE_SIMILARITY = 0.85
 
 # Each closing mark is optional and no quantifier gives anything back, so broken code is read once like any other.
 _TRIPLE = r'''"""(?:[^"\\]++|\\.|"(?!""))*+(?:""")?''' + "|" + r"""'''(?:[^'\\]++|\\.|'(?!''))*+(?:''')?"""

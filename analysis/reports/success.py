@@ -6,7 +6,7 @@ import numpy as np
 
 from passgate.analysis.reports import rates
 from passgate.analysis.reports.columns import Row
-from passgate.analysis.reports.tally import LONGEST_CURVE, Tally
+from passgate.analysis.reports.tally import MAX_CURVE_LENGTH, Tally
 
 WORTHWHILE_GAIN = 0.01
 USUAL_KS = (1, 2, 3, 5, 10, 20, 50, 100)
@@ -27,12 +27,12 @@ def summary(tally: Tally, budget: int) -> Row:
     }
 
 
-def _longest(tally: Tally, budget: int) -> int:
+def _curve_length(tally: Tally, budget: int) -> int:
     return max(budget, int(tally["attempts"].max()), 1) if tally.tasks else 0
 
 
 def curve(tally: Tally, budget: int) -> Iterator[Row]:
-    for attempt in range(1, min(_longest(tally, budget), LONGEST_CURVE) + 1):
+    for attempt in range(1, min(_curve_length(tally, budget), MAX_CURVE_LENGTH) + 1):
         yield {
             "arm": tally.arm,
             "attempt": attempt,
@@ -44,7 +44,7 @@ def curve(tally: Tally, budget: int) -> Iterator[Row]:
 
 def _stops_paying_after(tally: Tally, budget: int) -> int | None:
     """The first attempt that no later one betters by a point. The last has no later one, so it cannot be named."""
-    earlier = range(1, min(_longest(tally, budget), LONGEST_CURVE + 1))
+    earlier = range(1, min(_curve_length(tally, budget), MAX_CURVE_LENGTH + 1))
     shares = [tally.mean(solved) or 0 for solved in (*map(tally.solved_by, earlier), tally["solved"])]
     return next((k for k in earlier if round(max(shares[k:]) - shares[k - 1], 12) < WORTHWHILE_GAIN), None)
 
@@ -56,11 +56,11 @@ def pass_at_k(tally: Tally) -> Iterator[Row]:
     samples = np.bincount(tally.clusters, tally["independent"])
     right = np.bincount(tally.clusters, tally["independent"] * tally.solved_by(1))
     samples, right = samples[samples > 0], right[samples > 0]
-    most = 1 if tally.counts["temperature_0"] else int(samples.min())
+    max_k = 1 if tally.counts["temperature_0"] else int(samples.min())
     all_wrong = np.ones(len(samples))
-    for k in range(1, most + 1):
+    for k in range(1, max_k + 1):
         all_wrong *= np.maximum(samples - right - (k - 1), 0) / (samples - (k - 1))
-        if k in USUAL_KS or k == most:
+        if k in USUAL_KS or k == max_k:
             estimate = rates.rate("rate", 1 - all_wrong, np.arange(len(samples)), np.ones(len(samples)))
             yield {"arm": tally.arm, "k": k, **estimate}
 

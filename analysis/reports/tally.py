@@ -14,7 +14,7 @@ from passgate.analysis.reports.columns import FIGURES, Row
 from passgate.analysis.reports.ledger_reader import Attempt, Request
 from passgate.checks import failure_rank
 
-LONGEST_CURVE = 10
+MAX_CURVE_LENGTH = 10
 
 
 class Tally:
@@ -88,8 +88,8 @@ class Tally:
 
     def _solved_by(self, attempts: Sequence[Attempt], solved: bool) -> int:
         """One bit for each point of the curve."""
-        early = attempts[:-1][:LONGEST_CURVE]
-        bits = (1 << LONGEST_CURVE) - (1 << len(early)) if solved else 0
+        early = attempts[:-1][:MAX_CURVE_LENGTH]
+        bits = (1 << MAX_CURVE_LENGTH) - (1 << len(early)) if solved else 0
         if self.offline and any(attempt.correct for attempt in early):  # a wrong visible test can fail right code
             for index in range(len(early)):
                 bits |= bool((best := served(early[: index + 1])) and best.correct) << index
@@ -109,8 +109,8 @@ def served(failed: Sequence[Attempt]) -> Attempt | None:
     answered = [attempt for attempt in failed if attempt.failure != "upstream"]
     models = [attempt.model for attempt in answered]
 
-    def merit(attempt: Attempt) -> tuple[bool, int, int, int]:
+    def serving_rank(attempt: Attempt) -> tuple[bool, int, int, int]:
         rank = failure_rank(attempt.failure)
         return attempt.failure != "tampered", attempt.tests_passed or 0, -rank, models.index(attempt.model)
 
-    return max(answered, key=merit, default=None)
+    return max(answered, key=serving_rank, default=None)

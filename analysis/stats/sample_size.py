@@ -7,7 +7,7 @@ from scipy import optimize, special  # type: ignore[import-untyped, unused-ignor
 from passgate.analysis.stats import POWER
 from passgate.analysis.stats.paired import Difference
 
-MOST_TASKS = 10**9
+MAX_TASKS = 10**9
 _Z_POWER = float(special.ndtri(POWER))
 _Z_SEQUENCE = 3.3  # about how many standard errors a confidence sequence reaches either way
 
@@ -21,9 +21,9 @@ def detectable(sample: Difference, alpha: float) -> float | None:
 
 def tasks_needed(sample: Difference, gap: float, alpha: float) -> int | None:
     """To detect a true difference of `gap`. None if no number would do."""
-    if _surplus(sample, MOST_TASKS, gap, alpha) < 0:
+    if _surplus(sample, MAX_TASKS, gap, alpha) < 0:
         return None
-    return ceil(float(optimize.brentq(lambda tasks: _surplus(sample, tasks, gap, alpha), 1, MOST_TASKS)))
+    return ceil(float(optimize.brentq(lambda tasks: _surplus(sample, tasks, gap, alpha), 1, MAX_TASKS)))
 
 
 def _surplus(sample: Difference, tasks: float, gap: float, alpha: float) -> float:
@@ -35,8 +35,8 @@ def _surplus(sample: Difference, tasks: float, gap: float, alpha: float) -> floa
     continuity = step * (1 - tasks * least / squares)  # none is needed if every disagreement goes one way
     unseen = 2 if sample.runs > 1 else 0  # the variance of the bootstrap's extra task
     needed = -float(special.ndtri(alpha / 2)) * sqrt(squares + unseen) + continuity
-    fewest = ceil(log2(2 / alpha))  # with fewer, even a clean sweep could be luck
-    return min(tasks - fewest, tasks * gap - needed - _Z_POWER * sqrt(max(0.0, squares - tasks * gap**2)))
+    min_tasks = ceil(log2(2 / alpha))  # with fewer, even a clean sweep could be luck
+    return min(tasks - min_tasks, tasks * gap - needed - _Z_POWER * sqrt(max(0.0, squares - tasks * gap**2)))
 
 
 def detectable_live(ci: tuple[float, float]) -> float | None:

@@ -16,7 +16,7 @@ from passgate.analysis.stats import ALPHA, Floats
 
 Flags = NDArray[np.bool_]
 
-FEWEST_FOR_COSTS = 30
+MIN_UNITS_FOR_COSTS = 30
 # The best stake shrinks as the sample grows. These suit from tens of units to many millions, the former best.
 _STAKES = 2.0 * 0.65 ** np.arange(18)
 _SHARES = 0.8 ** np.arange(18) / (0.8 ** np.arange(18)).sum()
@@ -40,7 +40,7 @@ def arm_means(values: Floats, in_a: Flags, chance: Floats) -> tuple[float, float
 def running_difference(outcomes: Floats, in_a: Flags, chance: Floats, margin: float | None = None) -> RunningDifference:
     """For outcomes from 0 to 1. The interval holds each difference against which neither bettor has grown rich."""
     a, b = arm_means(outcomes, in_a, chance)
-    above, below = _bettor(outcomes, in_a, chance), _bettor(outcomes, ~in_a, 1 - chance)
+    above, below = _log_wealth_function(outcomes, in_a, chance), _log_wealth_function(outcomes, ~in_a, 1 - chance)
     return RunningDifference(
         difference=a - b,
         ci=(min(_lower_limit(above), a - b), max(-_lower_limit(below), a - b)),
@@ -49,7 +49,7 @@ def running_difference(outcomes: Floats, in_a: Flags, chance: Floats, margin: fl
     )
 
 
-def _bettor(outcomes: Floats, in_a: Flags, chance: Floats) -> Callable[[float], float]:
+def _log_wealth_function(outcomes: Floats, in_a: Flags, chance: Floats) -> Callable[[float], float]:
     """The log of the wealth won by betting that A's lead is more than a given difference.
 
     At the true difference each gain has mean zero, because the arm was drawn at random, whatever the
@@ -59,24 +59,24 @@ def _bettor(outcomes: Floats, in_a: Flags, chance: Floats) -> Callable[[float], 
     expected = (0.5 + np.cumsum(outcomes) - outcomes) / np.arange(1, len(outcomes) + 1)  # from earlier units alone
     surprise = in_a - chance
     worst_loss = np.maximum((1 - chance) * (expected + 1 - chance), chance * (1 - expected + chance))
-    most = 0.99 / worst_loss
+    max_stake = 0.99 / worst_loss
 
     def log_wealth(difference: float) -> float:
         gains = surprise * (outcomes - expected - surprise * difference)
         return float(
-            special.logsumexp([np.log1p(np.minimum(stake, most) * gains).sum() for stake in _STAKES], b=_SHARES)
+            special.logsumexp([np.log1p(np.minimum(stake, max_stake) * gains).sum() for stake in _STAKES], b=_SHARES)
         )
 
     return log_wealth
 
 
 def _lower_limit(log_wealth: Callable[[float], float]) -> float:
-    rich = log(2 / ALPHA)
-    if log_wealth(-1) <= rich:
+    threshold = log(2 / ALPHA)
+    if log_wealth(-1) <= threshold:
         return -1.0
-    if log_wealth(1) >= rich:
+    if log_wealth(1) >= threshold:
         return 1.0
-    return float(optimize.brentq(lambda difference: log_wealth(difference) - rich, -1, 1, xtol=1e-7))
+    return float(optimize.brentq(lambda difference: log_wealth(difference) - threshold, -1, 1, xtol=1e-7))
 
 
 def _p(log_wealth: float) -> float:
@@ -86,15 +86,15 @@ def _p(log_wealth: float) -> float:
 def running_cost_interval(costs: Floats, in_a: Flags, chance: Floats) -> tuple[float, float] | None:
     """Costs have no upper bound, so this is a normal mixture, which is valid only as the sample grows."""
     fewer = int(min(in_a.sum(), (~in_a).sum()))
-    if fewer < FEWEST_FOR_COSTS:
+    if fewer < MIN_UNITS_FOR_COSTS:
         return None
     a, b = arm_means(costs, in_a, chance)
     variance = 0.0
     for arm, weights, mean in ((in_a, 1 - chance, a), (~in_a, chance, b)):
         variance += float(np.sum((weights[arm] * (costs[arm] - mean)) ** 2) / weights[arm].sum() ** 2)
     growth = 1 + fewer / _COSTS_PRIOR_UNITS
-    reach = sqrt(variance * growth / (growth - 1) * log(growth / ALPHA**2))
-    return a - b - reach, a - b + reach
+    half_width = sqrt(variance * growth / (growth - 1) * log(growth / ALPHA**2))
+    return a - b - half_width, a - b + half_width
 
 
 def chance_among(known: Flags, in_a: Flags, chance: Floats) -> Floats:

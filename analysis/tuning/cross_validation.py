@@ -9,7 +9,7 @@ from scipy.special import stdtrit
 
 from passgate.analysis.stats import ALPHA, Floats
 from passgate.analysis.stats.bounds import upper_share
-from passgate.analysis.tuning.ladder_search import Field, Scores
+from passgate.analysis.tuning.ladder_search import Candidates, Scores
 from passgate.analysis.tuning.route_choice import Chooser, Goal, Indexes
 
 FOLDS = 5
@@ -18,23 +18,23 @@ _LESS_IS_BETTER = ("cost", "cost_ratio", "wrong_passed", "wrong_passed_upper")
 
 
 def held_out(
-    field: Field, baselines: Indexes, goal: Goal, budgets: Mapping[int, float], seed: int
+    candidates: Candidates, baselines: Indexes, goal: Goal, budgets: Mapping[int, float], seed: int
 ) -> tuple[Indexes, float]:
     """The route that each task gets from a choice that never saw it, by [choice, repeat, task].
 
     The choices are the baseline, the goal's route, and the best under each budget. Also the share of folds in which
     no route met the goal: there, one that comes near it stands in.
     """
-    count, random = len(field.weights), np.random.default_rng(seed)
+    count, random = len(candidates.weights), np.random.default_rng(seed)
     picks = np.empty((2 + len(budgets), REPEATS, count), dtype=np.intp)
     unmet = 0
     for repeat in range(REPEATS):
         folds = random.permutation(count) % FOLDS
         for fold in range(FOLDS):
-            chooser = Chooser(field, np.flatnonzero(folds != fold), baselines)
+            chooser = Chooser(candidates, np.flatnonzero(folds != fold), baselines)
             pick = chooser.choose(goal)
             unmet += pick is None
-            chosen = [chooser.baseline, chooser.stand_in(goal) if pick is None else pick]
+            chosen = [chooser.baseline, chooser.fallback(goal) if pick is None else pick]
             for route, budget in budgets.items():
                 # Costs differ from fold to fold, and just under a dear model's the frontier falls off a cliff.
                 pick = chooser.near(max(budget, chooser.cost[route]))
@@ -43,15 +43,17 @@ def held_out(
     return picks, unmet / (REPEATS * FOLDS)
 
 
-def wary_figures(field: Field, route: int, picks: Indexes, baseline: int, baseline_picks: Indexes) -> dict[str, Any]:
+def conservative_figures(
+    candidates: Candidates, route: int, picks: Indexes, baseline: int, baseline_picks: Indexes
+) -> dict[str, Any]:
     """Each figure is the held-out one, or the route's own on all tasks if that is worse; its interval spans both.
 
     The first is of the routes that the folds chose, which may be cheaper or safer than the one that is offered.
     The second is of that very route, but flattered by its having been chosen.
     """
-    held = figures(_gathered(field, picks), field.weights, _gathered(field, baseline_picks))
+    held = figures(_gathered(candidates, picks), candidates.weights, _gathered(candidates, baseline_picks))
     always = np.ones_like(picks[:1])
-    own = figures(_gathered(field, always * route), field.weights, _gathered(field, always * baseline))
+    own = figures(_gathered(candidates, always * route), candidates.weights, _gathered(candidates, always * baseline))
     found: dict[str, Any] = {}
     for name, value in held.items():
         if value is None or own[name] is None:
@@ -63,8 +65,8 @@ def wary_figures(field: Field, route: int, picks: Indexes, baseline: int, baseli
     return found
 
 
-def _gathered(field: Field, picks: Indexes) -> Scores:
-    return Scores(*(column[picks, np.arange(picks.shape[1])] for column in field.scores))
+def _gathered(candidates: Candidates, picks: Indexes) -> Scores:
+    return Scores(*(column[picks, np.arange(picks.shape[1])] for column in candidates.scores))
 
 
 def figures(scores: Scores, weights: Floats, baseline: Scores | None = None) -> dict[str, Any]:

@@ -11,26 +11,26 @@ from typing import Any
 from sqlalchemy import select
 
 from passgate.analysis.tuning.pooling_key import limits_of
-from passgate.analysis.tuning.sample_reader import Reader, Samples, skips_in
+from passgate.analysis.tuning.sample_reader import SampleReader, Samples, skips_in
 from passgate.analysis.tuning.samples import Log, Record, Trial, TuneError
-from passgate.analysis.tuning.seed_duplicates import merge_twins
+from passgate.analysis.tuning.seed_duplicates import merge_seed_duplicates
 from passgate.digests import json_digest
 from passgate.ledger import reason_codes
 from passgate.ledger.tables import arms, requests
 
-MOST_REQUESTS = 100_000
-MOST_LIMITED = 0.05
+MAX_REQUESTS = 100_000
+MAX_LIMITED_SHARE = 0.05
 
 _unit = itemgetter("task_id", "run")
 
 
-def read_experiment(reader: Reader, experiment: str, seed: int) -> Log:
+def read_experiment(reader: SampleReader, experiment: str, seed: int) -> Log:
     stored = reader.connection.execute(select(arms).where(arms.c.experiment == experiment))
     settings = {row.arm: row.settings or {} for row in stored}
     chosen = reader.requests.where(requests.c.experiment == experiment, requests.c.run.is_not(None))
-    logged = reader.connection.execute(chosen.limit(MOST_REQUESTS + 1)).mappings().all()
-    if len(logged) > MOST_REQUESTS:
-        raise TuneError(f"an experiment may have at most {MOST_REQUESTS:,} requests")
+    logged = reader.connection.execute(chosen.limit(MAX_REQUESTS + 1)).mappings().all()
+    if len(logged) > MAX_REQUESTS:
+        raise TuneError(f"an experiment may have at most {MAX_REQUESTS:,} requests")
     sizes = Counter(row["arm"] for row in logged)
     names, notes = _alike(sorted(sizes, key=lambda arm: (-sizes[arm], arm)), settings)
     alike = [row for row in logged if row["arm"] in names]
@@ -68,17 +68,21 @@ def _allow_for_limits(
     arm: str, limits: set[str], rows: Sequence[Record], samples: Samples, skips: dict[str, dict[str, int]]
 ) -> Iterator[str]:
     """What a limit cut short says nothing of a route without it. A few may count as failures, rather than void all."""
-    hit = [row["id"] for row in rows if skips.get(row["id"]) or any(_is_cut(s.row, limits) for s in samples[row["id"]])]
-    if len(hit) > MOST_LIMITED * len(rows):
+    hit = [
+        row["id"]
+        for row in rows
+        if skips.get(row["id"]) or any(_is_cut_short(s.row, limits) for s in samples[row["id"]])
+    ]
+    if len(hit) > MAX_LIMITED_SHARE * len(rows):
         skips.clear()
         for made in (samples[each] for each in hit):
-            made[:] = [replace(each, is_whole=False) if _is_cut(each.row, limits) else each for each in made]
+            made[:] = [replace(each, is_whole=False) if _is_cut_short(each.row, limits) else each for each in made]
         yield f"Limits may have cut short {len(hit):,} of the requests of {arm}, too many to count as they ended."
     elif hit:
         yield f"Limits may have cut short {len(hit):,} of the requests of {arm}. They count as they ended."
 
 
-def _is_cut(row: Record, limits: set[str]) -> bool:
+def _is_cut_short(row: Record, limits: set[str]) -> bool:
     if row["finish_reason"] == "length" and limits & {"tokens", "usd"}:
         return True
     return "seconds" in limits and _is_out_of_time(row)
@@ -93,10 +97,10 @@ def _trials(
     rows: Sequence[Record], samples: Samples, skips: Mapping[str, Mapping[str, int]], limited: set[str], seed: int
 ) -> list[Trial]:
     """Each request of an arm that has every task leads one. `rows` are in order of task and run."""
-    tasks = {task: place for place, task in enumerate(dict.fromkeys(row["task_id"] for row in rows))}
+    tasks = {task: index for index, task in enumerate(dict.fromkeys(row["task_id"] for row in rows))}
     covered = Counter(arm for arm, _ in {(row["arm"], row["task_id"]) for row in rows})
     units = [list(unit) for _, unit in groupby(rows, _unit)]
-    merge_twins([[samples[row["id"]] for row in unit] for unit in units])
+    merge_seed_duplicates([[samples[row["id"]] for row in unit] for unit in units])
     trials = []
     for unit in units:
         unlimited = (skips.get(row["id"], {}) for row in unit if row["arm"] not in limited)

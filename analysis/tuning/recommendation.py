@@ -7,24 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from passgate.analysis.tuning.cross_validation import FOLDS, REPEATS, held_out, wary_figures
-from passgate.analysis.tuning.gaps import gaps, route_keys
-from passgate.analysis.tuning.ladder_search import Field, Ladder, Search
+from passgate.analysis.tuning.coverage_gaps import gaps, route_keys
+from passgate.analysis.tuning.cross_validation import FOLDS, REPEATS, conservative_figures, held_out
+from passgate.analysis.tuning.ladder_search import Candidates, Ladder, Search
 from passgate.analysis.tuning.pooling_key import limits_of
 from passgate.analysis.tuning.route_choice import Chooser, Goal, Indexes
 from passgate.analysis.tuning.samples import COSTS, Ask, Log, TuneError, models_in_order
-from passgate.analysis.tuning.steps import MOST_UNKNOWN, Charges, Step, answer
+from passgate.analysis.tuning.steps import MAX_UNKNOWN_SHARE, CostModel, Step, served_outcome
 
-LEAST_TASKS = 10
+MIN_TASKS = 10
 FEW_TASKS = 100
-MOST_BUDGETS = 10
-LEAST_LEAD = 0.005
+MAX_BUDGETS = 10
+MIN_LEAD = 0.005
 
 
 def build(log: Log, goal: Goal, figure: str, seed: int, taken: Sequence[str] = ()) -> dict[str, Any]:
     _require_enough(log, goal, figure)
     search = Search(log, figure)
-    field = search.field()
+    candidates = search.field()
     result: dict[str, Any] = {
         "experiment": log.experiment,
         "kind": "live" if log.is_live else "offline",
@@ -36,45 +36,45 @@ def build(log: Log, goal: Goal, figure: str, seed: int, taken: Sequence[str] = (
         "folds": FOLDS,
         "repeats": REPEATS,
         "seed": seed,
-        "searched": len(field.ladders),
+        "searched": len(candidates.ladders),
         "baseline": None,
         "chosen": None,
         "frontier": [],
     }
-    notes = [*_basis_notes(log, result["basis"]), *log.notes, *_search_notes(log, search, field, figure)]
+    notes = [*_basis_notes(log, result["basis"]), *log.notes, *_search_notes(log, search, candidates, figure)]
     around: Ladder = ()
-    if field.ladders:
-        baselines, why_no_model = _baselines(log, field, goal)
-        chooser = Chooser(field, np.arange(log.tasks), baselines)
-        chosen, points = chooser.choose(goal), _frontier(field, chooser)
-        picks, unmet = held_out(field, baselines, goal, points, seed)
+    if candidates.ladders:
+        baselines, why_no_model = _baselines(log, candidates, goal)
+        chooser = Chooser(candidates, np.arange(log.tasks), baselines)
+        chosen, points = chooser.choose(goal), _frontier(candidates, chooser)
+        picks, unmet = held_out(candidates, baselines, goal, points, seed)
         routes = [chooser.baseline, chooser.baseline if chosen is None else chosen, *points]
-        baseline, goals, *frontier = _points(field, routes, picks)
+        baseline, goals, *frontier = _points(candidates, routes, picks)
         result["baseline"] = baseline | {"is_a_model": why_no_model is None}
         result["chosen"] = None if chosen is None else goals | {"holds": _holds(goal, goals)}
         named = {chooser.baseline: baseline, chosen: goals}  # a route has one set of figures
-        result["frontier"] = _rising([named.get(*each) for each in zip(points, frontier, strict=True)])
+        result["frontier"] = _increasing([named.get(*each) for each in zip(points, frontier, strict=True)])
         if chosen is not None and unmet:
-            stand_in = "baseline" if goal.under is None else "cheapest"
-            notes.append(f"No route met the goal in {unmet:.0%} of the folds, where the {stand_in} stands in for it.")
-        around = field.ladders[routes[1]]
+            fallback = "baseline" if goal.under is None else "cheapest"
+            notes.append(f"No route met the goal in {unmet:.0%} of the folds, where the {fallback} stands in for it.")
+        around = candidates.ladders[routes[1]]
         if why_no_model:
             notes.append(f"{why_no_model} The baseline is the most accurate route that can be replayed.")
     return result | {"gaps": gaps(log, search, around, [*taken, *log.routes]), "notes": notes}
 
 
 def _require_enough(log: Log, goal: Goal, figure: str) -> None:
-    if log.tasks < LEAST_TASKS:
+    if log.tasks < MIN_TASKS:
         subject = f'route "{next(iter(log.routes))}"' if log.is_live else f'experiment "{log.experiment}"'
-        needs = f"holding tasks out takes at least {LEAST_TASKS} tasks{' or sessions' * log.is_live}"
+        needs = f"holding tasks out takes at least {MIN_TASKS} tasks{' or sessions' * log.is_live}"
         raise TuneError(" ".join([f"{needs}, and {subject} has {log.tasks}.", *log.notes]))
-    if not Charges(log, figure).known:
-        others = " or ".join(f"--cost {each}" for each in COSTS if Charges(log, each).known)
+    if not CostModel(log, figure).known:
+        others = " or ".join(f"--cost {each}" for each in COSTS if CostModel(log, each).known)
         raise TuneError(
             f"no model's `{figure}` is known in this log, so routes cannot be ranked by it."
             + (f" Try {others}, or give the models a `price` or a `meter` and make a new log." if others else "")
         )
-    if goal.most_wrong is not None and not any(answer(sample.row)[2] for sample in log.samples()):
+    if goal.most_wrong is not None and not any(served_outcome(sample.row)[2] for sample in log.samples()):
         raise TuneError(
             "no passed answer has a known `correct`, so the share that is wrong has no bound."
             " `passgate eval` and POST /v1/outcomes set it."
@@ -91,11 +91,11 @@ def _holds(goal: Goal, point: dict[str, Any]) -> bool:
     return bool(round(point["difference"] * 100, 9) >= -(goal.within or 0))
 
 
-def _baselines(log: Log, field: Field, goal: Goal) -> tuple[Indexes, str | None]:
+def _baselines(log: Log, candidates: Candidates, goal: Goal) -> tuple[Indexes, str | None]:
     """One attempt of each model, unless the best of those would be too low a bar: then every route, and why."""
-    singles = [place for place, ladder in enumerate(field.ladders) if ladder == (Step(ladder[0].first),)]
+    singles = [index for index, ladder in enumerate(candidates.ladders) if ladder == (Step(ladder[0].first),)]
     orders = [models_in_order(trial.own for trial in log.trials if trial.arm == arm) for arm in log.routes]
-    alone, every = {field.ladders[place][0].first.model for place in singles}, np.arange(len(field.ladders))
+    alone, every = {candidates.ladders[index][0].first.model for index in singles}, np.arange(len(candidates.ladders))
     if not (singles and all(models[-1] in alone for models in orders if models)):
         return every, "A model that the log escalates to was never tried by itself, so the best model is not known."
     if len(alone) == 1 and goal.within is not None and len(singles) < len(every):
@@ -103,7 +103,7 @@ def _baselines(log: Log, field: Field, goal: Goal) -> tuple[Indexes, str | None]
     return np.array(singles), None
 
 
-def _frontier(field: Field, chooser: Chooser) -> dict[int, float]:
+def _frontier(candidates: Candidates, chooser: Chooser) -> dict[int, float]:
     """Routes that are the best under some budget, each with such a budget, well clear of its own cost."""
     costs, best = [], -1.0
     for route in np.lexsort((-chooser.accuracy, chooser.cost)):
@@ -115,26 +115,26 @@ def _frontier(field: Field, chooser: Chooser) -> dict[int, float]:
         if (route_there := chooser.near(budget)) is not None:
             budgets.setdefault(route_there, []).append(budget)
     routes = sorted(budgets, key=lambda route: chooser.cost[route])
-    routes = _without_mere_blends(field, chooser, routes)
+    routes = _without_interpolated(candidates, chooser, routes)
     highest = np.maximum.accumulate(chooser.accuracy[routes])
-    routes = [route for place, route in enumerate(routes) if not place or highest[place] > highest[place - 1]]
-    while len(routes) > MOST_BUDGETS:  # the ends stay; of the two others that are nearest in accuracy, the simpler
-        place = 1 + int(np.argmin(np.diff(chooser.accuracy[routes[1:-1]])))
-        del routes[place + int(field.complexity[routes[place + 1]] >= field.complexity[routes[place]])]
+    routes = [route for index, route in enumerate(routes) if not index or highest[index] > highest[index - 1]]
+    while len(routes) > MAX_BUDGETS:  # the ends stay; of the two others that are nearest in accuracy, the simpler
+        index = 1 + int(np.argmin(np.diff(chooser.accuracy[routes[1:-1]])))
+        del routes[index + int(candidates.complexity[routes[index + 1]] >= candidates.complexity[routes[index]])]
     return {route: budgets[route][len(budgets[route]) // 2] for route in routes}
 
 
-def _without_mere_blends(field: Field, chooser: Chooser, routes: list[int]) -> list[int]:
+def _without_interpolated(candidates: Candidates, chooser: Chooser, routes: list[int]) -> list[int]:
     """Retrying after only some failures lands between two plain routes anyhow. It counts if it beats their line."""
-    plain = [route for route in routes if not any(step.exceptions for step in field.ladders[route])]
+    plain = [route for route in routes if not any(step.exceptions for step in candidates.ladders[route])]
     costs, line = chooser.cost[routes], np.zeros(len(routes))
     for ends in map(list, combinations(plain, 2)):
         line = np.maximum(line, np.interp(costs, chooser.cost[ends], chooser.accuracy[ends], left=0))
     leads = chooser.accuracy[routes] - line
-    return [route for route, lead in zip(routes, leads, strict=True) if route in plain or lead >= LEAST_LEAD]
+    return [route for route, lead in zip(routes, leads, strict=True) if route in plain or lead >= MIN_LEAD]
 
 
-def _rising(points: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+def _increasing(points: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     """Without those whose lead over a cheaper route did not hold up."""
     kept: list[dict[str, Any]] = []
     for point in sorted((each for each in points if each["cost"] is not None), key=lambda each: each["cost"]):
@@ -143,17 +143,20 @@ def _rising(points: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     return kept
 
 
-def _points(field: Field, routes: Sequence[int], picks: Indexes) -> Iterator[dict[str, Any]]:
+def _points(candidates: Candidates, routes: Sequence[int], picks: Indexes) -> Iterator[dict[str, Any]]:
     """The first is the baseline."""
-    firsts = {step.first for route in routes for step in field.ladders[route]}
-    found = [wary_figures(field, route, own, routes[0], picks[0]) for route, own in zip(routes, picks, strict=True)]
+    firsts = {step.first for route in routes for step in candidates.ladders[route]}
+    found = [
+        conservative_figures(candidates, route, own, routes[0], picks[0])
+        for route, own in zip(routes, picks, strict=True)
+    ]
     for route, own, figures in zip(routes, picks, found, strict=True):
         # The worse figures of two routes may come from different sources, and the table must add up.
         figures["difference"] = figures["accuracy"] - found[0]["accuracy"]
         figures["cost_ratio"] = figures["cost_ratio"] and figures["cost"] / found[0]["cost"]
         yield {
-            "label": " > ".join(_label(step, firsts) for step in field.ladders[route]),
-            "route": route_keys(field.ladders[route]),
+            "label": " > ".join(_label(step, firsts) for step in candidates.ladders[route]),
+            "route": route_keys(candidates.ladders[route]),
             **figures,
             "stability": float((own == route).mean()),
         }
@@ -194,17 +197,18 @@ def _basis_notes(log: Log, basis: str) -> Iterator[str]:
         yield f"With {log.tasks} tasks, only large differences can be told from chance."
 
 
-def _search_notes(log: Log, search: Search, field: Field, figure: str) -> Iterator[str]:
-    if not field.ladders:
+def _search_notes(log: Log, search: Search, candidates: Candidates, figure: str) -> Iterator[str]:
+    if not candidates.ladders:
         yield "No ladder can be replayed on every task. An attempt that a race or a limit cut short answers for none."
-    if unknown := search.charges.unknown:
+    if unknown := search.cost_model.unknown:
         yield (
-            f"`{figure}` is unknown for over {MOST_UNKNOWN:.0%} of the attempts of {', '.join(unknown)}, so routes that"
-            " use them are not ranked. Choose another --cost, or give each a `price` or a `meter` and make a new log."
+            f"`{figure}` is unknown for over {MAX_UNKNOWN_SHARE:.0%} of the attempts of {', '.join(unknown)},"
+            " so routes that use them are not ranked. Choose another --cost, or give each a `price` or a `meter` and"
+            " make a new log."
         )
-    for model, count in search.charges.filled.items():
+    for model, count in search.cost_model.filled.items():
         yield f"`{figure}` is unknown for {count:,} of the attempts of {model}. Each is charged as its dearest known."
-    if field.is_cut_short:
-        yield f"The search ended at the {len(field.ladders):,} simplest routes."
+    if candidates.is_cut_short:
+        yield f"The search ended at the {len(candidates.ladders):,} simplest routes."
     if not log.is_live and any(map(limits_of, log.routes.values())):
         yield "The log was made under limits. The routes here have none, so add those that you want."

@@ -1,4 +1,4 @@
-"""Picks a route for a goal from some of the tasks, as warily as their number demands."""
+"""Picks a route for a goal from some of the tasks, as cautiously as their number demands."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 
 from passgate.analysis.stats import Floats
 from passgate.analysis.stats.bounds import upper_share
-from passgate.analysis.tuning.ladder_search import Field
+from passgate.analysis.tuning.ladder_search import Candidates
 
 Indexes = NDArray[np.intp]
 
-NEARLY = 0.05
+COST_TOLERANCE = 0.05
 _ROUNDING = 1e-9
 
 
@@ -28,9 +28,9 @@ class Chooser:
     """The best of many noisy figures flatters its route, and the more knobs a route has, the likelier it is to be
     that one. So the simplest is taken of those within a standard error of the best."""
 
-    def __init__(self, field: Field, tasks: Indexes, baselines: Indexes) -> None:
-        self._field, self._tasks, self._weights = field, tasks, field.weights[tasks]
-        self._right, self._costs = field.scores.right[:, tasks], field.scores.cost[:, tasks]
+    def __init__(self, candidates: Candidates, tasks: Indexes, baselines: Indexes) -> None:
+        self._candidates, self._tasks, self._weights = candidates, tasks, candidates.weights[tasks]
+        self._right, self._costs = candidates.scores.right[:, tasks], candidates.scores.cost[:, tasks]
         self.accuracy = self._right.sum(axis=1) / self._weights.sum()
         self.cost = self._costs.sum(axis=1) / self._weights.sum()
         self.baseline = int(baselines[np.argmax(self.accuracy[baselines].round(9))])
@@ -41,7 +41,7 @@ class Chooser:
             return self._cheapest(priced, goal)
         return self._most_accurate(priced[self.cost[priced] <= goal.under * (1 + _ROUNDING)], goal)
 
-    def stand_in(self, goal: Goal) -> int:
+    def fallback(self, goal: Goal) -> int:
         """For when no route meets the goal."""
         return self.baseline if goal.under is None else int(np.argsort(self.cost, kind="stable")[0])
 
@@ -51,7 +51,7 @@ class Chooser:
         if not len(routes):
             return None
         best = int(routes[np.lexsort((self.cost[routes], -self.accuracy[routes].round(9)))[0]])
-        routes = np.flatnonzero(self._field.complexity <= self._field.complexity[best])
+        routes = np.flatnonzero(self._candidates.complexity <= self._candidates.complexity[best])
         return self._simplest(self._as_accurate(self._as_cheap(routes, best), best), Goal())
 
     def _cheapest(self, routes: Indexes, goal: Goal) -> int | None:
@@ -65,23 +65,30 @@ class Chooser:
 
     def _as_cheap(self, routes: Indexes, best: int) -> Indexes:
         errors = self._error(self._costs[routes] - self._costs[best])
-        return routes.compress(self.cost[routes] <= self.cost[best] + np.maximum(errors, self.cost[best] * NEARLY))
+        return routes.compress(
+            self.cost[routes] <= self.cost[best] + np.maximum(errors, self.cost[best] * COST_TOLERANCE)
+        )
 
     def _as_accurate(self, routes: Indexes, best: int) -> Indexes:
         errors = self._error(self._right[routes] - self._right[best])
         return routes.compress(self.accuracy[routes] + errors + _ROUNDING >= self.accuracy[best])
 
     def _simplest(self, routes: Indexes, goal: Goal) -> int | None:
-        return self._first_allowed(routes[np.lexsort((self.cost[routes], self._field.complexity[routes]))], goal)
+        return self._first_allowed(routes[np.lexsort((self.cost[routes], self._candidates.complexity[routes]))], goal)
 
     def _first_allowed(self, routes: Iterable[np.intp], goal: Goal) -> int | None:
-        most = goal.most_wrong
-        return next((route for route in map(int, routes) if most is None or self._is_bounded(route, most)), None)
+        max_wrong = goal.most_wrong
+        return next(
+            (route for route in map(int, routes) if max_wrong is None or self._is_bounded(route, max_wrong)), None
+        )
 
-    def _is_bounded(self, route: int, most: float) -> bool:
-        wrong, scored = self._field.scores.wrong[route, self._tasks], self._field.scores.scored[route, self._tasks]
-        bound = upper_share(wrong, scored) if wrong.sum() <= most * scored.sum() else None
-        return bound is not None and bound <= most
+    def _is_bounded(self, route: int, max_wrong: float) -> bool:
+        wrong, scored = (
+            self._candidates.scores.wrong[route, self._tasks],
+            self._candidates.scores.scored[route, self._tasks],
+        )
+        bound = upper_share(wrong, scored) if wrong.sum() <= max_wrong * scored.sum() else None
+        return bound is not None and bound <= max_wrong
 
     def _error(self, sums: Floats) -> Floats:
         total = self._weights.sum()

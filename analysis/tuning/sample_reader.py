@@ -11,11 +11,11 @@ from passgate.analysis.tuning.samples import Ask, Record, Sample, fault_of, mode
 from passgate.ledger.tables import attempts, requests
 
 BATCH = 500
-_OF_REQUEST = (
+_REQUEST_COLUMNS = (
     "id route arm run task_id unit session policy policy_version verdict attempts stopped_because language correct"
     " reason"
 )
-_OF_ATTEMPT = (
+_ATTEMPT_COLUMNS = (
     "request_id number model action verdict failure correct prompt_tokens cached_tokens completion_tokens usd joules"
     " seconds reason reason_code status finish_reason temperature max_tokens tokens_source borrowed_from tests_passed"
 )
@@ -25,15 +25,15 @@ Samples = dict[str, list[Sample]]
 """By the id of their request."""
 
 
-class Reader:
+class SampleReader:
     def __init__(self, connection: Connection, with_text: bool) -> None:
         self.connection = connection
-        self.requests = select(*(requests.c[name] for name in [*_OF_REQUEST.split(), *["prompt"] * with_text]))
-        columns = [attempts.c[name] for name in [*_OF_ATTEMPT.split(), *_TEXT * with_text]]
+        self.requests = select(*(requests.c[name] for name in [*_REQUEST_COLUMNS.split(), *["prompt"] * with_text]))
+        columns = [attempts.c[name] for name in [*_ATTEMPT_COLUMNS.split(), *_TEXT * with_text]]
         self._attempts = select(*columns, attempts.c.feedback.is_not(None).label("has_feedback"))
 
     def samples(self, rows: Sequence[Record], routes: Mapping[str, Record], is_live: bool) -> Samples:
-        manner = cache(lambda arm, model: manner_of(routes[arm], model, is_live))
+        pooling_key = cache(lambda arm, model: manner_of(routes[arm], model, is_live))
         made: Samples = {row["id"]: [] for row in rows}
         for start in range(0, len(rows), BATCH):
             batch = {row["id"]: row for row in rows[start : start + BATCH]}
@@ -41,12 +41,12 @@ class Reader:
             for row in self.connection.execute(own).mappings():
                 request, earlier = batch[row["request_id"]], made[row["request_id"]]
                 arm = request["arm"] or request["route"]
-                how = manner(arm, row["model"])
-                ask = Ask(row["model"], None if is_live else row["temperature"], how.params)
+                key = pooling_key(arm, row["model"])
+                ask = Ask(row["model"], None if is_live else row["temperature"], key.params)
                 last = next((each for each in reversed(earlier) if each.fault is None), None)
-                goes_on = row["action"] == "escalate" and not how.starts_blind and last is not None
-                if row["action"] == "repair" or row["has_feedback"] or goes_on:
-                    ask = ask._replace(repairs=last.id if last else (row["request_id"], 0), wording=how.wording)
+                continues_repair = row["action"] == "escalate" and not key.starts_blind and last is not None
+                if row["action"] == "repair" or row["has_feedback"] or continues_repair:
+                    ask = ask._replace(repairs=last.id if last else (row["request_id"], 0), wording=key.wording)
                 fault = fault_of(row, request, last is None and (not earlier or earlier[0].ask.model == row["model"]))
                 is_whole = bool(row["verdict"] or fault)
                 payer = row["borrowed_from"] if row["number"] == 1 and not is_live else None
@@ -58,17 +58,17 @@ def skips_in(rows: Sequence[Record], samples: Samples, route: Record) -> dict[st
     """For each request of one ladder: the models that the engine would not call again, and their attempts so far."""
     counts = {row["id"]: Counter(each.ask.model for each in samples[row["id"]]) for row in rows}
     order = models_in_order(samples[row["id"]] for row in rows)
-    most = {model: max(each[model] for each in counts.values()) for model in order}
+    max_attempts = {model: max(each[model] for each in counts.values()) for model in order}
     limited = [step.get("model") for step in steps_of(route) if step.get("limits")]
     found = {}
     for row in (row for row in rows if row["policy"] in LADDERS):
         made = counts[row["id"]]
         is_erased = row["verdict"] == "failed" and row["reason"] is None  # and so is `stopped_because`
         stopped_early = row["stopped_because"] or (is_erased and route.get("limits"))
-        reached = max((place for place, model in enumerate(order) if made[model]), default=0)
+        reached = max((index for index, model in enumerate(order) if made[model]), default=0)
         found[row["id"]] = {  # any other shortfall is the route's own rule, and says nothing of another route
             model: made[model]
             for model in (order if row["verdict"] == "failed" else order[:reached])
-            if made[model] < most[model] and (not made[model] or stopped_early or model in limited)
+            if made[model] < max_attempts[model] and (not made[model] or stopped_early or model in limited)
         }
     return found

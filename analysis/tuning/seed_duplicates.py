@@ -1,5 +1,6 @@
-"""`passgate eval` sends every arm the same seeds, so a server that obeys them gives each arm the same replies.
+"""Merges the replies that are the same because their seeds were.
 
+`passgate eval` sends every arm the same seeds, so a server that obeys them gives each arm the same replies.
 Taken for separate draws, those would make it seem that a retry only repeats the failure.
 """
 
@@ -14,14 +15,14 @@ Unit = Sequence[list[Sample]]
 """Each arm's attempts at one task in one run."""
 
 
-def merge_twins(units: Sequence[Unit]) -> None:
+def merge_seed_duplicates(units: Sequence[Unit]) -> None:
     """Gives one id to the replies that a seed repeated, in place."""
     seeded = _seeded(units)
     for unit in units if seeded else ():
         firsts: dict[Hashable, SampleId] = {}
         for samples in unit:
             ids: dict[SampleId | None, SampleId] = {
-                each.id: firsts.setdefault((each.ask, turn, _mark(each)), each.id)
+                each.id: firsts.setdefault((each.ask, turn, _fingerprint(each)), each.id)
                 for turn, each in _draws(samples)
                 if each.ask in seeded
             }
@@ -43,7 +44,7 @@ def _seeded(units: Sequence[Unit]) -> set[Ask]:
         for ask, found in drawn.items():
             for (turn, one), (next_turn, other) in pairwise(sorted(found.values(), key=lambda each: each[0])):
                 if one.row["verdict"] == "failed":
-                    pairs[ask][turn == next_turn, _mark(one) != _mark(other)] += 1
+                    pairs[ask][turn == next_turn, _fingerprint(one) != _fingerprint(other)] += 1
 
     def differing(counts: Counter[tuple[bool, bool]], is_one_seed: bool) -> float:
         total = counts[is_one_seed, True] + counts[is_one_seed, False]
@@ -62,6 +63,6 @@ def _draws(samples: Sequence[Sample]) -> Iterator[tuple[int, Sample]]:
                 yield turns[sample.ask.model], sample
 
 
-def _mark(sample: Sample) -> Hashable:
+def _fingerprint(sample: Sample) -> Hashable:
     """It stands for the reply, whose text may not be stored."""
     return tuple(sample.row[name] for name in ("completion_tokens", "verdict", "failure", "tests_passed", "correct"))

@@ -8,11 +8,11 @@ from typing import Any
 
 from passgate.analysis.scope import choose_scope
 from passgate.analysis.tuning.configured_routes import replay_routes
+from passgate.analysis.tuning.coverage_gaps import eval_command
 from passgate.analysis.tuning.experiments import read_experiment
-from passgate.analysis.tuning.gaps import eval_command
 from passgate.analysis.tuning.recommendation import build
 from passgate.analysis.tuning.route_choice import Goal
-from passgate.analysis.tuning.sample_reader import Reader
+from passgate.analysis.tuning.sample_reader import SampleReader
 from passgate.analysis.tuning.samples import Log, TuneError
 from passgate.analysis.tuning.traffic import read_traffic
 from passgate.analysis.tuning.yaml_output import check_output, routes_yaml, write_config
@@ -48,11 +48,11 @@ class Source:
         engine = open_ledger(load_for_analysis(self.config, self.database).database)
         try:
             with engine.connect() as connection:
-                return self._read(Reader(connection, with_text))
+                return self._read(SampleReader(connection, with_text))
         finally:
             engine.dispose()
 
-    def _read(self, reader: Reader) -> Log:
+    def _read(self, reader: SampleReader) -> Log:
         is_live = self.live or (self.route is not None and self.experiment is None)
         scope = choose_scope(reader.connection, self.experiment, is_live)
         if scope.experiment is None or not scope.offline:
@@ -98,7 +98,7 @@ def search(
         write_config(source.document, chosen | untried, written)
     return result | {
         "yaml": routes_yaml(chosen) if chosen else None,
-        "gaps_yaml": routes_yaml(untried, is_brief=True) if untried else None,
+        "gaps_yaml": routes_yaml(untried, is_compact=True) if untried else None,
         "gaps_command": command,
         "output": str(written) if written else None,
     }

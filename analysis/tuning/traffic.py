@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from sqlalchemy import ColumnElement, case, func, select
 
 from passgate.analysis.scope import Scope
-from passgate.analysis.tuning.sample_reader import Reader, skips_in
+from passgate.analysis.tuning.sample_reader import SampleReader, skips_in
 from passgate.analysis.tuning.samples import Log, Record, Trial, TuneError
 from passgate.config.validation import suggestion
 from passgate.ledger.tables import requests
 
-MOST_REQUESTS = 20_000
+MAX_REQUESTS = 20_000
 
 _column = requests.c
 _USABLE, _AGENTS = "usable", "in agents' tasks"
@@ -28,7 +28,7 @@ _WHY_NOT_AGENTS = (
 )
 
 
-def read_traffic(reader: Reader, scope: Scope, route: str | None, configured: Mapping[str, Record]) -> Log:
+def read_traffic(reader: SampleReader, scope: Scope, route: str | None, configured: Mapping[str, Record]) -> Log:
     """`configured` has the keys of the config's routes, which the ledger keeps only for `passgate eval`."""
     name = func.coalesce(_column.arm, _column.route)
     gated = scope.condition & _column.policy.is_not(None)
@@ -37,7 +37,7 @@ def read_traffic(reader: Reader, scope: Scope, route: str | None, configured: Ma
     latest = reader.requests.where(gated, name == route, _CAUSE == _USABLE)
     latest = latest.order_by(_column.started_at.desc(), _column.id)
     version = reader.connection.execute(latest.limit(1)).mappings().one()["policy_version"]
-    latest = latest.where(_column.policy_version.is_not_distinct_from(version)).limit(MOST_REQUESTS)
+    latest = latest.where(_column.policy_version.is_not_distinct_from(version)).limit(MAX_REQUESTS)
     rows = reader.connection.execute(latest).mappings().all()[::-1]
     routes = {route: configured.get(route, {})}
     samples = reader.samples(rows, routes, is_live=True)
@@ -51,7 +51,7 @@ def read_traffic(reader: Reader, scope: Scope, route: str | None, configured: Ma
     return Log(experiment=scope.experiment, is_live=True, trials=trials, tasks=len(tasks), routes=routes, notes=notes)
 
 
-def _counts(reader: Reader, name: ColumnElement[str], gated: ColumnElement[bool]) -> dict[str, Counter[str]]:
+def _counts(reader: SampleReader, name: ColumnElement[str], gated: ColumnElement[bool]) -> dict[str, Counter[str]]:
     classed = select(name.label("route"), _CAUSE.label("cause")).where(gated).subquery()
     grouped = select(classed.c.route, classed.c.cause, func.count()).group_by(*classed.c)
     counts: dict[str, Counter[str]] = defaultdict(Counter)
@@ -81,7 +81,7 @@ def _causes(counts: Counter[str]) -> str:
 
 def _notes(route: str, counts: Mapping[str, Counter[str]], trials: Sequence[Trial], is_known: bool) -> Iterator[str]:
     left_out = counts[route].copy()
-    older = f"older than the latest {MOST_REQUESTS:,}" if len(trials) == MOST_REQUESTS else "under its earlier settings"
+    older = f"older than the latest {MAX_REQUESTS:,}" if len(trials) == MAX_REQUESTS else "under its earlier settings"
     left_out[older] = max(left_out.pop(_USABLE) - len(trials), 0)  # the proxy may have logged more since the count
     if count := left_out.total():
         yield f"{count:,} of the route's {counts[route].total():,} requests are left out: {_causes(left_out)}"

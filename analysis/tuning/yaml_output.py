@@ -14,9 +14,11 @@ from passgate.analysis.tuning.samples import TuneError
 from passgate.config.document import Document
 
 
-def routes_yaml(routes: Mapping[str, Any], is_brief: bool = False) -> str:
+def routes_yaml(routes: Mapping[str, Any], is_compact: bool = False) -> str:
     """Each step is one line or, if brief, each route."""
-    return _as_yaml({"routes": {name: _inline(keys) if is_brief else _stepwise(keys) for name, keys in routes.items()}})
+    return _as_yaml(
+        {"routes": {name: _inline(keys) if is_compact else _stepwise(keys) for name, keys in routes.items()}}
+    )
 
 
 def _stepwise(route: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,3 +1,5 @@
+"""Runs the migrations on the connection that database.py hands to Alembic."""
+
 from alembic import context
 
 context.configure(connection=context.config.attributes["connection"], render_as_batch=True)

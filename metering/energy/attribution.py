@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 
 from passgate.metering.energy.calibration import IdlePower, Lag, TokenCosts
 from passgate.metering.energy.sampler import Slice
-from passgate.metering.energy.slice_shares import SHARP_SECONDS, Claim, divide
-from passgate.metering.energy.spans import Account, Energy, Share, Span
+from passgate.metering.energy.slice_shares import SHARP_SECONDS, Consumer, divide
+from passgate.metering.energy.spans import Energy, OpenSpan, Share, Span
 
 TAIL_SECONDS = 1.0
 """For this long after a call, energy above idle is still its own, unless another call is running."""
@@ -41,8 +41,8 @@ class EnergyAttributor:
         self.lag = Lag()
         self.costs = TokenCosts()
         self.totals = Totals()
-        self.accounts: dict[tuple[str, int], Account] = {}
-        self._recent: dict[tuple[str, int], Account] = {}  # those that the next slice may touch
+        self.open_spans: dict[tuple[str, int], OpenSpan] = {}
+        self._recent: dict[tuple[str, int], OpenSpan] = {}  # those that the next slice may touch
         self._slices: deque[Slice] = deque()
         self._latest: Slice | None = None
         self._busy_until = -math.inf
@@ -51,43 +51,43 @@ class EnergyAttributor:
         self.totals_from = -math.inf
 
     def open(self, span: Span, watts: float | None = None) -> None:
-        self.accounts[span.key] = self._recent[span.key] = Account(span, watts or 0)
+        self.open_spans[span.key] = self._recent[span.key] = OpenSpan(span, watts or 0)
 
-    def add(self, piece: Slice) -> None:
-        self._slices.append(piece)
-        self._latest = piece
-        claims = []
-        for account in list(self._recent.values()):
-            span = account.span
-            if span.until <= piece.end:
+    def add(self, time_slice: Slice) -> None:
+        self._slices.append(time_slice)
+        self._latest = time_slice
+        consumers = []
+        for entry in list(self._recent.values()):
+            span = entry.span
+            if span.until <= time_slice.end:
                 del self._recent[span.key]
-            self._busy_until = max(self._busy_until, min(span.until, piece.end))
-            if span.fate != "refused" and (seconds := piece.overlap(span.start, span.until)):
-                claims.append(Claim(span, account.running, seconds))
-        divide(piece, claims, self.idle.watts)
-        if piece.joules is not None and piece.start - self._busy_until > QUIET_SECONDS:
-            self.idle.observe(piece.joules / piece.seconds)
+            self._busy_until = max(self._busy_until, min(span.until, time_slice.end))
+            if span.fate != "refused" and (seconds := time_slice.overlap(span.start, span.until)):
+                consumers.append(Consumer(span, entry.running, seconds))
+        divide(time_slice, consumers, self.idle.watts)
+        if time_slice.joules is not None and time_slice.start - self._busy_until > QUIET_SECONDS:
+            self.idle.observe(time_slice.joules / time_slice.seconds)
 
     def estimate(self, span: Span, watts: float | None) -> Energy:
         """The figure for a call that has just ended. `watts` is the latest power."""
-        account, latest = self.accounts.get(span.key), self._latest
-        if account is None or latest is None or watts is None or span.end is None:
+        entry, latest = self.open_spans.get(span.key), self._latest
+        if entry is None or latest is None or watts is None or span.end is None:
             return Energy()
-        share, unseen = replace(account.running), span.end - max(latest.end, span.start)
+        share, unseen = replace(entry.running), span.end - max(latest.end, span.start)
         if max(unseen, latest.age, latest.seconds) > STALE_SECONDS:
             return self._from_tokens(span)
         sharers = self._sharers()
         share.device_seconds += max(unseen, 0) / sharers
         # A lagging sensor has yet to show as much as it missed while the power rose.
-        late = self.lag.seconds * max(watts - account.watts_before, 0)
+        late = self.lag.seconds * max(watts - entry.watts_before, 0)
         share.gross_joules += (watts * max(unseen, 0) + late) / sharers
         share.idle_joules = None if self.idle.watts is None else self.idle.watts * share.device_seconds
-        return self._doubting_idle(share.energy("estimated"))
+        return self._null_if_idle_is_suspect(share.energy("estimated"))
 
     def _sharers(self) -> int:
-        return 1 + sum(account.span.end is None for account in self._recent.values())
+        return 1 + sum(entry.span.end is None for entry in self._recent.values())
 
-    def _doubting_idle(self, energy: Energy) -> Energy:
+    def _null_if_idle_is_suspect(self, energy: Energy) -> Energy:
         """A call that shows nothing above a learned idle level means that the level was learned under load."""
         unseen = energy.joules is not None and energy.joules <= 0.03 * (energy.gross_joules or 0)
         return replace(energy, joules=None) if unseen and not self.idle.is_set else energy
@@ -101,51 +101,51 @@ class EnergyAttributor:
         idle = self.idle.watts * seconds
         return Share(gross_joules=joules + idle, idle_joules=idle, device_seconds=seconds).energy("estimated")
 
-    def settle(self, until: float, most_slices: float = math.inf) -> Iterator[tuple[Span, Energy]]:
+    def settle(self, until: float, max_slices: float = math.inf) -> Iterator[tuple[Span, Energy]]:
         """Share the slices before `until` that no open call touches, and yield the calls that are then whole."""
-        until = min([until, *(account.span.start for account in self._recent.values() if account.span.end is None)])
-        pieces: list[Slice] = []
-        while self._slices and self._slices[0].end <= until and len(pieces) < most_slices:
-            pieces.append(self._slices.popleft())
-        if not pieces:
+        until = min([until, *(entry.span.start for entry in self._recent.values() if entry.span.end is None)])
+        slices: list[Slice] = []
+        while self._slices and self._slices[0].end <= until and len(slices) < max_slices:
+            slices.append(self._slices.popleft())
+        if not slices:
             return
-        self.settled_to = pieces[-1].end
-        begun = [account for account in self.accounts.values() if account.span.start < self.settled_to]
-        for piece in pieces:
-            self._settle(piece, begun)
-        for account in begun:
-            span = account.span
+        self.settled_to = slices[-1].end
+        begun = [entry for entry in self.open_spans.values() if entry.span.start < self.settled_to]
+        for time_slice in slices:
+            self._settle(time_slice, begun)
+        for entry in begun:
+            span = entry.span
             if span.until + TAIL_SECONDS <= self.settled_to:
-                del self.accounts[span.key]
+                del self.open_spans[span.key]
                 self._recent.pop(span.key, None)
-                energy = self._close(account) if span.fate == "logged" else None
-                if energy is None or energy.gross_joules != account.final.gross_joules:
-                    self.totals.attempt_joules -= account.final.gross_joules  # no row will hold them
+                energy = self._close(entry) if span.fate == "logged" else None
+                if energy is None or energy.gross_joules != entry.final.gross_joules:
+                    self.totals.attempt_joules -= entry.final.gross_joules  # no row will hold them
                 if energy:
                     yield span, energy
 
-    def _settle(self, piece: Slice, accounts: Sequence[Account]) -> None:
+    def _settle(self, time_slice: Slice, open_spans: Sequence[OpenSpan]) -> None:
         lag = self.lag.seconds
         near = [
-            Claim(span, account.final, self._work(span, piece.start - lag, piece.end - lag), lag)
-            for account in accounts
-            if (span := account.span).fate != "refused"
-            and span.start < piece.end
-            and piece.start < span.until + TAIL_SECONDS
+            Consumer(span, entry.final, self._work(span, time_slice.start - lag, time_slice.end - lag), lag)
+            for entry in open_spans
+            if (span := entry.span).fate != "refused"
+            and span.start < time_slice.end
+            and time_slice.start < span.until + TAIL_SECONDS
         ]
-        claims = [claim for claim in near if claim.weight > 0]
-        if near and not claims:  # what is above idle comes from a call that is starting, or has just ended
-            claims = [replace(max(near, key=lambda claim: claim.span.until), weight=1)]
-        given, in_use = divide(piece, claims, self.idle.watts)
-        if piece.start < self.totals_from:
+        consumers = [consumer for consumer in near if consumer.weight > 0]
+        if near and not consumers:  # what is above idle comes from a call that is starting, or has just ended
+            consumers = [replace(max(near, key=lambda consumer: consumer.span.until), weight=1)]
+        given, in_use = divide(time_slice, consumers, self.idle.watts)
+        if time_slice.start < self.totals_from:
             return
-        if piece.joules is None:
-            self.totals.unread_seconds += piece.seconds
+        if time_slice.joules is None:
+            self.totals.unread_seconds += time_slice.seconds
             return
-        self.totals.seconds += piece.seconds
-        self.totals.joules += piece.joules
+        self.totals.seconds += time_slice.seconds
+        self.totals.joules += time_slice.joules
         self.totals.attempt_joules += given
-        self.totals.idle_joules += (self.idle.watts or 0) * (piece.seconds - in_use)
+        self.totals.idle_joules += (self.idle.watts or 0) * (time_slice.seconds - in_use)
 
     def _work(self, span: Span, start: float, end: float) -> float:
         """How much of a call's work fell between two times."""
@@ -161,8 +161,8 @@ class EnergyAttributor:
                 phases = [(span.start, span.first_token, prompt), (span.first_token, span.end, generated)]
         return sum(work * max(min(end, to) - max(start, since), 0) / (to - since) for since, to, work in phases)
 
-    def _close(self, account: Account) -> Energy:
-        span, share = account.span, account.final
+    def _close(self, entry: OpenSpan) -> Energy:
+        span, share = entry.span, entry.final
         assert span.end is not None
         seconds = span.end - span.start
         if share.device_seconds == 0:  # the slices were shared before it was heard of
@@ -174,7 +174,7 @@ class EnergyAttributor:
             missed = energy.joules is not None and energy.joules < 0.05 * (share.idle_joules or 0)
             return self._from_tokens(span) if missed else energy  # no reading was fresh enough to see it
         energy = share.energy("shared" if share.shared_seconds > min(EDGE_SECONDS, seconds / 4) else "measured")
-        energy = self._doubting_idle(energy)
+        energy = self._null_if_idle_is_suspect(energy)
         if energy.method == "measured" and energy.joules:
             if span.exact_tokens and span.generated_tokens is not None:
                 self.costs.observe(span.model, span.prompt_tokens, span.generated_tokens, energy.joules)

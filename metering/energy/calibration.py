@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 PROMPT_SHARE = 0.05
 """What a prompt token is taken to cost beside a generated one, until the device shows otherwise."""
-FEWEST_TO_FIT = 3
-LONE_CALLS_KEPT = 200
+MIN_CALLS_TO_FIT = 3
+MAX_SOLO_CALLS = 200
 
 
 class IdlePower:
@@ -54,14 +54,14 @@ class TokenCosts:
     """Fitted for each model, from its calls that ran alone."""
 
     def __init__(self) -> None:
-        self._lone: dict[str, deque[tuple[int, int, float]]] = defaultdict(lambda: deque(maxlen=LONE_CALLS_KEPT))
+        self._solo_calls: dict[str, deque[tuple[int, int, float]]] = defaultdict(lambda: deque(maxlen=MAX_SOLO_CALLS))
         self.fitted: dict[str, TokenCost] = {}
 
     def observe(self, model: str, prompt_tokens: int, generated_tokens: int, joules: float) -> None:
         if joules > 0 and prompt_tokens + generated_tokens > 0:
-            self._lone[model].append((prompt_tokens, generated_tokens, joules))
-            if len(self._lone[model]) >= FEWEST_TO_FIT:
-                self.fitted[model] = _fit(self._lone[model])
+            self._solo_calls[model].append((prompt_tokens, generated_tokens, joules))
+            if len(self._solo_calls[model]) >= MIN_CALLS_TO_FIT:
+                self.fitted[model] = _fit(self._solo_calls[model])
 
     def of(self, model: str) -> TokenCost:
         """A model that has not run alone is taken to be like the others. Only ratios matter to a share."""

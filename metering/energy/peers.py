@@ -1,7 +1,7 @@
 """The processes that share a ledger and a meter tell each other of their calls, through a folder.
 
-Each keeps a file of its recent spans, locked for as long as it lives. All keep the same books, and only the one
-that holds the pen writes them to the ledger, so that no joule is written twice.
+Each keeps a file of its recent spans, locked for as long as it lives. All attribute the same energy, and only the
+one that holds the writer's lock writes it to the ledger, so that no joule is written twice.
 """
 
 import fcntl
@@ -26,8 +26,8 @@ class Peers:
     def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self._folder = folder
-        self._pen = (folder / "pen").open("a+b", buffering=0)
-        self._holds_pen = False
+        self._writer_lock = (folder / "pen").open("a+b", buffering=0)
+        self._is_writer = False
         unseen = folder / f"{secrets.token_hex(8)}.new"
         self._file = unseen.open("xb", buffering=0)
         fcntl.flock(self._file, fcntl.LOCK_EX)
@@ -37,31 +37,31 @@ class Peers:
     def __len__(self) -> int:
         return len(self._peers)
 
-    def holds_pen(self) -> bool:
-        if not self._holds_pen:
+    def is_writer(self) -> bool:
+        if not self._is_writer:
             try:
-                fcntl.flock(self._pen, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(self._writer_lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 return False
-            self._holds_pen = True
+            self._is_writer = True
         return True
 
     @property
     def written_to(self) -> float:
-        """Up to when the device's energy is in the ledger. The next holder of the pen goes on from there."""
-        return float(os.pread(self._pen.fileno(), 64, 0) or 0)
+        """Up to when the device's energy is in the ledger. The next writer goes on from there."""
+        return float(os.pread(self._writer_lock.fileno(), 64, 0) or 0)
 
     @written_to.setter
     def written_to(self, moment: float) -> None:
-        self._pen.truncate(0)
-        self._pen.write(repr(moment).encode())
+        self._writer_lock.truncate(0)
+        self._writer_lock.write(repr(moment).encode())
 
-    def tell(self, spans: Iterable[Span]) -> None:
+    def publish(self, spans: Iterable[Span]) -> None:
         text = json.dumps([vars(span) for span in spans]).encode()
         os.pwrite(self._file.fileno(), text, 0)
         self._file.truncate(len(text))
 
-    def news(self, now: float) -> Iterator[Span]:
+    def updates(self, now: float) -> Iterator[Span]:
         """The spans in every file that has changed, and those that a dead process left open."""
         names = {name for name in os.listdir(self._folder) if name.endswith(".spans")} - {self._path.name}  # noqa: PTH208
         for name in names | self._peers.keys():
@@ -75,10 +75,12 @@ class Peers:
                 if alive:
                     continue  # it is being written
                 spans = []
-            told = {span.key: span for span in spans if alive or span.end is not None}
-            yield from told.values()
-            yield from (replace(span, end=now, fate="lost") for key, span in peer.open_spans.items() if key not in told)
-            peer.text, peer.open_spans = text, {key: span for key, span in told.items() if span.end is None}
+            published = {span.key: span for span in spans if alive or span.end is not None}
+            yield from published.values()
+            yield from (
+                replace(span, end=now, fate="lost") for key, span in peer.open_spans.items() if key not in published
+            )
+            peer.text, peer.open_spans = text, {key: span for key, span in published.items() if span.end is None}
             if not alive:
                 del self._peers[name]
                 (self._folder / name).unlink(missing_ok=True)
@@ -94,4 +96,4 @@ class Peers:
     def close(self) -> None:
         self._path.unlink(missing_ok=True)
         self._file.close()
-        self._pen.close()
+        self._writer_lock.close()

@@ -13,10 +13,10 @@ BRIDGED_SECONDS = 0.5
 """Failed readings for no longer than this are a glitch, and the last power is held across them."""
 STUCK_SECONDS = 40
 """A counter that has not moved for this long is given up for the power reading."""
-HELD_SECONDS = 1.5
+MAX_HOLD_SECONDS = 1.5
 """Across a longer pause, a call may have just ended or begun, so the lower of the two readings stands for it."""
 SEARCH_SECONDS = 5
-MOST_WATTS = 10_000
+MAX_WATTS = 10_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +64,7 @@ class _Device:
         else:
             # A counter's first step covers time that the power reading has already stood for.
             watts, seconds = math.nan if last.watts is None else last.watts, now - self.read_at
-            if seconds > HELD_SECONDS and reading.watts is not None:
+            if seconds > MAX_HOLD_SECONDS and reading.watts is not None:
                 watts = min(watts, reading.watts)
             self.joules += watts * seconds
         self.reading, self.read_at = reading, now
@@ -90,12 +90,12 @@ class Sampler:
         """For how long a source that caches has been repeating itself."""
         return max((now - device.changed_at for device in self._devices if device.reading.cached), default=0)
 
-    def sample(self, clock: Callable[[], float], shortest: float = 0) -> Slice | None:
-        """Read every sensor. There is no slice until each counter has moved, and `shortest` seconds have passed."""
+    def sample(self, clock: Callable[[], float], min_seconds: float = 0) -> Slice | None:
+        """Read every sensor. There is no slice until each counter has moved, and `min_seconds` seconds have passed."""
         try:
             readings = self._read(clock())
         except Exception as error:  # a plugin's bug must not end the sampling either
-            return self._out(clock(), str(error) if isinstance(error, SensorError) else repr(error))
+            return self._handle_outage(clock(), str(error) if isinstance(error, SensorError) else repr(error))
         now = self._good_at = clock()
         self._problem = None
         for device, reading in zip(self._devices, readings, strict=True):
@@ -104,15 +104,17 @@ class Sampler:
         if len(powers) == len(readings):
             self.watts = sum(powers)
         joules = sum(device.joules for device in self._devices)
-        if not math.isnan(joules) and now - (self._sliced_to or 0) < shortest:
+        if not math.isnan(joules) and now - (self._sliced_to or 0) < min_seconds:
             return None
         if any(device.counts and not device.advanced for device in self._devices):
             return None
         age = 0 if all(device.counts for device in self._devices) else self.cached_for(now)
-        piece = self._cut(now, None if math.isnan(joules) else joules, age)
+        time_slice = self._close_slice(now, None if math.isnan(joules) else joules, age)
         if len(powers) < len(readings):
-            self.watts = piece.joules / piece.seconds if piece and piece.joules is not None else None
-        return piece
+            self.watts = (
+                time_slice.joules / time_slice.seconds if time_slice and time_slice.joules is not None else None
+            )
+        return time_slice
 
     def _read(self, now: float) -> list[Reading]:
         if not self._devices:
@@ -132,16 +134,16 @@ class Sampler:
             raise asleep[0] if asleep else SensorError("it has no devices")
         return readings
 
-    def _out(self, now: float, problem: str) -> Slice | None:
+    def _handle_outage(self, now: float, problem: str) -> Slice | None:
         if now - self._good_at <= BRIDGED_SECONDS:
             return None
         if problem != self._problem:
             log.warning("meter %s gives no reading: %s", self._name, problem)
         self._problem, self.watts = problem, None
         self._devices = [_Device(device.sensor) for device in self._devices]
-        return self._cut(now, None, 0)
+        return self._close_slice(now, None, 0)
 
-    def _cut(self, now: float, joules: float | None, age: float) -> Slice | None:
+    def _close_slice(self, now: float, joules: float | None, age: float) -> Slice | None:
         start, self._sliced_to = self._sliced_to, now
         for device in self._devices:
             device.joules, device.advanced = 0.0, False
@@ -156,6 +158,6 @@ def checked(sensor: Sensor) -> Reading:
     reading = sensor.read()
     if reading.watts is None and reading.joules is None:
         raise SensorError(f"{sensor.source} reports neither power nor energy.")
-    if not (0 <= (reading.watts or 0) <= MOST_WATTS and math.isfinite(reading.joules or 0)):
+    if not (0 <= (reading.watts or 0) <= MAX_WATTS and math.isfinite(reading.joules or 0)):
         raise SensorError(f"{sensor.source} reports {reading.watts} W, which cannot be right.")
     return reading

@@ -65,7 +65,9 @@ class Share:
 
 
 @dataclass
-class Account:
+class OpenSpan:
+    """A call whose energy is not settled yet."""
+
     span: Span
     watts_before: float
     running: Share = field(default_factory=Share)

@@ -1,0 +1,1 @@
+"""The built-in energy meters, one kind of sensor in each file."""

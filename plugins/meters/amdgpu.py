@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from passgate.plugins.meters.pci import Addresses, Card, choose, text
+from passgate.plugins.meters.pci import Addresses, Card, choose_cards, read_sysfs
 from passgate.sensors import Reading, Sensor, SensorError
 
 # RDNA, MI100 and MI200 have only the first; MI300, and Polaris and Vega since Linux 6.6, only the second.
@@ -11,10 +11,10 @@ POWER_FILES = ("power1_average", "power1_input")
 
 
 def find(pci: Addresses = None, sysfs: Path = Path("/sys")) -> Sequence[Sensor]:
-    return [Hwmon(card) for card in choose("amdgpu", pci, sysfs)]
+    return [HwmonSensor(card) for card in choose_cards("amdgpu", pci, sysfs)]
 
 
-class Hwmon:
+class HwmonSensor:
     def __init__(self, card: Card) -> None:
         self.source = f"amdgpu:{card.slot}"
         self._card = card
@@ -38,4 +38,4 @@ class Hwmon:
         raise SensorError(f"{self.source} {problem if self._card.folder.exists() else 'is gone.'}")
 
     def _read(self, file: Path) -> Reading:
-        return Reading(watts=int(text(file)) / 1e6, rest_seconds=self._card.rest_seconds)
+        return Reading(watts=int(read_sysfs(file)) / 1e6, rest_seconds=self._card.rest_seconds)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from passgate.plugins.meters.pci import Addresses, Card, choose
+from passgate.plugins.meters.pci import Addresses, Card, choose_cards
 from passgate.sensors import Reading, Sensor, SensorError
 
 # A field that the card lacks is "N/A", or all ones in 16, 32 or 64 bits.
@@ -16,7 +16,7 @@ _POWER_KEYS = ("current_socket_power", "average_socket_power")
 
 
 def find(pci: Addresses = None, sysfs: Path = Path("/sys")) -> Sequence[Sensor]:
-    cards = choose("amdgpu", pci, sysfs)
+    cards = choose_cards("amdgpu", pci, sysfs)
     try:
         with contextlib.redirect_stdout(io.StringIO()):  # it prints its complaints
             library = importlib.import_module("amdsmi")
@@ -24,10 +24,10 @@ def find(pci: Addresses = None, sysfs: Path = Path("/sys")) -> Sequence[Sensor]:
         raise SensorError(
             f"amdsmi does not load ({error!r}). Install ROCm's own: `pip install /opt/rocm/share/amd_smi`."
         ) from error
-    return [Smi(card, library) for card in cards]
+    return [AmdSmiSensor(card, library) for card in cards]
 
 
-class Smi:
+class AmdSmiSensor:
     def __init__(self, card: Card, library: Any) -> None:
         self.source = f"amdsmi:{card.slot}"
         self._card = card
@@ -44,7 +44,7 @@ class Smi:
             power = smi.amdsmi_get_power_info(self._handle)
         except smi.AmdSmiException as error:
             raise SensorError(f"{self.source} cannot be read: {error}") from error
-        watts = next((power[key] for key in _POWER_KEYS if _is_there(power.get(key))), None)
+        watts = next((power[key] for key in _POWER_KEYS if _is_present(power.get(key))), None)
         return Reading(watts=watts, joules=self._counter(), rest_seconds=self._card.rest_seconds)
 
     def _counter(self) -> float | None:
@@ -53,8 +53,8 @@ class Smi:
         except self._library.AmdSmiException:
             return None
         count = energy.get("energy_accumulator", energy.get("power"))  # the second is its older name
-        return float(count * energy["counter_resolution"]) / 1e6 if _is_there(count) else None
+        return float(count * energy["counter_resolution"]) / 1e6 if _is_present(count) else None
 
 
-def _is_there(value: object) -> bool:
+def _is_present(value: object) -> bool:
     return isinstance(value, int | float) and value not in _ABSENT

@@ -5,15 +5,15 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from passgate.plugins.meters.pci import Addresses, Card, choose
+from passgate.plugins.meters.pci import Addresses, Card, choose_cards
 from passgate.sensors import Reading, Sensor, SensorError
 
 
 def find(pci: Addresses = None, sysfs: Path = Path("/sys")) -> Sequence[Sensor]:
-    return [Nvml(card) for card in choose("nvidia", pci, sysfs)]
+    return [NvmlSensor(card) for card in choose_cards("nvidia", pci, sysfs)]
 
 
-class Nvml:
+class NvmlSensor:
     def __init__(self, card: Card) -> None:
         self.source = f"nvml:{card.slot}"
         self._card = card

@@ -18,12 +18,12 @@ class Card:
         self._status = power / "runtime_status" if (power / "runtime_status").exists() else None
         # Each reading restarts the timer after which a card that may sleep does so.
         self.rest_seconds = 0.0
-        if _optional(power / "control") == "auto":
-            delay = _optional(power / "autosuspend_delay_ms")
+        if _read_or_empty(power / "control") == "auto":
+            delay = _read_or_empty(power / "autosuspend_delay_ms")
             self.rest_seconds = 2 * (int(delay) / 1000 if delay.isdigit() else 15)
 
     def require_awake(self) -> None:
-        if self._status and (status := _optional(self._status)) in ("suspended", "suspending"):
+        if self._status and (status := _read_or_empty(self._status)) in ("suspended", "suspending"):
             raise Asleep(f"the card at {self.slot} is {status}, and is left asleep.")
 
 
@@ -32,13 +32,13 @@ def all_cards(sysfs: Path) -> Sequence[Card]:
     cards = {}
     for pattern in ("bus/pci/drivers/nvidia/*:*/uevent", "class/drm/card*/device/uevent"):
         for uevent in sysfs.glob(pattern):
-            fields = dict(line.partition("=")[::2] for line in _optional(uevent).splitlines())
+            fields = dict(line.partition("=")[::2] for line in _read_or_empty(uevent).splitlines())
             if slot := fields.get("PCI_SLOT_NAME"):
                 cards[slot] = Card(slot, uevent.parent, fields.get("DRIVER", "unknown"))
     return [cards[slot] for slot in sorted(cards)]
 
 
-def choose(driver: str, pci: Addresses, sysfs: Path) -> Sequence[Card]:
+def choose_cards(driver: str, pci: Addresses, sysfs: Path) -> Sequence[Card]:
     """The cards at these addresses, `all` that use the driver, or else its only one."""
     cards = {card.slot: card for card in all_cards(sysfs)}
     own = [slot for slot, card in cards.items() if card.driver == driver]
@@ -47,20 +47,22 @@ def choose(driver: str, pci: Addresses, sysfs: Path) -> Sequence[Card]:
         raise SensorError(f"no card under {sysfs} uses the {driver} driver{others}.")
     if not pci and len(own) > 1:
         raise SensorError(f"there are several cards. Set pci to all, or to one or more of: {', '.join(own)}.")
-    slots = own if not pci or pci == "all" else [_in_full(slot) for slot in ([pci] if isinstance(pci, str) else pci)]
+    slots = (
+        own if not pci or pci == "all" else [_full_address(slot) for slot in ([pci] if isinstance(pci, str) else pci)]
+    )
     for slot in slots:
         if slot not in own:
             raise SensorError(f"there is no {driver} card at {slot}. Set pci to one of: {', '.join(own)}.")
     return [cards[slot] for slot in dict.fromkeys(slots)]
 
 
-def _in_full(slot: str) -> str:
+def _full_address(slot: str) -> str:
     """lspci leaves the domain out, and nvidia-smi gives it eight digits."""
     slot = slot.strip().lower()
     return slot.replace("00000000:", "0000:") if slot.count(":") == 2 else f"0000:{slot}"
 
 
-def text(path: Path) -> str:
+def read_sysfs(path: Path) -> str:
     descriptor = os.open(path, os.O_RDONLY)  # cheaper than open(), and this runs 40 times a second
     try:
         return os.read(descriptor, 4096).decode(errors="replace").strip("\0 \n")
@@ -68,8 +70,8 @@ def text(path: Path) -> str:
         os.close(descriptor)
 
 
-def _optional(path: Path) -> str:
+def _read_or_empty(path: Path) -> str:
     try:
-        return text(path)
+        return read_sysfs(path)
     except OSError:
         return ""

@@ -14,7 +14,7 @@ from passgate.providers import checked_url
 from passgate.sensors import Reading, Sensor, SensorError
 
 TIMEOUT_SECONDS = 2
-MOST_BYTES = 16 * 2**20
+MAX_BYTES = 16 * 2**20
 
 _ENERGY = "gpu_energy_consumed"  # microjoules
 _POWERS = ("gpu_package_power", "gpu_average_package_power", "gpu_power_usage")  # watts, the best first
@@ -36,7 +36,7 @@ def find(url: Annotated[str, AfterValidator(checked_url)], labels: Mapping[str, 
     if not devices:
         wanted = f" with the labels {dict(labels)}" if labels else ""
         raise SensorError(f"{url} has no {_ENERGY} or {_POWERS[0]}{wanted}. Check url and labels.")
-    return [Remote(exporter, device, parts.netloc) for device in devices]
+    return [ExporterSensor(exporter, device, parts.netloc) for device in devices]
 
 
 class Exporter:
@@ -54,7 +54,7 @@ class Exporter:
     def scrape(self) -> Page:
         try:
             with urlopen(self._url, timeout=TIMEOUT_SECONDS) as response:
-                lines = _WANTED.findall("\n" + response.read(MOST_BYTES).decode(errors="replace"))
+                lines = _WANTED.findall("\n" + response.read(MAX_BYTES).decode(errors="replace"))
             samples = [
                 sample for family in text_string_to_metric_families("\n".join(lines)) for sample in family.samples
             ]
@@ -69,7 +69,7 @@ class Exporter:
         return page
 
 
-class Remote:
+class ExporterSensor:
     def __init__(self, exporter: Exporter, device: Device, host: str) -> None:
         self.source = f"prometheus:{host}/{next(filter(None, device[1:]), 'gpu')}"
         self._exporter = exporter

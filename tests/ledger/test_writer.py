@@ -238,7 +238,7 @@ def test_rows_wait_in_memory_while_the_disk_is_full(url, monkeypatch):
 
 def test_rows_reach_the_database_while_the_disk_stays_full_and_a_loss_is_told(url, monkeypatch, caplog):
     monkeypatch.setattr(Segment, "append", full)
-    monkeypatch.setattr("passgate.ledger.writer.MOST_UNWRITTEN", 2)
+    monkeypatch.setattr("passgate.ledger.writer.MAX_UNWRITTEN", 2)
     writer = Writer(url)
     for name in "abc":
         writer.write(entry(name))

@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import os
 
 import pytest
 
@@ -25,7 +24,7 @@ def test_the_plain_replay_uses_each_reply_once_and_stops_at_a_pass():
     assert check.play([cold | {"temperature": 0.3, "retry": {"wrong_answer": "escalate"}}], log) == (1, 1, 0)
 
 
-@pytest.mark.skipif(not os.environ.get("PASSGATE_FULL"), reason="starts two sandboxes: set PASSGATE_FULL=1")
+@pytest.mark.slow
 def test_the_ledger_holds_only_recorded_replies_with_real_verdicts(tmp_path):
     require_engine()
     task = {"task_id": "t", "prompt": "def double(x):\n", "entry_point": "double"}

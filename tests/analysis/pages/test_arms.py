@@ -1,8 +1,7 @@
-"""/ui/arms, on made-up experiments. Each new comparison starts a process, so most run only with PASSGATE_FULL=1."""
+"""/ui/arms, on made-up experiments. Each new comparison starts a process."""
 
 import csv
 import io
-import os
 import sys
 from pathlib import Path
 
@@ -17,7 +16,7 @@ from tests.analysis.pages.seeding import MARKUP
 from tests.analysis.reports.ledgers import FALSE_PASS, RIGHT, WRONG, Ledger
 from tests.support.proxy import until
 
-full = pytest.mark.skipif(not os.environ.get("PASSGATE_FULL"), reason="runs with PASSGATE_FULL=1")
+pytestmark = pytest.mark.slow
 FORMULA = "=1+1"
 UNKNOWN = {"usd": None, "joules": None}
 
@@ -118,14 +117,12 @@ def test_the_keyboard_chooses_a_live_split_with_unknown_costs(proxy, visit):
     assert dollars.all_inner_texts() == ["-", "-", "unknown", "-", "0"]
 
 
-@full
 def test_the_keyboard_chooses_a_pair(proxy, visit):
     page = ready(visit(f"{proxy.ui}/arms"))
     choose(page, "b", "sl")
     assert page.inner_text(".conclusion") == compare(MARKUP, "slow", database=proxy.database)["conclusion"]
 
 
-@full
 @pytest.mark.parametrize(
     ("query", "words"), [("experiment=alone", "only one arm"), ("a=slow&b=slow", "two or more different arms")]
 )
@@ -148,7 +145,6 @@ def test_with_no_experiment(tmp_path):
     assert site.answer("arms", {"format": "csv"}).body.count("\n") == 1
 
 
-@full
 def test_few_tasks_get_no_interval_for_their_cost(tmp_path, monkeypatch):
     monkeypatch.setattr(arms_jobs, "WAIT_SECONDS", 90)
     ledger = Ledger(tmp_path, f"sqlite:///{tmp_path}/passgate.db")
@@ -158,7 +154,6 @@ def test_few_tasks_get_no_interval_for_their_cost(tmp_path, monkeypatch):
     assert Site(ledger.save()).answer("arms", {}).body.count(">too few tasks<") == 4
 
 
-@full
 def test_new_rows_show_at_once_on_either_database(tmp_path, database, monkeypatch):
     monkeypatch.setattr(arms_jobs, "WAIT_SECONDS", 90)
     ledger, site = fill(tmp_path, database), Site(database)
@@ -185,7 +180,7 @@ def test_slow_figures_are_come_back_for_even_if_traffic_goes_on(tmp_path, monkey
         assert site.answer("arms", {"format": "csv"}).status == 503
     finally:
         go.touch()
-    question, stamps = arms_jobs.Question(url, "study", (MARKUP, FORMULA)), iter(range(10**6))
+    question, stamps = arms_jobs.ComparisonKey(url, "study", (MARKUP, FORMULA)), iter(range(10**6))
     first = until(lambda: arms.JOBS.answer(question, next(stamps)))
     assert arms.JOBS.answer(question, next(stamps)) is first
 

@@ -1,4 +1,4 @@
-"""The demo's ending, at a terminal and away from one. It runs with PASSGATE_FULL=1."""
+"""The demo's ending, at a terminal and away from one."""
 
 import csv
 import os
@@ -15,7 +15,7 @@ import pytest
 
 from tests.support.proxy import COMMAND, run, until
 
-pytestmark = pytest.mark.skipif(not os.environ.get("PASSGATE_FULL"), reason="runs with PASSGATE_FULL=1")
+pytestmark = pytest.mark.slow
 # It makes the terminal the command's own, as a shell does, so that Ctrl-C sends a signal.
 AT_TERMINAL = [sys.executable, "-c", "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"]
 

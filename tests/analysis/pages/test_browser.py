@@ -1,7 +1,6 @@
 """Chromium, against the real `passgate serve`."""
 
 import csv
-import os
 import re
 
 import httpx
@@ -17,7 +16,7 @@ from tests.support.postgres import Postgres
 from tests.support.proxy import CHAT, Proxy
 from tests.support.upstream import Say, Upstream
 
-full = pytest.mark.skipif(not os.environ.get("PASSGATE_FULL"), reason="set PASSGATE_FULL=1")
+pytestmark = pytest.mark.slow
 POOR_CONTRAST = """() => {
   const canvas = new OffscreenCanvas(1, 1).getContext("2d", {willReadFrequently: true}), poor = new Set();
   const light = colours => {
@@ -192,7 +191,6 @@ def test_an_empty_ledger_fills_and_with_keys_needs_an_analyst_and_no_page_goes_u
         assert page.locator(".tiles").evaluate("e => getComputedStyle(e).display") == "grid"
 
 
-@full
 def test_pages_outlive_a_database_that_goes_away():
     with Postgres() as server:
         site = Site(seeding.save(server.fresh(), seeding.week(20)))

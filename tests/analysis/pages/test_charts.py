@@ -3,7 +3,7 @@
 import random
 
 from passgate.analysis.pages import charts, periods
-from passgate.analysis.pages.page_types import Query
+from passgate.analysis.pages.page_types import QueryParams
 from passgate.analysis.pages.periods import time_of
 from passgate.ledger.rollup_tables import MEASURES
 
@@ -13,14 +13,14 @@ def test_any_period_has_even_steps_and_each_label_stands_at_the_time_that_it_nam
     for _ in range(300):
         start = rng.randrange(20_000, 21_000) * 24 + rng.choice([0, 0, 6, 13])
         end = start + rng.choice([1, 6, 24]) * rng.randrange(1, rng.choice([5, 50, 900]))
-        period = periods.chosen(Query({"since": str(time_of(start)), "until": str(time_of(end))}), None)
+        period = periods.chosen(QueryParams({"since": str(time_of(start)), "until": str(time_of(end))}), None)
         steps = period.steps
         assert (period.start, period.end) == (start, end)
-        assert len(steps) <= periods.MOST_STEPS
+        assert len(steps) <= periods.MAX_STEPS
         assert steps.step % period.grain == 0 and (24 % steps.step == 0 or steps.step % 24 == 0)
         assert len(set(charts.step_names(period))) == len(steps)
         ticks = [(time_of(round(start + at * steps.step)), label) for at, label in charts.time_scale(period).ticks]
-        assert 1 <= len(ticks[1:-1]) <= charts.MOST_TICKS + 1
+        assert 1 <= len(ticks[1:-1]) <= charts.MAX_TICKS + 1
         for time, label in ticks[1:-1]:
             assert label in ([f"{time:%H:%M}"] if time.hour else [f"{time:%b %-d}", f"{time:%b %Y}"])
 

@@ -1,7 +1,6 @@
 """What `tune` finds, and what it refuses to guess, on made-up logs."""
 
 import json
-import os
 
 import numpy as np
 import pytest
@@ -17,8 +16,6 @@ from passgate.analysis.tuning.sources import Source
 from tests.analysis.reports.ledgers import BROKEN, FALSE_PASS, LIVE, RIGHT, WRONG, Ledger
 from tests.analysis.tuning.logs import by, equal_models, ledger_in, live, small_and_big, write_config
 from tests.support.proxy import run
-
-FULL = os.environ.get("PASSGATE_FULL") == "1"
 
 
 def labels(result):
@@ -217,7 +214,7 @@ def test_the_retries_of_a_lone_model_are_not_given_up_by_default(ledger):
 
 def test_rules_that_gain_nothing_crowd_out_no_plain_ladder(ledger, monkeypatch):
     """Only `small x3 > big x3` solves every task, and every kind of failure is as likely to be mended."""
-    monkeypatch.setattr(ladder_search, "MOST_TRIED", 100)
+    monkeypatch.setattr(ladder_search, "MAX_TRIED", 100)
     for number in range(120):
         failed = WRONG | {"failure": ["compile", "runtime", "timeout", "wrong_answer"][number // 6 % 4]}
         for model, failures in (("small", number % 6), ("big", number % 6 - 3 if number % 6 > 2 else 3)):
@@ -231,7 +228,7 @@ def test_rules_that_gain_nothing_crowd_out_no_plain_ladder(ledger, monkeypatch):
 def test_equal_models_show_no_gain(tmp_path, monkeypatch):
     """A two-sided 95% interval may wrongly lie above 0 once in 40."""
     monkeypatch.chdir(tmp_path)
-    seeds, claims, differences = 100 if FULL else 2, 0, []
+    seeds, claims, differences = 20, 0, []
     for seed in range(seeds):
         (folder := tmp_path / str(seed)).mkdir()
         result = tune(database=equal_models(ledger_in(folder), seed).save(), under=1)

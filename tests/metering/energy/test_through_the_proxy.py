@@ -68,10 +68,10 @@ def metered(tmp_path):
 def test_a_local_model_costs_its_electricity_and_joules_limit_retries(metered):
     proxy, upstream, _ = metered
     upstream.script(refuse(429), *[Say(WRONG, delay=1)] * 8)
-    _, told = proxy.ask("r")
-    request, (refused, *attempts) = _settled(proxy, told["id"])
+    _, published = proxy.ask("r")
+    request, (refused, *attempts) = _settled(proxy, published["id"])
     assert (len(attempts), request["stopped_because"]) == (2, "the limit on joules was reached")
-    assert told["joules"] == pytest.approx(200, rel=0.15)
+    assert published["joules"] == pytest.approx(200, rel=0.15)
     assert (refused["usd"], refused["joules"]) == (0, None)
     for attempt in attempts:
         assert (attempt["price"], attempt["price_source"]) == ({"electricity": 0.36}, "electricity")
@@ -101,8 +101,8 @@ def test_a_sensor_that_vanishes_gives_null_and_fails_no_request(metered):
         asked = client.submit(proxy.ask, "r")
         until(lambda: upstream.received)
         shutil.rmtree(device)
-    _, told = asked.result()
-    assert (told["verdict"], told["joules"], told["usd"]) == ("passed", None, None)
+    _, published = asked.result()
+    assert (published["verdict"], published["joules"], published["usd"]) == ("passed", None, None)
     proxy.wait_for("meter own gives no reading")
     proxy.process.terminate()
     proxy.process.wait()

@@ -30,24 +30,24 @@ class Scripted:
 def play(works, *readers, idle_watts=None, rest=3):
     """Each call's first estimate and settled energy, and the books."""
     sensors = [Scripted(reader) for reader in readers]
-    sampler, books, first, final = Sampler("gpu", lambda: sensors), EnergyAttributor(idle_watts), {}, {}
+    sampler, attributor, first, final = Sampler("gpu", lambda: sensors), EnergyAttributor(idle_watts), {}, {}
     ticks = [(n * TICK, "tick", None) for n in range(int((max(work.end for work in works) + rest) / TICK))]
     edges = [(moment, kind, work) for work in works for moment, kind in ((work.start, "start"), (work.end, "end"))]
     for now, kind, work in sorted(ticks + edges, key=lambda event: event[0]):
         if kind == "start":
-            books.open(Span(request_id=work.name, number=1, model="m", start=now), sampler.watts)
+            attributor.open(Span(request_id=work.name, number=1, model="m", start=now), sampler.watts)
         elif kind == "end":
-            account = books.accounts[work.name, 1]
+            entry = attributor.open_spans[work.name, 1]
             tokens = {"prompt_tokens": work.prompt, "generated_tokens": work.generated, "exact_tokens": True}
-            account.span = replace(account.span, end=now, first_token=work.stream and work.first_token, **tokens)
-            first[work.name] = books.estimate(account.span, sampler.watts)
+            entry.span = replace(entry.span, end=now, first_token=work.stream and work.first_token, **tokens)
+            first[work.name] = attributor.estimate(entry.span, sampler.watts)
         else:
             for sensor in sensors:
                 sensor.now = now
-            if piece := sampler.sample(lambda now=now: now):
-                books.add(piece)
-            final |= {span.request_id: energy for span, energy in books.settle(now)}
-    return first, final, books
+            if time_slice := sampler.sample(lambda now=now: now):
+                attributor.add(time_slice)
+            final |= {span.request_id: energy for span, energy in attributor.settle(now)}
+    return first, final, attributor
 
 
 def power(works, seed=0):
@@ -70,12 +70,12 @@ def three_seconds(start=3):
 
 
 def test_a_lone_call_is_within_3_percent_at_once_and_when_settled():
-    first, final, books = play(works := three_seconds(), power(works))
+    first, final, attributor = play(works := three_seconds(), power(works))
     assert (first["lone"].method, final["lone"].method) == ("estimated", "measured")
     assert first["lone"].joules == pytest.approx(450, rel=0.03)
     assert final["lone"].joules == pytest.approx(450, rel=0.015)
     assert final["lone"].gross_joules == pytest.approx(498, rel=0.015)
-    assert books.idle.watts == pytest.approx(16, rel=0.01)
+    assert attributor.idle.watts == pytest.approx(16, rel=0.01)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -87,10 +87,10 @@ def test_mixed_traffic_is_shared_better_than_equally_or_by_tokens(seed):
             work.start = moment + pause
             moment = work.end
             works.append(work)
-    _, final, books = play(works, power(works, seed))
+    _, final, attributor = play(works, power(works, seed))
     errors = mean_errors(works, {name: energy.joules for name, energy in final.items()})
     assert errors["passgate"] < min(0.05, errors["equal split"], errors["by total tokens"])
-    totals = books.totals
+    totals = attributor.totals
     assert abs(totals.joules - totals.attempt_joules - totals.idle_joules) < 0.03 * totals.joules
     assert final["mixed0.0"].method == "shared"
 
@@ -98,10 +98,10 @@ def test_mixed_traffic_is_shared_better_than_equally_or_by_tokens(seed):
 def test_token_costs_and_lag_are_learned_from_lone_calls():
     # On this device a prompt token costs four times what is assumed at first.
     works = in_turn([replace(work, speeds=(0.25, 1)) for work in lone_calls()])
-    books = play(works, power(works))[2]
-    cost = books.costs.of("m")
+    attributor = play(works, power(works))[2]
+    cost = attributor.costs.of("m")
     assert (cost.prompt, cost.generated) == (pytest.approx(0.3, rel=0.05), pytest.approx(1.5, rel=0.05))
-    assert books.lag.seconds == pytest.approx(0.12, abs=0.03)
+    assert attributor.lag.seconds == pytest.approx(0.12, abs=0.03)
 
 
 def test_calls_that_follow_one_another_are_each_measured():
@@ -113,9 +113,11 @@ def test_calls_that_follow_one_another_are_each_measured():
 
 def test_another_programs_load_is_unexplained_and_is_not_taken_for_idle():
     works, sensed = three_seconds(start=40), power(three_seconds(start=40))
-    _, final, books = play(works, lambda now: Reading(watts=sensed(now).watts + 100 * (5 < now < 35)))
+    _, final, attributor = play(works, lambda now: Reading(watts=sensed(now).watts + 100 * (5 < now < 35)))
     assert final["lone"].joules == pytest.approx(450, rel=0.03)
-    assert books.totals.joules - books.totals.attempt_joules - books.totals.idle_joules == pytest.approx(3000, rel=0.03)
+    assert attributor.totals.joules - attributor.totals.attempt_joules - attributor.totals.idle_joules == pytest.approx(
+        3000, rel=0.03
+    )
 
 
 def test_a_counter_is_preferred_to_power():
@@ -164,11 +166,11 @@ def _out_between(start, end, reader, error=SensorError):
 @pytest.mark.parametrize("error", [SensorError, Asleep, ZeroDivisionError])
 def test_a_sensor_that_is_out_gives_null_and_the_next_call_is_measured(error):
     works = in_turn([Work("during", 200, 290), Work("after", 200, 290)])
-    first, final, books = play(works, _out_between(4, 5, power(works), error))
+    first, final, attributor = play(works, _out_between(4, 5, power(works), error))
     assert (first["during"].gross_joules, final["during"].gross_joules, final["during"].method) == (None, None, None)
     assert final["after"].joules == pytest.approx(450, rel=0.03)
-    assert books.totals.attempt_joules == pytest.approx(final["after"].gross_joules)
-    assert books.totals.unread_seconds == pytest.approx(1, abs=0.1)
+    assert attributor.totals.attempt_joules == pytest.approx(final["after"].gross_joules)
+    assert attributor.totals.unread_seconds == pytest.approx(1, abs=0.1)
 
 
 def test_a_glitch_is_bridged():
@@ -185,16 +187,16 @@ def test_several_devices_add_up_and_one_of_them_may_sleep():
 
 
 def test_a_reading_that_was_held_across_a_long_rest_is_not_charged_to_the_next_call():
-    sensor, books = (
+    sensor, attributor = (
         Scripted(lambda now: Reading(watts=76 if now < 1 else 166 if 9 < now <= 12 else 16)),
         EnergyAttributor(16),
     )
     sampler = Sampler("gpu", lambda: [sensor])
-    books.open(Span(request_id="r", number=1, model="m", start=9, end=12, generated_tokens=9))
+    attributor.open(Span(request_id="r", number=1, model="m", start=9, end=12, generated_tokens=9))
     for sensor.now in [0, *(9.001 + n * TICK for n in range(120))]:
-        if piece := sampler.sample(lambda: sensor.now):
-            books.add(piece)
-    ((_, energy),) = books.settle(20)
+        if time_slice := sampler.sample(lambda: sensor.now):
+            attributor.add(time_slice)
+    ((_, energy),) = attributor.settle(20)
     assert energy.joules == pytest.approx(450, rel=0.03)
 
 
@@ -216,21 +218,21 @@ SLICES = st.tuples(st.floats(0.01, 3), st.none() | st.floats(0, 500), st.boolean
 
 @given(st.lists(SPANS, max_size=16), st.lists(SLICES, max_size=40), st.none() | st.floats(0, 100))
 def test_no_joule_is_counted_twice(spans, slices, idle_watts):
-    books, settled, now, drawn = EnergyAttributor(idle_watts), [], 0.0, 0.0
+    attributor, settled, now, drawn = EnergyAttributor(idle_watts), [], 0.0, 0.0
     for number, (start, seconds, prompt, generated, fate) in enumerate(spans):
         tokens = {"prompt_tokens": prompt, "generated_tokens": generated}
-        books.open(
+        attributor.open(
             Span(request_id="r", number=number, model="m", start=start, end=start + seconds, fate=fate, **tokens)
         )
     for seconds, watts, settles in [*slices, (20, 16, True)]:
-        books.add(Slice(now, now := now + seconds, None if watts is None else watts * seconds))
+        attributor.add(Slice(now, now := now + seconds, None if watts is None else watts * seconds))
         drawn += (watts or 0) * seconds
-        settled += books.settle(now) if settles else []
+        settled += attributor.settle(now) if settles else []
 
     energies = [energy for _, energy in settled if energy.gross_joules is not None]
     assert sorted(span.number for span, _ in settled) == [n for n, span in enumerate(spans) if span[-1] == "logged"]
-    assert books.totals.joules == pytest.approx(drawn)
-    assert sum(energy.gross_joules for energy in energies) == pytest.approx(books.totals.attempt_joules, abs=1e-6)
-    assert books.totals.attempt_joules <= drawn + 1e-6
+    assert attributor.totals.joules == pytest.approx(drawn)
+    assert sum(energy.gross_joules for energy in energies) == pytest.approx(attributor.totals.attempt_joules, abs=1e-6)
+    assert attributor.totals.attempt_joules <= drawn + 1e-6
     assert sum(energy.device_seconds for energy in energies) <= now + 1e-6
     assert all(0 <= (energy.joules or 0) <= energy.gross_joules for energy in energies)

@@ -1,18 +1,17 @@
 """The search's fast model gives what the engine's loop gives, also where the log runs out."""
 
 import asyncio
-import os
 import random
 
 import numpy as np
 import pytest
 
 from passgate import config
-from passgate.analysis.tuning.configured_routes import play_route
-from passgate.analysis.tuning.gaps import route_keys
+from passgate.analysis.tuning.configured_routes import replay_route
+from passgate.analysis.tuning.coverage_gaps import route_keys
 from passgate.analysis.tuning.ladder_search import Search
 from passgate.analysis.tuning.sources import Source
-from passgate.analysis.tuning.steps import possible
+from passgate.analysis.tuning.steps import candidate_steps
 from tests.analysis.reports.ledgers import BROKEN, FALSE_PASS, REFUSED, RIGHT, TIMED_OUT, WRONG
 from tests.analysis.tuning.logs import PRICES, by, ledger_in, write_config
 
@@ -42,12 +41,12 @@ def random_log(folder, chance):
     return Source(None, ledger.save(), None, False, None, 0).read(with_text=True)
 
 
-@pytest.mark.parametrize("seed", range(6 if os.environ.get("PASSGATE_FULL") == "1" else 1))
+@pytest.mark.parametrize("seed", range(2))
 def test_the_fast_model_agrees_with_the_loop(seed, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     chance = random.Random(seed)
     log = random_log(tmp_path, chance)
-    search, steps = Search(log, "usd"), list(possible(log))
+    search, steps = Search(log, "usd"), list(candidate_steps(log))
     ladders = [
         tuple(chance.choice([step for step in steps if step.first.model == model]) for model in models)
         for models in (chance.sample([*PRICES], chance.randint(1, 3)) for _ in range(15))
@@ -55,7 +54,7 @@ def test_the_fast_model_agrees_with_the_loop(seed, tmp_path, monkeypatch):
     loaded = config.load(write_config(tmp_path, {f"r{n}": route_keys(ladder) for n, ladder in enumerate(ladders)}))
     told = 0
     for route, ladder in zip(loaded.routes.values(), ladders, strict=True):
-        fast, slow = search.climb(ladder), asyncio.run(play_route(loaded, route, log, search.charges))
+        fast, slow = search.climb(ladder), asyncio.run(replay_route(loaded, route, log, search.cost_model))
         np.testing.assert_array_equal(fast.missing, slow.missing, str(ladder))
         known = slow.missing == 0
         told += known.sum()

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import shlex
 from dataclasses import replace
 
@@ -18,7 +17,7 @@ from tests.support.proxy import ALSO_WRONG, BROKEN, RIGHT, SANDBOX, WRONG, Proxy
 from tests.support.sandboxes import require_engine
 from tests.support.upstream import Say, Upstream, refuse
 
-FULL = os.environ.get("PASSGATE_FULL") == "1"
+pytestmark = pytest.mark.slow
 LUCKY = "```python\ndef add(a, b):\n    return 5 if a < 9 else 0\n```"
 PLUGIN = """
 from passgate import Attempt, hookimpl
@@ -98,7 +97,7 @@ def assert_exact(loaded, log, *, as_a_stranger):
     engine.dispose()
 
 
-@pytest.mark.parametrize("store_text", [True, False] if FULL else [True])
+@pytest.mark.parametrize("store_text", [True, False])
 def test_a_proxys_log(tmp_path, store_text):
     require_engine()
     privacy = {"privacy": {"store_text": store_text}}
@@ -128,7 +127,6 @@ def scripted_model(body):
     return refuse(401) if number == 9 else Say([RIGHT, WRONG, LUCKY, BROKEN, RIGHT][(number + body["seed"] % 7) % 5])
 
 
-@pytest.mark.skipif(not FULL, reason="two whole experiments: set PASSGATE_FULL=1")
 def test_an_evals_log_and_the_eval_that_fills_its_gaps(tmp_path, monkeypatch):
     require_engine()
     monkeypatch.chdir(tmp_path)

@@ -10,13 +10,13 @@ from pathlib import Path
 
 from passgate.analysis.comparison.outcomes import CompareError
 
-MOST_BYTES = 200_000_000
-_MOST_TITLE_LINES = 50
+MAX_BYTES = 200_000_000
+_MAX_TITLE_LINES = 50
 
 _TRUE = "true t yes y pass passed wahr vrai verdadero verdadeiro vero waar sant sand sann tosi prawda pravda igaz doğru"
 _FALSE = "false f no n fail failed falsch faux falso onwaar falskt falsk usann epätosi fałsz nepravda hamis yanliş"
-_TRUTH = dict.fromkeys([*_TRUE.split(), "ja", "oui", "sí", "si", "sim", "истина"], True)
-_TRUTH |= dict.fromkeys([*_FALSE.split(), "nein", "nee", "non", "não", "ложь"], False)
+_BOOLEANS = dict.fromkeys([*_TRUE.split(), "ja", "oui", "sí", "si", "sim", "истина"], True)
+_BOOLEANS |= dict.fromkeys([*_FALSE.split(), "nein", "nee", "non", "não", "ложь"], False)
 _ZERO_OR_ONE = re.compile(r"[01]([.,]0+)?")
 _UNKNOWN = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none"}
 _NUMBERS = {
@@ -33,7 +33,7 @@ class Line:
     cells: list[str]
 
 
-class Sheet:
+class CsvFile:
     def __init__(self, path: Path, required: Sequence[str]) -> None:
         self.path = path
         self._text = _read(path)
@@ -62,13 +62,13 @@ class Sheet:
         value = self.cell(line, column)
         return self.error(line, f"""{column} is {f'"{value[:40]}"' if value else "empty"}; {fix}""")
 
-    def truth(self, line: Line, column: str) -> bool:
+    def boolean(self, line: Line, column: str) -> bool:
         value = self.cell(line, column).lower()
         if _ZERO_OR_ONE.fullmatch(value):
             return value[0] == "1"
-        if value not in _TRUTH:
+        if value not in _BOOLEANS:
             raise self.bad_cell(line, column, "write 1 or 0, or TRUE or FALSE (an error or a time-out is 0)")
-        return _TRUTH[value]
+        return _BOOLEANS[value]
 
     def numbers(
         self, lines: Sequence[Line], columns: Sequence[str], counts: Collection[str]
@@ -107,26 +107,26 @@ class Sheet:
 
     def _likely_mark(self, lines: Sequence[Line], column: str, shared: str | None, whole: bool) -> str:
         """For a column whose only marks stand before exactly three digits."""
-        doubtful = [(line, value) for line in lines if {".", ","} & set(value := self._digits(line, column))]
-        marks = {value[-4:-3] for _, value in doubtful}
-        if not doubtful:
+        ambiguous = [(line, value) for line in lines if {".", ","} & set(value := self._digits(line, column))]
+        marks = {value[-4:-3] for _, value in ambiguous}
+        if not ambiguous:
             return "."
-        if whole and marks in ({"."}, {","}) and not all(value.endswith("000") for _, value in doubtful):
+        if whole and marks in ({"."}, {","}) and not all(value.endswith("000") for _, value in ambiguous):
             return "," if marks == {"."} else "."
         if shared:
             return shared
         if self._delimiter == "," and marks == {"."}:
             return "."
         fix = "that may be thousands or decimals, so save it with no thousands separator and with four decimals or none"
-        raise self.bad_cell(doubtful[0][0], column, fix)
+        raise self.bad_cell(ambiguous[0][0], column, fix)
 
     def _find_header(self, required: Sequence[str]) -> tuple[str, int]:
-        for at, text in enumerate(islice(io.StringIO(self._text), _MOST_TITLE_LINES)):
+        for at, text in enumerate(islice(io.StringIO(self._text), _MAX_TITLE_LINES)):
             for delimiter in ",;\t|":
                 if set(required) <= {column_name(cell.strip().strip('"')) for cell in text.split(delimiter)}:
                     return delimiter, at
         raise CompareError(
-            f"{self.path}: none of the first {_MOST_TITLE_LINES} lines is a header with {' and '.join(required)}; "
+            f"{self.path}: none of the first {_MAX_TITLE_LINES} lines is a header with {' and '.join(required)}; "
             "the columns should be task_id, arm and correct"
         )
 
@@ -160,11 +160,11 @@ def _number(value: str, mark: str) -> float | None:
 def _read(path: Path) -> str:
     try:
         with path.open(encoding="utf-8-sig") as file:
-            text = file.read(MOST_BYTES + 1)
+            text = file.read(MAX_BYTES + 1)
     except UnicodeDecodeError:
         raise CompareError(f'{path} is not UTF-8 text; save it as "CSV UTF-8"') from None
     except OSError as error:
         raise CompareError(f"cannot read {path}: {error.strerror}") from None
-    if len(text) > MOST_BYTES:
-        raise CompareError(f"{path} is over {MOST_BYTES // 10**6} MB; keep only the columns and arms to be compared")
+    if len(text) > MAX_BYTES:
+        raise CompareError(f"{path} is over {MAX_BYTES // 10**6} MB; keep only the columns and arms to be compared")
     return text

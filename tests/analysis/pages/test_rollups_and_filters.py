@@ -2,7 +2,6 @@
 
 import csv
 import io
-import os
 import random
 import sqlite3
 import time
@@ -17,7 +16,7 @@ from sqlalchemy import NullPool, create_engine, delete, select, update
 
 from passgate.analysis.cost import Selection, cost_report
 from passgate.analysis.pages import overview, request_filters, request_list
-from passgate.analysis.pages.page_types import Query
+from passgate.analysis.pages.page_types import QueryParams
 from passgate.analysis.pages.site import Site
 from passgate.ledger import migrations, rollups
 from passgate.ledger.database import connect, file_of, parse
@@ -29,7 +28,7 @@ from tests.analysis.pages.seeding import FAIL, PASS, entry, save, week
 from tests.support.postgres import ask
 from tests.support.proxy import until
 
-SEEDS = range(20 if os.environ.get("PASSGATE_FULL") else 1)
+SEEDS = range(2)
 NOON = 1_772_452_800
 FILTERS = {
     "route": ["a", "b"],
@@ -123,7 +122,7 @@ def matches(row, rows, wanted):
 
 
 def sheet(engine, by, **query):
-    return [row for row in overview.sheet(engine, Query({"period": "all"} | query)).rows if row["by"] == by]
+    return [row for row in overview.download(engine, QueryParams({"period": "all"} | query)).rows if row["by"] == by]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -154,12 +153,12 @@ def test_whatever_befalls_the_rows_the_pages_agree_with_a_plain_reading(database
             ]
     assert sum(step["requests"] for step in sheet(engine, "time")) == len(rows) > 30
 
-    rescued = [row["id"] for row in request_list.sheet(engine, Query({"verdict": "rescued"})).rows]
+    rescued = [row["id"] for row in request_list.download(engine, QueryParams({"verdict": "rescued"})).rows]
     assert rescued == [row["id"] for row in rows if is_rescued(row, rows)]
     for _ in range(30):
         monkeypatch.setattr(request_filters, "FEW_TAGGED", rng.choice([1, 1000]))
         wanted = {name: rng.choice(FILTERS[name]) for name in rng.sample(list(FILTERS), rng.randrange(4))}
-        found = [row["id"] for row in request_list.sheet(engine, Query(wanted)).rows]
+        found = [row["id"] for row in request_list.download(engine, QueryParams(wanted)).rows]
         assert found == [row["id"] for row in rows if matches(row, rows, wanted)], wanted
     engine.dispose()
 

@@ -61,7 +61,7 @@ def story(new_database):
 
 
 def account(html):
-    return Markup(re.search('<p class="account">.*</p>', html)[0]).striptags()
+    return Markup(re.search('<p class="explanation">.*</p>', html)[0]).striptags()
 
 
 def test_each_ending_is_explained(story):

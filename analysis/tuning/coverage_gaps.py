@@ -12,7 +12,7 @@ from passgate.analysis.tuning.ladder_search import Ladder, Search
 from passgate.analysis.tuning.samples import Ask, Log, TuneError
 from passgate.analysis.tuning.steps import Step
 
-MOST_GAPS = 6
+MAX_GAPS = 6
 
 
 def route_keys(ladder: Ladder) -> dict[str, Any]:
@@ -25,8 +25,8 @@ def gaps(log: Log, search: Search, chosen: Ladder, taken: Sequence[str]) -> list
     names = (name for number in count(1) if (name := f"untried-{number}") not in taken)
     for question, ladder in _questions(log, search, chosen):
         keys = route_keys(ladder)
-        missing = search.tally.tasks_missing(search.climb(ladder))
-        if missing and len(found) < MOST_GAPS and all(keys != each["route"] for each in found):
+        missing = search.scorer.tasks_missing(search.climb(ladder))
+        if missing and len(found) < MAX_GAPS and all(keys != each["route"] for each in found):
             found.append({"question": question, "tasks_missing": missing, "name": next(names), "route": keys})
     return found
 
@@ -39,18 +39,20 @@ def _questions(log: Log, search: Search, chosen: Ladder) -> Iterator[tuple[str, 
             singles[step.first.model] = min(known, step, key=lambda each: search.climb((each,)).missing.sum())
     for model in sorted({sample.ask.model for sample in log.samples()}):
         yield f"how {model} does by itself", (singles.setdefault(model, Step(Ask(model, None, "{}"))),)
-    for place, step in enumerate(chosen):
-        warmths = [each.temperature for each in search.plain_steps if each.first == step.first and each.attempts > 1]
+    for index, step in enumerate(chosen):
+        retry_temperatures = [
+            each.temperature for each in search.plain_steps if each.first == step.first and each.attempts > 1
+        ]
         for retry in (each for each in ("repair", "resample") if step.attempts == 1 or each != step.retry):
             ladders = [
-                (*chosen[:place], _retrying(step, retry, warmth), *chosen[place + 1 :])
-                for warmth in dict.fromkeys(warmths or [step.first.temperature or None])
+                (*chosen[:index], _retrying(step, retry, retry_temperature), *chosen[index + 1 :])
+                for retry_temperature in dict.fromkeys(retry_temperatures or [step.first.temperature or None])
             ]
-            nearest = min(ladders, key=lambda ladder: search.tally.tasks_missing(search.climb(ladder)))
+            nearest = min(ladders, key=lambda ladder: search.scorer.tasks_missing(search.climb(ladder)))
             yield f"whether a {retry} by {step.first.model} helps", nearest
     for model, single in singles.items():
         if chosen and all(step.first.model != model for step in chosen):
-            yield f"whether {model} mends what {chosen[0].first.model} fails at once", (Step(chosen[0].first), single)
+            yield f"whether {model} fixes what {chosen[0].first.model} fails at once", (Step(chosen[0].first), single)
 
 
 def _retrying(step: Step, retry: str, temperature: float | None) -> Step:
@@ -86,5 +88,5 @@ def _limit(log: Log, file: Path) -> int | None:
     if tasks.digest != log.design.get("tasks", tasks.digest):
         raise TuneError(f'experiment "{log.experiment}" was not run on the tasks in {file}')
     logged = {trial.request["task_id"] for trial in log.trials}
-    last = max((place for place, each in enumerate(tasks.problems, 1) if each.task_id in logged), default=None)
+    last = max((index for index, each in enumerate(tasks.problems, 1) if each.task_id in logged), default=None)
     return None if last == len(tasks.problems) else last

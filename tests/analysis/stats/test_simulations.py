@@ -113,7 +113,9 @@ def ever_rejects(outcomes, in_a, chance, known, truth):
         y, a = outcomes[:seen][so_far], in_a[:seen][so_far]
         if a.any() and not a.all():
             p = sequential.chance_among(so_far, in_a[:seen], chance[:seen])
-            if max(sequential._bettor(y, a, p)(truth), sequential._bettor(y, ~a, 1 - p)(-truth)) >= np.log(40):
+            if max(
+                sequential._log_wealth_function(y, a, p)(truth), sequential._log_wealth_function(y, ~a, 1 - p)(-truth)
+            ) >= np.log(40):
                 return True
     return False
 

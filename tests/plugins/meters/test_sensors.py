@@ -100,7 +100,7 @@ def test_a_sleeping_card_is_not_touched(tmp_path, monkeypatch, smi, kind, driver
     (make_card(tmp_path, driver=driver) / "power/runtime_status").write_text("suspended\n")
     smi.amdsmi_init = touch = lambda *_: pytest.fail("the card was woken")
     monkeypatch.setattr(pynvml, "nvmlInit", touch)
-    monkeypatch.setattr(amdgpu, "text", touch)
+    monkeypatch.setattr(amdgpu, "read_sysfs", touch)
     with pytest.raises(SensorError, match="left asleep"):
         kind.find(sysfs=tmp_path)[0].read()
 
