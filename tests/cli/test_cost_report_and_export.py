@@ -1,4 +1,4 @@
-"""The report, the exports and the docs' queries, on a small made-up ledger."""
+"""`passgate report cost`, `log`, `export` and the docs' queries, on a small made-up ledger."""
 
 import csv
 import io
@@ -52,7 +52,9 @@ def folder(tmp_path_factory, url):
     writer = Writer(url)
     writer.start()
     writer.write(entry("a", "blind", "passed", LOCAL | FAIL, LOCAL | PASS, tags={"team": "=a", "ci": "yes"}))
-    writer.write(entry("b", "blind", "failed", REFUSED | FAIL, LOCAL | FAIL, tags={"team": "b"}))
+    writer.write(
+        entry("b", "blind", "failed", REFUSED | FAIL, LOCAL | FAIL, tags={"team": "b"}, reason_code="wrong_answer")
+    )
     writer.write(entry("c", "blind", "unverified", LOCAL | {"verdict": "unverified"}, hours=1, **UNTESTED))
     writer.write(entry("d", "ladder", "passed", LOCAL | FAIL, BIG | PASS | {"action": "escalate"}, hours=1))
     period = {"meter": "gpu", "started_at": MONDAY, "seconds": 60, "unread_seconds": 0, "joules": 20_000}
@@ -103,7 +105,7 @@ def test_by_model_each_attempt_counts_for_the_model_that_made_it(folder):
     [
         ("day", [("2026-03-02", 2), ("2026-03-03", 2)]),
         ("key", [(None, 4)]),
-        ("reason_code", [("no_tests", 1), (None, 3)]),
+        ("reason_code", [("no_tests", 1), ("wrong_answer", 1), (None, 2)]),
         ("tag:team", [("=a", 1), ("b", 1), (None, 2)]),
         ("tag", [("ci=yes", 1), ("team==a", 1), ("team=b", 1), (None, 2)]),
     ],
@@ -131,6 +133,16 @@ def test_the_table_marks_what_is_partial_and_what_is_electricity_only(folder):
     assert lines[2].split() == ["ladder", "1", "1", "1", "100.0%", "300", "*0.101000", "≥3,000", "≥0.400"]
     assert any(line.startswith("* electricity only") for line in lines)
     assert "Meter gpu drew 20,000 J: 90.0% for attempts, 7.5% idle, 2.5% unexplained." in lines
+
+
+def test_log_shows_a_reasons_code_with_its_detail_or_without(folder):
+    lines = run("log", cwd=folder).stdout.splitlines()
+    assert sorted(line.partition(" 2.0 s")[2] for line in lines) == [
+        "",
+        "",
+        "  no_tests (no visible tests)",
+        "  wrong_answer",
+    ]
 
 
 def test_the_reports_csv_is_safe_in_a_spreadsheet(folder):

@@ -1,0 +1,84 @@
+"""Opening, migrating and locking the ledger, on both databases."""
+
+from pathlib import Path
+
+import pytest
+from alembic import command
+from alembic.autogenerate import compare_metadata
+from alembic.config import Config
+from alembic.migration import MigrationContext
+from sqlalchemy import create_engine, inspect
+
+from passgate.ledger import key_tables, migrations, queries
+from passgate.ledger.database import LedgerError, claim, connect, file_of, parse, spool_of
+from passgate.ledger.spool import Segment
+from passgate.ledger.tables import Row
+from tests.ledger.test_writer import entry, ids
+from tests.support.postgres import ask
+
+
+def test_the_migrations_make_the_tables_that_the_code_declares(database):
+    with connect(database, create=True).connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), Row.metadata) == []
+    assert key_tables.KeyRow.metadata is Row.metadata
+
+
+def test_a_ledger_of_the_first_release_opens_whole(database):
+    config = Config()
+    config.set_main_option("script_location", str(Path(migrations.__file__).parent))
+    with create_engine(parse(database)).begin() as connection:
+        config.attributes["connection"] = connection
+        command.upgrade(config, "1")
+        connection.exec_driver_sql(
+            "INSERT INTO requests (id, started_at, recorded_at, route, attempts, seconds, usd, prompt)"
+            " VALUES ('old', '2026-01-01 00:00:00', '2026-01-01 00:00:00', 'r', 1, 2.5, 0.25, 'add')"
+        )
+        connection.exec_driver_sql(
+            "INSERT INTO energy (meter, started_at, seconds, unread_seconds, idle_watts)"
+            " VALUES ('g', '2026-01-01 00:00:00', 60, 1, 16)"
+        )
+    segment = Segment(spool_of(database))
+    segment.append(entry("spooled"))
+    segment.close()
+    assert ids(database) == ["old", "spooled"]
+    old = queries.story(queries.open_ledger(database), "old")[0]
+    assert (old["usd"], old["prompt"], old["bounces"]) == (0.25, "add", None)
+    assert ask(database, "SELECT meter, host, seconds, unread_seconds, idle_watts FROM energy") == [
+        ("g", "", 60, 1, 16)
+    ]
+
+
+def test_a_name_is_claimed_by_one_at_a_time(database):
+    one, other = connect(database, create=True), connect(database, create=True)
+    with claim(one, "x") as first, claim(other, "x") as second, claim(other, "y") as third:
+        assert (first, second, third) == (True, False, True)
+    with claim(other, "x") as again:
+        assert again
+
+
+def test_reading_does_not_create_a_ledger(database):
+    with pytest.raises(LedgerError, match="there is no ledger"):
+        queries.open_ledger(database)
+    assert not spool_of(database).exists()
+    assert not (
+        file.exists() if (file := file_of(database)) else inspect(create_engine(parse(database))).get_table_names()
+    )
+
+
+def test_a_missing_ledger_points_to_the_one_that_run_keeps(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    database = f"sqlite:///{tmp_path}/shop.db"
+    with pytest.raises(LedgerError, match=r"or --database$"):
+        queries.open_ledger(database)
+    (tmp_path / "passgate").mkdir()
+    (tmp_path / "passgate" / "passgate.db").touch()
+    with pytest.raises(LedgerError) as raised:
+        queries.open_ledger(database)
+    assert str(raised.value).endswith(f"--database sqlite:///{tmp_path}/passgate/passgate.db")
+
+
+def test_a_newer_ledger_is_left_alone(database):
+    with connect(database, create=True).begin() as connection:
+        connection.exec_driver_sql("UPDATE alembic_version SET version_num = 'future'")
+    with pytest.raises(LedgerError, match="newer passgate"):
+        connect(database, create=True)
