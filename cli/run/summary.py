@@ -8,10 +8,12 @@ from typing import Any
 
 from sqlalchemy import select
 
+from passgate.analysis.number_format import partial_total, plural
 from passgate.cli import row_format
 from passgate.ledger import queries
 from passgate.ledger.database import without_password
 from passgate.ledger.export import to_json
+from passgate.ledger.tables import attempts, requests
 
 _FIGURES = ("prompt_tokens", "completion_tokens", "usd", "joules")
 
@@ -24,7 +26,7 @@ def print_status(line: str) -> None:
 def show(
     database: str, sessions: Sequence[str], since: datetime, warnings: Sequence[str], status: int, *, as_json: bool
 ) -> None:
-    engine, requests, attempts = queries.open_ledger(database), queries.requests, queries.attempts
+    engine = queries.open_ledger(database)
     rows = [row for session in sessions for row in queries.tasks(engine, since=since, session=session)]
     tasks = sorted((row for row in rows if row["task"] is not None), key=lambda task: task["started_at"])
     in_this_run = requests.c.session.in_(sessions) & (requests.c.started_at >= since)
@@ -63,12 +65,11 @@ def total_of(rows: Sequence[Mapping[Any, Any]]) -> dict[str, Any]:
 
 def total_line(total: Mapping[str, Any], estimated: Collection[str] = ()) -> str:
     """`estimated` names the columns of `attempts` that say so."""
-    parts = [f"{total['requests']} request{'' if total['requests'] == 1 else 's'}"]
+    parts = [plural(total["requests"], "request")]
     if total["prompt_tokens"] is not None and total["completion_tokens"] is not None:
         about = "about " if "tokens_source" in estimated else ""
         parts.append(f"{about}{total['prompt_tokens']}+{total['completion_tokens']} tokens")
     joules = "about {:,.0f} J" if "energy_method" in estimated else "{:,.0f} J"
-    for name, form, unknown in (("usd", "${:.6f}", "cost unknown"), ("joules", joules, "energy unknown")):
-        known = total[f"known_{name}"]
-        parts.append(unknown if known is None else ("at least " if total[name] is None else "") + form.format(known))
+    parts.append(partial_total(total, "usd", "${:.6f}".format, "cost unknown"))
+    parts.append(partial_total(total, "joules", joules.format, "energy unknown"))
     return f"in all: {', '.join(parts)}"

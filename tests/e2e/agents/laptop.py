@@ -1,4 +1,4 @@
-"""A user's machine: a home, a repository, and a shell in which the recipes of docs/guides/gate-an-agent.md run."""
+"""A user's machine: a home, a repository, and a shell in which the recipes of docs/reference/agents.md run."""
 
 import json
 import os
@@ -14,7 +14,7 @@ from tests.support.paths import ROOT
 from tests.support.proxy import SANDBOX
 from tests.support.sandboxes import missing
 
-PAGE = (ROOT / "docs/guides/gate-an-agent.md").read_text()
+PAGE = (ROOT / "docs/reference/agents.md").read_text()
 HEADINGS = {
     "aider": "aider",
     "codex": "Codex",
