@@ -6,7 +6,7 @@ import pytest
 
 from passgate.ledger import queries
 from passgate.ledger.database import LedgerError
-from tests.ledger.test_writer import entry
+from tests.ledger.test_writer import entry, spool
 
 
 def test_a_prefix_finds_its_id_whatever_the_databases_order_of_text(database):

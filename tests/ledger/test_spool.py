@@ -10,7 +10,7 @@ from passgate.ledger.database import connect, spool_of
 from passgate.ledger.outcomes import set_correct
 from passgate.ledger.spool import Segment, drain
 from passgate.ledger.writer import Writer
-from tests.ledger.test_writer import entry, ids
+from tests.ledger.test_writer import entry, ids, spool
 from tests.support.postgres import ask
 
 

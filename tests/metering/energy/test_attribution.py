@@ -1,4 +1,4 @@
-"""The sampler and the books, on a simulated sensor and a simulated clock."""
+"""The sampler and the attribution, on a simulated sensor and a simulated clock."""
 
 import random
 from dataclasses import replace
@@ -28,7 +28,7 @@ class Scripted:
 
 
 def play(works, *readers, idle_watts=None, rest=3):
-    """Each call's first estimate and settled energy, and the books."""
+    """Each call's first estimate and settled energy, and the attribution."""
     sensors = [Scripted(reader) for reader in readers]
     sampler, attributor, first, final = Sampler("gpu", lambda: sensors), EnergyAttributor(idle_watts), {}, {}
     ticks = [(n * TICK, "tick", None) for n in range(int((max(work.end for work in works) + rest) / TICK))]

@@ -15,6 +15,8 @@ from tests.support.proxy import CHAT, RIGHT, WRONG, Proxy, run, until
 from tests.support.sandboxes import require_engine
 from tests.support.upstream import Raw, Say, Upstream, refuse
 
+pytestmark = pytest.mark.slow
+
 
 def test_two_processes_share_one_gpu_and_count_its_energy_once():
     (errors,) = measure([0], processes=2)
@@ -30,7 +32,7 @@ def _settled(proxy, request_id):
     return proxy.story(request_id)
 
 
-def test_a_process_takes_over_the_books_of_one_that_was_killed(tmp_path):
+def test_a_process_takes_over_from_one_that_was_killed(tmp_path):
     with SimulatedGpu(tmp_path / "sys") as gpu, Upstream(lambda _: gpu.answer) as upstream:
         config = {"models": {"m": {"base_url": upstream.url, "meter": "g"}}, "meters": {"g": gpu.meter}}
         with Proxy(tmp_path, config) as first, Proxy(tmp_path, config) as second, ThreadPoolExecutor() as client:
@@ -38,7 +40,7 @@ def test_a_process_takes_over_the_books_of_one_that_was_killed(tmp_path):
             client.submit(send, first, "m", Work("lost", 0, 100))
             until(lambda: gpu.works and time.monotonic() > gpu.works[0].start + 0.8)
             first.process.kill()
-            time.sleep(1.5)
+            time.sleep(1.5)  # the next call runs alone only once the lost one's work and its tail are over
             _, (attempt,) = _settled(second, send(second, "m", Work("kept", 0, 200)).headers["x-passgate-id"])
     assert (attempt["energy_method"], attempt["joules"]) == ("measured", pytest.approx(300, rel=0.05))
 
@@ -68,10 +70,10 @@ def metered(tmp_path):
 def test_a_local_model_costs_its_electricity_and_joules_limit_retries(metered):
     proxy, upstream, _ = metered
     upstream.script(refuse(429), *[Say(WRONG, delay=1)] * 8)
-    _, published = proxy.ask("r")
-    request, (refused, *attempts) = _settled(proxy, published["id"])
+    _, summary = proxy.ask("r")
+    request, (refused, *attempts) = _settled(proxy, summary["id"])
     assert (len(attempts), request["stopped_because"]) == (2, "the limit on joules was reached")
-    assert published["joules"] == pytest.approx(200, rel=0.15)
+    assert summary["joules"] == pytest.approx(200, rel=0.15)
     assert (refused["usd"], refused["joules"]) == (0, None)
     for attempt in attempts:
         assert (attempt["price"], attempt["price_source"]) == ({"electricity": 0.36}, "electricity")
@@ -101,8 +103,8 @@ def test_a_sensor_that_vanishes_gives_null_and_fails_no_request(metered):
         asked = client.submit(proxy.ask, "r")
         until(lambda: upstream.received)
         shutil.rmtree(device)
-    _, published = asked.result()
-    assert (published["verdict"], published["joules"], published["usd"]) == ("passed", None, None)
+    _, summary = asked.result()
+    assert (summary["verdict"], summary["joules"], summary["usd"]) == ("passed", None, None)
     proxy.wait_for("meter own gives no reading")
     proxy.process.terminate()
     proxy.process.wait()
