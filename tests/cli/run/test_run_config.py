@@ -73,7 +73,7 @@ def test_the_ledger_is_in_the_repository_only_if_the_user_put_it_there(root):
 
 @pytest.mark.parametrize("test", [None, "make check"])
 def test_what_init_writes_needs_no_flag_and_keeps_the_ledger_out_of_the_repository(root, monkeypatch, test):
-    monkeypatch.setattr("passgate.cli.init._try", lambda *_: None)
+    monkeypatch.setattr("passgate.cli.init._try_tests", lambda *_: None)
     (root / ".git").rmdir()
     commit(root, {"test_cart.py": "def test_total(): pass"})
     assert CliRunner().invoke(app, ["init"]).exit_code == 0
