@@ -115,6 +115,7 @@ async def test_a_config_that_still_serves_a_request_no_longer_erases(tmp_path, m
             assert set(sweeps) == {30}
 
 
+@pytest.mark.slow
 def test_nothing_stays_in_sqlites_file(tmp_path):
     """Rows come of age a few at a time, so that those still to go are moved between pages meanwhile."""
     chance, engine = random.Random(1), connect(f"sqlite:///{tmp_path}/passgate.db", create=True)

@@ -61,6 +61,7 @@ def test_usage_that_counts_nothing_is_not_taken_for_zero(usage):
         ("gemini/gemini-2.5-pro", 200_001, None),
     ],
 )
+@pytest.mark.slow
 def test_the_table_is_read_as_litellm_reads_it(name, prompt, tier, monkeypatch):
     monkeypatch.setenv("LITELLM_LOCAL_MODEL_COST_MAP", "True")
     monkeypatch.setenv("LITELLM_MODE", "PRODUCTION")
@@ -74,6 +75,7 @@ def test_the_table_is_read_as_litellm_reads_it(name, prompt, tier, monkeypatch):
     assert (got.usd, got.source) == (pytest.approx(sum(theirs)), "litellm")
 
 
+@pytest.mark.slow
 def test_the_table_is_read_without_importing_litellm():
     code = f"import sys, {prices.__name__} as p; assert p._table() and 'litellm' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,11 +1,11 @@
 import json
-import subprocess
-import sys
 
 import pytest
 from pytest import approx
+from typer.testing import CliRunner
 
 from passgate.analysis.comparison import CompareError, compare
+from passgate.cli import app
 
 PLAIN = """task_id,arm,correct,tokens,usd
 t1,a,1,1200,0.0125
@@ -155,8 +155,7 @@ def test_unequal_task_sets_and_budgets_are_warned_of(of):
 
 def test_the_command(of, tmp_path):
     def run(*more):
-        command = [sys.executable, "-m", "passgate", "compare", "--csv", "outcomes.csv", *more]
-        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        return CliRunner().invoke(app, ["compare", "--csv", str(tmp_path / "outcomes.csv"), *more])
 
     result = of(PLAIN.replace(",b,", ",b\x1b[2J,"))
     assert json.loads(run("--json").stdout) == result
@@ -164,7 +163,7 @@ def test_the_command(of, tmp_path):
     assert printed.splitlines()[-1] == result["conclusion"].replace("\x1b", "\\x1b")
     assert "\x1b" not in printed
     refused = run("a", "c")
-    assert (refused.returncode, refused.stdout) == (2, "")
+    assert (refused.exit_code, refused.stdout) == (2, "")
     assert 'no arm "c"' in refused.stderr
 
 

@@ -13,7 +13,7 @@ def test_any_period_has_even_steps_and_each_label_stands_at_the_time_that_it_nam
     for _ in range(300):
         start = rng.randrange(20_000, 21_000) * 24 + rng.choice([0, 0, 6, 13])
         end = start + rng.choice([1, 6, 24]) * rng.randrange(1, rng.choice([5, 50, 900]))
-        period = periods.chosen(QueryParams({"since": str(time_of(start)), "until": str(time_of(end))}), None)
+        period = periods.choose_period(QueryParams({"since": str(time_of(start)), "until": str(time_of(end))}), None)
         steps = period.steps
         assert (period.start, period.end) == (start, end)
         assert len(steps) <= periods.MAX_STEPS

@@ -126,6 +126,7 @@ def sheet(engine, by, **query):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.slow
 def test_whatever_befalls_the_rows_the_pages_agree_with_a_plain_reading(database, seed, monkeypatch):
     rng, engine = random.Random(seed), connect(database, create=True)
     for module, name, value in ((rollups, "BATCH", 30), (request_list, "BATCH", 3), (request_filters, "CHUNK", 2)):
@@ -185,7 +186,11 @@ def test_an_older_ledger_is_summed_by_the_writer_and_new_requests_do_not_wait_be
     with create_engine(parse(database)).begin() as connection:
         config.attributes["connection"] = connection
         command.upgrade(config, "4")
+        for table in ("requests", "attempts"):  # only meanwhile, since `store` writes every present column
+            connection.exec_driver_sql(f"ALTER TABLE {table} ADD COLUMN reason_code TEXT")
         store(connection, [entry(f"old{number}", NOON + number, FAIL, PASS) for number in range(7)])
+        for table in ("requests", "attempts"):
+            connection.exec_driver_sql(f"ALTER TABLE {table} DROP COLUMN reason_code")
     engine = connect(save(database, [entry("new", time.time())]), create=False)
     rollups.step(engine)
     engine.dispose()

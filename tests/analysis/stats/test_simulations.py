@@ -121,6 +121,7 @@ def ever_rejects(outcomes, in_a, chance, known, truth):
 
 
 @pytest.mark.parametrize("setting", [{}, {"ramp": True}, {"lead": 0.15, "ramp": True}, {"lead": 0.15, "a_known": 0.3}])
+@pytest.mark.slow
 def test_continuous_looking_seldom_leaves_out_the_truth(random, setting):
     misses = [ever_rejects(*traffic(random, 600, **setting), setting.get("lead", 0)) for _ in range(120)]
     assert np.mean(misses) <= 0.06

@@ -225,6 +225,7 @@ def test_rules_that_gain_nothing_crowd_out_no_plain_ladder(ledger, monkeypatch):
     assert any("search ended" in note for note in result["notes"])
 
 
+@pytest.mark.slow
 def test_equal_models_show_no_gain(tmp_path, monkeypatch):
     """A two-sided 95% interval may wrongly lie above 0 once in 40."""
     monkeypatch.chdir(tmp_path)
@@ -256,12 +257,13 @@ def test_bad_input_names_its_cause(ledger, options, cause):
         tune(database=small_and_big(ledger, tasks=3).save(), **options)
 
 
+@pytest.mark.slow
 def test_the_command_writes_a_config_that_loads_and_never_overwrites(ledger, tmp_path):
     small_and_big(ledger).save()
     write_config(tmp_path, {"tuned": {"policy": "single", "model": "mid"}})
     done = run("tune", "--output", "new.yaml", "--replay", "tuned", "--replay", "big", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
-    for words in ("90.0 (", "No gain in accuracy", "tuned lacks an attempt on 120", "--config new.yaml", "replayed"):
+    for words in ("90.0% (", "No gain in accuracy", "tuned lacks an attempt on 120", "--config new.yaml", "replayed"):
         assert words in " ".join(done.stdout.split())
     routes = config.load(tmp_path / "new.yaml").routes
     assert (routes["tuned"].models, routes["tuned-2"].models) == (["mid"], ["small", "big"])

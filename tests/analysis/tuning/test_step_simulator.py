@@ -42,6 +42,7 @@ def random_log(folder, chance):
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.slow
 def test_the_fast_model_agrees_with_the_loop(seed, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     chance = random.Random(seed)
