@@ -1,4 +1,4 @@
-"""The seam between languages, which describe a job, and sandboxes, which run it."""
+"""The interface between languages, which describe a job, and sandboxes, which run it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field

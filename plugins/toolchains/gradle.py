@@ -38,10 +38,13 @@ for (usage in ['java-api', 'java-runtime']) {
     wanted.artifacts.each { fetch([it], usage) }
 }
 """
+# A JVM that serves one build ends before the optimising compiler has paid for itself. The limits are Gradle's own.
+_QUICK_START = "-XX:TieredStopAtLevel=1"
+_DAEMON_OPTION = f"'-Dorg.gradle.jvmargs=-Xmx512m -XX:MaxMetaspaceSize=384m {_QUICK_START}'"
 _SHIM = """#!/bin/sh
 gradle=$(PATH=$PASSGATE_PATH command -v gradle) || { echo "gradle: command not found" >&2; exit 127; }
 [ -d "$JAVA_HOME" ] || unset JAVA_HOME
-exec "$gradle" --offline --no-daemon --continue --console=plain "$@"
+exec "$gradle" --offline --no-daemon --continue --console=plain %s "$@"
 """
 
 
@@ -78,13 +81,13 @@ class Gradle(jvm.JvmToolchain):
             runtimes=[jvm.runtime(project, _LEVEL.findall(text), tool, "gradle")],
             layers=[
                 project.layer(
-                    f"{jvm.online()}\ngradle --no-daemon --console=plain --quiet help >&2\n"
+                    f"{jvm.online()}\ngradle {_DAEMON_OPTION} --no-daemon --console=plain --quiet help >&2\n"
                     f"rm -rf .gradle build {HOME}/.gradle/daemon",
                     lists,
                 )
             ],
-            variables={"JAVA_HOME": jvm.JAVA_HOME, "GRADLE_USER_HOME": f"{HOME}/.gradle"},
-            helpers={"bin/gradle": _SHIM},
+            variables={"JAVA_HOME": jvm.JAVA_HOME, "GRADLE_USER_HOME": f"{HOME}/.gradle", "GRADLE_OPTS": _QUICK_START},
+            helpers={"bin/gradle": _SHIM % ("" if "org.gradle.jvmargs" in text else _DAEMON_OPTION)},
             installed=jvm.installed(
                 "gradle", {Path.home() / ".gradle/caches/modules-2": f"{HOME}/.gradle-read-only/modules-2"}
             ),

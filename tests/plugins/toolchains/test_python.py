@@ -140,3 +140,10 @@ async def test_a_release_that_the_channel_lacks_gives_way_to_one_of_its_line_or_
     test = {"test_a.py": "import sys\ndef test_a(): assert sys.version_info[:2] == (3, 10)"}
     await passes(bench, test | {".python-version": "3.10.999"}, 1)
     assert "the channel has no python 3.99.*" in (await bench.judge(test | {".python-version": "3.99"}, {})).reason
+
+
+async def test_a_tasks_new_dependency_neither_excuses_a_failure_nor_fails_the_task_if_it_cannot_be_fetched(bench):
+    files = WRONG | {"test_shop.py": UNITTEST}
+    added = await bench.judge(files, {"shop.py": "import six\n" + WRONG["shop.py"], "requirements.txt": "six"})
+    unknown = await bench.judge(files, RIGHT | {"requirements.txt": "six==0.0.1"})
+    assert (added.cause, unknown.cause, "six==0.0.1" in unknown.reason) == ("wrong_answer", "build_failed", True)

@@ -10,7 +10,7 @@ pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 @pytest.fixture(scope="module")
 async def bench():
-    async with Bench("docker", real_reruns=True) as made:
+    async with Bench("bubblewrap", real_reruns=True) as made:
         yield made
 
 
@@ -37,7 +37,7 @@ CASES = {
     "the agent ran it": (RED, WORDS, {"commands": ["cd . && pytest test_red.py"]}, "failed"),
     "the agent only read it": (RED, WORDS, {"commands": ["cat test_red.py; pytest"]}, "passed"),
     "it needs a service": (GREEN | {"test_red.py": ONLINE}, RATES, {}, "passed"),
-    "it needs a package": (GREEN | {"test_red.py": "import pandas"}, RATES, {}, "passed"),
+    "it needs a package": (GREEN | {"test_red.py": "import absent"}, RATES, {}, "passed"),
     "the prompt names that package": (
         GREEN | {"test_red.py": "import sale"},
         RATES,
@@ -69,7 +69,7 @@ CASES = {
         "failed",
     ),
     "a new file does not load beside it": (
-        GREEN | {"test_red.py": "import pandas"},
+        GREEN | {"test_red.py": "import absent"},
         {"test_new.py": "import shpo"},
         {},
         "missing_dependency",

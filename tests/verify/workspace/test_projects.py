@@ -242,3 +242,9 @@ def test_a_token_is_withheld_from_lists_that_a_task_points_at_a_new_host(monkeyp
         True,
         False,
     ]
+
+
+@pytest.mark.parametrize(("properties", "is_set"), [("", True), ("org.gradle.jvmargs=-Xmx2g", False)])
+def test_gradles_jvm_options_are_set_only_where_the_project_has_none(properties, is_set):
+    [target] = targets_of({"build.gradle": "", "gradle.properties": properties, "src/test/java/A.java": ""})
+    assert ("org.gradle.jvmargs" in dict(target.helpers)["bin/gradle"]) == is_set

@@ -1,4 +1,4 @@
-// usage: link-modules LENT HERE
+// usage: link-modules MOUNTED HERE
 // Makes a node_modules that can be written to, of links to a read-only one. The links between a workspace's
 // packages then lead to the copies here.
 const fs = require("fs");

@@ -27,14 +27,14 @@ export default class Reporter {
 
   visit(task, file, titles) {
     const errors = task.result?.errors ?? [task.result?.error].filter(Boolean);
-    const told = { id: titles.join(" > "), file, trace: errors.map(events.trace).join("\n") };
+    const event = { id: titles.join(" > "), file, trace: errors.map(events.trace).join("\n") };
     if (task.tasks) {
-      if (errors.length) this.write({ ...told, outcome: task.filepath && !task.tasks.length ? "broken" : "failed" });
+      if (errors.length) this.write({ ...event, outcome: task.filepath && !task.tasks.length ? "broken" : "failed" });
       for (const inner of task.tasks) this.visit(inner, file, [...titles, inner.name]);
       return;
     }
     const outcome = OUTCOMES[task.result?.state] ?? OUTCOMES[task.mode];
-    if (outcome) this.write({ ...told, name: task.name, outcome });
+    if (outcome) this.write({ ...event, name: task.name, outcome });
     else this.isComplete = false;
   }
 }

@@ -72,13 +72,13 @@ def _instrument(result: Any, events: Any, tracer: Any) -> Any:
             events.write(**current, ran=tracer.stop())
             current.clear()
         elif method in _OUTCOMES and not (details[-1:] == (None,) or type(test).__name__ == "_SubTest"):
-            told = current or _described(test)  # a class's or a module's set-up fails outside any test
-            if told.get("outcome") not in ("failed", "broken"):
-                told["outcome"] = "broken" if type(test).__name__ == "_FailedTest" else _OUTCOMES[method]
+            event = current or _described(test)  # a class's or a module's set-up fails outside any test
+            if event.get("outcome") not in ("failed", "broken"):
+                event["outcome"] = "broken" if type(test).__name__ == "_FailedTest" else _OUTCOMES[method]
                 if details and isinstance(details[-1], tuple):
-                    told["trace"] = result._exc_info_to_string(details[-1], test)
+                    event["trace"] = result._exc_info_to_string(details[-1], test)
             if not current:
-                events.write(**told)
+                events.write(**event)
 
     def wrap(method: str) -> None:
         own = getattr(result, method)
