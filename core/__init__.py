@@ -36,6 +36,8 @@ from passgate.toolchains import (
     TracePatterns,
 )
 from passgate.verify.turns.agent import Agent
+from passgate.verify.turns.launcher import LaunchContext, Launcher, LaunchError
+from passgate.verify.turns.tool_calls import ToolCall
 from passgate.verify.turns.turn import DoesNotApply, Ending, Files, Prompt, Turn
 
 if TYPE_CHECKING:
@@ -70,6 +72,9 @@ __all__ = [
     "Installed",
     "Job",
     "Language",
+    "LaunchContext",
+    "LaunchError",
+    "Launcher",
     "Layer",
     "Limits",
     "Message",
@@ -97,6 +102,7 @@ __all__ = [
     "SensorError",
     "Settings",
     "Task",
+    "ToolCall",
     "Toolchain",
     "TracePatterns",
     "Turn",

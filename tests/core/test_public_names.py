@@ -8,12 +8,12 @@ import pytest
 import passgate
 
 PUBLIC_NAMES = """
-HELPERS_FOLDER Agent Asleep Attempt Attempts Backend Block BoxProcess BoxSpec BoxStream Candidate Case CaseResult
-Check Cost Dependencies DoesNotApply Ending Environment Extractor Failure Files Findings Installed Job Language Layer
-Limits Message ModelName ModelSettings Outcome Output Plan Policy PooledSandbox Progress Project Prompt Provider
-Reading Reason ReasonCode Report ReportedTest Runtime Sandbox SandboxSettings SandboxUnavailable Sensor SensorError
-Settings Task Toolchain TracePatterns Turn Unreachable Unverifiable UpstreamError UpstreamResponse UserConfig
-VisibleTests hookimpl
+Agent Asleep Attempt Attempts Backend Block BoxProcess BoxSpec BoxStream Candidate Case CaseResult Check Cost
+Dependencies DoesNotApply Ending Environment Extractor Failure Files Findings HELPERS_FOLDER Installed Job Language
+LaunchContext LaunchError Launcher Layer Limits Message ModelName ModelSettings Outcome Output Plan Policy
+PooledSandbox Progress Project Prompt Provider Reading Reason ReasonCode Report ReportedTest Runtime Sandbox
+SandboxSettings SandboxUnavailable Sensor SensorError Settings Task ToolCall Toolchain TracePatterns Turn Unreachable
+Unverifiable UpstreamError UpstreamResponse UserConfig VisibleTests hookimpl
 """
 
 
