@@ -1,4 +1,4 @@
-"""Is one arm really better than another, and at what price? docs/explanation/comparing-arms.md describes the result."""
+"""Is one arm really better than another, and at what price? docs/reference/compare.md describes the result."""
 
 from collections.abc import Mapping, Sequence
 from os import PathLike
