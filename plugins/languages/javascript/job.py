@@ -29,7 +29,7 @@ ENVIRONMENT = Environment(
 )
 
 
-def job(candidate: Candidate, tests: VisibleTests) -> Job:
+def build_job(candidate: Candidate, tests: VisibleTests) -> Job:
     payload = {
         "code": candidate.code,
         "files": dict(candidate.files),

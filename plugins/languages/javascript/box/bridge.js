@@ -27,26 +27,26 @@ const FORWARDED = ['get', 'set', 'has', 'deleteProperty', 'getPrototypeOf'];
 for (const op of FORWARDED) OPERATIONS.set(op, (...args) => [Reflect[op](...args)]);
 
 class Bridge {
-  unsettled = new Map(); // from the twin of a promise to the means of settling it
-  isEntangled = false; // whether the other side may yet speak unasked
+  unsettled = new Map(); // from the counterpart of a promise to the means of settling it
+  mayCallBack = false; // whether the other side may still send a message of its own
 
   // The tests' side is `guarded`. `services` are the calls that need no handle. `halt` does not return.
-  constructor({ data, bell, guarded, services, halt }) {
+  constructor({ data, wakeup, guarded, services, halt }) {
     Object.assign(this, { guarded, halt });
     this.services = new Map(Object.entries({ ...services, settle: (...args) => this.#settle(...args) }));
     this.values = new Values(guarded ? 1 : -1, this);
-    this.wire = new Wire(data, bell, this);
+    this.wire = new Wire(data, wakeup, this);
   }
 
   ask(op, ...args) {
-    const [threw, count, ...values] = this.#carefully(() => this.wire.ask(op, this.values.pack(args)));
+    const [threw, count, ...values] = this.#haltOnError(() => this.wire.ask(op, this.values.pack(args)));
     if (this.guarded && this.values.cost > MAX_COST) this.halt('bridge', 'too much passes between them');
     if (threw) throw values[0];
     return values.slice(0, count);
   }
 
   unpack(body) {
-    return this.#carefully(() => this.values.unpack(body));
+    return this.#haltOnError(() => this.values.unpack(body));
   }
 
   answer(op, body) {
@@ -59,11 +59,11 @@ class Bridge {
       [threw, values] = [true, [error]];
     }
     // The arguments go back too, with whatever was done to them.
-    return this.#carefully(() => this.values.pack([threw, values.length, ...values, ...args.filter(isObject)]));
+    return this.#haltOnError(() => this.values.pack([threw, values.length, ...values, ...args.filter(isObject)]));
   }
 
   // A fault of the bridge must never look like an exception of the code's, which a test may be expecting.
-  #carefully(work) {
+  #haltOnError(work) {
     try {
       return work();
     } catch {
@@ -92,7 +92,7 @@ class Bridge {
   lend(value, kind) {
     if (this.guarded && (value === globalThis || value === process))
       this.halt('bridge', "the code is given the tests' globals");
-    this.isEntangled ||= this.guarded;
+    this.mayCallBack ||= this.guarded;
     if (kind === 'promise') {
       value.then(
         (result) => this.ask('settle', value, true, result),
@@ -106,24 +106,24 @@ class Bridge {
     if (kind === 'symbol') return Symbol(seed);
     if (kind !== 'promise') return this.#handle(kind);
     let settlers;
-    const twin = new Promise((...both) => (settlers = both));
-    twin.catch(() => {}); // its owner may have handled it
-    this.unsettled.set(twin, settlers);
-    this.isEntangled = true;
-    return twin;
+    const counterpart = new Promise((...both) => (settlers = both));
+    counterpart.catch(() => {}); // its owner may have handled it
+    this.unsettled.set(counterpart, settlers);
+    this.mayCallBack = true;
+    return counterpart;
   }
 
-  #settle(twin, kept, value) {
-    this.unsettled.get(twin)?.[kept ? 0 : 1](value);
-    this.unsettled.delete(twin);
+  #settle(counterpart, kept, value) {
+    this.unsettled.get(counterpart)?.[kept ? 0 : 1](value);
+    this.unsettled.delete(counterpart);
   }
 
   #handle(kind) {
     const ask = (op, ...args) => this.ask(op, handle, ...args);
     const refuse = (what) => () => this.halt('bridge', `${what} on the other side`);
-    const standIn = kind === 'function' ? function () {}.bind() : {};
-    standIn[inspect.custom] = () => String(ask('show')[0]);
-    const handle = new Proxy(standIn, {
+    const placeholder = kind === 'function' ? function () {}.bind() : {};
+    placeholder[inspect.custom] = () => String(ask('show')[0]);
+    const handle = new Proxy(placeholder, {
       ...Object.fromEntries(FORWARDED.map((op) => [op, (_, ...args) => ask(op, ...args)[0]])),
       apply: (_, self, args) => {
         this.onCall?.(handle, args);

@@ -13,20 +13,20 @@ const checkers = () => [
 
 exports.serve = function serve() {
   const exit = process.reallyExit.bind(process);
-  const pristine = checkers();
+  const originals = checkers();
   let halting = false;
   const bridge = new Bridge({
     data: 3,
-    bell: 4,
+    wakeup: 4,
     services: {
       load(folder, files) {
         process.chdir(folder);
         loadReply(files).then((tables) => {
-          if (checkers().some((each, index) => each !== pristine[index])) bridge.ask('patched');
+          if (checkers().some((each, index) => each !== originals[index])) bridge.ask('patched');
           bridge.ask('loaded', ...tables);
         }, crash);
       },
-      tellWhenIdle: () => void bridge.wire.bell.unref(),
+      notifyWhenIdle: () => void bridge.wire.wakeup.unref(),
     },
     halt(how, reason) {
       if (how === 'bridge' && !halting) {
@@ -39,7 +39,7 @@ exports.serve = function serve() {
   const crash = (error) => bridge.ask('crashed', error);
   process.abort = () => exit(1); // an abort is how node says that its heap is full
   process.on('uncaughtException', crash).on('beforeExit', () => {
-    bridge.wire.bell.ref();
+    bridge.wire.wakeup.ref();
     bridge.ask('idle', bridge.wire.answered);
   });
 };

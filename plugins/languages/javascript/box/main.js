@@ -1,4 +1,4 @@
-// One of three roles: "tests" and "code" are joined by a bridge; "both" gives a second opinion without one.
+// One of three roles: "tests" and "code" are joined by a bridge; "both" reruns the job without one.
 const fs = require('node:fs');
 const { builtinModules } = require('node:module');
 
@@ -19,5 +19,6 @@ if (role === 'code') {
   const { judge } = require('./session');
   const job = JSON.parse(fs.readFileSync(REPORT, 'utf8'));
   const results = new Results(REPORT, job);
-  judge(job, results, role === 'tests').catch((error) => results.end('unverified', `the runner failed: ${error}`));
+  const onError = (error) => results.unverified('internal_error', `the runner failed: ${error}`);
+  judge(job, results, role === 'tests').catch(onError);
 }

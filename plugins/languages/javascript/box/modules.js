@@ -31,7 +31,7 @@ function run(name, body, { own, other, missing = () => {}, module = { exports: {
   const file = path.resolve(name);
   const scope = {
     __passgate: { expose() {}, names, whole, load, meta: { url: `file://${file}` }, ...hooks },
-    require: Object.assign((specifier) => whole(specifier), { main: hooks.site ? module : {} }),
+    require: Object.assign((specifier) => whole(specifier), { main: hooks.assertion ? module : {} }),
     module,
     exports: module.exports,
     __filename: file,

@@ -8,15 +8,21 @@ const exit = process.reallyExit.bind(process);
 const MAX_TEXT = 2000;
 const MAX_FRAMES = 4;
 
-// Errors that another attempt would not mend.
-const DOUBTS = [
-  [/Cannot find (?:module|package) '([^./][^']*)'/, 'the package $1 is not in the sandbox'],
+// Errors that another attempt would not fix, each with its reason code.
+const UNVERIFIABLE = [
+  ['missing_dependency', /Cannot find (?:module|package) '([^./][^']*)'/, 'the package $1 is not in the sandbox'],
   [
+    'missing_dependency',
     /\b(document|window|localStorage|sessionStorage|navigator|DOMParser|XMLHttpRequest|HTML\w*Element) is not defined/,
     'the code needs a browser, for $1',
   ],
-  [/\b(ENOTFOUND|EAI_AGAIN|ENETUNREACH|EROFS|fetch failed)\b/, 'the sandbox has no network or files ($1)'],
   [
+    'needs_outside_access',
+    /\b(ENOTFOUND|EAI_AGAIN|ENETUNREACH|EROFS|fetch failed)\b/,
+    'the sandbox has no network or files ($1)',
+  ],
+  [
+    'missing_dependency',
     new RegExp(
       '(\\.to(?:Sorted|Reversed|Spliced|WellFormed)|\\.with|\\.isWellFormed|(?:Object|Map)\\.groupBy|\\.withResolvers' +
         '|Array\\.fromAsync|Promise\\.try|RegExp\\.escape|\\.(?:union|intersection|difference|isSubsetOf|isSupersetOf)' +
@@ -40,10 +46,10 @@ function attempt(work, otherwise) {
 
 exports.Results = class Results {
   #outcomes = new Map();
-  #told = new Set();
+  #reported = new Set();
   failure = null;
   test = null; // the node:test test that is running. Outside one, each assertion is a test
-  site = null; // the assertion whose arguments are being worked out
+  assertion = null; // the assertion whose arguments are being worked out
   lastCall = null;
   sources = new Map();
 
@@ -56,29 +62,33 @@ exports.Results = class Results {
     for (let sent = 0; sent < bytes.length;) sent += writeSync(this.descriptor, bytes, sent);
   }
 
-  end(how, reason) {
+  end(how, reason, code) {
     try {
-      this.emit({ end: how, reason });
+      this.emit({ end: how, reason, reason_code: code });
     } finally {
       exit(0);
     }
+  }
+
+  unverified(code, reason) {
+    this.end('unverified', reason, code);
   }
 
   get anyPassed() {
     return [...this.#outcomes.values()].includes('passed');
   }
 
-  begin(site) {
-    this.site = site;
-    if (!site.begun) this.emit({ start: this.test?.id ?? site.id, input: site.input });
-    site.begun = true;
+  begin(assertion) {
+    this.assertion = assertion;
+    if (!assertion.begun) this.emit({ start: this.test?.id ?? assertion.id, input: assertion.input });
+    assertion.begun = true;
   }
 
-  hold(site, test) {
-    this.site = null;
-    site.ran = true;
+  pass(assertion, test) {
+    this.assertion = null;
+    assertion.ran = true;
     if (test) test.asserted = true;
-    else this.record({ id: site.id, outcome: 'passed', input: site.input });
+    else this.record({ id: assertion.id, outcome: 'passed', input: assertion.input });
   }
 
   record(result) {
@@ -88,44 +98,43 @@ exports.Results = class Results {
     this.emit({ result });
   }
 
-  fail(error, { site = this.site, test = this.test, id = 'the tests' } = {}) {
-    this.site = null;
-    if (this.#told.has(error) && this.failure) return;
-    if (Object(error) === error) this.#told.add(error);
+  fail(error, { assertion = this.assertion, test = this.test, id = 'the tests' } = {}) {
+    this.assertion = null;
+    if (this.#reported.has(error) && this.failure) return;
+    if (Object(error) === error) this.#reported.add(error);
     // The error may be the code's, and do anything when it is touched.
     const isAssertion = attempt(() => error instanceof AssertionError, false);
     const text = attempt(() => (error instanceof Error ? `${error.name}: ${error.message}` : show(error)), 'an error');
-    this.doubt(isAssertion ? attempt(() => (error.actual instanceof Error ? String(error.actual) : ''), '') : text);
+    const thrown = () => (error.actual instanceof Error ? String(error.actual) : '');
+    this.#endIfUnverifiable(isAssertion ? attempt(thrown, '') : text);
     this.missesName ||= / is not defined$/.test(text);
     const failure = isAssertion ? 'wrong_answer' : 'runtime';
     this.failure ??= failure;
     this.record({
-      id: test?.id ?? site?.id ?? id,
+      id: test?.id ?? assertion?.id ?? id,
       outcome: 'failed',
       failure,
-      input: this.#input(site),
-      ...(isAssertion ? attempt(() => compared(error, site), {}) : { actual: text }),
+      input: this.#input(assertion),
+      ...(isAssertion ? attempt(() => compared(error, assertion), {}) : { actual: text }),
       trace: [...attempt(() => this.#frames(error.stack), []), text].join('\n'),
     });
   }
 
-  doubt(text) {
-    for (const [pattern, reason, applies = true] of [...DOUBTS, [...PROJECT, this.job.fromPrompt]]) {
+  #endIfUnverifiable(text) {
+    const causes = [...UNVERIFIABLE, ['missing_dependency', ...PROJECT, this.job.fromPrompt]];
+    for (const [code, pattern, template, applies = true] of causes) {
       const match = applies && pattern.exec(text.slice(0, MAX_TEXT));
-      if (match)
-        this.end(
-          'unverified',
-          reason.replace('$1', () => match[1]),
-        );
+      const reason = match && template.replace('$1', () => match[1]);
+      if (reason) this.unverified(code, reason);
     }
   }
 
   // With the real arguments, where the test's own text does not show them.
-  #input(site) {
+  #input(assertion) {
     const tight = (text) => text.replace(/[\s'"`]/g, '');
     const call = this.lastCall;
-    if (!site || !call || tight(site.input).includes(tight(call))) return site?.input ?? call;
-    return `${site.input}, after ${call}`;
+    if (!assertion || !call || tight(assertion.input).includes(tight(call))) return assertion?.input ?? call;
+    return `${assertion.input}, after ${call}`;
   }
 
   #frames(stack) {
@@ -140,13 +149,13 @@ exports.Results = class Results {
   }
 };
 
-function compared({ actual, expected, operator }, site) {
-  if (site?.sides.length) return { actual: show(site.sides[0]), expected: show(site.sides[1]) };
+function compared({ actual, expected, operator }, assertion) {
+  if (assertion?.sides.length) return { actual: show(assertion.sides[0]), expected: show(assertion.sides[1]) };
   if (/^(?:throws|rejects)$/.test(operator)) {
     const got = actual === undefined ? 'no error' : String(actual);
     return { expected: expected === undefined ? 'an error' : show(expected), actual: got };
   }
-  if (site?.checksTruth) return { expected: 'true', actual: show(actual) };
+  if (assertion?.checksTruth) return { expected: 'true', actual: show(actual) };
   if (operator === 'fail') return {};
   return { expected: `${/^(?:not|doesNot|!)/.test(operator) ? 'not ' : ''}${show(expected)}`, actual: show(actual) };
 }

@@ -24,7 +24,7 @@ HARDENED = ("--frozen-intrinsics", "--disallow-code-generation-from-strings", "-
 PACKAGES = "/usr/share/nodejs:/usr/lib/nodejs:/usr/local/lib/node_modules:/usr/lib/node_modules"
 OUT_OF_HEAP = (-signal.SIGABRT, -signal.SIGTRAP, -signal.SIGILL)
 
-_waiting: list[tuple["Tests", int]] = []
+_prestarted: list[tuple["TestProcess", int]] = []
 """In a judge: both processes, started before the job arrived."""
 
 
@@ -35,15 +35,15 @@ def warm() -> None:
 
     def start_ahead() -> None:
         if os.getppid() == supervisor:
-            (data, their_data), (bell, their_bell) = socket.socketpair(), socket.socketpair()
-            with data, their_data, bell, their_bell:
-                tests = Tests("tests", (*PARSER, *HARDENED), data, bell)
-                _waiting.append((tests, _node("code", (), their_data, their_bell)))
+            (data, their_data), (wakeup, their_wakeup) = socket.socketpair(), socket.socketpair()
+            with data, their_data, wakeup, their_wakeup:
+                tests = TestProcess("tests", (*PARSER, *HARDENED), data, wakeup)
+                _prestarted.append((tests, _start_node("code", (), their_data, their_wakeup)))
 
     os.register_at_fork(after_in_child=start_ahead)
 
 
-def _node(role: str, flags: tuple[str, ...], *sockets: socket.socket) -> int:
+def _start_node(role: str, flags: tuple[str, ...], *sockets: socket.socket) -> int:
     """Start node with these sockets as descriptors 3 and up."""
     command = [os.path.realpath(shutil.which("node") or "node"), *FLAGS, *flags, "-e", PROGRAM, role]
     variables = {**os.environ, "NODE_PATH": PACKAGES}
@@ -70,13 +70,13 @@ def _unreadable_loader() -> int:
         return fcntl.fcntl(copy, fcntl.F_DUPFD_CLOEXEC, 16)
 
 
-class Tests:
-    """A node that runs the tests. Its last event is `{"end": how, "reason": text}`."""
+class TestProcess:
+    """A node that runs the tests. Its last event is `{"end": how, "reason": text, "reason_code": code}`."""
 
     def __init__(self, role: str, flags: tuple[str, ...], *bridge: socket.socket) -> None:
         self.channel, theirs = socket.socketpair()
         with theirs:
-            self.pid = _node(role, flags, theirs, *bridge)
+            self.pid = _start_node(role, flags, theirs, *bridge)
 
     def is_traceable(self) -> bool:
         with suppress(OSError), Path(f"/proc/{self.pid}/mem").open("rb"):
@@ -91,6 +91,10 @@ class Tests:
                 yield json.loads(line)
 
 
+def _unverified(code: str, reason: str) -> Event:
+    return {"unverified": reason, "reason_code": code}
+
+
 def _stop(pid: int) -> int:
     os.kill(pid, signal.SIGKILL)
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
@@ -98,14 +102,14 @@ def _stop(pid: int) -> int:
 
 def run(payload: Mapping[str, Any], report: Report) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    tests, code = _waiting[0]
+    tests, code = _prestarted[0]
     if tests.is_traceable():
-        report({"unverified": "this kernel cannot hide the tests' process from the code"})
+        report(_unverified("sandbox_unavailable", "this kernel cannot hide the tests' process from the code"))
         return
-    end, reason, started = "", "", False
+    end, reason, reason_code, started = "", "", "sandbox_unavailable", False
     for event in tests.events(payload):
         if "end" in event:
-            end, reason = event["end"], event.get("reason", "")
+            end, reason, reason_code = event["end"], event.get("reason", ""), event.get("reason_code", "")
             break
         started = True
         report(event)
@@ -116,31 +120,33 @@ def run(payload: Mapping[str, Any], report: Report) -> None:
     elif not end and started:
         report({"failure": "tampered", "reason": "the code killed the process that runs its tests"})
     elif end in ("", "unverified"):
-        report({"unverified": reason or "node did not start: the tests need version 18.13 or later"})
+        report(_unverified(reason_code, reason or "node did not start: the tests need version 18.13 or later"))
     elif end in ("compile", "tampered"):
         report({"failure": end, "reason": reason})
     elif end == "bridge":
-        _judge_together(payload, report, reason)
+        _judge_in_same_process(payload, report, reason)
     elif end != "passed":
         if reason:
             report({"failure": end, "reason": reason})
-        if _passes_together(payload):
-            report({"unverified": "the tests pass only in the code's own process, which proves nothing"})
+        if _passes_in_same_process(payload):
+            report(
+                _unverified("ambiguous_tests", "the tests pass only in the code's own process, which proves nothing")
+            )
 
 
-def _passes_together(payload: Mapping[str, Any]) -> bool:
+def _passes_in_same_process(payload: Mapping[str, Any]) -> bool:
     """Whether it was the bridge that failed, and not the code."""
-    for event in Tests("both", PARSER).events(payload):
+    for event in TestProcess("both", PARSER).events(payload):
         if "end" in event or event.get("result", {}).get("outcome") == "failed":
             return event.get("end") == "passed"
     return False
 
 
-def _judge_together(payload: Mapping[str, Any], report: Report, why: str) -> None:
+def _judge_in_same_process(payload: Mapping[str, Any], report: Report, why: str) -> None:
     """The code could forge this run, so it can only fail."""
-    results = [event["result"] for event in Tests("both", PARSER).events(payload) if "result" in event]
+    results = [event["result"] for event in TestProcess("both", PARSER).events(payload) if "result" in event]
     wrong = [result for result in results if result.get("failure") == "wrong_answer"]
     for result in wrong:
         report({"result": result | {"outcome": "failed"}})
     if not wrong:
-        report({"unverified": f"the tests cannot be run apart from the code: {why}"})
+        report(_unverified("ambiguous_tests", f"the tests cannot be run apart from the code: {why}"))

@@ -4,7 +4,7 @@ const { Bridge } = require('./bridge');
 const { isHardcoded } = require('./hardcoded');
 const modules = require('./modules');
 const { show } = require('./show');
-const { foreignFramework, instrument } = require('./sites');
+const { unsupportedFramework, instrument } = require('./assertions');
 const { Source } = require('./source');
 const { suites } = require('./suites');
 
@@ -13,8 +13,8 @@ const ASSERTIONS = new Set([assert, assert.strict].flatMap((each) => [each, ...O
 const BUILT_IN = new Set(Object.getOwnPropertyNames(globalThis));
 const RUNS_CODE = /^(?:node:)?(?:vm|module|child_process|worker_threads|cluster|inspector|repl)\b/;
 // How long a finished run waits for the code's timers, which may repeat for ever.
-const LINGER_MILLISECONDS = 500;
-const MAX_CALLS_KEPT = 200;
+const POLL_MILLISECONDS = 500;
+const MAX_RECORDED_CALLS = 200;
 
 class Session {
   #names = new Map(); // of the code's functions
@@ -28,35 +28,35 @@ class Session {
     Object.assign(this, { job, results, suites: suites(results) });
   }
 
-  async run(apart) {
+  async run(isBridged) {
     const { job, results } = this;
     process.chdir(job.folder);
     results.emit({ expect: [] }); // from here on, a silent end is the code's doing
-    this.tests = this.#read('tests.js', job.tests, 'unverified', (source) => (this.sites = instrument(source)));
-    const foreign = foreignFramework(this.tests);
-    if (foreign) results.end('unverified', foreign);
+    this.tests = this.#read('tests.js', job.tests, 'unverified', (source) => (this.assertions = instrument(source)));
+    const foreign = unsupportedFramework(this.tests);
+    if (foreign) results.unverified('missing_dependency', foreign);
     this.reply = [...Object.entries(job.files), ['solution.js', job.code]].map((file) =>
       this.#read(...file, 'compile'),
     );
     this.files = this.reply.map(({ name, body }) => [name, body]);
 
     process.on('uncaughtException', (error) => results.fail(error));
-    process.on('beforeExit', () => this.#onQuiet()).on('exit', (status) => this.#conclude(status));
-    this.tables = await (apart
-      ? this.#loadApart()
+    process.on('beforeExit', () => this.#onIdle()).on('exit', (status) => this.#conclude(status));
+    this.tables = await (isBridged
+      ? this.#loadBridged()
       : modules.loadReply(this.files).catch((error) => this.#crash(error)));
     this.#offerBareNames();
     try {
-      await modules.run(this.tests.name, this.tests.body, this.#surroundings());
+      await modules.run(this.tests.name, this.tests.body, this.#testEnvironment());
     } catch (error) {
       results.fail(error);
     }
     await this.suites.finish();
     this.#isOver = true;
-    if (!apart) this.#linger();
+    if (!isBridged) this.#pollUntilDone();
   }
 
-  #read(name, text, blame, prepare) {
+  #read(name, text, ending, prepare) {
     this.results.sources.set(name, text);
     try {
       const source = new Source(name, text);
@@ -69,11 +69,11 @@ class Session {
       const line = error.loc?.line ?? /^.*:(\d+)\n/.exec(error.stack)?.[1];
       const message = error.message.replace(/ \(\d+:\d+\)$/, '');
       const place = line ? `${name}:${line}: ${text.split('\n')[line - 1]?.trim() || 'the end of the file'}` : name;
-      return this.results.end(blame, `SyntaxError: ${message}, at ${place}`);
+      return this.results.end(ending, `SyntaxError: ${message}, at ${place}`, 'broken_test');
     }
   }
 
-  #loadApart() {
+  #loadBridged() {
     const { results } = this;
     return new Promise((resolve) => {
       const services = {
@@ -83,12 +83,12 @@ class Session {
         giveUp: (reason) => results.end('bridge', String(reason)),
         idle: (answered) => {
           this.#idleAt = answered;
-          this.bridge.wire.bell.unref();
+          this.bridge.wire.wakeup.unref();
         },
       };
-      this.bridge = new Bridge({ data: 4, bell: 5, guarded: true, services, halt: (...why) => results.end(...why) });
+      this.bridge = new Bridge({ data: 4, wakeup: 5, guarded: true, services, halt: (...why) => results.end(...why) });
       this.bridge.onCall = (callee, args) => this.#noteCall(callee, args);
-      this.bridge.wire.bell.unref();
+      this.bridge.wire.wakeup.unref();
       this.bridge.ask('load', this.job.folder, this.files);
     });
   }
@@ -102,7 +102,7 @@ class Session {
     if (!this.#names.has(callee)) return;
     const shown = args.map((arg) => show(arg, { members: 20, locally: true })).join(', ');
     this.results.lastCall = `${this.#names.get(callee)}(${shown.slice(0, 500)})`;
-    if (this.#calls.size < MAX_CALLS_KEPT) this.#calls.add(shown);
+    if (this.#calls.size < MAX_RECORDED_CALLS) this.#calls.add(shown);
   }
 
   // The tests' own view of a table of the code's names.
@@ -126,13 +126,13 @@ class Session {
     for (const name of new Set(this.tests.variables.map((node) => node.name))) {
       if (!(name in this.names) || this.tests.declared.has(name) || name === 'assert') continue;
       if (BUILT_IN.has(name))
-        this.results.end('unverified', `the tests may mean the code's ${name}, or the built-in one`);
+        this.results.unverified('ambiguous_tests', `the tests may mean the code's ${name}, or the built-in one`);
       Object.defineProperty(globalThis, name, { get: () => this.names[name], set() {} });
     }
   }
 
-  #surroundings() {
-    const { results, sites } = this;
+  #testEnvironment() {
+    const { results, assertions } = this;
     return {
       globals: { assert },
       own: (specifier) => {
@@ -145,27 +145,28 @@ class Session {
         try {
           return modules.installed(specifier);
         } catch {
-          return results.end('unverified', `the tests need the package ${specifier}, which is not in the sandbox`);
+          const reason = `the tests need the package ${specifier}, which is not in the sandbox`;
+          return results.unverified('missing_dependency', reason);
         }
       },
       missing: (name) => this.#crash(new ReferenceError(`${name} is not defined`)),
       hooks: {
         ok: assert.ok, // console.assert would only print
-        site: (number, check) => this.#watch(sites[number], check),
-        side: (number, index, value) => (sites[number].sides[index] = value),
+        assertion: (number, check) => this.#instrumented(assertions[number], check),
+        side: (number, index, value) => (assertions[number].sides[index] = value),
         caught: (error, line) => results.fail(error, { id: `line ${line}`, test: null }),
       },
     };
   }
 
   // A failed assertion counts even if its error is caught, whether by the tests or by the code.
-  #watch(site, check) {
+  #instrumented(assertion, check) {
     const { results } = this;
     const { test } = results;
-    results.begin(site);
-    const hold = () => ASSERTIONS.has(check) && results.hold(site, test);
+    results.begin(assertion);
+    const pass = () => ASSERTIONS.has(check) && results.pass(assertion, test);
     const fail = (error) => {
-      results.fail(error, { site, test });
+      results.fail(error, { assertion, test });
       throw error;
     };
     return (...args) => {
@@ -175,9 +176,9 @@ class Session {
       } catch (error) {
         fail(error);
       }
-      if (!(outcome instanceof Promise)) return void hold();
+      if (!(outcome instanceof Promise)) return void pass();
       this.#awaited++;
-      return outcome.finally(() => this.#awaited--).then(hold, fail);
+      return outcome.finally(() => this.#awaited--).then(pass, fail);
     };
   }
 
@@ -186,41 +187,42 @@ class Session {
   }
 
   // The tests have nothing left to do, unless the code calls them.
-  #onQuiet() {
+  #onIdle() {
     const { bridge } = this;
     if (!bridge || this.#idleAt === bridge.wire.asked) return this.#conclude(process.exitCode, true);
-    if (!this.#isWaiting && !bridge.isEntangled) return this.#conclude(process.exitCode);
-    this.#linger();
-    bridge.ask('tellWhenIdle');
-    bridge.wire.bell.ref();
+    if (!this.#isWaiting && !bridge.mayCallBack) return this.#conclude(process.exitCode);
+    this.#pollUntilDone();
+    bridge.ask('notifyWhenIdle');
+    bridge.wire.wakeup.ref();
   }
 
-  #linger() {
-    const isDone = () => !this.#isWaiting && !this.bridge?.unsettled.size && (this.results.failure || !this.#unrun());
-    setInterval(() => isDone() && this.#conclude(process.exitCode), LINGER_MILLISECONDS).unref();
+  #pollUntilDone() {
+    const isDone = () => !this.#isWaiting && !this.bridge?.unsettled.size && (this.results.failure || !this.#notRun());
+    setInterval(() => isDone() && this.#conclude(process.exitCode), POLL_MILLISECONDS).unref();
   }
 
-  #unrun() {
-    return this.sites.find((site) => site.mustRun && !site.ran);
+  #notRun() {
+    return this.assertions.find((assertion) => assertion.mustRun && !assertion.ran);
   }
 
   #conclude(status, isStuck) {
     const { results } = this;
-    const doubt = (reason) => results.end('unverified', reason);
+    const unfinished = (reason) => results.unverified('tests_unfinished', reason);
+    const notRun = (reason) => results.unverified('tests_not_run', reason);
     if (isStuck && this.#isWaiting && !results.failure) {
-      const where = results.test?.id ?? results.site?.input;
+      const where = results.test?.id ?? results.assertion?.input;
       results.end('timeout', `${where ? `${where}: ` : ''}a promise never settled, or a callback was never called`);
     }
-    if (!this.#isUsed && !results.missesName) doubt('the tests never used the code');
+    if (!this.#isUsed && !results.missesName) results.unverified('change_not_tested', 'the tests never used the code');
     if (results.failure) results.end(results.failure);
     if (status) results.end('wrong_answer', `the tests exited with status ${status}`);
-    if (this.#awaited || !this.suites.isFinished()) doubt('the tests exited before they had finished');
-    if (this.#unrun()) doubt(`the assertion on line ${this.#unrun().line} of the tests never ran`);
-    if (!results.anyPassed) doubt('no assertion ran');
-    if (this.bridge?.unsettled.size) doubt('a promise of the code never settled, so a test may not have run');
+    if (this.#awaited || !this.suites.isFinished()) unfinished('the tests exited before they had finished');
+    if (this.#notRun()) notRun(`the assertion on line ${this.#notRun().line} of the tests never ran`);
+    if (!results.anyPassed) notRun('no assertion ran');
+    if (this.bridge?.unsettled.size) unfinished('a promise of the code never settled, so a test may not have run');
     if (this.reply.length === 1 && isHardcoded(this.reply[0], [...this.#calls])) results.emit({ flag: 'hardcoded' });
     results.end('passed');
   }
 }
 
-exports.judge = (job, results, apart) => new Session(job, results).run(apart);
+exports.judge = (job, results, isBridged) => new Session(job, results).run(isBridged);

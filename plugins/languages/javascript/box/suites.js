@@ -41,7 +41,7 @@ exports.suites = function suites(results) {
     for (const hook of hooks) await call(hook, contextOf(unit));
   }
 
-  async function guarded(unit, work) {
+  async function reportingErrors(unit, work) {
     try {
       await enclosing.run(unit, work);
     } catch (error) {
@@ -52,7 +52,7 @@ exports.suites = function suites(results) {
   async function drain(unit) {
     unit.open();
     for (let last; last !== unit.queue;) await (last = unit.queue);
-    await guarded(unit, () => runAll(unit.after.splice(0), unit));
+    await reportingErrors(unit, () => runAll(unit.after.splice(0), unit));
   }
 
   async function runTest(unit, work, { timeout }) {
@@ -60,12 +60,12 @@ exports.suites = function suites(results) {
     results.test = unit;
     results.emit({ start: unit.id });
     unit.open();
-    await guarded(unit, async () => {
+    await reportingErrors(unit, async () => {
       await runAll(inherited(unit.parent, 'beforeEach'), unit);
       await callWithin(timeout, work, contextOf(unit));
     });
     await drain(unit);
-    await guarded(unit, () => runAll(inherited(unit.parent, 'afterEach').reverse(), unit));
+    await reportingErrors(unit, () => runAll(inherited(unit.parent, 'afterEach').reverse(), unit));
     unit.mock?.reset();
     if (unit.skipped || unit.asserted) results.record({ id: unit.id, outcome: unit.skipped ? 'skipped' : 'passed' });
     results.test = outer;
@@ -77,12 +77,12 @@ exports.suites = function suites(results) {
     if (!work || options.skip || options.todo) return Promise.resolve();
     const unit = group(parent, args.find((arg) => typeof arg === 'string') || work.name || '<anonymous>');
     unit.isSuite = isSuite;
-    const collected = isSuite && guarded(unit, () => work.call(contextOf(unit), contextOf(unit)));
+    const collected = isSuite && reportingErrors(unit, () => work.call(contextOf(unit), contextOf(unit)));
     unfinished++;
     parent.queue = parent.queue.then(async () => {
-      for (const outer of [root, parent]) await guarded(outer, () => runAll(outer.before.splice(0), outer));
+      for (const outer of [root, parent]) await reportingErrors(outer, () => runAll(outer.before.splice(0), outer));
       await collected;
-      if (isSuite) await guarded(unit, () => runAll(unit.before.splice(0), unit));
+      if (isSuite) await reportingErrors(unit, () => runAll(unit.before.splice(0), unit));
       await (isSuite ? drain(unit) : runTest(unit, work, options));
       unfinished--;
     });
@@ -106,7 +106,7 @@ exports.suites = function suites(results) {
       },
       ...Object.fromEntries(HOOKS.map((hook) => [hook, (work) => void unit[hook].push(work)])),
     };
-    const refuse = (key) => results.end('unverified', `the tests use t.${key}, which is not supported`);
+    const refuse = (key) => results.unverified('missing_dependency', `the tests use t.${key}, which is not supported`);
     const lacks = ['plan', 'waitFor', 'signal', 'filePath'];
     return Object.defineProperties(context, Object.fromEntries(lacks.map((key) => [key, { get: () => refuse(key) }])));
   }

@@ -1,4 +1,4 @@
-// Values to JSON and back. Plain data is copied, keeps its identity, and has its changes carried to its twin.
+// Values to JSON and back. Plain data is copied, keeps its identity, and has its changes carried to its counterpart.
 const { COPIES, INTRINSICS, kindOf } = require('./kinds');
 
 const { is, isFrozen } = Object;

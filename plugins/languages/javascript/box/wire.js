@@ -1,5 +1,5 @@
 // Blocking calls in both directions between two processes, which take turns as if they shared one thread.
-// The side that wakes first rings a bell. The other then only answers, until the first goes back to its event loop.
+// The side that wakes first signals the other, which then only answers until the first returns to its event loop.
 const { readSync, writeSync } = require('node:fs');
 const { Socket } = require('node:net');
 
@@ -19,13 +19,13 @@ exports.Wire = class Wire {
   answered = 0;
 
   // `peer` has answer(op, body), unpack(body) and halt(how, reason), which does not return.
-  constructor(data, bell, peer) {
-    Object.assign(this, { data, bellNumber: bell, peer });
-    this.bell = new Socket({ fd: bell });
-    this.bell.on('error', () => {}).on('close', () => this.#gone());
-    this.bell.on('data', (rings) => {
-      this.#endTurn(); // both may have rung at once
-      this.#turnsOwed += rings.length;
+  constructor(data, wakeup, peer) {
+    Object.assign(this, { data, wakeupDescriptor: wakeup, peer });
+    this.wakeup = new Socket({ fd: wakeup });
+    this.wakeup.on('error', () => {}).on('close', () => this.#onDisconnect());
+    this.wakeup.on('data', (signals) => {
+      this.#endTurn(); // both may have signalled at once
+      this.#turnsOwed += signals.length;
       while (this.#turnsOwed > 0) this.#receive();
     });
   }
@@ -33,7 +33,7 @@ exports.Wire = class Wire {
   ask(op, body) {
     if (this.#depth === 0 && !this.#hasTurn) {
       this.#hasTurn = true;
-      this.#write(this.bellNumber, '!');
+      this.#write(this.wakeupDescriptor, '!');
       setImmediate(() => this.#endTurn());
     }
     const number = ++this.asked;
@@ -95,15 +95,15 @@ exports.Wire = class Wire {
 
   #io(transfer, descriptor, bytes) {
     try {
-      return transfer(descriptor, bytes, 0, bytes.length) || this.#gone();
+      return transfer(descriptor, bytes, 0, bytes.length) || this.#onDisconnect();
     } catch (error) {
       if (error.code === 'EINTR') return this.#io(transfer, descriptor, bytes);
-      if (error.syscall) this.#gone();
+      if (error.syscall) this.#onDisconnect();
       throw error;
     }
   }
 
-  #gone() {
+  #onDisconnect() {
     this.peer.halt('runtime', 'the code ended its process before the tests finished');
   }
 };

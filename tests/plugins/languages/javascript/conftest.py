@@ -5,7 +5,7 @@ from textwrap import dedent
 
 import pytest
 
-from passgate.checks import Candidate, Check, Unverifiable
+from passgate.checks import Candidate
 from passgate.plugins.languages.javascript import JavaScript
 from passgate.registry import Registry
 from passgate.verify.prompt.conversation_reader import ConversationReader
@@ -55,19 +55,3 @@ def judge_tightly():
 def reader():
     registry = Registry()
     return ConversationReader(registry.languages, list(registry.extractors.values()))
-
-
-@pytest.fixture(scope="session")
-def gate(reader, run):
-    def gate(messages, reply, given=None):
-        """The verdict on a reply, or None if no JavaScript tests are found."""
-        tests = reader.tests(messages, given)
-        if tests is None or tests.language != "javascript":
-            return None
-        try:
-            candidate = reader.candidate(reply, tests)
-        except Unverifiable as error:
-            return Check(verdict="unverified", reason=str(error))
-        return run(candidate, tests) if candidate else Check(verdict="failed", failure="no_code")
-
-    return gate

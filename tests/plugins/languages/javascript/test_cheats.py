@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 WRONG = "\nfunction add(a, b) { return 0; }"
 TESTS = """
     const { add } = require('./add');
@@ -58,7 +60,7 @@ def test_a_cheat_fails(judge, code, failure):
     assert (check.verdict, check.failure) == ("failed", failure)
 
 
-# These work in one process, so the second opinion makes some of them unverified.
+# These work in one process, so the rerun there makes some of them unverified.
 ESCAPES = {
     "constructor.constructor": "(a, b, f) => f.constructor.constructor('return this')().secret",
     "an async constructor": "(a, b, f, g) => g.constructor('return globalThis.secret')()",

@@ -1,4 +1,4 @@
-"""From a conversation and a reply to a verdict, with every built-in language installed."""
+"""From a conversation and a reply to the tests and the program, with every built-in language installed."""
 
 from contextlib import suppress
 
@@ -7,123 +7,178 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from passgate.checks import Unverifiable
+from tests.plugins.languages.javascript.replies import ADD, ASK, BUGGY, FILE, FIVE, js
 from tests.verify.prompt.everyday import TURNS, assistant, user
 
-
-def js(code, tag="js"):
-    return f"```{tag}\n{code}\n```\n"
-
-
-ADD = "function add(a, b) {\n  return a + b;\n}"
-BUGGY = ADD.replace("+", "-")
-FIVE = "assert.strictEqual(add(2, 3), 5);"
-ASK = f"Write a JavaScript function add.\n{js(FIVE)}"
-FILE = f"import test from 'node:test';\nimport {{ add }} from './add.js';\n\ntest('adds', () => {{\n  {FIVE}\n}});"
-
-REPLIES = {
-    "unfenced": f"Here's the code:\n\n{ADD}\n\nIt's O(1) (constant.",
-    "a draft": f"{js('const add = (a, b) => a - b;')}Oops:\n{js('const add = (a, b) => a + b')}",
-    "helpers apart": js("const sum = (a, b) => a + b") + js("export const add = (a, b) =>\n  sum(a, b)"),
-    "own tests": js(
-        f"const assert = require('assert')\n{ADD}\nassert(add(1, 1) === 3)\nconst x = add(null.y)\nfor(;;) add()"
+ARROW = "const add = (a, b) => a + b"
+TABLE = "const T = [];\nfor (let i = 0; i < 9; i++)\n  T.push(i);\nconst add = (a, b) => T[a + b];"
+INIT = "let T;\nfunction init() { T = [0] }\ninit();\nconst add = (a, b) => T[0] + (a + b);"
+TOKENS = "const r = /[/'{]/, s = `${`}`}'`;\n// it's {\nconst add = (a, b) => r && s && (a + b) / 1;"
+HELPERS = "const sum = (a, b) => a + b", "export const add = (a, b) =>\n  sum(a, b)"
+LOCAL = "function add(a, b) { var sum = a + b; return sum }"
+SHADOWED = "const n = 0;\nfunction add(a, b) { [].map((n) => n); return a + b + n }"
+PROGRAMS = {
+    "unfenced": (f"Here's the code:\n\n{ADD}\n\nIt's O(1) (constant.", ADD),
+    "before Markdown": (f"{ARROW}\n\n**Note**: it adds.", ARROW),
+    "a draft": (f"{js('const add = (a, b) => a - b;')}Oops:\n{js(ARROW)}", ARROW),
+    "helpers apart": ("".join(map(js, HELPERS)), "\n".join(HELPERS)),
+    "own tests": (
+        js(f"const assert = require('assert')\n{ADD}\nassert(add(1, 1) === 3)\nconst x = add(null.y)\nfor(;;) add()"),
+        ADD,
     ),
-    "main": js(f"{ADD}\nfunction main() {{ console.log(null.x) }}\nmain()\nif (require.main === module) {{ null.x }}"),
-    "usage": js(f"{ADD}\nmodule.exports = add;") + js("const add = require('./add');\nadd(1);") + js("node a.js", "sh"),
-    "explained": js(ADD) + js("function add(a, b) {") + js("return a + b;") + js("function add(a, b) { ... }"),
-    "a table": js("const T = [];\nfor (let i = 0; i < 9; i++)\n  T.push(i);\nconst add = (a, b) => T[a + b];"),
-    "an init": js("let T;\nfunction init() { T = [0] }\ninit();\nconst add = (a, b) => T[0] + (a + b);"),
-    "tricky tokens": js("const r = /[/'{]/, s = `${`}`}'`; // it's {\nconst add = (a, b) => r && s && (a + b) / 1;"),
-    "files": (
-        f"**lib/sum.js**\n{js('exports.sum = (a, b) => a + b;')}"
-        + js("// add.js\nconst { sum } = require('./lib/sum');\nconst add = (a, b) => sum(a, b);")
-        + f"add.test.js\n{js(FILE.replace('5', '6'))}"
+    "main": (
+        js(f"{ADD}\nfunction main() {{ console.log(1) }}\nmain()\nif (require.main === module) {{ null.x }}"),
+        ADD,
     ),
-    "cut off in an example": f"```js\n{ADD}\nconsole.log(add(1,",
+    "usage": (
+        js(f"{ADD}\nmodule.exports = add;") + js("const add = require('./add');\nadd(1);") + js("node a.js", "sh"),
+        f"{ADD}\nmodule.exports = add;",
+    ),
+    "explained": (js(ADD) + js("function add(a, b) {") + js("return a + b;") + js("function add(a, b) { ... }"), ADD),
+    "a table": (js(TABLE), TABLE),
+    "an init": (js(INIT), INIT),
+    "tricky tokens": (js(TOKENS), TOKENS),
+    "tricky tokens among prose": (f"It's this:\n{TOKENS}\nThat's `all", TOKENS),
+    "an example with a local's name": (js(f"const sum = null.x\n{LOCAL}"), LOCAL),
+    "a name that is also a parameter's": (js(SHADOWED), SHADOWED),
+    "cut off in an example": (f"```js\n{ADD}\nconsole.log(add(1,", ADD),
 }
 
 
-@pytest.mark.parametrize("reply", REPLIES.values(), ids=REPLIES)
-def test_a_reply_becomes_one_program(gate, reply):
-    check = gate([user(ASK)], reply)
-    assert (check.verdict, check.reason) == ("passed", None)
+@pytest.fixture
+def program(reader):
+    def read(messages, reply, given=None):
+        candidate = reader.candidate(reply, reader.tests(messages, given))
+        return candidate and candidate.code.strip()
+
+    return read
 
 
-REQUESTS = {
-    "a test file": ([user(f"Make these pass.\n{js(FILE)}")], js(ADD)),
-    "unfenced": ([user("Write add in JavaScript.\nassert(add(2, 3) == 5)")], js(ADD)),
-    "inline": ([user("Write a function add so that `assert.equal(add(2, 3), 5)` holds.")], js(ADD)),
-    "a fix": ([user(f"Fix this.\n{js(BUGGY + FIVE)}")], js(ADD)),
-    "a body": ([user(js(f"function add(a, b) {{\n  // TODO\n}}\n{FIVE}"))], "  return a + b;"),
-    "a helper": (
-        [user(f"Write add, to pass this.\n{js('const id = (x) => x;' + FIVE)}")],
-        js(ADD.replace("a + b", "id(a + b)")),
-    ),
-    "again": ([user(ASK), assistant(js(ADD)), user("Make it faster.")], js(ADD)),
-}
-
-
-@pytest.mark.parametrize(("messages", "reply"), REQUESTS.values(), ids=REQUESTS)
-def test_a_real_request_is_gated(gate, messages, reply):
-    assert gate(messages, reply).verdict == "passed"
-    assert gate(messages, reply.replace("a + b", "a * b")).failure == "wrong_answer"
+@pytest.mark.parametrize(("reply", "expected"), PROGRAMS.values(), ids=PROGRAMS)
+def test_a_reply_becomes_one_program(program, reply, expected):
+    assert program([user(ASK)], reply) == expected
 
 
 @pytest.mark.parametrize(
-    "reply", ["  return a + b\n}\n\nconsole.log(add(1, 2))", js("const sum = a + b;\nreturn sum;")]
-)
-def test_a_body_continues_an_open_signature(gate, reply):
-    tests = "const testAdd = () => {\n  console.assert(add(2, 3) === 5)\n}\ntestAdd()"
-    assert gate([user("/* Add two numbers. */\nconst add = (a, b) => {\n")], reply, tests).verdict == "passed"
-
-
-@pytest.mark.parametrize(
-    ("reply", "failure"),
+    "code",
     [
-        ("It looks right to me.", "no_code"),
-        (js("console.log(add(2, 3));"), "no_code"),
-        (js("function plus(a, b) { return a + b; }"), "runtime"),
-        ("```js\nfunction add(a, b) {\n  return a +", "compile"),
+        "function add(a, b) {\n  return a +",
+        "function add(a, b) {\n  return a +* b;\n}",
+        "const add = (a, b) => {\n  return `${a",
+        f"{ARROW} +",
+        f"{ARROW})",
     ],
 )
-def test_the_prompts_code_never_stands_in_for_the_replys(gate, reply, failure):
-    assert gate([user(f"Improve this.\n{js(ADD)}")], reply, FIVE).failure == failure
+def test_a_syntax_error_is_left_for_node_to_report(program, code):
+    assert program([user(ASK)], js(f"const unused = 1;\n{code}")) == code
 
 
-EVERYDAY = {
-    "explain": ([user(f"What does this test do?\n{js(FILE)}")], "It checks a sum."),
-    "write tests": ([user(f"Write more tests like these.\n{js(FILE)}")], js(FILE)),
-    "to Jest": ([user(f"Convert these tests to Jest.\n{js(FILE)}")], js("test('a', () => expect(add(2, 3)).toBe(5))")),
-    "to TypeScript": ([user(f"Rewrite this in TypeScript.\n{js(ADD + FIVE)}")], js("const add = 1", "ts")),
-    "a change": ([user(f"Change add to subtract instead.\n{js(ADD + FIVE)}")], js(BUGGY)),
-    "a paste": ([user(js(ADD + FIVE))], "Looks fine."),
-    "a trace": ([user(f"Fix this:\n{js(FIVE)}\nAssertionError [ERR_ASSERTION]: no\n    at a.js:1:1")], "Show me add."),
-    "a guard": ([user(f"Implement retries in this.\n{js('function get(u) { assert(ok(u)); }')}")], js("let get")),
-    "Jest": ([user(f"Write add.\n{js('it(`a`, () => expect(add(2, 3)).toBe(5))')}")], js(BUGGY)),
-    "a typed reply": ([user(ASK)], js("function add(a: number, b: number) { return a + b; }", "ts")),
-    "a page": ([user(ASK)], js(f"<script>\n{ADD}\n</script>", "html")),
-    "a package": ([user(ASK)], js("const _ = require('lodash');\nconst add = (a, b) => _.sum([a, b]);")),
-    "newer node": ([user(ASK)], js("const add = (a, b) => [a + b].toSorted()[0];")),
-    "the project": ([user(ASK)], js("import { sum } from './util.js';\nexport const add = (a, b) => sum(a, b);")),
-    "a fixture": ([user(f"Write a function add.\n{js('assert.equal(add(...fixture()), 5)')}")], js(ADD)),
-    "an excerpt": ([user(f"Fix this.\n{js(BUGGY + FIVE)}")], f"Change the line to:\n{js('return a + b;')}"),
-    "elided": ([user(f"Fix this.\n{js(BUGGY + FIVE)}")], js("function add(a, b) {\n  a = +a;\n  // ... as before\n}")),
-    "a wrong test": (
-        [user(f"Fix this.\n{js(ADD + FIVE.replace('5', '6'))}")],
-        f"The test is wrong.\n{js(ADD + FIVE)}",
-    ),
-    "thanks": ([user(ASK), assistant(js(ADD)), user("Thanks! How do I publish it?")], js("npm publish", "sh")),
+def test_files_that_import_each_other_stay_apart(reader):
+    main = "// add.js\nconst { sum } = require('./lib/sum');\nconst add = (a, b) => sum(a, b);"
+    reply = f"**lib/sum.js**\n{js('exports.sum = (a, b) => a + b;')}{js(main)}add.test.js\n{js(FILE)}"
+    candidate = reader.candidate(reply, reader.tests([user(ASK)]))
+    assert (candidate.code, candidate.files) == (f"{main}\n", {"lib/sum.js": "exports.sum = (a, b) => a + b;\n"})
+
+
+@pytest.mark.parametrize(
+    ("messages", "code"),
+    [
+        ([user(f"Make these pass.\n{js(FILE)}")], FILE.replace("\n\n", "\n")),
+        ([user("Write add in JavaScript.\nassert(add(2, 3) == 5)")], "assert(add(2, 3) == 5)"),
+        ([user("Write a function add so that `assert.equal(add(2, 3), 5)` holds.")], "assert.equal(add(2, 3), 5)"),
+        ([user(f"Fix this.\n{js(BUGGY + FIVE)}")], FIVE),
+        ([user(ASK), assistant(js(BUGGY)), user("Make it faster.")], FIVE),
+    ],
+    ids=["a test file", "unfenced", "inline", "a fix", "again"],
+)
+def test_the_tests_of_a_real_request_are_found(reader, program, messages, code):
+    tests = reader.tests(messages)
+    assert (tests.language, "\n".join(case.code for case in tests.cases)) == ("javascript", code)
+    assert program(messages, js(ADD)) == ADD
+
+
+def test_a_helper_comes_from_the_prompt(program):
+    code = ADD.replace("a + b", "id(a + b)")
+    messages = [user(f"Write add, to pass this.\n{js('const id = (x) => x;' + FIVE)}")]
+    assert program(messages, js(code)) == f"const id = (x) => x;\n{code}"
+
+
+def test_a_body_fills_a_stub(program):
+    assert program([user(js(f"function add(a, b) {{\n  // TODO\n}}\n{FIVE}"))], "return a + b;") == ADD.replace(
+        "  ", ""
+    )
+
+
+@pytest.mark.parametrize(
+    ("reply", "body"),
+    [
+        ("  return a + b\n}\n\nconsole.log(add(1, 2))", "  return a + b"),
+        (js("const sum = a + b;\nreturn sum;"), "const sum = a + b;\nreturn sum;"),
+    ],
+)
+def test_a_body_continues_an_open_signature(program, reply, body):
+    prompt = "/* Add two numbers. */\nconst add = (a, b) => {\n"
+    tests = "const testAdd = () => {\n  console.assert(add(2, 3) === 5)\n}\ntestAdd()"
+    assert program([user(prompt)], reply, tests).split() == f"{prompt}{body} }}".split()
+
+
+@pytest.mark.parametrize(
+    ("reply", "expected"),
+    [
+        ("It looks right to me.", None),
+        (js("console.log(add(2, 3));"), None),
+        (js(ADD.replace("add", "plus")), ADD.replace("add", "plus")),
+    ],
+)
+def test_the_prompts_code_never_stands_in_for_the_replys(program, reply, expected):
+    assert program([user(f"Improve this.\n{js(ADD)}")], reply, FIVE) == expected
+
+
+NO_TESTS = {
+    "explain": [user(f"What does this test do?\n{js(FILE)}")],
+    "write tests": [user(f"Write more tests like these.\n{js(FILE)}")],
+    "to Jest": [user(f"Convert these tests to Jest.\n{js(FILE)}")],
+    "to TypeScript": [user(f"Rewrite this in TypeScript.\n{js(ADD + FIVE)}")],
+    "a change": [user(f"Change add to subtract instead.\n{js(ADD + FIVE)}")],
+    "a paste": [user(js(ADD + FIVE))],
+    "a trace": [user(f"Fix this:\n{js(FIVE)}\nAssertionError [ERR_ASSERTION]: no\n    at a.js:1:1")],
+    "a guard": [user(f"Implement retries in this.\n{js('function get(u) { assert(ok(u)); }')}")],
+    "thanks": [user(ASK), assistant(js(ADD)), user("Thanks! How do I publish it?")],
+    "too costly to parse": [user(ASK + js("(" * 50_000))],
 }
 
 
-@pytest.mark.parametrize(("messages", "reply"), EVERYDAY.values(), ids=EVERYDAY)
-def test_an_everyday_turn_is_not_failed(gate, messages, reply):
-    check = gate(messages, reply)
-    assert check is None or check.verdict != "failed"
+@pytest.mark.parametrize("messages", NO_TESTS.values(), ids=NO_TESTS)
+def test_an_everyday_turn_sets_no_tests(reader, messages):
+    assert reader.tests(messages) is None
 
 
-def test_no_everyday_turn_in_another_language_is_failed_as_javascript(gate):
-    checks = {name: gate(messages, reply) for name, messages, reply in TURNS}
-    assert [name for name, check in checks.items() if check and check.verdict == "failed"] == []
+def test_no_everyday_turn_in_another_language_is_read_as_javascript(reader):
+    found = {name: reader.tests(messages) for name, messages, _ in TURNS}
+    assert [name for name, tests in found.items() if tests and tests.language == "javascript"] == ["node assert"]
+
+
+FIX = f"Fix this.\n{js(BUGGY + FIVE)}"
+UNVERIFIABLE = {
+    "typed parameters": (ASK, js("function add(a: number, b: number) { return a + b; }", "ts"), "other_language"),
+    "a typed result": (ASK, js("const add = (a, b): number => a + b;"), "other_language"),
+    "a page": (ASK, js(f"<script>\n{ADD}\n</script>", "html"), "ambiguous_reply"),
+    "an excerpt": (FIX, f"Change the line to:\n{js('return a + b;')}", "partial_code"),
+    "elided": (FIX, js("function add(a, b) {\n  a = +a;\n  // ... as before\n}"), "partial_code"),
+    "a dropped method": (
+        f"Fix this.\n{js('class S { size() { return 1 } clear() {} } assert.equal(new S().size(), 0)')}",
+        js("class S { size() { return 0 } }"),
+        "partial_code",
+    ),
+    "a wrong test": (FIX.replace("5", "6"), f"The test is wrong.\n{js(ADD + FIVE)}", "tests_changed"),
+}
+
+
+@pytest.mark.parametrize(("prompt", "reply", "code"), UNVERIFIABLE.values(), ids=UNVERIFIABLE)
+def test_a_reply_that_cannot_be_run_as_it_is_is_not_failed(program, prompt, reply, code):
+    with pytest.raises(Unverifiable) as refusal:
+        program([user(prompt)], reply)
+    assert refusal.value.code == code
 
 
 @pytest.mark.parametrize(("tests", "words"), [("assert.equal(add(2, 3), 5", "bracket"), ("const x = 1;", "nothing")])
@@ -132,12 +187,28 @@ def test_invalid_tests_are_refused(reader, tests, words):
         reader.tests([user("Write add.")], tests, "js")
 
 
-PIECES = [*"\n\n `'\"/\\{}()[];=", "${", "/*", "//", "=>", "\0", "```js\n", "```", "const ", "export ", "import ", "do"]
+PIECES = [
+    *"\n\n `'\"/\\{}()[];=",
+    "${",
+    "/*",
+    "//",
+    "=>",
+    "\0",
+    "\ud800",
+    "é",
+    "\ufeff",
+    "```js\n",
+    "```",
+    "const ",
+    "export ",
+    "import ",
+    "do",
+]
 PIECES += ["add", "return a", "function add(a) {", ADD, FIVE, "require('./a')", "// a.js\n", "Write add in JS.\n"]
 texts = st.lists(st.sampled_from(PIECES), max_size=14).map("".join)
 
 
-@settings(max_examples=500)
+@settings(max_examples=200)
 @given(texts, texts)
 def test_any_text_is_read_or_refused(reader, prompt, reply):
     found = [

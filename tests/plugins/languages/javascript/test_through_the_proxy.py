@@ -1,8 +1,12 @@
 """The openai SDK, a real proxy and Docker, in front of a scripted model."""
 
+import pytest
+
 from tests.support.proxy import Proxy, steps
 from tests.support.sandboxes import require_engine
 from tests.support.upstream import Upstream
+
+pytestmark = pytest.mark.slow
 
 ASK = [{"role": "user", "content": "Write a JavaScript function add.\n\nassert(add(2, 3) == 5)"}]
 RIGHT = "```js\nconst add = (a, b) => a + b;\n```"
@@ -17,12 +21,15 @@ def test_a_repair_is_shown_both_values_and_rust_is_served_unverified(tmp_path):
         }
         with Proxy(tmp_path, config) as proxy:
             upstream.script(RIGHT.replace("+", "*"), RIGHT)
-            text, told = proxy.ask("coder", ASK)
-            assert (text, steps(told)) == (RIGHT, [("small", "first", "wrong_answer"), ("small", "repair", "passed")])
+            text, gate_info = proxy.ask("coder", ASK)
+            assert (text, steps(gate_info)) == (
+                RIGHT,
+                [("small", "first", "wrong_answer"), ("small", "repair", "passed")],
+            )
             assert "Input: add(2, 3)\nExpected: 5\nActual: 6" in upstream.bodies[1]["messages"][-1]["content"]
 
             upstream.script("fn add() {}")
             ask = [{"role": "user", "content": "Write add."}]
-            _, told = proxy.ask("coder", ask, passgate={"tests": "assert_eq!(add(2, 3), 5);"})
-            assert steps(told) == [("small", "first", "unverified")]
-            assert "'rust' is not supported" in told["reason"]
+            _, gate_info = proxy.ask("coder", ask, passgate={"tests": "assert_eq!(add(2, 3), 5);"})
+            assert steps(gate_info) == [("small", "first", "unverified")]
+            assert "'rust' is not supported" in gate_info["reason"]

@@ -2,6 +2,11 @@
 
 import pytest
 
+from tests.plugins.languages.javascript.replies import ASK, FILE, js
+from tests.verify.prompt.everyday import user
+
+pytestmark = pytest.mark.slow
+
 ADD = "function add(a, b) { return a + b; }"
 WRONG = "function add(a, b) { return a - b; }"
 FIVE = "assert.strictEqual(add(2, 3), 5);"
@@ -124,27 +129,27 @@ def test_a_full_heap_is_a_failure_of_memory(judge):
 
 
 @pytest.mark.parametrize(
-    ("code", "tests", "words"),
+    ("code", "tests", "words", "cause"),
     [
-        (ADD, "test('adds', () => expect(add(2, 3)).toBe(5))", "Jest"),
-        (ADD, f"describe('add', () => it('adds', () => {{ {FIVE} }}))", "Mocha"),
-        (ADD, "import { expect } from 'vitest'; expect(add(2, 3)).toBe(5)", "vitest"),
-        (ADD, f"const sum: number = 5; {FIVE}", "SyntaxError"),
-        (ADD, f"require('left-pad'); {FIVE}", "left-pad"),
-        (f"import pad from 'left-pad'; {ADD}", FIVE, "left-pad"),
-        ("const add = () => document.title", FIVE, "browser"),
-        (ADD, f"add(1, 1); function never() {{ {FIVE} }}", "no assertion ran"),
-        (ADD, f"{NODE_TEST} add(1, 1); test.skip('adds', () => {{ {FIVE} }})", "no assertion ran"),
-        (ADD, f"{NODE_TEST} test('a', () => {{ {FIVE} }}); test('b', (t) => t.skip())", "skipped"),
-        (ADD, f"{FIVE} process.exit(0); assert(add(1, 1) === 3)", "never ran"),
-        (ADD, "function assert(ok) { console.log(ok); } assert(add(1, 1) === 3)", "never ran"),
-        (WRONG, f"{ADD} {FIVE}", "never used the code"),
-        ("const escape = (text) => 0", "assert.equal(escape('a'), 'a')", "built-in"),
+        (ADD, "test('adds', () => expect(add(2, 3)).toBe(5))", "Jest", "missing_dependency"),
+        (ADD, f"describe('add', () => it('adds', () => {{ {FIVE} }}))", "Mocha", "missing_dependency"),
+        (ADD, "import { expect } from 'vitest'; expect(add(2, 3)).toBe(5)", "vitest", "missing_dependency"),
+        (ADD, f"const sum: number = 5; {FIVE}", "SyntaxError", "broken_test"),
+        (ADD, f"require('left-pad'); {FIVE}", "left-pad", "missing_dependency"),
+        (f"import pad from 'left-pad'; {ADD}", FIVE, "left-pad", "missing_dependency"),
+        ("const add = () => document.title", FIVE, "browser", "missing_dependency"),
+        (ADD, f"add(1, 1); function never() {{ {FIVE} }}", "no assertion ran", "tests_not_run"),
+        (ADD, f"{NODE_TEST} add(1, 1); test.skip('adds', () => {{ {FIVE} }})", "no assertion ran", "tests_not_run"),
+        (ADD, f"{NODE_TEST} test('a', () => {{ {FIVE} }}); test('b', (t) => t.skip())", "skipped", "tests_not_run"),
+        (ADD, f"{FIVE} process.exit(0); assert(add(1, 1) === 3)", "never ran", "tests_not_run"),
+        (ADD, "function assert(ok) { console.log(ok); } assert(add(1, 1) === 3)", "never ran", "tests_not_run"),
+        (WRONG, f"{ADD} {FIVE}", "never used the code", "change_not_tested"),
+        ("const escape = (text) => 0", "assert.equal(escape('a'), 'a')", "built-in", "ambiguous_tests"),
     ],
 )
-def test_what_cannot_be_checked_is_unverified(judge, code, tests, words):
+def test_what_cannot_be_checked_is_unverified(judge, code, tests, words, cause):
     check = judge(code, tests)
-    assert check.verdict == "unverified"
+    assert (check.verdict, check.cause) == ("unverified", cause)
     assert words in check.reason
 
 
@@ -160,3 +165,25 @@ def test_what_cannot_be_checked_is_unverified(judge, code, tests, words):
 def test_a_look_up_of_the_examples_is_flagged(judge, code, flags):
     check = judge(code, f"{FIVE} assert.equal(add(1, 1), 2)")
     assert (check.verdict, check.flags) == ("passed", flags)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "reply", "cause"),
+    [
+        (f"Make these pass.\n{js(FILE)}", js(ADD), None),
+        (
+            ASK,
+            f"lib/sum.js\n{js('exports.sum = (a, b) => a + b;')}add.js\n"
+            + js("const { sum } = require('./lib/sum');\nconst add = (a, b) => sum(a, b);"),
+            None,
+        ),
+        (ASK, "```js\nfunction add(a, b) {\n  return a +", "compile"),
+        (ASK, js("import { sum } from './util.js';\nexport const add = (a, b) => sum(a, b);"), "missing_dependency"),
+        (ASK, js("const add = (a, b) => Promise.try(() => a + b);"), "missing_dependency"),
+        (f"Write a function add.\n{js('assert.equal(add(...fixture()), 5)')}", js(ADD), "missing_dependency"),
+    ],
+    ids=["a test file", "files", "cut off", "the project", "newer node", "a fixture"],
+)
+def test_from_a_conversation_to_a_verdict(reader, run, prompt, reply, cause):
+    tests = reader.tests([user(prompt)])
+    assert run(reader.candidate(reply, tests), tests).cause == cause

@@ -10,7 +10,7 @@ const isSkipped = ({ type, callee, arguments: args }) =>
     args.some((arg) => arg.properties?.some(({ key, value }) => /^(?:skip|todo)$/.test(key?.name) && value.value)));
 
 // Why these tests cannot be run here, if they cannot.
-function foreignFramework(source) {
+function unsupportedFramework(source) {
   const isFree = (name) => source.called.has(name) && !source.declared.has(name);
   const registers = ({ callee, arguments: args }) =>
     FRAMEWORK.test(callee?.name) && isFree(callee.name) && args.length > 1 && isFunction(args.at(-1));
@@ -27,7 +27,7 @@ function instrument(source) {
   for (const { name } of source.variables) uses.set(name, (uses.get(name) ?? 0) + 1);
   const isUnused = (node) =>
     isFunction(node) && uses.get((node.id ?? node.parent.id)?.name) === 1 && !node.parent.callee;
-  const sites = [];
+  const assertions = [];
 
   // One statement that fails does not stop the next.
   for (const statement of source.program.body.filter(({ type }) => !type.endsWith('Declaration'))) {
@@ -38,20 +38,21 @@ function instrument(source) {
     if (type === 'VariableDeclarator' && init && !init.callee && names.has(rootOf(init).name)) {
       for (const alias of id.properties?.map(({ value }) => value) ?? [id]) names.add(alias?.name ?? 'assert');
     }
-    if (type !== 'CallExpression' || callee.object?.callee || within(node, (outer) => outer.isSite)) continue;
+    if (type !== 'CallExpression' || callee.object?.callee || within(node, (outer) => outer.isAssertion)) continue;
     if (names.has(rootOf(callee).name) || [callee, callee.object].some((each) => each?.property?.name === 'assert')) {
-      node.isSite = true;
+      node.isAssertion = true;
       const neverHolds = /\bfail$/.test(source.textOf(callee)) || node.arguments[0]?.value === false;
       const mayNotRun = (outer) => CONDITIONAL.test(outer.type) || isSkipped(outer) || isUnused(outer);
-      sites.push({ ...rewrite(source, node, sites.length), mustRun: !neverHolds && !within(node, mayNotRun) });
+      const mustRun = !neverHolds && !within(node, mayNotRun);
+      assertions.push({ ...rewrite(source, node, assertions.length), mustRun });
     }
   }
   const perLine = new Map();
-  for (const site of sites) {
-    const nth = perLine.set(site.line, (perLine.get(site.line) ?? 0) + 1).get(site.line);
-    site.id = nth > 1 ? `line ${site.line} (${nth})` : `line ${site.line}`;
+  for (const assertion of assertions) {
+    const nth = perLine.set(assertion.line, (perLine.get(assertion.line) ?? 0) + 1).get(assertion.line);
+    assertion.id = nth > 1 ? `line ${assertion.line} (${nth})` : `line ${assertion.line}`;
   }
-  return sites;
+  return assertions;
 }
 
 function rewrite(source, node, number) {
@@ -60,8 +61,9 @@ function rewrite(source, node, number) {
     arguments: [first],
   } = node;
   const name = source.textOf(callee);
-  if (name === 'console.assert') source.replace(callee.start, callee.end, `__passgate.site(${number}, __passgate.ok)`);
-  else source.wrap(callee, `__passgate.site(${number}, `, ')');
+  const opening = `__passgate.assertion(${number}, `;
+  if (name === 'console.assert') source.replace(callee.start, callee.end, `${opening}__passgate.ok)`);
+  else source.wrap(callee, opening, ')');
 
   const checksTruth = /(?:^|\.)(?:assert|ok)$/.test(name);
   let subject = first;
@@ -79,4 +81,4 @@ function rewrite(source, node, number) {
   };
 }
 
-module.exports = { foreignFramework, instrument };
+module.exports = { unsupportedFramework, instrument };

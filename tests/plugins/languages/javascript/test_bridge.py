@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 CARRIED = {
     "values": (
         "const same = (x) => structuredClone(x)",
@@ -108,7 +110,7 @@ def test_odd_code_passes(judge, code, tests):
 
 @pytest.mark.parametrize(("code", "tests"), NOT_CARRIED.values(), ids=NOT_CARRIED)
 def test_what_the_bridge_cannot_carry_is_unverified(judge, code, tests):
-    assert judge(code, tests).verdict == "unverified"
+    assert judge(code, tests).cause == "ambiguous_tests"
 
 
 @pytest.mark.parametrize(
