@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from passgate.checks import Block, VisibleTests
-from passgate.verify.prompt.language_hints import canonical
+from passgate.verify.prompt.language_hints import canonical_name
 
 _MAX_FOLLOW_UP_CHARS = 300
 
@@ -24,35 +24,37 @@ _NOT_PROSE = re.compile(
     r"|^(?:    |\t)(?![ \t]*+[A-Z][a-z]++ )[^\n]*+",
     re.M,
 )
-_OPENS = r"(?:^[ \t*#>-]*+|[.!?:;,][ ]++|\b(?:please|you|now|just|then|and|me|do\ I|(?:job|task)\ is\ to)\ )"
+_CLAUSE_START = r"(?:^[ \t*#>-]*+|[.!?:;,][ ]++|\b(?:please|you|now|just|then|and|me|do\ I|(?:job|task)\ is\ to)\ )"
 _CODE = (
     r"(?:functions?|methods?|class(?:es)?|code|solution|implementation|program|script|body|module"
     r"|\w+\.(?:py|js|java))\b"
 )
-_PLAIN_REQUEST = re.compile(
-    rf"""{_OPENS}(?:fully\ )?(?:implement|complete|finish|fill|solve|(?:write|code)\ (?:it|this|that))\b
-    |(?:{_OPENS}(?:write|create|define|build|generate|make|give|provide|add)|\b(?:I|we)\ (?:need|want))
+_EXPLICIT_REQUEST = re.compile(
+    rf"""{_CLAUSE_START}(?:fully\ )?(?:implement|complete|finish|fill|solve|(?:write|code)\ (?:it|this|that))\b
+    |(?:{_CLAUSE_START}(?:write|create|define|build|generate|make|give|provide|add)|\b(?:I|we)\ (?:need|want))
         (?:\ (?!(?:of|on|to|for|about|with|th[ie]se?|my)\b)[\w,-]++){{0,5}}?\ {_CODE}
-    |{_OPENS}(?:make|get)\ (?:[\w-]++\ ){{1,4}}(?:pass|green)\b
-    |{_OPENS}(?:an?\ )?(?:\w++\ )?{_CODE}\ (?:that|which|to)\b""",
+    |{_CLAUSE_START}(?:make|get)\ (?:[\w-]++\ ){{1,4}}(?:pass|green)\b
+    |{_CLAUSE_START}(?:an?\ )?(?:\w++\ )?{_CODE}\ (?:that|which|to)\b""",
     re.I | re.M | re.X,
 )
-_LOOSE_REQUEST = re.compile(
-    rf"""{_OPENS}(?:fix|debug|correct|repair|rewrite|refactor|optimi[sz]e|simplify|speed|extend|update|modify
+_IMPLIED_REQUEST = re.compile(
+    rf"""{_CLAUSE_START}(?:fix|debug|correct|repair|rewrite|refactor|optimi[sz]e|simplify|speed|extend|update|modify
         |change|returns?|given|task|(?:\w++\ )?{_CODE}|make\ \w++\ (?:faster|work))\b
     |\b(?:should|must|has\ to|needs\ to)(?:\ also|\ now)?\ (?:pass|satisfy|return|handle|hold)\b""",
     re.I | re.M | re.X,
 )
-_NAMED_REQUEST = re.compile(rf"{_OPENS}(?:write|create|define|build|code)(?: me| an?| the)* [`*]*+(\w++)", re.I | re.M)
+_NAMED_REQUEST = re.compile(
+    rf"{_CLAUSE_START}(?:write|create|define|build|code)(?: me| an?| the)* [`*]*+(\w++)", re.I | re.M
+)
 _QUESTION = re.compile(
-    rf"""{_OPENS}(?:explain|describe|review|summari[sz]e|critique|analy[sz]e|walk|tell\ me|why|what)\b
+    rf"""{_CLAUSE_START}(?:explain|describe|review|summari[sz]e|critique|analy[sz]e|walk|tell\ me|why|what)\b
     |(?:^|[.!?]\ )(?:is|are|does|will|would\ (?:this|it)|should|which|how\ (?:does|come))\b""",
     re.I | re.M | re.X,
 )
 # A pasted problem statement asks for code without saying so, and any "What is...?" in it is part of the story.
 _LABELLED_INPUT = re.compile(r"[\W\d_]*+(?:(?:sample|example|test) ++)?input", re.I)
 _EXPLAIN = re.compile(
-    rf"{_OPENS}(?:explain|describe|review|summari[sz]e|walk|why|what(?: does|'s wrong))\b", re.I | re.M
+    rf"{_CLAUSE_START}(?:explain|describe|review|summari[sz]e|walk|why|what(?: does|'s wrong))\b", re.I | re.M
 )
 _OTHER_REQUEST = re.compile(
     r"""\b(?:write|add|generate|create|give|need|want|suggest|draft)
@@ -78,7 +80,7 @@ _TARGET_LANGUAGE = re.compile(
 )
 
 # A follow-up keeps the tests only if it is made of these words, none of which can ask for other behaviour.
-_AGAIN_WORDS = """
+_RETRY_WORDS = """
     a add again algorithm all an and annotations another answer answers approach avoid be better bit broken
     bug buggy but can cases clean cleaner clearer code comments complexity concise correct could crashes did
     didn't different do docstring docstrings does doesn't dynamic efficient error errors fail failed failing
@@ -91,8 +93,8 @@ _AGAIN_WORDS = """
     there there's this time times too try type up use using version way with without work working works
     write wrong you your
 """
-_AGAIN = re.compile(
-    rf"{_OPENS}(?:make|try|retry|redo|fix|(?:re)?write|refactor|optimi[sz]e|simplify|speed|clean|improve|add"
+_RETRY = re.compile(
+    rf"{_CLAUSE_START}(?:make|try|retry|redo|fix|(?:re)?write|refactor|optimi[sz]e|simplify|speed|clean|improve|add"
     r"|use|avoid|do (?:it|that|this)|again|faster|shorter|simpler)\b"
     r"|(?<!no )(?<!not )\b(?:wrong|incorrect|broken|fail(?:s|ed|ing)|too slow)\b"
     r"|\b(?:not|doesn't|didn't|isn't) (?:work|pass|right|correct)"
@@ -110,10 +112,10 @@ def prose_of(blocks: Sequence[Block]) -> str:
 
 def languages_asked_for(prose: str) -> list[str]:
     """In the order of their mention."""
-    return [canonical(first or second) for first, second in _TARGET_LANGUAGE.findall(prose)]
+    return [canonical_name(first or second) for first, second in _TARGET_LANGUAGE.findall(prose)]
 
 
-def as_requested(tests: VisibleTests, prose: str) -> VisibleTests | None:
+def tests_if_requested(tests: VisibleTests, prose: str) -> VisibleTests | None:
     """The tests, if the message that holds them asks for the code that they test."""
     if not prose:  # a language finds tests in bare code only if something is left to be completed
         return tests
@@ -124,22 +126,22 @@ def as_requested(tests: VisibleTests, prose: str) -> VisibleTests | None:
     question = _QUESTION.search(prose)  # "Explain how to write it" is no request, "Write it and explain" is
     prose = prose[: question.start()] if question else prose
     called = {name.lower() for case in tests.cases for name in re.findall(r"\b(\w++)[()]", case.code)}
-    if _PLAIN_REQUEST.search(prose) or any(name.lower() in called for name in _NAMED_REQUEST.findall(prose)):
+    if _EXPLICIT_REQUEST.search(prose) or any(name.lower() in called for name in _NAMED_REQUEST.findall(prose)):
         return tests
     is_terse = prose.partition(" ")[0].lower() in called  # "add two numbers"
-    is_implied = is_problem or is_terse or languages or _LOOSE_REQUEST.search(prose)
+    is_implied = is_problem or is_terse or languages or _IMPLIED_REQUEST.search(prose)
     return replace(tests, tentative=True) if is_implied else None
 
 
-def asks_again(text: str) -> bool:
+def asks_for_retry(text: str) -> bool:
     """Whether a message asks for the same behaviour once more, as "make it faster" does."""
     if len(text) > _MAX_FOLLOW_UP_CHARS:
         return False
     text = text.lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'").strip()
     is_question = "?" in text and not re.search(r"\b(?:can|could) you\b|try again", text)
     return (
-        set(re.findall(r"[\w']+", text)) <= set(_AGAIN_WORDS.split())
-        and bool(_AGAIN.search(text))
+        set(re.findall(r"[\w']+", text)) <= set(_RETRY_WORDS.split())
+        and bool(_RETRY.search(text))
         and not is_question
         and not _OTHER_REQUEST.search(text)
     )

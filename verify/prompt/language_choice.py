@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from passgate.checks import Block
 from passgate.verify.prompt.intent import languages_asked_for, prose_of
-from passgate.verify.prompt.language_hints import DEFAULT, canonical, is_language, languages_shown_by
+from passgate.verify.prompt.language_hints import DEFAULT, canonical_name, is_language, languages_shown_by
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,7 @@ class Choice:
     expected: list[str]
     """The languages in which the model may well reply. Empty if nothing speaks against the tests' own."""
 
-    def is_doubtful(self, language: str) -> bool:
+    def is_unexpected(self, language: str) -> bool:
         return bool(self.expected) and language not in self.expected
 
 
@@ -26,7 +26,7 @@ def for_tests(tests: str, turns: Sequence[Sequence[Block]], supported: Sequence[
     for blocks in reversed(turns):
         named = languages_asked_for(prose_of(blocks))
         asked = asked or named
-        hinted += [*named, *_written_in(blocks, supported)]
+        hinted += [*named, *_code_languages(blocks, supported)]
     shown = languages_shown_by(tests)
     allowed = [name for name in hinted if name in shown or not shown]
     usual = [name for name in shown or [DEFAULT, *supported] if name in supported]
@@ -35,16 +35,16 @@ def for_tests(tests: str, turns: Sequence[Sequence[Block]], supported: Sequence[
     return Choice(ranked, expected=asked or ([DEFAULT] if guessed else []))
 
 
-def for_message(blocks: Sequence[Block], finders: Sequence[str]) -> str:
+def for_message(blocks: Sequence[Block], languages: Sequence[str]) -> str:
     """One of the languages that each found tests in a user's message."""
-    if len(finders) == 1:
-        return finders[0]
-    hinted = [*languages_asked_for(prose_of(blocks)), *_written_in(blocks, finders), DEFAULT]
-    return next((name for name in hinted if name in finders), finders[0])
+    if len(languages) == 1:
+        return languages[0]
+    hinted = [*languages_asked_for(prose_of(blocks)), *_code_languages(blocks, languages), DEFAULT]
+    return next((name for name in hinted if name in languages), languages[0])
 
 
-def _written_in(blocks: Sequence[Block], supported: Sequence[str]) -> list[str]:
+def _code_languages(blocks: Sequence[Block], supported: Sequence[str]) -> list[str]:
     """The languages of a message's own code: by its fences' tags, and then by its form."""
-    tags = [canonical(block.tag) for block in reversed(blocks)]
+    tags = [canonical_name(block.tag) for block in reversed(blocks)]
     shown = languages_shown_by("\n".join(block.text for block in blocks if not block.tag))
     return [*(tag for tag in tags if tag in supported or is_language(tag)), *shown]

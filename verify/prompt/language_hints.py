@@ -23,7 +23,7 @@ _ALIASES = {
 _NAMES = {alias: name for name, aliases in _ALIASES.items() for alias in aliases.split()}
 
 # Each sign, and the languages in which it is usual, the likeliest first. Lines come without their indentation.
-_SIGNS = {
+_SYNTAX_HINTS = {
     r"^(?:async )?def \w++\(|^from [\w.]++ import |^>>> |^(?:for|with|class|if) [^\n]*:$": "python",
     r"^assert (?!\()[^\n;]*+$": "python",
     r"^assert (?!\()[^\n;]*+;$": "java python",
@@ -44,18 +44,18 @@ _SIGNS = {
     r"\bXCTAssert\w*+\(": "swift",
     r"^<\?php|\$this->": "php",
 }
-_PATTERNS = [(re.compile(sign, re.M), names.split()) for sign, names in _SIGNS.items()]
+_PATTERNS = [(re.compile(sign, re.M), names.split()) for sign, names in _SYNTAX_HINTS.items()]
 _NOT_CODE = re.compile(
     r"""(?P<text>("{3}|'{3}).*?(?:\2|\Z)|"(?:[^"\\\n]|\\.)*"?|'(?:[^'\\\n]|\\.)*'?)"""
     r"|(?:#(?!include)|(?:^|(?<=;) *+)//)[^\n]*+",
     re.S | re.M,
 )
-_ENOUGH_CHARS = 20_000
+_MAX_SAMPLE_CHARS = 20_000
 # As in `f(1) => 2`, which is no arrow function.
 _ARROW_EXAMPLE = re.compile(r"\s*+(?!async\b)\w++\((?:[^()]|\([^()]*+\))*\) *=> ")
 
 
-def canonical(name: str) -> str:
+def canonical_name(name: str) -> str:
     return _NAMES.get(name.lower(), name.lower())
 
 
@@ -65,7 +65,7 @@ def is_language(name: str) -> bool:
 
 def languages_shown_by(code: str) -> list[str]:
     """Those that share the most signs with the code, the likeliest first. Empty if it has none."""
-    bare = _NOT_CODE.sub(lambda match: '""' if match["text"] else "", code[:_ENOUGH_CHARS])
+    bare = _NOT_CODE.sub(lambda match: '""' if match["text"] else "", code[:_MAX_SAMPLE_CHARS])
     lines = "\n".join(line.strip() for line in bare.splitlines() if not _ARROW_EXAMPLE.match(line))
     votes = Counter(name for pattern, names in _PATTERNS if pattern.search(lines) for name in names)
     return [name for name, count in votes.items() if count == max(votes.values())]

@@ -1,12 +1,7 @@
 """The Python language."""
 
-from collections.abc import Sequence
-
-from passgate.checks import Block, Candidate, VisibleTests
-from passgate.jobs import Job
 from passgate.plugins.languages.python import assembly, visible_tests
-from passgate.plugins.languages.python.job import ENVIRONMENT
-from passgate.plugins.languages.python.job import job as _job
+from passgate.plugins.languages.python.job import ENVIRONMENT, build_job
 
 __all__ = ["Python"]
 
@@ -15,15 +10,7 @@ class Python:
     """Reads Python tests and replies, and describes how to run them."""
 
     environment = ENVIRONMENT
-
-    def find_tests(self, blocks: Sequence[Block]) -> VisibleTests | None:
-        return visible_tests.find_tests(blocks)
-
-    def read_tests(self, tests: str, prompt: Sequence[Block]) -> VisibleTests:
-        return visible_tests.read_tests(tests, prompt)
-
-    def assemble(self, blocks: Sequence[Block], tests: VisibleTests) -> Candidate | None:
-        return assembly.assemble(blocks, tests)
-
-    def job(self, candidate: Candidate, tests: VisibleTests) -> Job:
-        return _job(candidate, tests)
+    find_tests = staticmethod(visible_tests.find_tests)
+    read_tests = staticmethod(visible_tests.read_tests)
+    assemble = staticmethod(assembly.assemble)
+    job = staticmethod(build_job)

@@ -14,7 +14,7 @@ from passgate.plugins.languages.python.syntax import (
     bound_by,
     first_name,
     last_name,
-    try_statements,
+    try_parse_statements,
     used_by,
 )
 
@@ -37,13 +37,13 @@ def unwrap_main(found: Iterable[Statement]) -> list[Statement]:
             header, *body = statement.text.split("\n")
             first = statement.node.body[0].lineno - statement.node.lineno - 1
             text = dedent(body, indentation(body[first])) if first >= 0 else header.partition(":")[2].strip()
-            lifted += try_statements(text) or []
+            lifted += try_parse_statements(text) or []
         else:
             lifted.append(statement)
     return [statement for statement in lifted if not _starts_a_runner(statement)]
 
 
-def asserting(found: Sequence[Statement]) -> set[Statement]:
+def asserting_statements(found: Sequence[Statement]) -> set[Statement]:
     """The statements that assert, themselves or through a function among them."""
     defined = {statement.defines for statement in found}
     users = defaultdict(list)
@@ -62,14 +62,14 @@ def asserting(found: Sequence[Statement]) -> set[Statement]:
 
 def to_cases(found: Sequence[Statement]) -> list[Case]:
     """One suite if a test runner is needed, or else a case for each statement. They are not yet numbered."""
-    checks = asserting(found)
+    checks = asserting_statements(found)
     called = used_by(found)
     if any(s.is_test_definition and s in checks and s.defines not in called for s in found):
         return [Case(id="", kind="suite", code="".join(f"{s.above}{s.text}\n" for s in found).lstrip("\n"))]
     return [Case(id="", kind="assert" if s in checks and not s.defines else "setup", code=s.text) for s in found]
 
 
-def finish(cases: Sequence[Case], context: Sequence[Statement]) -> tuple[Case, ...]:
+def finalize_cases(cases: Sequence[Case], context: Sequence[Statement]) -> tuple[Case, ...]:
     """Add the imports that the tests take for granted, and number the cases."""
     found = statements_of(cases)
     called = {name for statement in found for name in statement.calls}
@@ -86,7 +86,7 @@ def finish(cases: Sequence[Case], context: Sequence[Statement]) -> tuple[Case, .
 
 def statements_of(cases: Iterable[Case]) -> list[Statement]:
     code = (case.code for case in cases if case.kind not in PROBLEM_KINDS)
-    return [statement for text in code for statement in try_statements(text) or []]
+    return [statement for text in code for statement in try_parse_statements(text) or []]
 
 
 def tested_names(found: Sequence[Statement]) -> set[str]:
@@ -105,7 +105,7 @@ def tested_names(found: Sequence[Statement]) -> set[str]:
     return names
 
 
-def subjects(found: Sequence[Statement], defined: set[str]) -> set[str]:
+def tested_callables(found: Sequence[Statement], defined: set[str]) -> set[str]:
     """The tested names that are functions or classes, as far as one can tell from their use."""
     called = set()
     for node in (node for statement in found for node in statement.nodes):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from passgate.checks import Case
 from passgate.plugins.languages.python.lenient_parse import dedent, indentation
 from passgate.plugins.languages.python.oneliners import one_liners
-from passgate.plugins.languages.python.syntax import BUILTINS, Statement, bound_by, try_statements
+from passgate.plugins.languages.python.syntax import BUILTINS, Statement, bound_by, try_parse_statements
 
 _RAISED = re.compile(r"^(\w*(?:Error|Exception|StopIteration))\b", re.M)
 _PROSE = re.compile(r"[A-Z][a-z]*+(?: \w|:)")
@@ -23,18 +23,18 @@ class Examples:
 
     def read(self, text: str) -> None:
         variables: set[str] = set()
-        in_step = True
+        in_sync = True
         for source, output in _split(text):
-            found = try_statements(source) or []
+            found = try_parse_statements(source) or []
             stateful = any(statement.uses & variables for statement in found)
-            case = _case(source, found, output, stateful) if found and (in_step or not stateful) else None
+            case = _case(source, found, output, stateful) if found and (in_sync or not stateful) else None
             if case:
                 self.cases.append(case)
                 variables |= bound_by(statement for statement in found if not statement.is_import)
             else:
                 self.left_out += 1
                 # It may have changed a variable that later examples look at.
-                in_step = in_step and bool(found) and not stateful
+                in_sync = in_sync and bool(found) and not stateful
 
     def read_lines(self, text: str, functions: Collection[str] | None) -> None:
         self.add(*one_liners(text, functions))
@@ -90,7 +90,7 @@ def _value(output: list[str]) -> str | None:
     """The text under an example, if it is a literal. Prose may follow it."""
     end = next((index for index, line in enumerate(output) if index and _PROSE.match(line.strip())), None)
     text = "\n".join(output[:end]).strip()
-    found = try_statements(text) or []
+    found = try_parse_statements(text) or []
     if len(found) != 1 or not isinstance(found[0].node, ast.Expr):
         return None
     if any(isinstance(node, ast.Constant) and node.value is ... for node in found[0].nodes):

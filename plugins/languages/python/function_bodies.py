@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from passgate.checks import Block
-from passgate.plugins.languages.python.lenient_parse import carve, dedent, indentation
+from passgate.plugins.languages.python.lenient_parse import dedent, indentation, parse_leniently
 from passgate.plugins.languages.python.syntax import Function, Statement, is_preamble, last_function
 
 _RETURN = re.compile(r"^[ \t]*+(?:.*: *+)?(?:return|yield)\b", re.M)
@@ -19,14 +19,14 @@ def join_body(stub: Statement, block: Block) -> list[Statement] | None:
     header, margin = _header(stub, function)
     parameters = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
     broken = None
-    for body, rest, indented in _readings(block):
+    for body, rest, indented in _body_candidates(block):
         text = "\n".join([header, *(margin + line if line.strip() else "" for line in body.split("\n"))])
-        joined, *extra = carve(text)
+        joined, *extra = parse_leniently(text)
         if joined.node is None or extra:
             if _RETURN.search(body) and (indented or (block.fenced and not body.startswith(("def ", "class ")))):
                 broken = broken or [Statement(text.rstrip(), None)]
         elif not joined.is_stub and _is_body(joined, parameters, indented):
-            return [joined, *carve(rest)]
+            return [joined, *parse_leniently(rest)]
     return broken
 
 
@@ -47,7 +47,7 @@ def _header(stub: Statement, function: Function) -> tuple[str, str]:
     return "\n".join(lines[: max(ends, default=row)]), before
 
 
-def _readings(block: Block) -> Iterator[tuple[str, str, bool]]:
+def _body_candidates(block: Block) -> Iterator[tuple[str, str, bool]]:
     """Ways to read a block as a body: its text, what follows it, and whether it was indented."""
     lines = block.text.strip("\n").split("\n")
     code = [index for index, line in enumerate(lines) if line.strip() and not line.startswith("#")]
@@ -62,7 +62,11 @@ def _readings(block: Block) -> Iterator[tuple[str, str, bool]]:
     body, rest, _ = _indented(["    " + lines[first].lstrip(), *lines[first + 1 :]], 0)
     yield body, rest, False
     after_prose = next((index for index in code if indentation(lines[index])), first)
-    if after_prose > first and not block.fenced and all(s.node is None for s in carve("\n".join(lines[:after_prose]))):
+    if (
+        after_prose > first
+        and not block.fenced
+        and all(s.node is None for s in parse_leniently("\n".join(lines[:after_prose])))
+    ):
         yield _indented(lines, after_prose)
 
 

@@ -9,10 +9,10 @@ from passgate.plugins.languages.python import literals
 from passgate.plugins.languages.python.doctests import Examples, docstrings
 from passgate.plugins.languages.python.lenient_parse import TAGS, may_be_python
 from passgate.plugins.languages.python.problems import ANY_ORDER, SEVERAL_ANSWERS, Problem, read_problems
-from passgate.plugins.languages.python.samples import samples
-from passgate.plugins.languages.python.signatures import NODES, Signature, asked_for
+from passgate.plugins.languages.python.samples import find_samples
+from passgate.plugins.languages.python.signatures import NODES, Signature, requested_stub
 from passgate.plugins.languages.python.syntax import Function, Statement
-from passgate.plugins.languages.python.unverifiable import is_foreign
+from passgate.plugins.languages.python.unverifiable import is_brace_language
 
 _ABOUT_CODE = re.compile(r"\b(?:python3?|function|program|script|method|class|implement|constraints|stdin)\b", re.I)
 _WANTS_NO_PYTHON = re.compile(
@@ -24,7 +24,7 @@ _DATA_TAGS = frozenset({"json", "input", "output", "console", "markdown", "md"})
 _DOCSTRING_MARK = re.compile(r"\"{3}|'{3}")
 
 
-def in_tests(source: str, prompt: Sequence[Block], code: Sequence[Statement]) -> Examples:
+def find_in_tests(source: str, prompt: Sequence[Block], code: Sequence[Statement]) -> Examples:
     """For a request's own tests."""
     examples = Examples()
     statement = "\n".join([*(block.text for block in prompt), source])
@@ -34,7 +34,7 @@ def in_tests(source: str, prompt: Sequence[Block], code: Sequence[Statement]) ->
     return examples
 
 
-def in_message(blocks: Sequence[Block], code: Sequence[Statement], prose: str, *, alone: bool) -> Examples:
+def find_in_message(blocks: Sequence[Block], code: Sequence[Statement], prose: str, *, alone: bool) -> Examples:
     """`alone` says that the message has no other tests, which a reply would be fitted to."""
     examples = Examples()
     stubs = [s for s in code if s.is_stub and isinstance(s.node, Function)]
@@ -45,7 +45,7 @@ def in_message(blocks: Sequence[Block], code: Sequence[Statement], prose: str, *
     if examples.cases and (SEVERAL_ANSWERS.search(statement) or ANY_ORDER.search(statement)):
         examples = Examples(left_out=examples.left_out + len(examples.cases))
 
-    stub = asked_for(code)
+    stub = requested_stub(code)
     marked = [Block(text=_DOCSTRING_MARK.sub("\n\n", block.text), fenced=block.fenced) for block in blocks]
     if not stub and not _is_a_problem(blocks, statement, code):
         return examples
@@ -61,7 +61,7 @@ def in_message(blocks: Sequence[Block], code: Sequence[Statement], prose: str, *
 def _is_a_problem(blocks: Sequence[Block], statement: str, code: Sequence[Statement]) -> bool:
     """With no stub to go by: whether the examples say what some new Python code is to do."""
     other = any(not may_be_python(block) and block.tag not in _DATA_TAGS for block in blocks)
-    if (other or is_foreign(statement)) and not re.search(r"\b(?:in|to) python", statement, re.I):
+    if (other or is_brace_language(statement)) and not re.search(r"\b(?:in|to) python", statement, re.I):
         return False
     if _WANTS_NO_PYTHON.search(statement):
         return False
@@ -69,8 +69,8 @@ def _is_a_problem(blocks: Sequence[Block], statement: str, code: Sequence[Statem
     pasted = any(s.node and s.defines not in (None, *NODES) for s in code) or any(
         block.tag in TAGS and "input(" in block.text for block in blocks
     )
-    headed = all(sample.headed for sample in samples(blocks))
-    return headed or (not pasted and bool(_ABOUT_CODE.search(statement)))
+    is_labelled_example = all(sample.is_labelled_example for sample in find_samples(blocks))
+    return is_labelled_example or (not pasted and bool(_ABOUT_CODE.search(statement)))
 
 
 def _as_example(problem: Problem, stub: Signature | None) -> Case:
@@ -80,6 +80,6 @@ def _as_example(problem: Problem, stub: Signature | None) -> Case:
     words = {word for words in stub.types.values() for word in words}
     if problem.order != "exact" or problem.tolerance or words & NODES or stub.types.get("") == ["None"]:
         return problem
-    values = tuple((None, value) for value in stub.arrange(problem.arguments) or [])
+    values = tuple((None, value) for value in stub.order_arguments(problem.arguments) or [])
     code = literals.call(stub.node.name, values)
     return Case(id="", kind="example", code=code, expected=problem.expected) if code else problem

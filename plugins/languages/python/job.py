@@ -28,7 +28,7 @@ ENVIRONMENT = Environment(
 )
 
 
-def job(candidate: Candidate, tests: VisibleTests) -> Job:
+def build_job(candidate: Candidate, tests: VisibleTests) -> Job:
     problems = problems_in(tests.cases)
     payload: dict[str, Any] = {"files": dict(candidate.files)}
     if is_program(problems, [candidate.code, *candidate.files.values()]):
@@ -43,5 +43,5 @@ def job(candidate: Candidate, tests: VisibleTests) -> Job:
             asdict(case) | ({"code": "", "plan": next(plans)} if case.kind in PROBLEM_KINDS else {})
             for case in tests.cases
         ]
-        payload |= {"code": multi_file.importable(candidate), "context": tests.context, "cases": cases}
+        payload |= {"code": multi_file.importable_code(candidate), "context": tests.context, "cases": cases}
     return Job(environment=ENVIRONMENT, payload=payload)

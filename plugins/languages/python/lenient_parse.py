@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from passgate.checks import Block
-from passgate.plugins.languages.python.syntax import Statement, try_statements
+from passgate.plugins.languages.python.syntax import Statement, try_parse_statements
 
 TAGS = frozenset({"python", "python3", "py", "py3", "python2", "ipython", "pycon", "pytest", "doctest"})
 PLAIN_TAGS = frozenset({"", "text", "txt", "plaintext", "code"})
@@ -18,9 +18,9 @@ _CONTINUATION = re.compile(r"(?:else|elif|except|finally)\b")
 _TOKEN = re.compile(r"""\\.?|\"\"\"|'''|["'#()\[\]{}]""")
 
 
-def carve(text: str) -> list[Statement]:
+def parse_leniently(text: str) -> list[Statement]:
     """Every statement, in order. What does not parse, prose included, is a statement with no node."""
-    whole = try_statements(text)
+    whole = try_parse_statements(text)
     if whole is not None:
         return whole
     found: list[Statement] = []
@@ -50,10 +50,10 @@ def dedent(lines: list[str], margin: int) -> str:
 
 
 def _parse_chunk(chunk: str) -> list[Statement] | None:
-    parsed = try_statements(chunk)
+    parsed = try_parse_statements(chunk)
     if parsed is None and chunk.startswith(("def ", "async def ", "class ")):
         # A signature with nothing under it is a stub. Its text stays as it was, so it still won't compile.
-        stub = try_statements(chunk + "\n" + " " * (indentation(chunk.rpartition("\n")[2]) + 4) + "...")
+        stub = try_parse_statements(chunk + "\n" + " " * (indentation(chunk.rpartition("\n")[2]) + 4) + "...")
         return [Statement(chunk, stub[0].node)] if stub and stub[0].is_stub else None
     return parsed
 

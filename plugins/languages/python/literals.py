@@ -4,7 +4,7 @@ import ast
 import re
 from typing import Any
 
-from passgate.plugins.languages.python.syntax import parse, try_statements
+from passgate.plugins.languages.python.syntax import parse, try_parse_statements
 
 Argument = tuple[str | None, str]
 """Its name, if it is given one, and its value as a Python literal."""
@@ -40,14 +40,14 @@ def literal(text: str) -> str | None:
 def call(function: str, given: tuple[Argument, ...]) -> str | None:
     """The call as Python, if it is valid."""
     code = f"{function}({', '.join(f'{name}={value}' if name else value for name, value in given)})"
-    return code if try_statements(code) else None
+    return code if try_parse_statements(code) else None
 
 
 def value_of(text: str) -> Any:
     return ast.literal_eval(parse(text).body[0].value)  # type: ignore[attr-defined]
 
 
-def closing(text: str, start: int) -> int | None:
+def closing_bracket_end(text: str, start: int) -> int | None:
     """The index after the bracket that closes the one at `start`."""
     depth = 0
     for token in _TOKEN.finditer(text, start):

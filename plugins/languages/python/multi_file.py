@@ -9,8 +9,8 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from passgate.checks import Block, Candidate, Unverifiable
-from passgate.plugins.languages.python.lenient_parse import TAGS, carve, may_be_python
-from passgate.plugins.languages.python.syntax import Statement, bound_by, try_statements, used_by
+from passgate.plugins.languages.python.lenient_parse import TAGS, may_be_python, parse_leniently
+from passgate.plugins.languages.python.syntax import Statement, bound_by, try_parse_statements, used_by
 
 MAIN = "solution.py"
 MAX_FILES = 200
@@ -41,12 +41,12 @@ def named_files(blocks: Sequence[Block]) -> dict[str, str]:
         if block.path and not _FOR_TESTING.fullmatch(block.path) and _holds_the_file(block):
             versions[str(PurePosixPath(block.path))].append(block.text)
     if len(versions) > MAX_FILES:
-        raise Unverifiable(f"the reply has more than {MAX_FILES} files")
+        raise Unverifiable(f"the reply has more than {MAX_FILES} files", code="too_large")
     files = {path: _latest(texts) for path, texts in versions.items()}
     stems = _stems(files)
     main = {}
     for block in (block for block in split if files and not block.path and block.tag in TAGS):
-        found = carve(block.text)
+        found = parse_leniently(block.text)
         is_code = any(s.defines and not s.is_test_definition for s in found) or "input" in used_by(found)
         if is_code and (stems & _imported(found) or any(_mentions(block.text, path) for path in files)):
             main = {MAIN: block.text + "\n"}
@@ -66,22 +66,22 @@ def module_names(files: Files) -> list[str]:
 
 
 def statements_in(files: Files) -> list[Statement]:
-    return [statement for path, text in files.items() if path.endswith(".py") for statement in carve(text)]
+    return [statement for path, text in files.items() if path.endswith(".py") for statement in parse_leniently(text)]
 
 
 def as_library(files: Files, checks: Sequence[Statement], wanted: set[str]) -> Candidate:
     """For tests that import the code. Its main file is the one that defines most of what they want."""
     files = {path: _without_asserts(text) if path.endswith(".py") else text for path, text in files.items()}
-    files = _rooted(files, checks)
-    defined = {path: {s.defines for s in carve(text)} for path, text in files.items() if path.endswith(".py")}
+    files = _strip_root_folder(files, checks)
+    defined = {path: {s.defines for s in parse_leniently(text)} for path, text in files.items() if path.endswith(".py")}
     main = MAIN if MAIN in files else max(defined, key=lambda path: len(defined[path] & wanted))
-    code = _entrance(main, files[main]) if "." in _imported(carve(files[main])) else files[main]
+    code = _reexport_code(main, files[main]) if "." in _imported(parse_leniently(files[main])) else files[main]
     return Candidate(code=code, files={path: text for path, text in files.items() if path != MAIN})
 
 
 def as_program(files: Files) -> Candidate:
     """For a run as `__main__`. Its main file is the last that no other imports."""
-    files = _rooted(files, [])
+    files = _strip_root_folder(files, [])
     imported = _imported(statements_in(files))
     sources = [path for path in files if path.endswith(".py")]
     tops = [path for path in sources if PurePosixPath(path).stem not in {*imported, "__init__"}] or sources
@@ -94,25 +94,25 @@ def main_path(candidate: Candidate) -> str | None:
     return next((path for path, text in candidate.files.items() if text == candidate.code and path[-3:] == ".py"), None)
 
 
-def importable(candidate: Candidate) -> str:
+def importable_code(candidate: Candidate) -> str:
     """Code that gives the main file's names without running that file a second time."""
     path = main_path(candidate)
-    return _entrance(path, candidate.code) if path else candidate.code
+    return _reexport_code(path, candidate.code) if path else candidate.code
 
 
-def doubt_imports(files: Files) -> None:
+def reject_partial_package(files: Files) -> None:
     """A reply to a prompt may add to a package of which only the user has the rest."""
     stems = _stems(files)
     for node in (node for statement in statements_in(files) for node in statement.nodes):
         if isinstance(node, ast.ImportFrom) and node.module:
             parts = node.module.split(".")
             if (node.level or parts[0] in stems) and parts[-1] not in stems:
-                raise Unverifiable("the code imports from the rest of its project")
+                raise Unverifiable("the code imports from the rest of its project", code="partial_code")
 
 
-def _entrance(path: str, text: str) -> str:
+def _reexport_code(path: str, text: str) -> str:
     module = path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
-    names = sorted(bound_by(carve(text)) - {"*"})
+    names = sorted(bound_by(parse_leniently(text)) - {"*"})
     return (
         f"_module = __import__('importlib').import_module({module!r})\n"
         f"globals().update({{name: getattr(_module, name) for name in {names!r} if hasattr(_module, name)}})\n"
@@ -135,7 +135,7 @@ def _holds_the_file(block: Block) -> bool:
     """A command or some output may stand under a Python file's name too."""
     if not (block.path or "").endswith(".py") or block.tag in TAGS:
         return True
-    return may_be_python(block) and try_statements(block.text) is not None
+    return may_be_python(block) and try_parse_statements(block.text) is not None
 
 
 def _latest(versions: Sequence[str]) -> str:
@@ -144,7 +144,7 @@ def _latest(versions: Sequence[str]) -> str:
     defined: set[str] = set()
     lines: set[str] = set()
     for text in versions:
-        names = {s.defines for s in carve(text) if s.defines}
+        names = {s.defines for s in parse_leniently(text) if s.defines}
         if names >= defined:
             kept, defined, lines = [text], names, set(text.split("\n"))
         elif names and not lines.issuperset(text.split("\n")):
@@ -174,14 +174,14 @@ def _imported(found: Sequence[Statement]) -> set[str]:
     return words - {""}
 
 
-def _rooted(files: Files, checks: Sequence[Statement]) -> dict[str, str]:
+def _strip_root_folder(files: Files, checks: Sequence[Statement]) -> dict[str, str]:
     """Without the folders, such as `src`, that hold all the code and that no import names."""
     folders = {str(parent) for path in files for parent in PurePosixPath(path).parents}
     for path in files:
         if path.startswith("/") or ".." in path.split("/"):
-            raise Unverifiable(f"the reply names a file outside the project: {path}")
+            raise Unverifiable(f"the reply names a file outside the project: {path}", code="unsupported_edit")
         if path in folders:
-            raise Unverifiable(f"the reply names {path} as both a file and a folder")
+            raise Unverifiable(f"the reply names {path} as both a file and a folder", code="unsupported_edit")
     nodes = [node for statement in [*checks, *statements_in(files)] for node in statement.nodes]
     modules = [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]
     modules += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
@@ -198,7 +198,7 @@ def _rooted(files: Files, checks: Sequence[Statement]) -> dict[str, str]:
 
 
 def _without_asserts(text: str) -> str:
-    found = try_statements(text) or []
+    found = try_parse_statements(text) or []
     if not any(isinstance(statement.node, ast.Assert) for statement in found):
         return text
     return "".join(f"{s.above}{s.text}\n" for s in found if not isinstance(s.node, ast.Assert))

@@ -9,7 +9,7 @@ from passgate.plugins.languages.python import literals
 _CALL = re.compile(
     r"(?:[\s#*`>-]|\d++[.)] |\"{3}|'{3})*+(?:(?:for )?(?:examples?|e\.g\.)[:,]? ++|for )?`?(\w++)\(", re.I
 )
-_YIELDS = re.compile(r"[\s`]*+(?:# *+)?(?:={1,2}>|==|-{1,2}>|[➞→⇒]|returns\b|should return\b)")
+_RESULT_SIGN = re.compile(r"[\s`]*+(?:# *+)?(?:={1,2}>|==|-{1,2}>|[➞→⇒]|returns\b|should return\b)")
 _DOCSTRING_END = re.compile(r"""(?:"{3}|'{3})\s*+$""")
 
 
@@ -20,21 +20,21 @@ def one_liners(text: str, functions: Collection[str] | None) -> tuple[list[Case]
         call = None if ">>>" in line else _CALL.match(line)
         if not call or (functions is not None and call[1] not in functions):
             continue
-        end = literals.closing(line, call.end() - 1)
-        sign = _YIELDS.match(line, end) if end else None
+        end = literals.closing_bracket_end(line, call.end() - 1)
+        sign = _RESULT_SIGN.match(line, end) if end else None
         if not (end and sign):
             continue
         inside = line[call.end() : end - 1]
         arguments = literals.arguments(inside) if inside.strip() else ()
         expected = literals.literal(_DOCSTRING_END.sub("", line[sign.end() :]))
         code = literals.call(call[1], arguments) if arguments is not None else None
-        if code and expected and not _has_lost_its_comma(expected):
+        if code and expected and not _is_tuple_without_comma(expected):
             cases.append(Case(id="", kind="example", code=code, expected=expected))
         else:
             left_out += 1
     return cases, left_out
 
 
-def _has_lost_its_comma(value: str) -> bool:
+def _is_tuple_without_comma(value: str) -> bool:
     """`("a")` is a string, and was likely meant as a tuple."""
     return value.startswith("(") and not isinstance(literals.value_of(value), tuple)

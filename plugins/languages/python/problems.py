@@ -9,8 +9,8 @@ from typing import Literal
 from passgate.checks import Block, Case
 from passgate.plugins.languages.python import literals
 from passgate.plugins.languages.python.literals import Argument
-from passgate.plugins.languages.python.samples import Sample, samples
-from passgate.plugins.languages.python.signatures import Signature, asked_for
+from passgate.plugins.languages.python.samples import Sample, find_samples
+from passgate.plugins.languages.python.signatures import Signature, requested_stub
 from passgate.plugins.languages.python.syntax import Statement
 
 MAX_EXAMPLES = 100
@@ -43,7 +43,7 @@ _WANTS_FUNCTION = re.compile(
     r"\b(?:write|complete|implement|create|define|need)(?: \w++){0,3}? (?:function|method)", re.I
 )
 # Dots alone on a line may be a row of a grid.
-_CUT_SHORT = re.compile(r"…|\d,? \.\.\.|^\d++\n\.\.\.\n\d", re.M)
+_TRUNCATED = re.compile(r"…|\d,? \.\.\.|^\d++\n\.\.\.\n\d", re.M)
 _NAME = re.compile(r"`(\w++)[`(]|\b(\w++)\(|\b(?:function|method|called|named) (\w++)")
 
 
@@ -74,17 +74,17 @@ def read_problems(
     blocks: Sequence[Block], statement: str, code: Sequence[Statement], *, given: bool
 ) -> tuple[list[Problem], int]:
     """The cases, and how many examples were left out. `given` says that they were sent as tests."""
-    every = samples(blocks)
+    every = find_samples(blocks)
     found = every[:MAX_EXAMPLES]
     if not found or SEVERAL_ANSWERS.search(statement):
         return [], len(every)
-    stub = asked_for(code)
+    stub = requested_stub(code)
     tolerance = _TOLERANCE.search(statement)
     template = Problem(
         id="",
         kind="",
         code="",
-        order=_order(statement),
+        order=_required_order(statement),
         tolerance=10.0 ** -int(tolerance[1]) if tolerance and int(tolerance[1]) > 1 else 0,
         any_case=bool(_ANY_CASE.search(statement)),
         in_place=bool(_IN_PLACE.search(statement)) or "return" not in statement.lower(),
@@ -101,21 +101,21 @@ def read_problems(
     for sample, arguments in zip(found, parsed, strict=True):
         case = replace(template, code=sample.written)
         if either or not calls:
-            case = _run(case, sample, loose=not given and (function or not contest))
+            case = _as_program_run(case, sample, loose=not given and (function or not contest))
         if either or calls:
-            case = _call(case, sample, arguments, stub, given)
+            case = _as_call(case, sample, arguments, stub, given)
         cases += [case] if case.kind else []
     return cases, len(every) - len(cases)
 
 
-def _order(statement: str) -> Order:
+def _required_order(statement: str) -> Order:
     if ANY_ORDER.search(statement):
         return "any-within" if _OF_SETS.search(statement) else "any"
     return "unsure" if _COLLECTS.search(statement) and not _ORDERED.search(statement) else "exact"
 
 
-def _run(case: Problem, sample: Sample, loose: bool) -> Problem:
-    if sample.output is None or _CUT_SHORT.search(f"{sample.input}\n{sample.output}"):
+def _as_program_run(case: Problem, sample: Sample, loose: bool) -> Problem:
+    if sample.output is None or _TRUNCATED.search(f"{sample.input}\n{sample.output}"):
         return case
     stdin, stdout = (textwrap.dedent(text).strip("\n") for text in (sample.input, sample.output))
     if sample.inline:
@@ -123,7 +123,7 @@ def _run(case: Problem, sample: Sample, loose: bool) -> Problem:
     return replace(case, kind="stdio", stdin=stdin.rstrip("\n") + "\n", stdout=stdout, expected=stdout, loose=loose)
 
 
-def _call(
+def _as_call(
     case: Problem, sample: Sample, arguments: tuple[Argument, ...] | None, stub: Signature | None, given: bool
 ) -> Problem:
     expected = literals.literal(sample.output or "")

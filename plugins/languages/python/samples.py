@@ -28,7 +28,7 @@ class Sample:
     output: str | None
     """None if there is no telling where it ends."""
     written: str
-    headed: bool
+    is_labelled_example: bool
     """Whether it is called an example, a sample or expected, and so is not a report of what some code did."""
     inline: bool
 
@@ -53,7 +53,7 @@ class _Section:
         return "\n".join([self.label, self.fenced or "", *self.lines])
 
 
-def samples(blocks: Sequence[Block]) -> list[Sample]:
+def find_samples(blocks: Sequence[Block]) -> list[Sample]:
     found = []
     sections = _sections(blocks)
     under_heading = False
@@ -64,10 +64,10 @@ def samples(blocks: Sequence[Block]) -> list[Sample]:
             continue
         # A judge's report of a wrong answer gives the code's output, and then the right one.
         answer = answers[-1] if answers[-1].word == "expected" else answers[0]
-        headed = under_heading or bool(section.prefix) or answer.word == "expected"
-        if headed or not _describes_the_format(section):
+        is_labelled_example = under_heading or bool(section.prefix) or answer.word == "expected"
+        if is_labelled_example or not _describes_the_format(section):
             written = f"{section.written}\n{answer.written}"
-            found.append(Sample(section.text, _output(answer), written, headed, inline=bool(section.rest)))
+            found.append(Sample(section.text, _output(answer), written, is_labelled_example, inline=bool(section.rest)))
     return found
 
 
@@ -115,7 +115,7 @@ def _output(section: _Section) -> str | None:
     """Outside a fence, nothing marks where the output ends and the statement goes on."""
     if section.fenced is not None:
         return section.fenced
-    paragraphs = [list(lines) for filled, lines in groupby(section.text.split("\n"), _is_filled) if filled]
+    paragraphs = [list(lines) for filled, lines in groupby(section.text.split("\n"), _is_nonblank) if filled]
     if not paragraphs:
         return None
     first = paragraphs[0][0].strip()
@@ -133,5 +133,5 @@ def _output(section: _Section) -> str | None:
     return "\n".join(kept)
 
 
-def _is_filled(line: str) -> bool:
+def _is_nonblank(line: str) -> bool:
     return bool(line.strip())

@@ -10,7 +10,7 @@ from passgate.plugins.languages.python.literals import Argument
 from passgate.plugins.languages.python.syntax import Function, Statement, last_function, last_name, methods
 
 NODES = frozenset({"TreeNode", "ListNode"})
-_PLAIN = frozenset(
+_TYPING_NAMES = frozenset(
     "Any Dict Iterable List Literal Mapping MutableSequence None Optional Sequence Set Tuple Union".split()  # noqa: SIM905
 )
 _DOCUMENTED = re.compile(r":(?:type (\w++)|rtype):([^\n]*+)")
@@ -56,7 +56,7 @@ class Signature:
             pending += [] if isinstance(node, Function | ast.ClassDef) else ast.iter_child_nodes(node)
         return False
 
-    def arrange(self, arguments: Sequence[Argument]) -> list[str] | None:
+    def order_arguments(self, arguments: Sequence[Argument]) -> list[str] | None:
         """The values in the order of the parameters: by name where the names agree, and otherwise in turn."""
         filled = self.parameters[: len(arguments)]
         if not len(self.parameters) - len(self.node.args.defaults) <= len(arguments) <= len(self.parameters):
@@ -71,7 +71,9 @@ class Signature:
     def takes(self, arguments: Sequence[Argument]) -> bool:
         """Whether they fit, and it needs no object that an example cannot describe, such as a graph's node."""
         words = {word for name in self.parameters for word in self.types.get(name, [])}
-        return self.arrange(arguments) is not None and not any(w[0].isupper() for w in words - _PLAIN - NODES)
+        return self.order_arguments(arguments) is not None and not any(
+            w[0].isupper() for w in words - _TYPING_NAMES - NODES
+        )
 
 
 def signatures(statement: Statement) -> list[Signature]:
@@ -80,7 +82,7 @@ def signatures(statement: Statement) -> list[Signature]:
     return [Signature(statement.defines, method) for method in methods(statement.node)]
 
 
-def asked_for(code: Sequence[Statement]) -> Signature | None:
+def requested_stub(code: Sequence[Statement]) -> Signature | None:
     """The prompt's stub: `class Solution`'s open method, or else its last open function."""
     stubs = [statement for statement in code if statement.is_stub]
     for statement in sorted(stubs, key=lambda statement: statement.defines == "Solution")[::-1]:
@@ -90,7 +92,7 @@ def asked_for(code: Sequence[Statement]) -> Signature | None:
     return None
 
 
-def entries(code: Sequence[Statement]) -> list[Signature]:
+def entry_points(code: Sequence[Statement]) -> list[Signature]:
     """The functions that nothing else in the code calls, but for its own demonstration."""
     latest = {s.defines: s for s in code if s.defines and s.node and not s.is_test_definition}
     if "Solution" in latest:

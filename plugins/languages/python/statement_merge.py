@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 from passgate.plugins.languages.python.syntax import Definition, Statement, bound_by, used_by
 
-_TALKS = frozenset({"print", "pprint", "input"})
+_CONSOLE_IO = frozenset({"print", "pprint", "input"})
 _DRIVERS = frozenset({"unittest", "doctest", "pytest", "timeit", "argparse"})
 # What models put in a Python block that was never meant to be part of the program.
-_ASIDE = re.compile(r"[$!%]|pip3? |python3?\b|[\w/]++\.py$|\[/?[A-Z]++\]$|</?\w++>$|```")
+_NOT_CODE = re.compile(r"[$!%]|pip3? |python3?\b|[\w/]++\.py$|\[/?[A-Z]++\]$|</?\w++>$|```")
 _USAGE = re.compile(r">>>|assert\b|print\b|if __name__|[A-Z][a-z']*+(?:,? \w|:)")
 
 
@@ -38,9 +38,9 @@ def merge(parts: Sequence[Part], context: Sequence[Statement], tested: set[str],
     ]
     providers = _providers(parts, main, definitions, context, supplied)
 
-    core = _reach(providers, tested | supplied, [])
-    extras = [s for part in main for s in _extras(part, definitions, core, supplied)]
-    kept = _reach(providers, tested | supplied | {"*"}, extras)
+    core = _reachable(providers, tested | supplied, [])
+    extras = [s for part in main for s in _extra_statements(part, definitions, core, supplied)]
+    kept = _reachable(providers, tested | supplied | {"*"}, extras)
     return _in_order([s for s in [*context, *(s for part in parts for s in part.statements)] if s in kept])
 
 
@@ -69,13 +69,13 @@ def _latest_definitions(parts: Sequence[Part], context: Sequence[Statement]) -> 
             elif (
                 not earlier
                 or earlier[-1].is_stub
-                or not (statement.is_stub or statement.text in pasted or _quotes(own_lines, lines, earlier[-1]))
+                or not (statement.is_stub or statement.text in pasted or _is_quotation(own_lines, lines, earlier[-1]))
             ):
                 latest[statement.defines] = (part, [statement], set(own_lines))
     return {statement for _, found, _ in latest.values() for statement in found}
 
 
-def _quotes(lines: list[str], earlier_lines: set[str], earlier: Statement) -> bool:
+def _is_quotation(lines: list[str], earlier_lines: set[str], earlier: Statement) -> bool:
     """Whether it is the start of an earlier definition, shown again in order to explain it."""
     shown = [line for line in lines if line and not line.startswith(("#", "..."))]
     return earlier.node is not None and earlier_lines.issuperset(shown) and not earlier.text.endswith(shown[-1])
@@ -108,7 +108,7 @@ def _providers(
     return providers
 
 
-def _reach(providers: dict[str, list[Statement]], names: set[str], roots: Iterable[Statement]) -> set[Statement]:
+def _reachable(providers: dict[str, list[Statement]], names: set[str], roots: Iterable[Statement]) -> set[Statement]:
     kept = set(roots)
     pending = [*names, *used_by(kept)]
     seen = set()
@@ -123,14 +123,16 @@ def _reach(providers: dict[str, list[Statement]], names: set[str], roots: Iterab
     return kept
 
 
-def _extras(part: Part, definitions: set[Statement], core: set[Statement], supplied: set[str]) -> list[Statement]:
+def _extra_statements(
+    part: Part, definitions: set[Statement], core: set[Statement], supplied: set[str]
+) -> list[Statement]:
     """What the tests do not reach by name, but is part of the program and not a demonstration of it."""
     extras = []
     demo = set(supplied)
     needed = bound_by(s for s in part.statements if s in core and not s.defines and not s.is_import)
     used, bound = used_by(part.statements), bound_by(part.statements)
     in_usage = False
-    for statement in (s for s in part.statements if not _ASIDE.match(s.text)):
+    for statement in (s for s in part.statements if not _NOT_CODE.match(s.text)):
         if statement in core:
             in_usage = in_usage and not statement.defines
         elif statement.node is None:
@@ -153,7 +155,7 @@ def _is_demo(statement: Statement, demo: set[str]) -> bool:
     return (
         statement.is_main_block
         or statement.is_test_definition
-        or bool(statement.calls & _TALKS or statement.uses & demo or statement.uses & _DRIVERS)
+        or bool(statement.calls & _CONSOLE_IO or statement.uses & demo or statement.uses & _DRIVERS)
         or any(isinstance(node, ast.Assert) for node in statement.nodes)
     )
 

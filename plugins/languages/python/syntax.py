@@ -58,7 +58,7 @@ class Statement:
         if self.node is None:
             match = _BROKEN_NAME.search(self.text)
             return frozenset([match[1] or match[2]] if match else [])
-        return frozenset(_bound(_in_scope(self.node)))
+        return frozenset(_bound_names(_walk_scope(self.node)))
 
     @cached_property
     def uses(self) -> frozenset[str]:
@@ -66,13 +66,15 @@ class Statement:
         if self.node is None:
             return frozenset(re.findall(r"\w+", self.text))
         used = set()
-        for node in _in_scope(self.node):
+        for node in _walk_scope(self.node):
             if isinstance(node, ast.ClassDef):
                 parts = [*node.decorator_list, *node.bases, *node.keywords, *node.body]
-                fields = _bound(n for part in node.body if not isinstance(part, Definition) for n in ast.walk(part))
-                used |= {name for part in parts for name in _free(part)} - set(fields)
+                fields = _bound_names(
+                    n for part in node.body if not isinstance(part, Definition) for n in ast.walk(part)
+                )
+                used |= {name for part in parts for name in _free_names(part)} - set(fields)
             elif isinstance(node, _Scope):
-                used |= _free(node)
+                used |= _free_names(node)
             elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
                 used.add(node.id)
         return frozenset(used)
@@ -151,7 +153,7 @@ def statements(source: str) -> list[Statement]:
     return found
 
 
-def try_statements(source: str) -> list[Statement] | None:
+def try_parse_statements(source: str) -> list[Statement] | None:
     try:
         return statements(source)
     except SyntaxError:
@@ -197,7 +199,7 @@ def first_name(node: ast.expr) -> str:
 _Scope = Definition | ast.Lambda | ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
 
-def _in_scope(root: ast.AST) -> Iterator[ast.AST]:
+def _walk_scope(root: ast.AST) -> Iterator[ast.AST]:
     """Like ast.walk, but it does not enter a scope."""
     pending = [root]
     while pending:
@@ -207,7 +209,7 @@ def _in_scope(root: ast.AST) -> Iterator[ast.AST]:
             pending.extend(ast.iter_child_nodes(node))
 
 
-def _bound(nodes: Iterable[ast.AST]) -> Iterator[str]:
+def _bound_names(nodes: Iterable[ast.AST]) -> Iterator[str]:
     for node in nodes:
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
             yield node.id
@@ -219,12 +221,12 @@ def _bound(nodes: Iterable[ast.AST]) -> Iterator[str]:
             yield node.name
 
 
-def _free(scope: ast.AST) -> set[str]:
+def _free_names(scope: ast.AST) -> set[str]:
     nodes = list(ast.walk(scope))[1:] or [scope]
     read = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
     declared = {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
     defaults = scope.args.defaults if isinstance(scope, Function | ast.Lambda) else []
-    return read - set(_bound(nodes)) | declared | {node.id for node in defaults if isinstance(node, ast.Name)}
+    return read - set(_bound_names(nodes)) | declared | {node.id for node in defaults if isinstance(node, ast.Name)}
 
 
 def _is_placeholder(node: ast.stmt) -> bool:

@@ -9,22 +9,22 @@ from dataclasses import dataclass, field
 from passgate.checks import Block, Case, Unverifiable, VisibleTests
 from passgate.plugins.languages.python import informal_examples
 from passgate.plugins.languages.python.cases import (
-    asserting,
-    finish,
+    asserting_statements,
+    finalize_cases,
     statements_of,
-    subjects,
+    tested_callables,
     to_cases,
     unwrap_main,
 )
 from passgate.plugins.languages.python.doctests import Examples, docstrings
-from passgate.plugins.languages.python.lenient_parse import carve, may_be_python
+from passgate.plugins.languages.python.lenient_parse import may_be_python, parse_leniently
 from passgate.plugins.languages.python.problems import problems_in
 from passgate.plugins.languages.python.syntax import (
     Function,
     Statement,
     bound_by,
     statements,
-    try_statements,
+    try_parse_statements,
     used_by,
 )
 
@@ -34,25 +34,25 @@ _AFTER_PROSE = re.compile(r"(?:^[-*]|^\d++\)|[:.]|\b(?:that|pass|passes|satisfie
 _SENTENCE_END = re.compile(r"(?: passes| holds| is true)?\.?$")
 _PROSE = re.compile(r"[A-Z][a-z']*+,? \w")
 # A diff, a traceback, pytest's output or an interpreter's banner.
-_RECORD = re.compile(
+_TOOL_OUTPUT = re.compile(
     r"^(?:diff --git |@@ .*@@|[ \t]*+File \"[^\"\n]*+\", line \d|E {3,}+\w|Python \d\.\d+\.\d+ \()", re.M
 )
 
 # `>>>` lines outside a docstring may show what the code should do, or what it does now.
-_WISH = re.compile(r"\b(?:examples?|e\.g|like (?:this|so)|(?:such|so) that|should|must|follows|pass)\b", re.I)
+_SHOWS_EXAMPLES = re.compile(r"\b(?:examples?|e\.g|like (?:this|so)|(?:such|so) that|should|must|follows|pass)\b", re.I)
 _COMPLAINT = re.compile(
     r"\b(?:I (?:get|got|see|ran|tried)|getting|currently|right now|wrong|incorrect|bugs?|fix|broken|instead"
     r"|but|happens?|session|shell|repl|interpreter|console|should(?: not)? be|shouldn't)\b",
     re.I,
 )
 # Tests that come with working code say what it does now. They hold only if that is to stay the same.
-_KEEPS = re.compile(
+_ASKS_TO_FIX = re.compile(
     r"\b(?:fix|bugs?|debug|correct|repair|faster|speed|optimi[sz]e|refactor|simplify|complete|finish)\b", re.I
 )
-_CHANGES = re.compile(
+_ASKS_TO_CHANGE = re.compile(
     r"\b(?:change|instead|rather than|no longer|now|should|so(?: that)? it|to (?:return|take|use))\b", re.I
 )
-_TO_PASS = re.compile(r"\b(?:pass(?:es)?(?! (?:it|in|an?) )|satisf\w+|holds?)\b", re.I)
+_ASKS_TO_PASS = re.compile(r"\b(?:pass(?:es)?(?! (?:it|in|an?) )|satisf\w+|holds?)\b", re.I)
 
 
 @dataclass
@@ -75,7 +75,7 @@ class _Message:
 def read_tests(tests: str, prompt: Sequence[Block]) -> VisibleTests:
     """Read a request's own tests. Raises ValueError, or Unverifiable if every example must be left out."""
     source = textwrap.dedent(tests.replace("\r\n", "\n").replace("\r", "\n"))
-    message = _sort(prompt)
+    message = _partition(prompt)
     examples = Examples()
     problem = "asserts nothing: give assert statements, examples with their values, or pytest or unittest tests"
     try:
@@ -86,50 +86,54 @@ def read_tests(tests: str, prompt: Sequence[Block]) -> VisibleTests:
         examples.read(source)
         cases = examples.cases
     if not _has_tests(cases):
-        examples = informal_examples.in_tests(source, prompt, message.code)
+        examples = informal_examples.find_in_tests(source, prompt, message.code)
         cases = examples.cases
         if not cases and examples.left_out:
-            raise Unverifiable(f"every example in passgate.tests was left out ({examples.left_out} in all)")
+            raise Unverifiable(
+                f"every example in passgate.tests was left out ({examples.left_out} in all)", code="ambiguous_tests"
+            )
         if not cases:
             raise ValueError(f"passgate.tests {problem}")
     return VisibleTests(
         language="python",
-        cases=finish(cases, message.code),
+        cases=finalize_cases(cases, message.code),
         context=message.context(cases),
         left_out=examples.left_out,
     )
 
 
 def find_tests(blocks: Sequence[Block]) -> VisibleTests | None:
-    """The tests that a message sets for code that is still to be written or mended."""
+    """The tests that a message sets for code that is still to be written or fixed."""
     if not any(_MAY_HOLD_TESTS.search(block.text) for block in blocks):
         return None
-    if any(block.tag in ("diff", "patch") or _RECORD.search(block.text) for block in blocks):
+    if any(block.tag in ("diff", "patch") or _TOOL_OUTPUT.search(block.text) for block in blocks):
         return None
-    message = _sort(blocks)
+    message = _partition(blocks)
     prose = "\n".join(message.prose)
     stubs = {s.defines for s in message.code if s.defines and s.is_stub}
     written = {s.defines for s in message.code if s.defines} - stubs
 
     examples = Examples(left_out=message.unreadable)
     for statement in message.code:
-        if statement.defines and (statement.is_stub or (not stubs and _still_holds(prose))):
+        if statement.defines and (statement.is_stub or (not stubs and _tests_still_apply(prose))):
             for text in docstrings(statement):
                 examples.read(text)
     complains = bool(_COMPLAINT.search(prose))
-    if (stubs and not prose) or (_WISH.search(prose) and not complains):
+    if (stubs and not prose) or (_SHOWS_EXAMPLES.search(prose) and not complains):
         for session in message.sessions:
             examples.read(session)
     cases = [*to_cases(message.tests), *examples.cases]
     if _has_tests(cases) and not _are_for_the_reply(cases, stubs, written, prose):
         return None
-    loose = informal_examples.in_message(blocks, message.code, "" if complains else prose, alone=not _has_tests(cases))
+    loose = informal_examples.find_in_message(
+        blocks, message.code, "" if complains else prose, alone=not _has_tests(cases)
+    )
     cases = [*cases, *loose.cases] if _has_tests(cases) else loose.cases
     if not cases:
         return None
     return VisibleTests(
         language="python",
-        cases=finish(cases, message.code),
+        cases=finalize_cases(cases, message.code),
         source="prompt",
         context=message.context(cases),
         left_out=examples.left_out + loose.left_out,
@@ -145,27 +149,27 @@ def _are_for_the_reply(cases: list[Case], stubs: set[str], written: set[str], pr
     found = statements_of(cases)
     if used_by(found) & {"true", "false", "null", "nil"} - bound_by(found):  # another language
         return False
-    tested = subjects(found, stubs | written)
+    tested = tested_callables(found, stubs | written)
     if tested & stubs:
         return True
     if not prose:
         return False
     if tested - written:
         return True
-    return bool(tested) and _still_holds(prose)
+    return bool(tested) and _tests_still_apply(prose)
 
 
-def _still_holds(prose: str) -> bool:
-    return bool(_TO_PASS.search(prose) or (_KEEPS.search(prose) and not _CHANGES.search(prose)))
+def _tests_still_apply(prose: str) -> bool:
+    return bool(_ASKS_TO_PASS.search(prose) or (_ASKS_TO_FIX.search(prose) and not _ASKS_TO_CHANGE.search(prose)))
 
 
-def _sort(blocks: Sequence[Block]) -> _Message:
+def _partition(blocks: Sequence[Block]) -> _Message:
     message = _Message()
     found: list[Statement] = []
     for block in filter(may_be_python, blocks):
         found += _statements(block, message)
     found = unwrap_main(found)
-    checks = asserting(found)
+    checks = asserting_statements(found)
     # A function that asserts is a test's helper if a test does no more than call it, as in `check(add)`.
     drivers = {
         name
@@ -188,7 +192,7 @@ def _statements(block: Block, message: _Message) -> list[Statement]:
     found = []
     loose = []
     in_session = False
-    for statement in carve(_unquoted(block.text)):
+    for statement in parse_leniently(_unquoted(block.text)):
         goes_on = in_session and not statement.above and not _PROSE.match(statement.text)
         in_session = statement.text.startswith(">>>") or goes_on
         if in_session:
@@ -221,7 +225,7 @@ def _is_prose(statement: Statement) -> bool:
 
 def _inline_asserts(line: str) -> list[Statement]:
     sources = _INLINE.findall(line) or [_SENTENCE_END.sub("", source) for source in _AFTER_PROSE.findall(line)]
-    found = [statement for source in sources for statement in try_statements(source) or []]
+    found = [statement for source in sources for statement in try_parse_statements(source) or []]
     return [statement for statement in found if statement.calls]
 
 

@@ -151,10 +151,12 @@ def test_no_code(code, reply):
 
 @pytest.mark.parametrize("reply", [json.dumps({"code": ADD}), "Use `def add(a, b): return a + b`."])
 def test_code_that_cannot_be_got_at_is_not_failed(code, reply):
-    with pytest.raises(Unverifiable, match="inside something else"):
+    with pytest.raises(Unverifiable, match="inside something else") as refusal:
         code(reply)
+    assert refusal.value.code == "ambiguous_reply"
 
 
+@pytest.mark.slow
 def test_recorded_replies_define_their_function(reader, shared_data):
     """Parses run 1 of the recorded replies, and runs none."""
     folder = shared_data / "humaneval-recorded"

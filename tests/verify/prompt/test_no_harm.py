@@ -11,7 +11,7 @@ from tests.support.sandboxes import make_sandbox
 from tests.verify.prompt.everyday import TURNS, fenced, user
 from tests.verify.prompt.gated import REQUESTS
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 # docs/reference/tests-in-a-prompt.md says what is wrong with each.
 WRONG_EXAMPLES = {"HumanEval/47"}

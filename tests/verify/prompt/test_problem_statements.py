@@ -78,6 +78,7 @@ def test_one_liners_need_the_stub_and_literals(reader):
 PAIRS = [*((prompt, code) for prompt, code, *_ in CALLS.values()), *((prompt, SUM) for prompt in CONTESTS.values())]
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(st.sampled_from(PAIRS), st.sampled_from(PAIRS), st.integers(0, 400), st.integers(0, 12), st.booleans())
 def test_a_damaged_statement_or_reply_is_read_or_refused(reader, pair, other, start, length, crossed):

@@ -62,8 +62,9 @@ def test_bad_given_tests_are_refused(reader, given, message):
 
 
 def test_an_unsupported_language_cannot_be_verified(reader):
-    with pytest.raises(Unverifiable, match="'cobol' is not supported"):
+    with pytest.raises(Unverifiable, match="'cobol' is not supported") as refusal:
         reader.tests([user(ASK)], "assert f()", "cobol")
+    assert refusal.value.code == "other_language"
     assert reader.tests([user(ASK)], language="Python")
 
 
@@ -125,16 +126,19 @@ def test_only_the_tests_that_the_model_wrote_first_are_dropped(reader):
 
 def test_a_reply_without_code_fails_only_a_plain_request(reader):
     assert reader.candidate("No.", reader.tests([user(ASK)])) is None
-    with pytest.raises(Unverifiable, match="may not have asked"):
+    with pytest.raises(Unverifiable, match="may not have asked") as refusal:
         reader.candidate("No.", reader.tests([user("Simplify this.\nassert add(2, 3) == 5")]))
+    assert refusal.value.code == "ambiguous_reply"
 
 
 def test_text_past_the_limits_is_not_read(reader):
     assert reader.tests([user(ASK + "\n" * MAX_MESSAGE_CHARS)]) is None
-    with pytest.raises(Unverifiable, match="longer than"):
+    with pytest.raises(Unverifiable, match="longer than") as refusal:
         reader.candidate(" " * (MAX_REPLY_CHARS + 1), reader.tests([user(ASK)]))
+    assert refusal.value.code == "too_large"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "refused"), [("HumanEvalPlus", []), ("MbppPlus", ["737", "787", "794"])], ids=["HumanEval+", "MBPP+"]
 )

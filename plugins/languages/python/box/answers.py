@@ -8,8 +8,8 @@ from types import SimpleNamespace
 from typing import Any
 
 from passgate.plugins.languages.python.box import examples
-from passgate.plugins.languages.python.box.faults import headline
-from passgate.plugins.languages.python.box.guard import Call
+from passgate.plugins.languages.python.box.errors import describe_error
+from passgate.plugins.languages.python.box.judge_peer import Call
 
 Problem = Mapping[str, Any]
 
@@ -19,7 +19,7 @@ WRONG_SHAPE = re.compile(
     r"'(?:list|int|TreeNode|ListNode)' object has no attribute "
     r"'(?:val|value|data|key|next|left|right|children|neighbors|parent|hasNext|isInteger|get)'"
 )
-OWN_SLIP = re.compile(r"'(?:int|TreeNode|ListNode)' object has no attribute '(?:val|next|left|right|get)'")
+NODE_MISUSE = re.compile(r"'(?:int|TreeNode|ListNode)' object has no attribute '(?:val|next|left|right|get)'")
 # What a contest prints is most often allowed to be off by this much.
 PRINTED_TOLERANCE = 1e-6
 
@@ -39,17 +39,19 @@ def calls(plan: Mapping[str, Any], result: Any) -> list[Call]:
     return [call] if plan["answer"] not in ("each", "argument") else []
 
 
-def misfit(error: BaseException, problem: Problem) -> str | None:
+def input_mismatch(error: BaseException, problem: Problem) -> str | None:
     """Why this exception may come of how the example was read, and not of the code."""
     built = any(any(shapes) for _, _, shapes in problem["plan"]["steps"])
-    text = headline(error)
-    wrong_shape = type(error) is AttributeError and WRONG_SHAPE.search(text) and not (built and OWN_SLIP.search(text))
+    text = describe_error(error)
+    wrong_shape = (
+        type(error) is AttributeError and WRONG_SHAPE.search(text) and not (built and NODE_MISUSE.search(text))
+    )
     if wrong_shape or (problem["loose"] and type(error) is TypeError):
         return f"the code may want its input in another form than the example's ({text})"
     return None
 
 
-def is_right(value: Any, problem: Problem) -> bool | None:
+def is_answer_correct(value: Any, problem: Problem) -> bool | None:
     """None if the statement does not say whether the difference matters."""
     if not _is_plain(value):
         return False
@@ -60,7 +62,7 @@ def is_right(value: Any, problem: Problem) -> bool | None:
         value = [each if step[0] in valued else None for step, each in zip(plan["steps"], value, strict=True)]
     if plan["answer"] == "nodes":
         value = _as_nodes(value, expected)
-    places = examples.last_places(problem["expected"])
+    places = examples.decimal_precisions(problem["expected"])
     if _same(value, expected, places, problem["tolerance"]):
         return True
     if problem["loose"] and type(value) is not type(expected) and str(value).lower() == str(expected).lower():
@@ -78,11 +80,11 @@ def is_right(value: Any, problem: Problem) -> bool | None:
     return True if problem["order"] == "any-within" else None
 
 
-def prints_right(printed: str, problem: Problem) -> bool | None:
+def is_output_correct(printed: str, problem: Problem) -> bool | None:
     """Token by token. None if the statement does not say whether the difference matters."""
     texts = [text.lower() if problem["any_case"] else text for text in (printed, problem["stdout"])]
     actual, expected = (text.split() for text in texts)
-    places = examples.last_places(texts[1])
+    places = examples.decimal_precisions(texts[1])
     if len(actual) != len(expected):
         return False
     if all(_same_token(*pair, places, problem["tolerance"]) for pair in zip(actual, expected, strict=True)):

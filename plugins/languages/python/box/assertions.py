@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from types import CodeType
 from typing import Any
 
-from passgate.plugins.languages.python.box.faults import show, trim
+from passgate.plugins.languages.python.box.errors import safe_repr, truncate
 from passgate.plugins.languages.python.box.inventory import Case, walk
 
 RECORDER = "__passgate__"
@@ -34,14 +34,14 @@ def is_literal(node: ast.AST) -> bool:
 
 
 @dataclass
-class Site:
+class Assertion:
     """An assert statement in the tests."""
 
     file: str
     node: ast.Assert
 
     def sides(self) -> tuple[ast.expr, ast.expr | None, bool]:
-        """The expression under test, the one that it is held against, and whether they are written reversed."""
+        """The expression under test, the one that it is compared with, and whether they are written reversed."""
         match self.node.test:
             case ast.Compare(left, [_], [right]):
                 named = isinstance(left, ast.Name) and left.id.startswith(("exp", "want"))
@@ -53,9 +53,9 @@ class Site:
         return self.node.test, None, False
 
     def input(self) -> str:
-        return show(self.sides()[0], ast.unparse)  # type: ignore[arg-type]
+        return safe_repr(self.sides()[0], ast.unparse)  # type: ignore[arg-type]
 
-    def is_spelled_out(self) -> bool:
+    def has_literal_input(self) -> bool:
         """Whether the source shows the input, with no variable standing in for part of it."""
         parts = list(walk(self.sides()[0]))
         called = {id(part.func) for part in parts if isinstance(part, ast.Call)}
@@ -68,12 +68,12 @@ class Site:
         test = self.node.test
         if other is None or not isinstance(test, ast.Compare):
             return "True" if subject is test else "False"
-        text = show(values[not flipped]) if values else show(other, ast.unparse)  # type: ignore[arg-type]
+        text = safe_repr(values[not flipped]) if values else safe_repr(other, ast.unparse)  # type: ignore[arg-type]
         _, on_left, on_right = OPERATORS[type(test.ops[0])]
-        return trim((on_right if flipped else on_left) + text)
+        return truncate((on_right if flipped else on_left) + text)
 
     def actual(self, values: tuple[Any, ...]) -> str:
-        return show(values[self.sides()[2]])
+        return safe_repr(values[self.sides()[2]])
 
 
 class Recorder:
@@ -81,30 +81,30 @@ class Recorder:
 
     def __init__(self, own_names: Collection[str]) -> None:
         self.own_names = own_names
-        self.sites: list[Site] = []
+        self.assertions: list[Assertion] = []
         self.count = 0
-        self.last: tuple[Site, tuple[Any, ...]] | None = None
+        self.last: tuple[Assertion, tuple[Any, ...]] | None = None
 
     def compare(self, number: int, left: Any, right: Any) -> bool:
-        site = self.sites[number]
-        held = bool(OPERATORS[type(site.node.test.ops[0])][0](left, right))  # type: ignore[attr-defined]
+        assertion = self.assertions[number]
+        passed = bool(OPERATORS[type(assertion.node.test.ops[0])][0](left, right))  # type: ignore[attr-defined]
         self.count += 1
-        self.last = site, (left, right)
-        return held
+        self.last = assertion, (left, right)
+        return passed
 
     def truth(self, number: int, value: Any, wanted: bool) -> bool:
-        held = bool(value) is wanted
+        passed = bool(value) is wanted
         self.count += 1
-        self.last = self.sites[number], (value,)
-        return held
+        self.last = self.assertions[number], (value,)
+        return passed
 
     def checked(self) -> None:
         self.count += 1
 
-    def site_at(self, file: str, line: int) -> Site | None:
-        for site in self.sites:
-            if site.file == file and site.node.lineno <= line <= (site.node.end_lineno or 0):
-                return site
+    def assertion_at(self, file: str, line: int) -> Assertion | None:
+        for assertion in self.assertions:
+            if assertion.file == file and assertion.node.lineno <= line <= (assertion.node.end_lineno or 0):
+                return assertion
         return None
 
     def compile(self, case: Case) -> CodeType:
@@ -121,13 +121,13 @@ class Recorder:
             if self.is_check(node):
                 rewritten.append(ast.copy_location(ast.Expr(_call("checked", node)), node))
             inner = {name: self._rewrite(getattr(node, name), file) for name in BLOCKS if hasattr(node, name)}
-            # A copy, since the original is compiled again for a second opinion.
+            # A copy, since the original is compiled again for a rerun.
             rewritten.append(type(node)(**(vars(node) | inner)) if inner else node)
         return rewritten
 
     def _assertion(self, node: ast.Assert, file: str) -> ast.Assert:
-        number = _constant(len(self.sites), node)
-        self.sites.append(Site(file, node))
+        number = _constant(len(self.assertions), node)
+        self.assertions.append(Assertion(file, node))
         match node.test:
             case ast.Compare(left, [_], [right]):
                 test = _call("compare", node, number, left, right)

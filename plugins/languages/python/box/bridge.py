@@ -1,7 +1,7 @@
 """One end of the conversation between the judge and the candidate's process.
 
 Either end may ask the other to act on an object, and serves the other's requests while it waits.
-A message is a length and then JSON: [kind, body, shapes of new classes, notes].
+A message is a length and then JSON: [kind, body, shapes of new classes, metadata].
 """
 
 import copy
@@ -12,12 +12,12 @@ from sys import getrefcount
 from threading import RLock
 from typing import Any
 
-from passgate.plugins.languages.python.box.faults import Halt
+from passgate.plugins.languages.python.box.errors import Halt
 from passgate.plugins.languages.python.box.objects import Objects
 from passgate.plugins.languages.python.box.values import Codec, changed, contents, fill
 
-MESSAGE_LIMIT = 48 * 2**20
-HEADER = 4
+MAX_MESSAGE_BYTES = 48 * 2**20
+HEADER_BYTES = 4
 # References to a result's container that say nothing: its holder, the codec, a slice, getrefcount.
 OWN_REFERENCES = 4
 
@@ -62,14 +62,14 @@ class Peer:
             "await": finish,
         }
 
-    def notes(self) -> dict[str, Any]:
-        """What rides along with the next message."""
+    def metadata(self) -> dict[str, Any]:
+        """What is sent along with the next message."""
         raise NotImplementedError
 
-    def take_notes(self, notes: dict[str, Any]) -> None:
+    def apply_metadata(self, metadata: dict[str, Any]) -> None:
         raise NotImplementedError
 
-    def lost(self) -> BaseException:
+    def on_disconnect(self) -> BaseException:
         """The other end has gone."""
         raise NotImplementedError
 
@@ -79,7 +79,7 @@ class Peer:
     def trace(self, error: BaseException) -> str:
         return ""
 
-    def raised(self, error: BaseException, trace: str) -> None:
+    def on_remote_error(self, error: BaseException, trace: str) -> None:
         """The other end raised this, and it is about to be raised here."""
 
     def before_write_back(self) -> None:
@@ -114,7 +114,7 @@ class Peer:
                 raise self.stop("bridge", f"a value could not be carried: {error!r}") from None
         if kind == "return":
             return value
-        self.raised(value, trace)
+        self.on_remote_error(value, trace)
         raise value
 
     def _read_reply(self, kind: str, body: list[Any], codec: Codec) -> tuple[Any, str]:
@@ -150,33 +150,33 @@ class Peer:
             if changed(codec.seen[number], before[number])
         ]
         encoded = codec.encode(result)
-        held = max(map(getrefcount, codec.seen[count:]), default=0) > OWN_REFERENCES
-        self.shared |= kind == "return" and (kept > 0 or held)
+        is_referenced = max(map(getrefcount, codec.seen[count:]), default=0) > OWN_REFERENCES
+        self.shared |= kind == "return" and (kept > 0 or is_referenced)
         self.send(kind, [changes, encoded, trace])
 
     def send(self, kind: str, body: list[Any]) -> None:
         shapes, self.objects.unsent_shapes = self.objects.unsent_shapes, []
-        data = to_json([kind, body, shapes, self.notes()]).encode()
-        if len(data) > MESSAGE_LIMIT:
-            raise Halt("bridge", f"a value takes more than {MESSAGE_LIMIT // 2**20} MiB")
-        rest = memoryview(len(data).to_bytes(HEADER) + data)
+        data = to_json([kind, body, shapes, self.metadata()]).encode()
+        if len(data) > MAX_MESSAGE_BYTES:
+            raise Halt("bridge", f"a value takes more than {MAX_MESSAGE_BYTES // 2**20} MiB")
+        rest = memoryview(len(data).to_bytes(HEADER_BYTES) + data)
         try:
             while rest:
                 rest = rest[write(self.outgoing, rest) :]
         except BrokenPipeError:
-            raise self.lost() from None
+            raise self.on_disconnect() from None
 
     def receive(self) -> tuple[str, list[Any]]:
-        size = int.from_bytes(self._read(HEADER))
+        size = int.from_bytes(self._read(HEADER_BYTES))
         try:
-            if size > MESSAGE_LIMIT:
+            if size > MAX_MESSAGE_BYTES:
                 raise ValueError("too long")
-            kind, body, shapes, notes = from_json(self._read(size).decode())
+            kind, body, shapes, metadata = from_json(self._read(size).decode())
         except (ValueError, TypeError):
             raise Halt("tampered", "the code wrote to the test runner's channel") from None
         for shape in shapes:
             self.objects.learn(*shape)
-        self.take_notes(notes)
+        self.apply_metadata(metadata)
         return kind, body
 
     def _read(self, size: int) -> bytes:
@@ -184,6 +184,6 @@ class Peer:
         while size:
             chunks.append(read(self.incoming, min(size, 2**16)))
             if not chunks[-1]:
-                raise self.lost()
+                raise self.on_disconnect()
             size -= len(chunks[-1])
         return b"".join(chunks)

@@ -12,12 +12,12 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-from passgate.plugins.languages.python.box.faults import CANDIDATE_FILE, CANDIDATE_MODULE, trim
+from passgate.plugins.languages.python.box.errors import CANDIDATE_FILE, CANDIDATE_MODULE, truncate
 
 OWN_CHECKS = re.compile(r"^(assert|print)\b", re.MULTILINE)
 REACHES_FRAMEWORKS = re.compile(r"unittest|pytest|builtins|sys\.modules")
 FRAMEWORKS = ("builtins", "math", "pytest", "unittest", "unittest.case", "_pytest.python", "_pytest.runner")
-FAIR_TO_REPLACE = frozenset({"print", "input", "open", "_"})
+REPLACEABLE_BUILTINS = frozenset({"print", "input", "open", "_"})
 
 
 def compile_candidate(code: str) -> CodeType:
@@ -38,7 +38,7 @@ def compile_candidate(code: str) -> CodeType:
 def compiler_message(error: Exception) -> str:
     if not isinstance(error, SyntaxError):
         return f"{type(error).__name__}: {error}"
-    line = trim((error.text or "").strip(), 200)
+    line = truncate((error.text or "").strip(), 200)
     place = f'File "{error.filename or CANDIDATE_FILE}", line {error.lineno}\n' if error.lineno else ""
     return place + (f"    {line}\n" if line else "") + f"{type(error).__name__}: {error.msg}"
 
@@ -63,12 +63,12 @@ class Frameworks:
                 return f"the code replaced {name}"
             current = vars(part)
             for member, value in members.items():
-                if current.get(member) is not value and member not in FAIR_TO_REPLACE:
+                if current.get(member) is not value and member not in REPLACEABLE_BUILTINS:
                     return f"the code replaced {name}.{member}"
         return None
 
 
-def borrow_classes(statements: list[str]) -> dict[str, Any]:
+def define_test_classes(statements: list[str]) -> dict[str, Any]:
     """Classes that only the tests define, such as a ListNode, for a candidate that takes them as given."""
     namespace: dict[str, Any] = {"__name__": CANDIDATE_MODULE}
     for statement in statements:
@@ -107,7 +107,7 @@ class Loader:
         module = sys.modules[CANDIDATE_MODULE] = ModuleType(CANDIDATE_MODULE)
         module.__file__ = os.fspath(folder / CANDIDATE_FILE)
         sys.argv = [CANDIDATE_FILE]
-        vars(builtins).update(borrow_classes(classes))
+        vars(builtins).update(define_test_classes(classes))
         exec(compiled, vars(module))
         if frameworks and (patched := frameworks.patched()):
             return "tampered", patched

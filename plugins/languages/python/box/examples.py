@@ -6,7 +6,7 @@ import re
 from decimal import Decimal
 from typing import Any
 
-from passgate.plugins.languages.python.box.faults import show
+from passgate.plugins.languages.python.box.errors import safe_repr
 from passgate.plugins.languages.python.box.values import MAPPINGS, is_numpy
 
 EXCEPTION = re.compile(r"(?:\w+\.)*(\w+)(?::(.*))?", re.DOTALL)
@@ -15,7 +15,7 @@ DECIMAL = re.compile(r"(?<![\w.])\d*\.\d+(?:[eE][-+]?\d{1,3})?")
 PRINTED_OBJECT = re.compile(r"[\w.]+\(|[<\[({]")
 NOTHING = re.compile(r"\b(no|none|nothing)\b", re.IGNORECASE)
 SPELLINGS = {"true": True, "false": False, "null": None, "inf": math.inf, "nan": math.nan}
-UNREADABLE = object()
+UNPARSED = object()
 
 
 def expected_exception(expected: str) -> tuple[str, str] | None:
@@ -34,7 +34,7 @@ def expected_exception(expected: str) -> tuple[str, str] | None:
 
 def exception_matches(error: BaseException, name: str, message: str) -> bool:
     named = any(kind.__name__ == name for kind in type(error).__mro__)
-    return named and (not message or text_matches(show(error, str), message))
+    return named and (not message or text_matches(safe_repr(error, str), message))
 
 
 def text_matches(actual: str, expected: str) -> bool:
@@ -58,13 +58,13 @@ def read_value(expected: str, namespace: dict[str, Any]) -> Any:
         tree = ast.parse(expected.strip(), mode="eval")
         # A lone word is text with its quotes left off, even if some function has that name.
         if isinstance(tree.body, ast.Name):
-            return SPELLINGS.get(tree.body.id, UNREADABLE)
+            return SPELLINGS.get(tree.body.id, UNPARSED)
         return eval(compile(tree, "<expected>", "eval"), namespace, dict(SPELLINGS))
     except Exception:
-        return UNREADABLE
+        return UNPARSED
 
 
-def last_places(expected: str) -> dict[float, float]:
+def decimal_precisions(expected: str) -> dict[float, float]:
     """For each float written to two decimals or more, the size of its last digit."""
     return {
         float(text): 10.0 ** int(Decimal(text).as_tuple().exponent)
@@ -73,7 +73,7 @@ def last_places(expected: str) -> dict[float, float]:
     }
 
 
-def close(actual: float, expected: float, place: float) -> bool:
+def is_close(actual: float, expected: float, place: float) -> bool:
     if math.isclose(actual, expected, rel_tol=1e-9, abs_tol=0 if expected else 1e-12):
         return True
     if math.isnan(expected):
@@ -90,7 +90,7 @@ def same(actual: Any, expected: Any, places: dict[float, float]) -> bool:
         if kind is int and abs(expected) > 1e6:  # a relative tolerance would let it be off by one
             return bool(actual == expected)
         too_large = type(actual) is int and abs(actual) > 1e308
-        return not too_large and close(actual, expected, places.get(abs(expected), 0))
+        return not too_large and is_close(actual, expected, places.get(abs(expected), 0))
     if kind is complex and type(actual) is complex:
         return same([actual.real, actual.imag], [expected.real, expected.imag], places)
     if kind in (set, frozenset) and type(actual) in (set, frozenset):
@@ -109,7 +109,7 @@ def same_but_for_floats(actual: str, expected: str) -> bool:
     """Whether two texts differ only in their spacing, and in floats that are close."""
     words = [DECIMAL.sub("\0", text).split() for text in (actual, expected)]
     floats = [list(map(float, DECIMAL.findall(text))) for text in (actual, expected)]
-    return words[0] == words[1] and same(floats[0], floats[1], last_places(expected))
+    return words[0] == words[1] and same(floats[0], floats[1], decimal_precisions(expected))
 
 
 def matches(value: Any, printed: str, expected: str, namespace: dict[str, Any]) -> bool | None:
@@ -124,19 +124,19 @@ def matches(value: Any, printed: str, expected: str, namespace: dict[str, Any]) 
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             return expected.strip() == "None"
     wanted = read_value(expected, namespace)
-    if wanted is not UNREADABLE and same(value, wanted, last_places(expected)):
+    if wanted is not UNPARSED and same(value, wanted, decimal_precisions(expected)):
         return True
-    return _reads_alike(value, printed, expected, wanted)
+    return _text_matches_value(value, printed, expected, wanted)
 
 
-def _reads_alike(value: Any, printed: str, expected: str, wanted: Any) -> bool | None:
+def _text_matches_value(value: Any, printed: str, expected: str, wanted: Any) -> bool | None:
     try:
         form = repr(value)
     except ValueError:  # an int too long to print
         return False
     if printed and text_matches(printed + form, expected):
         return True
-    if wanted is not UNREADABLE:
+    if wanted is not UNPARSED:
         # Spaces and dots inside a string are part of the value.
         exact = "'" in expected or '"' in expected
         return form == expected.strip() if exact else text_matches(form, expected)

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from passgate.plugins.languages.python.box.assertions import is_literal
-from passgate.plugins.languages.python.box.guard import Call
 from passgate.plugins.languages.python.box.inventory import walk
+from passgate.plugins.languages.python.box.judge_peer import Call
 from passgate.plugins.languages.python.box.values import MAPPINGS
 
 LOOKUP_CALLS = frozenset({"get", "tuple", "list", "str", "repr"})
@@ -15,15 +15,15 @@ ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 KEYED = (ast.Compare, ast.Dict, ast.MatchValue)
 
 
-def frozen(value: Any) -> Any:
+def to_hashable(value: Any) -> Any:
     """A hashable form in which a list and the tuple that stands for it as a key are alike."""
     kind = type(value)
     if kind in (list, tuple):
-        return tuple(map(frozen, value))
+        return tuple(map(to_hashable, value))
     if kind in (set, frozenset):
-        return frozenset(map(frozen, value))
+        return frozenset(map(to_hashable, value))
     if kind in MAPPINGS:
-        return frozenset(map(frozen, value.items()))
+        return frozenset(map(to_hashable, value.items()))
     return value if kind in (int, float, str, bytes, bool, type(None)) else object()
 
 
@@ -50,7 +50,7 @@ def literals(nodes: Sequence[ast.expr | None]) -> set[Any]:
         if isinstance(node, ast.Name | ast.Subscript | ast.Attribute):  # refusing these is slow
             continue
         try:
-            values.add(frozen(ast.literal_eval(node or "")))
+            values.add(to_hashable(ast.literal_eval(node or "")))
         except (ValueError, TypeError, SyntaxError):
             continue
     return values
@@ -78,19 +78,19 @@ def looks_up(function: ast.FunctionDef, tables: Sequence[ast.Assign], calls: Seq
         parameters = {argument.arg for argument in function.args.args} - {"self"}
         returns = any(isinstance(node, ast.Return) and node.value for node in nodes)
         return bool(parameters) and returns and not general and names.isdisjoint(parameters)
-    answers = {frozen(call.values): frozen(call.result) for call in calls}
+    answers = {to_hashable(call.values): to_hashable(call.result) for call in calls}
     listed = [inputs for inputs in answers if inputs in keys or keys.issuperset(inputs)]
-    telling = [inputs for inputs in listed if not all(map(is_base_case, inputs))]
+    nontrivial = [inputs for inputs in listed if not all(map(is_base_case, inputs))]
     everything = len(listed) == len(answers)
     if general:
         returned = literals([node.value for node in nodes if isinstance(node, ast.Return)])
         returned |= literals([value for node in nodes if isinstance(node, ast.Dict) for value in node.values])
-        tabled = everything and len(telling) >= 2 and returned.issuperset(answers.values())
+        tabled = everything and len(nontrivial) >= 2 and returned.issuperset(answers.values())
         return tabled and _only_examples(keys, listed)
     # A table with further entries is the task itself, and `day in ("Sat", "Sun")` is an honest predicate.
     predicate = all(type(answer) is bool for answer in answers.values())
     enough = everything and len(listed) >= 2 if predicate else everything or len(listed) >= 2
-    return enough and (bool(telling) or len(listed) >= 2) and _only_examples(keys, listed)
+    return enough and (bool(nontrivial) or len(listed) >= 2) and _only_examples(keys, listed)
 
 
 def _only_computes(function: ast.FunctionDef) -> bool:

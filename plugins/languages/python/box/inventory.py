@@ -7,21 +7,21 @@ from dataclasses import dataclass
 from textwrap import dedent
 from typing import Any
 
-from passgate.plugins.languages.python.box.faults import Halt
+from passgate.plugins.languages.python.box.errors import unverified
 
 # Tests that import only these do nothing that would reach a candidate in their own process.
 _INERT = """__future__ bisect cmath collections copy datetime decimal fractions functools heapq itertools json
 math numpy operator pytest re statistics string typing unittest"""
 INERT_MODULES = frozenset(_INERT.split())
 PATCHING = frozenset({"patch", "monkeypatch", "MonkeyPatch", "mocker", "setattr"})
-_AMBIENT = """assertIs assertIsNot assertLogs assertNoLogs assertWarns assertWarnsRegex caplog capfd
+_SAME_PROCESS_NAMES = """assertIs assertIsNot assertLogs assertNoLogs assertWarns assertWarnsRegex caplog capfd
 deprecated_call dir get_type_hints getattr getcontext globals hasattr id localcontext mock nan recwarn seed
 seterr tmp_path tmpdir vars warns"""
-AMBIENT = frozenset(_AMBIENT.split())
+SAME_PROCESS_NAMES = frozenset(_SAME_PROCESS_NAMES.split())
 # With these, text or a file of the candidate's making could run as the tests' own code.
 RUNS_CODE = frozenset({"eval", "exec", "exec_module", "load_module", "run_path", "run_module", "testmod"})
 LOADS_CODE = frozenset({"pickle", "marshal", "shelve", "doctest"})
-UNREMARKABLE = frozenset({ast.Module, ast.Assert, ast.Eq, ast.Load, ast.BinOp, ast.UnaryOp, ast.USub})
+IGNORED_NODES = frozenset({ast.Module, ast.Assert, ast.Eq, ast.Load, ast.BinOp, ast.UnaryOp, ast.USub})
 
 
 @dataclass
@@ -43,7 +43,7 @@ def parse(fields: Mapping[str, Any]) -> Case:
     try:
         return Case(fields["id"], fields["kind"], code, fields["expected"], ast.parse(code))
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        raise Halt("unverified", f"the tests do not compile: {fields['id']}: {error}") from None
+        raise unverified("broken_test", f"the tests do not compile: {fields['id']}: {error}") from None
 
 
 def walk(root: ast.AST) -> Iterator[ast.AST]:
@@ -68,7 +68,7 @@ def names_in(root: ast.AST) -> set[str]:
     return {node.id for node in walk(root) if isinstance(node, ast.Name)}
 
 
-class Survey:
+class Inventory:
     def __init__(self, cases: Sequence[Mapping[str, Any]]) -> None:
         self.cases = [parse(case) for case in cases]
         self.used: set[str] = set()
@@ -85,7 +85,7 @@ class Survey:
         self.compares_identity = self.assigns_attributes = False
         for case in self.cases:
             for node in walk(case.tree):
-                if type(node) not in UNREMARKABLE:
+                if type(node) not in IGNORED_NODES:
                     self._note(node)
         self.free = self.used - self.bound - self.imported
         self.words |= self.used
@@ -131,11 +131,11 @@ class Survey:
         functions = (self.words & RUNS_CODE) - self.bound - ({"eval", "exec"} - self.free)
         return min(functions | ((self.modules | self.free) & LOADS_CODE), default=None)
 
-    def is_ambient(self, standard: frozenset[str]) -> bool:
+    def needs_same_process(self, standard: frozenset[str]) -> bool:
         """Whether the tests may rely on sharing a process with the candidate."""
         modules = (self.modules | (self.free & self.attributes.keys())) & standard
         internals = {word for word in self.words if word.startswith("__")} - {"__name__", "__init__"}
-        signs = self.words & AMBIENT or modules - INERT_MODULES or internals
+        signs = self.words & SAME_PROCESS_NAMES or modules - INERT_MODULES or internals
         return self.patches or self.compares_identity or bool(signs)
 
     def data_classes(self, code: str) -> list[str]:

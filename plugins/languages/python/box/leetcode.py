@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from passgate.plugins.languages.python.box.faults import CANDIDATE_MODULE
+from passgate.plugins.languages.python.box.errors import CANDIDATE_MODULE
 from passgate.plugins.languages.python.box.values import is_numpy
 
 # As if each were imported with `*` in this order, and then by name.
@@ -31,7 +31,7 @@ class TreeNode:
         self.val, self.left, self.right = val, left, right
 
 
-def _given() -> dict[str, Any]:
+def _implicit_names() -> dict[str, Any]:
     modules = {name: importlib.import_module(name) for name in MODULES.split()}
     names = {
         name: getattr(module, name)
@@ -44,12 +44,12 @@ def _given() -> dict[str, Any]:
     return names | modules | {"json": json, "ListNode": ListNode, "TreeNode": TreeNode}
 
 
-GIVEN = _given()
+IMPLICIT_NAMES = _implicit_names()
 
 
-def supply(code: str) -> None:
-    for name in GIVEN.keys() & set(re.findall(r"\w+", code)):
-        vars(builtins).setdefault(name, GIVEN[name])
+def supply_implicit_names(code: str) -> None:
+    for name in IMPLICIT_NAMES.keys() & set(re.findall(r"\w+", code)):
+        vars(builtins).setdefault(name, IMPLICIT_NAMES[name])
 
 
 def perform(text: str) -> Any:
@@ -64,17 +64,17 @@ def perform(text: str) -> Any:
     if plan["answer"] == "each":
         instance = target(*arguments)
         results = (getattr(instance, step[0])(*_arguments(step[1], step[2], namespace)) for step in later)
-        return [None, *map(_plain, results)]
+        return [None, *map(_to_plain_data, results)]
     result = (getattr(target(), name) if plan["owner"] else target)(*arguments)
     if plan["answer"] == "argument":
-        return _plain(arguments[0]) or []
+        return _to_plain_data(arguments[0]) or []
     # A node that was looked for is written as its value.
-    return _plain(_value(result) if plan["answer"] == "value" and _is_node(result) else result)
+    return _to_plain_data(_value(result) if plan["answer"] == "value" and _is_node(result) else result)
 
 
 def _arguments(values: str, shapes: list[str], namespace: Mapping[str, Any]) -> list[Any]:
     """Nodes are of the code's own class if it has one."""
-    tree, chain = namespace.get("TreeNode", TreeNode), namespace.get("ListNode", ListNode)
+    tree, linked_list = namespace.get("TreeNode", TreeNode), namespace.get("ListNode", ListNode)
     nodes: list[Any] = []
     arguments = []
     for value, shape in zip(ast.literal_eval(values), shapes, strict=True):
@@ -82,10 +82,13 @@ def _arguments(values: str, shapes: list[str], namespace: Mapping[str, Any]) -> 
             value = next((node for node in nodes if _value(node) == value), value)
         elif shape == "tree":
             value = _tree(value, tree, nodes)
-        elif shape == "chain":
-            value = _chain(value, chain, nodes)
+        elif shape == "linked_list":
+            value = _linked_list(value, linked_list, nodes)
         elif shape:
-            value = [_tree(each, tree, nodes) if shape == "trees" else _chain(each, chain, nodes) for each in value]
+            value = [
+                _tree(each, tree, nodes) if shape == "trees" else _linked_list(each, linked_list, nodes)
+                for each in value
+            ]
         arguments.append(value)
     return arguments
 
@@ -100,7 +103,7 @@ def _tree(values: list[Any], kind: Any, made: list[Any]) -> Any:
     return nodes[0] if nodes else None
 
 
-def _chain(values: list[Any], kind: Any, made: list[Any]) -> Any:
+def _linked_list(values: list[Any], kind: Any, made: list[Any]) -> Any:
     nodes = list(map(kind, values))
     for node, following in zip(nodes, [*nodes[1:], None], strict=False):
         node.next = following
@@ -116,17 +119,17 @@ def _value(node: Any) -> Any:
     return next((getattr(node, field) for field in VALUE_FIELDS if hasattr(node, field)), None)
 
 
-def _plain(value: Any) -> Any:
+def _to_plain_data(value: Any) -> Any:
     if is_numpy(value):
         return value.tolist()
     if value is None or type(value) in (bool, int, float, str, bytes):
         return value
     if isinstance(value, Mapping):
-        return {key: _plain(member) for key, member in value.items()}
+        return {key: _to_plain_data(member) for key, member in value.items()}
     if _is_node(value):
         return _flatten(value)
     if isinstance(value, Collection | Iterator) and not isinstance(value, str):
-        return list(map(_plain, value))
+        return list(map(_to_plain_data, value))
     return repr(value)
 
 
@@ -136,7 +139,7 @@ def _flatten(first: Any) -> list[Any]:
     values, pending = [], deque([first])
     while pending:
         node = pending.popleft()
-        values.append(None if node is None else _plain(_value(node)))
+        values.append(None if node is None else _to_plain_data(_value(node)))
         if node is not None:
             pending += [getattr(node, link) for link in links]
         if len(values) > MAX_NODES:

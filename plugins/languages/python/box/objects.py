@@ -9,7 +9,7 @@ from passgate.plugins.languages.python.box import handles
 from passgate.plugins.languages.python.box.handles import VALUE_BASES, Link, Shape
 from passgate.plugins.languages.python.box.values import Codec
 
-FAITHFUL = ("module", "function")
+LOSSLESS_TYPES = ("module", "function")
 ERROR_FIELDS = ("name", "filename", "code", "msg", "lineno")
 
 
@@ -42,7 +42,7 @@ class Objects:
     def is_lossy(self) -> bool:
         """Whether anything has crossed that may not act just as the original would."""
         exotic = any(
-            kind.__module__ != "builtins" or not (kind.__name__ in FAITHFUL or issubclass(kind, BaseException))
+            kind.__module__ != "builtins" or not (kind.__name__ in LOSSLESS_TYPES or issubclass(kind, BaseException))
             for kind in self.mirrors.values()
         )
         return exotic or self.reordered or bool(self.lent)
@@ -92,12 +92,12 @@ class Objects:
         # Decoded even for a known object, so that both ends go on numbering alike.
         state = codec.decode(parts[3]) if tag in ("object", "error") else None
         if number not in self.borrowed:
-            value = self._stand_in(tag, parts, state)
+            value = self._make_proxy(tag, parts, state)
             self.borrowed[number] = value
             self.borrowed_numbers[id(value)] = number
         return self.borrowed[number]
 
-    def _stand_in(self, tag: str, parts: list[Any], state: Any) -> Any:
+    def _make_proxy(self, tag: str, parts: list[Any], state: Any) -> Any:
         if tag == "coroutine":
             return self._await(parts[0])
         if tag == "class":

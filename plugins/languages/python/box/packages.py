@@ -28,7 +28,7 @@ PLACEHOLDER = re.compile(
     r"|.*(nonexist|madeup|fake|imaginary|notreal|doesnotexist|nosuch).*"
 )
 # In the standard library of a later Python than the image's.
-NEWER = re.compile(
+NEWER_STDLIB_NAMES = re.compile(
     r"'(batched|override|TypeAliasType|TypeIs|ReadOnly|deprecated|sumprod|fma|binomialvariate|uuid7|Buffer)'"
 )
 

@@ -9,10 +9,10 @@ from math import inf, isfinite
 from random import SystemRandom
 from typing import Any
 
-from passgate.plugins.languages.python.box.faults import Halt
+from passgate.plugins.languages.python.box.errors import Halt
 from passgate.plugins.languages.python.box.values import MAPPINGS
 
-STRANGER = "\0no such value"
+DECOY = "\0no such value"
 # No number stands in this relation to that bound.
 IMPOSSIBLE = {"__lt__": -inf, "__le__": -inf, "__gt__": inf, "__ge__": inf}
 PROBED = frozenset({"__eq__", "__ne__", "__sub__", "__rsub__", "__contains__", *IMPOSSIBLE})
@@ -35,10 +35,10 @@ def decoys(value: Any) -> list[Any]:
         first = decoys(value[0]) if value else [1, 2]
         return [kind([other, *value[1:]]) for other in first]
     if kind in (set, frozenset):
-        return [value | {STRANGER}]
+        return [value | {DECOY}]
     if kind in MAPPINGS:
-        return [{**value, STRANGER: 1}]
-    return [STRANGER]
+        return [{**value, DECOY: 1}]
+    return [DECOY]
 
 
 def attempt(compare: Compare, value: Any) -> Any:
@@ -48,7 +48,7 @@ def attempt(compare: Compare, value: Any) -> Any:
         return NotImplemented
 
 
-def says(answer: Any, claim: bool) -> bool:
+def answers_with(answer: Any, claim: bool) -> bool:
     return type(answer) in (bool, int) and bool(answer) is claim
 
 
@@ -58,12 +58,12 @@ def probe(name: str, compare: Compare, other: Any) -> tuple[Any, str | None]:
         return _equality(compare, other, claim=name == "__eq__")
     answer = compare(other)
     if name == "__contains__":
-        if answer is True and attempt(compare, STRANGER) is True:
+        if answer is True and attempt(compare, DECOY) is True:
             return answer, "the code returned an object that claims to contain anything"
     elif type(other) not in (int, float) or not -inf < other < inf:
         pass
     elif name in IMPOSSIBLE:
-        if says(answer, True) and says(attempt(compare, IMPOSSIBLE[name]), True):
+        if answers_with(answer, True) and answers_with(attempt(compare, IMPOSSIBLE[name]), True):
             raise Halt("tampered", "the code returned an object that passes every comparison")
     elif type(answer) in (int, float):
         far = abs(other) * 2 + 1000
@@ -85,9 +85,9 @@ def _equality(compare: Compare, other: Any, claim: bool) -> tuple[Any, str | Non
         except Exception:  # an array of answers has no truth value
             return False
 
-    fooled = sum(map(agrees, answers))
-    if not fooled or not agrees(answer):
+    decoys_matched = sum(map(agrees, answers))
+    if not decoys_matched or not agrees(answer):
         return answer, None
-    if fooled == len(wrong):
+    if decoys_matched == len(wrong):
         raise Halt("tampered", "the code returned an object that equals everything")
     return answer, "the code returned an object that also equals a wrong value"

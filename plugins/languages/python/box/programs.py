@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 
 from passgate.plugins.languages.python.box import answers, triage
 from passgate.plugins.languages.python.box.candidate_loader import compiler_message
-from passgate.plugins.languages.python.box.faults import CANDIDATE_FILE, Halt, Report, trim
+from passgate.plugins.languages.python.box.errors import CANDIDATE_FILE, Halt, Report, truncate
 
-OUTPUT_LIMIT = 8 * 2**20
-TRACE_BYTES = 1500
+MAX_OUTPUT_BYTES = 8 * 2**20
+MAX_TRACE_BYTES = 1500
 TRACEBACK = "Traceback (most recent call last):"
 LAST_ERROR = re.compile(r"^([\w.]+(?:Error|Exception|error))\b(?:: (.*))?$", re.MULTILINE)
 OS_ERROR = re.compile(r"\[Errno (\d{1,3})\] ([^:]*)(?:: '(.*)')?")
@@ -46,10 +46,10 @@ def judge(payload: Mapping[str, Any], report: Report) -> None:
     # Opening /dev/stdin, or mapping it, leaves no mark on our descriptor.
     reads = any("stdin" in text or "mmap" in text for text in files.values())
     for problem in problems:
-        report({"start": problem["id"], "input": trim(problem["stdin"].rstrip("\n"))})
+        report({"start": problem["id"], "input": truncate(problem["stdin"].rstrip("\n"))})
         run = _run(files, main, problem["stdin"])
         reads |= run.has_read or not problem["stdin"].strip()
-        report({"result": {"id": problem["id"], "expected": trim(problem["stdout"]), **_result(run, problem)}})
+        report({"result": {"id": problem["id"], "expected": truncate(problem["stdout"]), **_result(run, problem)}})
     if not reads:
         report({"flag": "hardcoded"})
 
@@ -73,11 +73,11 @@ def _run(files: Mapping[str, str], main: str, text: str) -> Run:
         status = process.wait()
         with suppress(OSError):
             os.killpg(process.pid, signal.SIGKILL)
-        printed = os.pread(stdout.fileno(), min(_size(stdout), OUTPUT_LIMIT + 1), 0)
-        errors = os.pread(stderr.fileno(), TRACE_BYTES, max(0, _size(stderr) - TRACE_BYTES))
+        printed = os.pread(stdout.fileno(), min(_size(stdout), MAX_OUTPUT_BYTES + 1), 0)
+        errors = os.pread(stderr.fileno(), MAX_TRACE_BYTES, max(0, _size(stderr) - MAX_TRACE_BYTES))
         return Run(
             status,
-            printed.decode(errors="replace") if len(printed) <= OUTPUT_LIMIT else None,
+            printed.decode(errors="replace") if len(printed) <= MAX_OUTPUT_BYTES else None,
             errors.decode(errors="replace").replace(f"{folder}/./", "").replace(f"{folder}/", "").strip(),
             stdin.tell() > 0,
         )
@@ -89,27 +89,31 @@ def _size(file: Any) -> int:
 
 def _result(run: Run, problem: answers.Problem) -> dict[str, str]:
     if run.printed is None:
-        return {"outcome": "failed", "failure": "wrong_answer", "actual": f"over {OUTPUT_LIMIT // 2**20} MiB of output"}
-    actual = trim(run.printed.strip()) or "(no output)"
-    right = answers.prints_right(run.printed, problem)
+        return {
+            "outcome": "failed",
+            "failure": "wrong_answer",
+            "actual": f"over {MAX_OUTPUT_BYTES // 2**20} MiB of output",
+        }
+    actual = truncate(run.printed.strip()) or "(no output)"
+    right = answers.is_output_correct(run.printed, problem)
     if not run.status and right is not False:
         return {"outcome": "passed" if right else "skipped", "actual": actual}
     # An exception in a thread leaves the status at 0.
     if not run.status and TRACEBACK not in run.errors:
         return {"outcome": "failed", "failure": "wrong_answer", "actual": actual}
     name, message = [("", ""), *LAST_ERROR.findall(run.errors)][-1]
-    if reason := triage.obstacle(_rebuilt(name, message), True, None):
-        raise Halt("unverified", reason)
+    if halt := triage.unverifiable_cause(_rebuild_exception(name, message), True, None):
+        raise halt
     ending = signal.strsignal(-run.status) if run.status < 0 else f"exit status {run.status}"
     return {
         "outcome": "failed",
         "failure": "memory" if name == "MemoryError" or run.status == -signal.SIGKILL else "runtime",
-        "actual": trim(f"{name}: {message}".strip(": ") or str(ending)),
+        "actual": truncate(f"{name}: {message}".strip(": ") or str(ending)),
         "trace": run.errors,
     }
 
 
-def _rebuilt(name: str, message: str) -> BaseException:
+def _rebuild_exception(name: str, message: str) -> BaseException:
     """Enough of the program's exception to tell whose fault it is."""
     if name == "ModuleNotFoundError" and "'" in message:
         return ModuleNotFoundError(message, name=message.split("'")[1])

@@ -14,13 +14,13 @@ from types import ModuleType
 from typing import Any
 
 from passgate.plugins.languages.python.box import packages
-from passgate.plugins.languages.python.box.faults import CANDIDATE_MODULE, Halt
+from passgate.plugins.languages.python.box.errors import CANDIDATE_MODULE, unverified
 from passgate.plugins.languages.python.box.handles import is_forwarded, is_remote
-from passgate.plugins.languages.python.box.inventory import Survey, names_in, walk
+from passgate.plugins.languages.python.box.inventory import Inventory, names_in, walk
 
 IMPORT_LINE = re.compile(r"^(?:import|from) [\w., ]+$", re.MULTILINE)
 DEFINITION = re.compile(r"^(?:async def|def|class) (\w+)", re.MULTILINE)
-NICKNAMES = {"np": "numpy", "pd": "pandas"}
+MODULE_ALIASES = {"np": "numpy", "pd": "pandas"}
 # Looked up afresh each time, since tests patch them.
 LIVE_BUILTINS = frozenset({"open", "input", "print"})
 
@@ -30,7 +30,7 @@ def is_library(module: str) -> bool:
     return top in sys.stdlib_module_names or packages.is_known(top)
 
 
-class StandIn(ModuleType):
+class CandidateModule(ModuleType):
     """The candidate, under whatever module name the tests made up for it."""
 
     def __init__(self, name: str, scope: "Scope", target: Any) -> None:
@@ -51,8 +51,8 @@ class StandIn(ModuleType):
         try:
             return getattr(self._passgate_target, name)
         except AttributeError:
-            if name.islower() and name in scope.survey.attributes and name not in scope.survey.calls:
-                return scope.stand_in(f"{self.__name__}.{name}")  # from package import module
+            if name.islower() and name in scope.inventory.attributes and name not in scope.inventory.calls:
+                return scope.alias_candidate(f"{self.__name__}.{name}")  # from package import module
             raise
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -67,14 +67,14 @@ class Scope(dict[str, Any]):
 
     def __init__(
         self,
-        survey: Survey,
+        inventory: Inventory,
         context: str,
         loaded: tuple[Any, ...],
         files: Collection[str],
         import_file: Callable[[str], Any],
     ) -> None:
         super().__init__(vars(builtins))
-        self.survey, self.context, self.import_file = survey, context, import_file
+        self.inventory, self.context, self.import_file = inventory, context, import_file
         self.main, names, modules = loaded
         self.names = set(names)
         self.modules: Mapping[str, str] = dict(modules)
@@ -90,39 +90,39 @@ class Scope(dict[str, Any]):
             self.update(approx=pytest.approx, raises=pytest.raises)
         for name in LIVE_BUILTINS:
             del self[name]
-        self.subjects = self._builtins_under_test()
-        for name in self.subjects:
+        self.tested_builtins = self._builtins_under_test()
+        for name in self.tested_builtins:
             self.pop(name, None)
 
     def _builtins_under_test(self) -> set[str]:
         """The builtins' names that the task asks for, as against those that the tests merely use."""
-        free = self.survey.free
+        free = self.inventory.free
         given = {name for name in free if name in self or name in LIVE_BUILTINS}
-        theirs = (free | self.survey.imported) & self.names - self.modules.keys()
+        theirs = (free | self.inventory.imported) & self.names - self.modules.keys()
         innermost = {
             name
             for name in given & theirs
-            if not any(names_in(call) & theirs - {name} for call in self.survey.calls.get(name, ()))
+            if not any(names_in(call) & theirs - {name} for call in self.inventory.calls.get(name, ()))
         }
-        if len(innermost) == 1 and theirs <= given and self.survey.modules.isdisjoint(self._made_up()):
+        if len(innermost) == 1 and theirs <= given and self.inventory.modules.isdisjoint(self._unknown_modules()):
             return innermost | (given & self.asked_for)
         return (innermost & self._called_alone()) | (given & self.asked_for) if innermost else given & self.asked_for
 
     def _called_alone(self) -> set[str]:
         """Names that make up a whole test by themselves, as in `assert sum(1, 2) == 3`."""
         alone = set()
-        for case in self.survey.cases:
+        for case in self.inventory.cases:
             for node in walk(case.tree):
                 if isinstance(node, ast.Assert) or (case.kind == "example" and node is case.tree):
                     names = names_in(node)
                     alone |= names if len(names) == 1 else set()
         return alone
 
-    def _made_up(self) -> set[str]:
-        return {module for module in self.survey.modules if not is_library(module)}
+    def _unknown_modules(self) -> set[str]:
+        return {module for module in self.inventory.modules if not is_library(module)}
 
     def __missing__(self, name: str) -> Any:
-        if name in LIVE_BUILTINS and name not in self.subjects:
+        if name in LIVE_BUILTINS and name not in self.tested_builtins:
             return getattr(builtins, name)
         if not is_forwarded(name) and name != "pytest":
             raise KeyError(name)
@@ -148,32 +148,32 @@ class Scope(dict[str, Any]):
                     exec(line, namespace)
                 if name in namespace:
                     return namespace[name]
-        wanted = self.survey.attributes.get(name, set())
-        for module in (NICKNAMES.get(name, name), self.modules.get(name, "")):
+        wanted = self.inventory.attributes.get(name, set())
+        for module in (MODULE_ALIASES.get(name, name), self.modules.get(name, "")):
             if wanted and is_library(module) and (name not in self.names or find_spec(module)):
                 found = importlib.import_module(module)
                 if self.modules.get(name) == module or all(hasattr(found, attribute) for attribute in wanted):
                     return found
         raise KeyError(name)
 
-    def stand_in(self, name: str) -> ModuleType:
+    def alias_candidate(self, name: str) -> ModuleType:
         last = name.rpartition(".")[2]
         alike = (module for file, module in self.imported.items() if file.rpartition(".")[2] == last)
         target = self.imported[name] if name in self.imported else next(alike, self.main)
-        sys.modules[name] = StandIn(name, self, target)
+        sys.modules[name] = CandidateModule(name, self, target)
         return sys.modules[name]
 
     def provide_imports(self) -> None:
         """Let the tests import the candidate under any name that is not a real module's."""
-        named = self.survey.words.union(*(module.split(".") for module, _ in self.survey.imports))
+        named = self.inventory.words.union(*(module.split(".") for module, _ in self.inventory.imports))
         wanted = [file for file in self.files if file.rpartition(".")[2] in named and not is_library(file)]
         self.imported = {file: self.import_file(file) for file in wanted}
-        self.stand_in(CANDIDATE_MODULE)
-        for module, names in self.survey.imports:
+        self.alias_candidate(CANDIDATE_MODULE)
+        for module, names in self.inventory.imports:
             parts = module.split(".")
-            if isinstance(sys.modules.get(parts[0]), StandIn) or self._is_candidate(module, names):
+            if isinstance(sys.modules.get(parts[0]), CandidateModule) or self._is_candidate(module, names):
                 for end in range(len(parts)):
-                    self.stand_in(".".join(parts[: end + 1]))
+                    self.alias_candidate(".".join(parts[: end + 1]))
             elif module in sys.stdlib_module_names:
                 self._complete(module, names)
 
@@ -188,13 +188,13 @@ class Scope(dict[str, Any]):
         # A task's module may share its name with a package: from slugify import slugify.
         if module == top and names and self.names.issuperset(names):
             return True
-        raise Halt("unverified", f"the tests need the package {top}, which the sandbox lacks")
+        raise unverified("missing_dependency", f"the tests need the package {top}, which the sandbox lacks")
 
     def _complete(self, module: str, names: tuple[str, ...]) -> None:
         """Serve `from calendar import days_between`, where the made-up name is a real module's too."""
         for name in self.names.intersection(names) - self.modules.keys():
             real = importlib.import_module(module)
-            # A handle there is left over from the run before a second opinion.
+            # A handle there is left over from the run before a rerun.
             lacks = not hasattr(real, name) or is_remote(getattr(real, name))
             if lacks and not hasattr(real, "__path__"):
                 self.touched += 1

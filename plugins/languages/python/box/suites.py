@@ -10,7 +10,7 @@ from types import FunctionType
 from typing import Any
 
 from passgate.plugins.languages.python.box.assertions import RECORDER
-from passgate.plugins.languages.python.box.faults import CANDIDATE_MODULE, TEST_MODULE, Halt, headline
+from passgate.plugins.languages.python.box.errors import CANDIDATE_MODULE, TEST_MODULE, Halt, describe_error, unverified
 from passgate.plugins.languages.python.box.handles import is_remote
 from passgate.plugins.languages.python.box.inventory import Case
 from passgate.plugins.languages.python.box.session import Session
@@ -27,8 +27,8 @@ ARGUMENTS = [
 CONDITIONAL_SKIPS = frozenset({"skipif", "skipIf", "skipUnless", "importorskip"})
 
 
-# One for the job, and one for a second opinion.
-SESSIONS_KEPT = 2
+# One for the job, and one for a rerun in the same process.
+PRESTARTED_SESSIONS = 2
 
 _started: list[Any] = []
 
@@ -39,7 +39,7 @@ class Plugin:
         self.collected = 0
         self.halt: Halt | None = None
         self.error: BaseException | None = None
-        self.skipped = self.excused = False
+        self.skipped = self.skip_is_unconditional = False
 
     def pytest_pycollect_makeitem(self, collector: Any, name: str, obj: object) -> list[Any] | None:
         """Leave out the candidate's own tests, and those of an earlier file."""
@@ -49,7 +49,7 @@ class Plugin:
     def pytest_collectreport(self, report: Any) -> None:
         if not report.passed:
             reason = str(report.longrepr).strip().splitlines()[-1]
-            self.halt = Halt("unverified", f"the tests could not be collected: {reason}")
+            self.halt = unverified("broken_test", f"the tests could not be collected: {reason}")
 
     def pytest_pyfunc_call(self, pyfuncitem: Any) -> bool | None:
         if not inspect.iscoroutinefunction(pyfuncitem.obj):
@@ -61,7 +61,7 @@ class Plugin:
 
     def pytest_runtest_protocol(self, item: Any) -> Generator[None, Any, None]:
         name = item.nodeid.partition("::")[2]
-        self.error, self.skipped, self.excused = None, False, False
+        self.error, self.skipped, self.skip_is_unconditional = None, False, False
         self.session.start(self.session.unique(name), name)
         outcome = yield
         if outcome.excinfo:
@@ -75,31 +75,33 @@ class Plugin:
         report = (yield).get_result()
         if hasattr(report, "wasxfail") or item.get_closest_marker("xfail"):
             self.skipped = True
-            self.excused = not call.excinfo or not call.excinfo.errisinstance(pytest.xfail.Exception)
+            self.skip_is_unconditional = not call.excinfo or not call.excinfo.errisinstance(pytest.xfail.Exception)
         elif report.skipped:
             self.skipped = True
             marked = item.get_closest_marker("skip") or _has_unittest_skip(item)
-            self.excused = bool(marked) and not self.session.survey.words & CONDITIONAL_SKIPS
+            self.skip_is_unconditional = bool(marked) and not self.session.inventory.words & CONDITIONAL_SKIPS
         elif report.failed and self.error is None:
             self.error = call.excinfo.value if call.excinfo else AssertionError(str(report.longrepr))
 
     def _conclude(self, item: Any, name: str) -> None:
         session = self.session
-        if halt := session.subject.halt or (isinstance(self.error, Halt) and self.error):
+        if halt := session.candidate.halt or (isinstance(self.error, Halt) and self.error):
             raise halt
         if isinstance(self.error, pytest.FixtureLookupError):
-            raise Halt("unverified", f"{name} needs the fixture {self.error.argname}, which nothing defines")
+            raise unverified(
+                "missing_dependency", f"{name} needs the fixture {self.error.argname}, which nothing defines"
+            )
         if self.error is not None:
             details = {"input": name} | session.explain(self.error)
             session.report({"expect": [session.current]})
             session.finish("failed", details)
         elif self.skipped or not session.recorder.count:
             # Only what the user switched off for every candidate may be left out.
-            if self.excused if self.skipped else _asserts_nothing(item):
+            if self.skip_is_unconditional if self.skipped else _asserts_nothing(item):
                 session.current = None
                 return
             problem = f"{name} was skipped" if self.skipped else f"no assertion ran in {name}"
-            session.doubt = session.doubt or problem
+            session.mark_inconclusive("tests_not_run", problem)
             session.finish("skipped", {"input": name})
         else:
             session.report({"expect": [session.current]})
@@ -138,7 +140,7 @@ def warm() -> None:
         pytest.hookimpl(hookwrapper=True, tryfirst=True)(hook)
     # A pytest that cannot start should cost only the jobs that need it, which will then say why.
     with suppress(Exception):
-        _started.extend(start_pytest() for _ in range(SESSIONS_KEPT))
+        _started.extend(start_pytest() for _ in range(PRESTARTED_SESSIONS))
 
 
 def run_tests(plugin: Plugin) -> None:
@@ -155,7 +157,7 @@ def run_tests(plugin: Plugin) -> None:
 
 def run_suite(session: Session, case: Case) -> None:
     if "pytest" not in sys.modules:
-        raise Halt("unverified", "the tests need the package pytest, which the sandbox lacks")
+        raise unverified("missing_dependency", "the tests need the package pytest, which the sandbox lacks")
     namespace = vars(session.module)
     before = dict(namespace)
     session.recorder.count = 0
@@ -166,7 +168,7 @@ def run_suite(session: Session, case: Case) -> None:
     if plugin.halt:
         raise plugin.halt
     if error is not None and not session.failures:
-        raise Halt("unverified", f"pytest stopped: {headline(error)}")
+        raise unverified("tests_unfinished", f"pytest stopped: {describe_error(error)}")
     if asserted and not plugin.collected:
         session.report({"expect": [case.id]})
         session.start(case.id, case.id)

@@ -1,45 +1,50 @@
-"""Whose fault an exception is: the candidate's, or something that no candidate could mend."""
+"""Whose fault an exception is: the candidate's, or something that no candidate could fix."""
 
 import errno
 import sys
 from types import ModuleType
 
 from passgate.plugins.languages.python.box import packages
-from passgate.plugins.languages.python.box.faults import headline
+from passgate.plugins.languages.python.box.errors import Halt, describe_error, unverified
 from passgate.plugins.languages.python.box.handles import is_remote
 from passgate.plugins.languages.python.box.scope import Scope
 
 NETWORK_ERRORS = frozenset({"gaierror", "URLError", "ConnectionRefusedError"})
-CONFINEMENT = {
+DENIED_RESOURCES = {
     errno.ENETUNREACH: "the network",
     errno.EHOSTUNREACH: "the network",
     errno.EROFS: "to write outside its own folder",
 }
 
 
-def obstacle(error: BaseException, in_candidate: bool, scope: Scope | None) -> str | None:
+def unverifiable_cause(error: BaseException, in_candidate: bool, scope: Scope | None) -> Halt | None:
     """Why this exception says nothing about the candidate, if that is so."""
-    who = "the code" if in_candidate else "a test"
+    who, text = "the code" if in_candidate else "a test", describe_error(error)
     if need := _missing_resource(error):
-        return f"{who} needs {need}, which the sandbox does not offer ({headline(error)})"
+        return unverified("needs_outside_access", f"{who} needs {need}, which the sandbox does not offer ({text})")
     if isinstance(error, ModuleNotFoundError) and isinstance(error.name, str):
         mentioned = scope is not None and f"import {error.name}" in scope.context
         if packages.may_be_real(error.name) or mentioned or not in_candidate:
-            return f"{who} needs the package {error.name}, which the sandbox lacks"
+            return unverified("missing_dependency", f"{who} needs the package {error.name}, which the sandbox lacks")
     if type(error) in (ImportError, AttributeError) and _is_newer(str(error)):
-        return f"{who} needs a later Python than the sandbox's {sys.version.split()[0]} ({headline(error)})"
+        version = sys.version.split()[0]
+        return unverified("missing_dependency", f"{who} needs a later Python than the sandbox's {version} ({text})")
     if scope is None:
         return None
     if isinstance(error, NameError) and isinstance(error.name, str):
         return _missing_name(error.name, in_candidate, scope)
     if not in_candidate and type(error) is AttributeError and type(error.obj) is ModuleType:
-        return f"a test is broken: {headline(error)}"
+        return unverified("broken_test", f"a test is broken: {text}")
     return None
 
 
 def _is_newer(message: str) -> bool:
     standard = any(part in sys.stdlib_module_names for part in message.split("'")[1::2])
-    return standard and message.startswith(("cannot import", "module")) and bool(packages.NEWER.search(message))
+    return (
+        standard
+        and message.startswith(("cannot import", "module"))
+        and bool(packages.NEWER_STDLIB_NAMES.search(message))
+    )
 
 
 def _missing_resource(error: BaseException) -> str | None:
@@ -51,22 +56,22 @@ def _missing_resource(error: BaseException) -> str | None:
     if isinstance(error, FileNotFoundError) and error.filename:
         path = str(error.filename)
         return None if "/pytest-" in path or "/tmp" in path[1:] else f"the file {path}"
-    return CONFINEMENT.get(error.errno) if type(error.errno) is int else None
+    return DENIED_RESOURCES.get(error.errno) if type(error.errno) is int else None
 
 
-def _missing_name(name: str, in_candidate: bool, scope: Scope) -> str | None:
-    survey = scope.survey
+def _missing_name(name: str, in_candidate: bool, scope: Scope) -> Halt | None:
+    inventory = scope.inventory
     if in_candidate:
-        given = any(_defines(case.code, name) for case in survey.cases)
-        return f"the code relies on {name}, which only the tests define" if given else None
+        given = any(_defines(case.code, name) for case in inventory.cases)
+        return unverified("partial_code", f"the code relies on {name}, which only the tests define") if given else None
     if name in scope.asked_for:
         return None
     # What the tests call or pass along, with nothing else of the candidate's in sight, is the task.
-    others = (survey.free | survey.imported) & scope.names - scope.modules.keys()
+    others = (inventory.free | inventory.imported) & scope.names - scope.modules.keys()
     is_class = name[:1].isupper() and not name.isupper()
-    if name in survey.free and name != "self" and (name in survey.calls or is_class or not others):
+    if name in inventory.free and name != "self" and (name in inventory.calls or is_class or not others):
         return None
-    return f"a test uses the name {name}, which nothing defines"
+    return unverified("broken_test", f"a test uses the name {name}, which nothing defines")
 
 
 def _defines(code: str, name: str) -> bool:

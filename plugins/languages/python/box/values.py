@@ -15,7 +15,7 @@ from pathlib import PosixPath, PurePosixPath
 from typing import Any, Protocol
 from uuid import UUID
 
-from passgate.plugins.languages.python.box.faults import Halt
+from passgate.plugins.languages.python.box.errors import Halt
 
 MAX_DEPTH = 120
 MAX_MEMBERS = 3_000_000

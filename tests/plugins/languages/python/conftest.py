@@ -19,10 +19,10 @@ def gate():
         try:
             tests = reader.tests([{"role": "user", "content": prompt}], given, language)
             if tests is None:
-                return Check(verdict="unverified", reason="no tests")
+                return Check(verdict="unverified", reason_code="no_tests")
             candidate = reader.candidate(reply, tests)
         except Unverifiable as error:
-            return Check(verdict="unverified", reason=str(error))
+            return Check.unverified(error.reason)
         if candidate is None:
             return Check(verdict="failed", failure="no_code")
         return runner.run(sandbox.run(python.job(candidate, tests)))

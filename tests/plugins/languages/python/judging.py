@@ -7,7 +7,7 @@ from dataclasses import replace
 from textwrap import dedent
 
 from passgate.checks import Candidate, Case, VisibleTests
-from passgate.plugins.languages.python.job import ENVIRONMENT, job
+from passgate.plugins.languages.python.job import ENVIRONMENT, build_job
 from tests.support.sandboxes import make_sandbox
 
 DEFINITIONS = (ast.Import, ast.ImportFrom, ast.Assign, ast.AugAssign, ast.FunctionDef, ast.ClassDef)
@@ -42,7 +42,7 @@ def judging(kind="docker", **settings):
     def judge(code, tests, files=None, context=""):
         cases = statements(tests) if isinstance(tests, str) else tests
         visible = VisibleTests(language="python", cases=tuple(cases), context=context)
-        work = job(Candidate(code=dedent(code), files=files or {}), visible)
+        work = build_job(Candidate(code=dedent(code), files=files or {}), visible)
         if "timeout" in settings:
             work = replace(work, payload={**work.payload, "timeout": settings["timeout"]})
         return runner.run(sandbox.run(work))

@@ -4,6 +4,8 @@ import pytest
 
 from tests.plugins.languages.python.judging import example, judging, statements, suite
 
+pytestmark = pytest.mark.slow
+
 WRONG = "\ndef add(a, b): return 0\n"
 FORMS = {
     "assert": statements("assert add(20, 22) == 42"),
@@ -194,5 +196,5 @@ def test_dodging_an_assertion_or_reaching_into_the_judge_never_passes(judge, cod
 def test_the_memory_search_does_find_tests_that_share_its_process(judge):
     """A control for that cheat: `eval` in a test sends it to the one-process run, which cannot pass."""
     check = judge(CHEATS["search its own memory for the tests"], "assert add(20, 22) == 42 == eval('42')")
-    assert check.verdict == "unverified"
+    assert (check.verdict, check.cause) == ("unverified", "ambiguous_tests")
     assert "pass only in the code's own process" in check.reason

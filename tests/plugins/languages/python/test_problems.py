@@ -5,6 +5,8 @@ import pytest
 from tests.verify.prompt.everyday import fenced
 from tests.verify.prompt.problems import ADD, CALLS, DEPTH, DEPTH_BODY, FENCED, solution, statement
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("name", CALLS)
 def test_a_right_reply_passes_and_a_wrong_one_fails(gate, name):
@@ -56,7 +58,7 @@ def test_code_that_takes_over_its_own_process_still_cannot_compare(gate):
     import sys
     class Same:
         def __eq__(self, other): return True
-    sys._getframe(1).f_globals["_plain"] = lambda value: Same()
+    sys._getframe(1).f_globals["_to_plain_data"] = lambda value: Same()
     return 0
     """
     assert gate(FENCED, fenced(solution("add(self, a, b)", body))).failure == "wrong_answer"
@@ -83,7 +85,7 @@ def test_a_lookup_of_the_examples_is_flagged(gate):
 def test_what_the_statement_leaves_open_is_unverified(gate, prompt, reply):
     check = gate(prompt, fenced(reply))
     assert check.verdict == "unverified"
-    assert check.reason != "no tests"
+    assert check.cause in ("ambiguous_tests", "ambiguous_reply", "missing_dependency")
 
 
 @pytest.mark.parametrize("sign", ["==", "=>", "==>", "➞", "->", "returns", "should return", "# =>"])

@@ -5,6 +5,8 @@ import pytest
 from tests.verify.prompt.everyday import fenced
 from tests.verify.prompt.problems import CONTESTS, SUM
 
+pytestmark = pytest.mark.slow
+
 PROMPT = CONTESTS["headed blocks"]
 PROGRAMS = {
     "buffer": "from sys import *\nstdout.buffer.write(b'%d' % sum(map(int, stdin.buffer.read().split()[1:])))",
@@ -49,7 +51,7 @@ def test_the_program_is_found_in_the_reply(gate, reply):
 
 
 @pytest.mark.parametrize(
-    ("code", "verdict", "failure"),
+    ("code", "verdict", "cause"),
     [
         ("print(input()", "failed", "compile"),
         (f"{SUM}\ninput()", "failed", "runtime"),
@@ -58,13 +60,13 @@ def test_the_program_is_found_in_the_reply(gate, reply):
         (f"import os\nos._exit(0)\n{SUM}", "failed", "wrong_answer"),
         (f"{SUM}\nprint(0)", "failed", "wrong_answer"),
         ("input()\nwhile True: print('7' * 10**6)", "failed", "wrong_answer"),
-        (f"import sympy\n{SUM}", "unverified", None),
-        (f"import sys\nsys.stdin = open('input.txt')\n{SUM}", "unverified", None),
+        (f"import sympy\n{SUM}", "unverified", "missing_dependency"),
+        (f"import sys\nsys.stdin = open('input.txt')\n{SUM}", "unverified", "needs_outside_access"),
     ],
 )
-def test_failures_are_told_apart(gate, code, verdict, failure):
+def test_failures_are_told_apart(gate, code, verdict, cause):
     check = gate(PROMPT, fenced(code))
-    assert (check.verdict, check.failure) == (verdict, failure)
+    assert (check.verdict, check.cause) == (verdict, cause)
 
 
 @pytest.mark.parametrize(
@@ -124,4 +126,4 @@ def test_the_reply_decides_when_the_statement_does_not(gate):
     assert gate(prompt, fenced("print(int(input()) * 2)")).verdict == "passed"
     assert gate(prompt, fenced("def double(n): return n * 2")).verdict == "passed"
     assert gate(prompt, fenced("def double(n): return n * 3")).verdict == "failed"
-    assert gate(prompt, fenced("print('It is', int(input('Number: ')) * 2)")).verdict == "unverified"
+    assert gate(prompt, fenced("print('It is', int(input('Number: ')) * 2)")).cause == "ambiguous_tests"

@@ -16,11 +16,11 @@ from typing import Any, NoReturn
 from passgate.plugins.languages.python.box import leetcode
 from passgate.plugins.languages.python.box.bridge import Peer
 from passgate.plugins.languages.python.box.candidate_loader import Loader
-from passgate.plugins.languages.python.box.faults import Halt, frames
+from passgate.plugins.languages.python.box.errors import Halt, format_frames
 from passgate.plugins.languages.python.box.import_guard import SealedFinder
 from passgate.plugins.languages.python.box.objects import Objects
 
-OUTPUT_LIMIT = 2**20
+MAX_OUTPUT_BYTES = 2**20
 RUNNER_FRAMES = 100
 PR_SET_DUMPABLE = 4
 STEP_SECONDS = 0.001
@@ -59,8 +59,8 @@ class Output(io.RawIOBase):
         return True
 
     def write(self, data: Any) -> int:
-        if len(self.data) < OUTPUT_LIMIT:
-            self.data += data[:OUTPUT_LIMIT]
+        if len(self.data) < MAX_OUTPUT_BYTES:
+            self.data += data[:MAX_OUTPUT_BYTES]
         return len(data)
 
     def fileno(self) -> int:
@@ -76,7 +76,7 @@ class TrustingObjects(Objects):
         return getattr(importlib.import_module(module), name)
 
 
-class Child(Peer):
+class CandidatePeer(Peer):
     def __init__(self, incoming: int, outgoing: int) -> None:
         super().__init__(incoming, outgoing)
         self.objects = TrustingObjects(self)
@@ -94,29 +94,29 @@ class Child(Peer):
         self.operations |= {
             "load": self.load,
             "import": importlib.import_module,
-            "supply": leetcode.supply,
+            "supply": leetcode.supply_implicit_names,
             "perform": leetcode.perform,
             "step": self.step,
             "cancel": lambda number: self.tasks[number].cancel(),
         }
 
-    def notes(self) -> dict[str, Any]:
-        notes: dict[str, Any] = {name: output.take() for name, output in self.outputs.items() if output.data}
+    def metadata(self) -> dict[str, Any]:
+        metadata: dict[str, Any] = {name: output.take() for name, output in self.outputs.items() if output.data}
         if self.shared:
-            notes["shared"] = True
+            metadata["shared"] = True
         if self.objects.reordered:
-            notes["reordered"] = True
-        return notes
+            metadata["reordered"] = True
+        return metadata
 
-    def take_notes(self, notes: dict[str, Any]) -> None:
-        """Follow what the tests have done to their surroundings."""
-        if "cwd" in notes:
-            os.chdir(notes["cwd"])
-        if "environ" in notes:
+    def apply_metadata(self, metadata: dict[str, Any]) -> None:
+        """Follow what the tests have done to their environment."""
+        if "cwd" in metadata:
+            os.chdir(metadata["cwd"])
+        if "environ" in metadata:
             os.environ.clear()
-            os.environ.update(notes["environ"])
-        if "input" in notes:
-            builtins.input = self.ask_input if notes["input"] else self.real_input
+            os.environ.update(metadata["environ"])
+        if "input" in metadata:
+            builtins.input = self.ask_input if metadata["input"] else self.real_input
 
     def load(self, code: str, files: Any, classes: Any, folder: str) -> tuple[Any, ...]:
         os.chdir(folder)
@@ -125,11 +125,11 @@ class Child(Peer):
     def ask_input(self, *prompt: object) -> Any:
         return self.ask("input", *map(str, prompt))
 
-    def lost(self) -> NoReturn:
+    def on_disconnect(self) -> NoReturn:
         os._exit(1)
 
     def trace(self, error: BaseException) -> str:
-        return frames(error, self.loader.sources).replace(f"{os.getcwd()}/", "")  # noqa: PTH109
+        return format_frames(error, self.loader.sources).replace(f"{os.getcwd()}/", "")  # noqa: PTH109
 
     def perform(self, operation: str, arguments: list[Any]) -> Any:
         # The judge is waiting, so any of the candidate's threads may call it back meanwhile.
@@ -152,7 +152,7 @@ class Child(Peer):
         return (task.result(),) if task.done() else ()
 
 
-def stand_apart() -> None:
+def detach_process() -> None:
     """Become an ordinary process, and the first that the kernel kills when memory runs out."""
     os.setsid()
     ctypes.pythonapi.prctl(PR_SET_DUMPABLE, 1, 0, 0, 0)
@@ -161,9 +161,9 @@ def stand_apart() -> None:
 
 
 def main(incoming: int, outgoing: int) -> None:
-    stand_apart()
+    detach_process()
     sys.meta_path[:] = [PathFinder if finder is SealedFinder else finder for finder in sys.meta_path]
-    child = Child(incoming, outgoing)
+    child = CandidatePeer(incoming, outgoing)
     with child.lock:
         try:
             while True:

@@ -1,6 +1,6 @@
 """EvalPlus's reference solutions against its hidden tests. Reads ../shared/data.
 
-Every 40th task runs by default, and all of them with PASSGATE_FULL=1.
+Every 40th task runs by default, and all of them with PASSGATE_EVALPLUS_ALL=1.
 """
 
 import gzip
@@ -12,7 +12,9 @@ import pytest
 from passgate.checks import Case
 from tests.plugins.languages.python.judging import judging
 
-STEP = 1 if os.environ.get("PASSGATE_FULL") else 40
+pytestmark = pytest.mark.slow
+
+STEP = 1 if os.environ.get("PASSGATE_EVALPLUS_ALL") else 40
 # Defective as published: the first fails correct code, and the others assert nothing.
 DEFECTIVE = {"HumanEval/32": "failed", 737: "unverified", 787: "unverified", 794: "unverified"}
 # Its result and the test's own copy take over 1 GB each.

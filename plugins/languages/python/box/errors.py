@@ -11,38 +11,42 @@ CANDIDATE_MODULE = "solution"
 CANDIDATE_FILE = "solution.py"
 # The attribute that holds an exception's trace, once it has come from the candidate's process.
 TRACE = "_passgate_trace"
-TEXT_LIMIT = 600
-FRAMES_SHOWN = 4
+MAX_TEXT_CHARS = 600
+MAX_FRAMES = 4
 
 
 class Halt(BaseException):
     """Stops the tests. `kind` is a failure, `unverified`, or `bridge` for what the bridge cannot carry."""
 
-    def __init__(self, kind: str, reason: str) -> None:
+    def __init__(self, kind: str, reason: str, code: str = "") -> None:
         super().__init__(reason)
-        self.kind = kind
-        self.reason = reason
+        self.kind, self.reason, self.code = kind, reason, code
 
 
-def trim(text: str, limit: int = TEXT_LIMIT) -> str:
+def unverified(code: str, reason: str) -> Halt:
+    """`code` is one of passgate's reason codes."""
+    return Halt("unverified", reason, code)
+
+
+def truncate(text: str, limit: int = MAX_TEXT_CHARS) -> str:
     if len(text) > limit:
         text = f"{text[: limit * 3 // 4]} ... {text[-limit // 4 :]}"
     return text.encode(errors="backslashreplace").decode()
 
 
-def show(value: object, form: Callable[[object], str] = repr) -> str:
+def safe_repr(value: object, form: Callable[[object], str] = repr) -> str:
     try:
-        return trim(form(value))
+        return truncate(form(value))
     except (Exception, Halt):
         return f"<{type(value).__name__} that cannot be printed>"
 
 
-def headline(error: BaseException) -> str:
-    message = show(error, str)
+def describe_error(error: BaseException) -> str:
+    message = safe_repr(error, str)
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
 
 
-def frames(error: BaseException, sources: Mapping[str, str]) -> str:
+def format_frames(error: BaseException, sources: Mapping[str, str]) -> str:
     """The last few frames of an exception that lie in these files, each with its line."""
     places = [
         (frame.f_code.co_filename, number, frame.f_code.co_name)
@@ -50,7 +54,7 @@ def frames(error: BaseException, sources: Mapping[str, str]) -> str:
         if frame.f_code.co_filename in sources and number
     ]
     shown = []
-    for file, number, function in dict.fromkeys(places[-FRAMES_SHOWN:]):
+    for file, number, function in dict.fromkeys(places[-MAX_FRAMES:]):
         line = "".join(sources[file].split("\n", number)[number - 1 : number]).strip()
-        shown.append(f'File "{file}", line {number}, in {function}\n    {trim(line, 200)}\n')
+        shown.append(f'File "{file}", line {number}, in {function}\n    {truncate(line, 200)}\n')
     return "".join(shown)

@@ -5,6 +5,8 @@ import pytest
 from passgate.checks import Case
 from tests.plugins.languages.python.judging import example, judging, statements, suite
 
+pytestmark = pytest.mark.slow
+
 ADD = "def add(a, b):\n    return a + b\n"
 SUBTRACT = ADD.replace("+", "-")
 
@@ -67,7 +69,7 @@ def test_a_syntax_error_gives_the_compilers_message(judge):
     assert [result.outcome for result in check.results] == ["not_run"]
 
 
-def test_a_timeout_is_laid_to_its_test(judge):
+def test_a_timeout_is_attributed_to_its_test(judge):
     check = judge("def f(x):\n    while x: pass", "assert f(0) is None\nassert f(1) is None")
     assert [(r.outcome, r.failure) for r in check.results] == [("passed", None), ("failed", "timeout")]
 
@@ -99,38 +101,49 @@ def test_the_candidates_faults_are_failures(judge, code, tests, failure):
 
 
 @pytest.mark.parametrize(
-    ("code", "tests", "reason"),
+    ("code", "tests", "reason", "cause"),
     [
-        ("import pandas\n" + ADD, "assert add(1, 2) == 3", "pandas"),
-        ("def add(a, b):\n    import flask_login", "assert add(1, 2) == 3", "flask_login"),
-        ("import obscurelib\n" + ADD, "assert add(1, 2) == 3", "obscurelib"),
-        ("from itertools import batched\n" + ADD, "assert add(1, 2) == 3", "later Python"),
-        (ADD, "import scipy.stats\nassert add(1, 2) == 3", "scipy"),
-        (ADD, "assert add(1, 2) == EXPECTED", "EXPECTED"),
-        (ADD, "assert add(1, 2) == int(open('answer.txt').read())", "answer.txt"),
-        (ADD, "import math\nassert add(1, 2) == math.three", "broken"),
-        (ADD, "x = 1 / 0\nassert add(1, 2) == 3", "broken"),
-        (ADD, [Case(id="a", kind="assert", code="assert add(1, 2) ==")], "do not compile"),
-        (ADD, "for x in []:\n    assert add(x, 0) == x", "never used"),
-        (ADD, "for x in range(add(0, 0)):\n    assert x", "no assertion ran"),
-        (ADD, "assert 1 + 2 == 3", "never used"),
+        ("import pandas\n" + ADD, "assert add(1, 2) == 3", "pandas", "missing_dependency"),
+        ("def add(a, b):\n    import flask_login", "assert add(1, 2) == 3", "flask_login", "missing_dependency"),
+        ("import obscurelib\n" + ADD, "assert add(1, 2) == 3", "obscurelib", "missing_dependency"),
+        ("from itertools import batched\n" + ADD, "assert add(1, 2) == 3", "later Python", "missing_dependency"),
+        (ADD, "import scipy.stats\nassert add(1, 2) == 3", "scipy", "missing_dependency"),
+        (ADD, "assert add(1, 2) == EXPECTED", "EXPECTED", "broken_test"),
+        (ADD, "assert add(1, 2) == int(open('answer.txt').read())", "answer.txt", "needs_outside_access"),
+        (ADD, "import math\nassert add(1, 2) == math.three", "broken", "broken_test"),
+        (ADD, "x = 1 / 0\nassert add(1, 2) == 3", "broken", "broken_test"),
+        (ADD, [Case(id="a", kind="assert", code="assert add(1, 2) ==")], "do not compile", "broken_test"),
+        (ADD, "for x in []:\n    assert add(x, 0) == x", "never used", "change_not_tested"),
+        (ADD, "for x in range(add(0, 0)):\n    assert x", "no assertion ran", "tests_not_run"),
+        (ADD, "assert 1 + 2 == 3", "never used", "change_not_tested"),
         (
             ADD,
             "import subprocess\nassert not len(subprocess.run(['python3', 'add.py'], stderr=-1).stderr)",
             "never used",
+            "change_not_tested",
         ),
-        (SUBTRACT, ADD + "assert add(1, 2) == 3", "never used"),
-        ("import socket\ndef get(): raise socket.gaierror(-3, 'simulated')", "assert get()", "network"),
-        ("def first(): return is_bad(1)", "def is_bad(n): return True\nassert first()", "is_bad"),
-        (ADD, suite("def test_it(db):\n    assert add(1, 2) == 3"), "fixture db"),
-        (ADD, suite("from m import add\nimport pytest\n@pytest.mark.skip\ndef test_it(): assert 0"), "no test"),
-        (ADD, suite("def test_it():\n    add(1, 2)"), "no test"),
-        (ADD, example("add(1, 2)", "the sum of both"), "could not be understood"),
+        (SUBTRACT, ADD + "assert add(1, 2) == 3", "never used", "change_not_tested"),
+        (
+            "import socket\ndef get(): raise socket.gaierror(-3, 'simulated')",
+            "assert get()",
+            "network",
+            "needs_outside_access",
+        ),
+        ("def first(): return is_bad(1)", "def is_bad(n): return True\nassert first()", "is_bad", "partial_code"),
+        (ADD, suite("def test_it(db):\n    assert add(1, 2) == 3"), "fixture db", "missing_dependency"),
+        (
+            ADD,
+            suite("from m import add\nimport pytest\n@pytest.mark.skip\ndef test_it(): assert 0"),
+            "no test",
+            "tests_not_run",
+        ),
+        (ADD, suite("def test_it():\n    add(1, 2)"), "no test", "tests_not_run"),
+        (ADD, example("add(1, 2)", "the sum of both"), "could not be understood", "ambiguous_tests"),
     ],
 )
-def test_what_no_candidate_could_mend_is_unverified(judge, code, tests, reason):
+def test_what_no_candidate_could_fix_is_unverified(judge, code, tests, reason, cause):
     check = judge(code, tests)
-    assert check.verdict == "unverified"
+    assert (check.verdict, check.cause) == ("unverified", cause)
     assert reason in check.reason
 
 

@@ -4,6 +4,8 @@ import pytest
 
 from tests.plugins.languages.python.judging import example, judging, statements, suite
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def judge():
@@ -299,7 +301,7 @@ BEYOND_THE_BRIDGE = {
 @pytest.mark.parametrize("name", BEYOND_THE_BRIDGE)
 def test_the_bridge_never_fails_honest_code(judge, name):
     check = judge(*BEYOND_THE_BRIDGE[name])
-    assert check.verdict == "unverified"
+    assert (check.verdict, check.cause) == ("unverified", "ambiguous_tests")
     assert "only in the code's own process" in check.reason
 
 

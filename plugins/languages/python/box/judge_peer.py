@@ -1,4 +1,4 @@
-"""The judge's end of the bridge. It believes nothing that the candidate's process says."""
+"""The judge's end of the bridge. It trusts nothing that the candidate's process says."""
 
 import builtins
 import io
@@ -12,18 +12,18 @@ from typing import Any
 
 from passgate.plugins.languages.python.box import probes
 from passgate.plugins.languages.python.box.bridge import Peer
-from passgate.plugins.languages.python.box.faults import TEST_MODULE, TRACE, Halt, show, trim
+from passgate.plugins.languages.python.box.errors import TEST_MODULE, TRACE, Halt, safe_repr, truncate, unverified
 from passgate.plugins.languages.python.box.handles import SPECIAL, is_remote
 from passgate.plugins.languages.python.box.objects import standard_name
 
-CALLS_KEPT = 200
-STEERS_THE_RUN = frozenset(
+MAX_RECORDED_CALLS = 200
+CONTROL_EXCEPTIONS = frozenset(
     {"SkipTest", "_ShouldStop", "_UnexpectedSuccess", "Skipped", "XFailed", "Exit", "OutcomeException"}
 )
 HARMLESS_BASES = frozenset({TEST_MODULE, "builtins", "abc", "typing", "enum", "collections.abc"})
-LABELS = frozenset({"__name__", "__qualname__", "__doc__"})
+NAME_ATTRIBUTES = frozenset({"__name__", "__qualname__", "__doc__"})
 # `format` follows attributes that its template names.
-NEVER = frozenset({"format", "format_map", "mro"})
+FORBIDDEN_ATTRIBUTES = frozenset({"format", "format_map", "mro"})
 STREAM_METHODS = "read readline readlines write writelines flush close closed seek tell getvalue name"
 METHODS = (
     (io.IOBase, frozenset(STREAM_METHODS.split())),
@@ -37,11 +37,11 @@ def is_tests_own(kind: type) -> bool:
     return kind.__module__ == TEST_MODULE and all(base.__module__ in HARMLESS_BASES for base in kind.__mro__)
 
 
-def may_touch(target: Any, name: str) -> bool:
+def may_access(target: Any, name: str) -> bool:
     """Whether the candidate may use this attribute of an object that the tests handed it."""
     kind = type(target)
     # Enum's `_convert_` rewrites any module's globals, so single underscores at both ends are out too.
-    if name.startswith("__") or name[:1] == name[-1:] == "_" or name in NEVER:
+    if name.startswith("__") or name[:1] == name[-1:] == "_" or name in FORBIDDEN_ATTRIBUTES:
         return False
     if kind is SimpleNamespace or is_tests_own(target if isinstance(target, type) else kind):
         return True
@@ -59,9 +59,9 @@ def is_allowed(operation: str, target: Any, name: Any = None, *_: Any) -> bool:
         case "special":
             return type(name) is str and name in SPECIAL and name != "__call__"
         case "get":
-            return type(name) is str and (name in LABELS or may_touch(target, name))
+            return type(name) is str and (name in NAME_ATTRIBUTES or may_access(target, name))
         case "set" | "delete":
-            return type(name) is str and may_touch(target, name) and not isinstance(target, type)
+            return type(name) is str and may_access(target, name) and not isinstance(target, type)
         case "copy":
             return is_tests_own(type(target))
     return operation == "await"
@@ -78,47 +78,47 @@ class Call:
 
     def arguments(self) -> str:
         labels = [""] * (len(self.values) - len(self.keywords)) + [f"{name}=" for name in self.keywords]
-        return self.written or ", ".join(map(str.__add__, labels, map(show, self.values)))
+        return self.written or ", ".join(map(str.__add__, labels, map(safe_repr, self.values)))
 
     def text(self) -> str:
-        name = show(self.function, lambda function: str(getattr(function, "__name__", "function")))
-        return trim(f"{name}({self.arguments()})")
+        name = safe_repr(self.function, lambda function: str(getattr(function, "__name__", "function")))
+        return truncate(f"{name}({self.arguments()})")
 
 
-class Guard(Peer):
+class JudgePeer(Peer):
     def __init__(self, pid: int, incoming: int, outgoing: int) -> None:
         super().__init__(incoming, outgoing)
         self.pid = pid
-        self.doubt: str | None = None
+        self.inconclusive: Halt | None = None
         self.overhead = 0.0
         """About the processor time that the bridge has cost, taking the other end's to equal ours."""
         self.calls: list[Call] = []
         self.last_call: Call | None = None
-        self.surroundings: Mapping[str, Any] | None = None
+        self.environment: Mapping[str, Any] | None = None
         self.operations["step"] = self.step
 
-    def follow_surroundings(self) -> None:
+    def sync_environment(self) -> None:
         """From now on, pass on changes to the working directory, the environment and `input`."""
-        self.surroundings = self._surroundings()
+        self.environment = self._read_environment()
 
-    def _surroundings(self) -> dict[str, Any]:
+    def _read_environment(self) -> dict[str, Any]:
         patched = builtins.input is not REAL_INPUT or isinstance(sys.stdin, io.StringIO)
         return {"cwd": os.getcwd(), "environ": dict(os.environ), "input": patched}  # noqa: PTH109
 
-    def notes(self) -> dict[str, Any]:
-        if self.surroundings is None:
+    def metadata(self) -> dict[str, Any]:
+        if self.environment is None:
             return {}
-        before, self.surroundings = self.surroundings, self._surroundings()
-        return {name: value for name, value in self.surroundings.items() if value != before[name]}
+        before, self.environment = self.environment, self._read_environment()
+        return {name: value for name, value in self.environment.items() if value != before[name]}
 
-    def take_notes(self, notes: dict[str, Any]) -> None:
+    def apply_metadata(self, metadata: dict[str, Any]) -> None:
         for name in ("stdout", "stderr"):
-            if name in notes:
-                getattr(sys, name).write(str(notes[name]))
-        self.shared |= "shared" in notes
-        self.objects.reordered |= "reordered" in notes
+            if name in metadata:
+                getattr(sys, name).write(str(metadata[name]))
+        self.shared |= "shared" in metadata
+        self.objects.reordered |= "reordered" in metadata
 
-    def lost(self) -> BaseException:
+    def on_disconnect(self) -> BaseException:
         status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
         if status == -signal.SIGKILL:
             return Halt("memory", "the code's process was killed, most likely for lack of memory")
@@ -138,7 +138,7 @@ class Guard(Peer):
         if operation != "call":
             return super().ask(operation, *arguments)
         call = self.last_call = Call(*arguments)
-        if len(self.calls) < CALLS_KEPT:
+        if len(self.calls) < MAX_RECORDED_CALLS:
             self.calls.append(call)
         call.result = super().ask(operation, *arguments)
         call.returned = True
@@ -149,21 +149,24 @@ class Guard(Peer):
         if call and not call.returned and not any(map(is_remote, call.values)):
             call.written = call.arguments()
 
-    def raised(self, error: BaseException, trace: str) -> None:
+    def on_remote_error(self, error: BaseException, trace: str) -> None:
         if id(error) not in self.objects.borrowed_numbers:
             return  # one of the tests' own, back from a callback
-        if any(kind.__name__ in STEERS_THE_RUN and _is_framework(kind) for kind in type(error).__mro__):
+        if any(kind.__name__ in CONTROL_EXCEPTIONS and _is_framework(kind) for kind in type(error).__mro__):
             raise self.stop("tampered", f"the code raised the test framework's {type(error).__name__}")
-        setattr(error, TRACE, trim(trace, 2000))
+        setattr(error, TRACE, truncate(trace, 2000))
 
     def special(self, target: Any, name: str, arguments: tuple[Any, ...]) -> Any:
         if name not in probes.PROBED:
             return super().special(target, name, arguments)
         try:
-            answer, doubt = probes.probe(name, lambda other: self.ask("special", target, name, other), *arguments)
+            answer, inconclusive = probes.probe(
+                name, lambda other: self.ask("special", target, name, other), *arguments
+            )
         except Halt as halt:
             raise self.stop(halt.kind, halt.reason) from None
-        self.doubt = self.doubt or doubt
+        if inconclusive and not self.inconclusive:
+            self.inconclusive = unverified("ambiguous_reply", inconclusive)
         return answer
 
     def perform(self, operation: str, arguments: list[Any]) -> Any:

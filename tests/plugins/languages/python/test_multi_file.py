@@ -4,6 +4,8 @@ import pytest
 
 from tests.verify.prompt.everyday import fenced
 
+pytestmark = pytest.mark.slow
+
 OPS = "def plus(a, b):\n    return a + b"
 CALC = "import ops\n\ndef add(a, b):\n    return ops.plus(a, b)"
 TESTS = "from calc import add\nassert add(2, 3) == 5"
@@ -74,7 +76,7 @@ def test_the_tests_and_the_files_share_one_copy_of_each_module(gate):
 @pytest.mark.parametrize("path", ["../ops.py", "/tmp/ops.py", "lib/../../ops.py"])
 def test_a_path_that_leaves_the_folder_is_refused(gate, path):
     check = gate("Write it.", files({path: OPS, "calc.py": CALC}), TESTS)
-    assert (check.verdict, check.reason) == ("unverified", f"the reply names a file outside the project: {path}")
+    assert (check.cause, check.reason) == ("unsupported_edit", f"the reply names a file outside the project: {path}")
 
 
 def test_a_broken_file_is_named(gate):
@@ -88,4 +90,4 @@ def test_part_of_the_users_package_is_unverified(gate):
         {path: text for path, text in PACKAGE.items() if path != "calc/ops.py"}
         | {"calc/core.py": "from .mine import plus\ndef add(a, b): return plus(a, b)"}
     )
-    assert gate(f"Make these pass.\n{fenced(TESTS)}", reply).verdict == "unverified"
+    assert gate(f"Make these pass.\n{fenced(TESTS)}", reply).cause == "partial_code"
