@@ -13,7 +13,7 @@ SUBTRACT = ADD.replace("+", "-")
 
 @pytest.fixture(scope="module")
 def judge():
-    with judging(timeout=2) as judge:
+    with judging() as judge:
         yield judge
 
 
@@ -69,8 +69,9 @@ def test_a_syntax_error_gives_the_compilers_message(judge):
     assert [result.outcome for result in check.results] == ["not_run"]
 
 
-def test_a_timeout_is_attributed_to_its_test(judge):
-    check = judge("def f(x):\n    while x: pass", "assert f(0) is None\nassert f(1) is None")
+def test_a_timeout_is_attributed_to_its_test():
+    with judging(timeout=2) as judge:
+        check = judge("def f(x):\n    while x: pass", "assert f(0) is None\nassert f(1) is None")
     assert [(r.outcome, r.failure) for r in check.results] == [("passed", None), ("failed", "timeout")]
 
 
