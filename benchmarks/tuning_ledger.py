@@ -6,7 +6,6 @@ The engine, the sandbox and the scoring are the real ones. Only the call to the 
 import asyncio
 import gzip
 import json
-import time
 from collections import defaultdict
 from contextlib import AsyncExitStack
 from dataclasses import replace
@@ -18,10 +17,11 @@ from passgate.analysis.evaluation import arms, tasksets
 from passgate.analysis.evaluation.scorer import Scorer
 from passgate.analysis.evaluation.spend_cap import SpendCap
 from passgate.analysis.evaluation.trials import Trials, finished
-from passgate.engine.gate import Gate
 from passgate.ledger.queries import open_ledger
 from passgate.ledger.spool import drain
 from passgate.metering import billing
+from passgate.reasons import Reason
+from passgate.services import Services
 from passgate.upstream.replies import WholeReply
 
 EXPERIMENT, RUNS, HIDDEN_SECONDS, AT_ONCE = "recorded", 5, 30, 8
@@ -91,13 +91,17 @@ class ResumingScorer(Scorer):
         return self._known[key]
 
 
-class RecordedGate(Gate):
-    def __init__(self, config, replies):
-        super().__init__(config)
-        self._replies = replies
+class RecordedGate:
+    """Stands in for the gate in `passgate eval`, and answers each call with the reply that was recorded."""
 
-    async def run(self, route, result, caller, relay=None):
-        request = result.request
+    def __init__(self, gate, replies):
+        self._gate, self._replies = gate, replies
+
+    async def close(self):
+        await self._gate.close()
+
+    async def run_policy(self, result, verifier, call_model):
+        request, route = result.request, result.route
         recorded = self._replies[request.assignment.arm, request.task_id, request.assignment.run]
 
         def while_recorded(task):
@@ -113,27 +117,28 @@ class RecordedGate(Gate):
                 policy.send(outcome)
             except StopIteration:
                 return
-            result.stopped_because = UNRECORDED
+            result.stop_reason = Reason("other", UNRECORDED)
 
-        async def replay(request, call, relay):
-            _answer(call, recorded[call.number - 1])
+        async def replay(request, exchange, relay):
+            _answer(exchange, recorded[exchange.plan.number - 1])
 
-        await super().run(replace(route, start=while_recorded), result, replay)
+        result.route = replace(route, start=while_recorded)
+        await self._gate.run_policy(result, verifier, replay)
         for call in result.calls:  # the recorded time alone: most checks here are looked up, not run
-            call.seconds = recorded[call.number - 1]["seconds"]
-        request.clock = time.monotonic() - sum(call.seconds for call in result.calls)
+            call.elapsed = recorded[call.plan.number - 1]["seconds"]
+        request.clock.add(sum(call.seconds for call in result.calls) - request.clock.elapsed)
 
 
-def _answer(call, row):
-    if call.attempt.model != NAMES.get(row["model"], row["model"]):
-        raise ValueError(f"{row['arm']} recorded {row['model']}, and its route asks for {call.attempt.model}")
+def _answer(exchange, row):
+    plan = exchange.plan
+    if plan.attempt.model != NAMES.get(row["model"], row["model"]):
+        raise ValueError(f"{row['arm']} recorded {row['model']}, and its route asks for {plan.attempt.model}")
     choice = {"index": 0, "message": {"role": "assistant", "content": row["reply"]}}
     usage = {name: row[name] for name in ("prompt_tokens", "completion_tokens")}
-    call.reply, call.accepted = WholeReply({}), {}
-    call.reply.feed(json.dumps({"choices": [choice], "usage": usage}).encode())
-    call.reply.close()
-    call.params["temperature"], call.usage = row["temperature"], call.reply.usage
-    call.bill = billing.bill(call.model, call.usage, None, None, call.energy)
+    exchange.reply, exchange.accepted_headers = WholeReply.from_body({"choices": [choice], "usage": usage}), {}
+    exchange.plan = replace(plan, params={**plan.params, "temperature": row["temperature"]})
+    exchange.usage = exchange.reply.usage
+    exchange.bill = billing.bill(plan.model, exchange.usage, None, None, exchange.energy)
 
 
 def build(folder, ledger):
@@ -164,16 +169,17 @@ async def _run(config, tasks, replies):
         wording=None,
         tasks_digest=tasks.digest,
     )
-    gate, route = RecordedGate(config, replies), config.routes["gpt4-single"]
+    services, route = Services(config), config.routes["gpt4-single"]
+    services.gate = RecordedGate(services.gate, replies)
     scorer = ResumingScorer(config, route.settings.sandbox, tasks.secrets, HIDDEN_SECONDS)
-    judge_once(gate.checker(route))
+    judge_once(services.verifiers.checker(route.settings.sandbox))
     async with AsyncExitStack() as stack:
-        await stack.enter_async_context(gate.running())
+        await stack.enter_async_context(services.running())
         stack.push_async_callback(scorer.close)
-        await gate.warm.wait()
+        await services.warm.wait()
         await scorer.prepare()
-        drain(gate.writer.engine)
-        scorer.recall(gate.writer.engine)
-        arms.register(design, config, gate.writer)
-        trials = Trials(gate=gate, scorer=scorer, design=design, purse=SpendCap(None, 0), advance=lambda: None)
+        drain(services.writer.engine)
+        scorer.recall(services.writer.engine)
+        arms.register(design, config, services.writer)
+        trials = Trials(services=services, scorer=scorer, design=design, cap=SpendCap(None, 0), advance=lambda: None)
         await trials.run(tasks.problems, AT_ONCE)

@@ -136,7 +136,7 @@ def list_keys(
 ) -> None:
     """List the keys, with what each has spent in its period."""
     with _ledger_connection(config, database) as connection:
-        records = _records(connection, key_store.every(connection))
+        records = _records(connection, key_store.all_keys(connection))
     if as_json:
         print(to_json(records))
     else:

@@ -47,13 +47,13 @@ def serve(
 ) -> None:
     """Run the proxy, and print a line for each request."""
     output = start_logging(log_format)
-    from passgate.engine.gate import Gate  # the other commands start faster without the web stack
     from passgate.proxy import config_reload, process_limits, server
     from passgate.proxy.auth import Access
+    from passgate.services import Services  # the other commands start faster without the web stack
 
     process_limits.prepare()
     file, load = config or DEFAULT_FILE, partial(options.load_config, config, upstream, database)
-    source = None if upstream else config_reload.Source(file, load, config_reload.stamp(file))
+    source = None if upstream else config_reload.ConfigSource(file, load, config_reload.stamp(file))
     loaded = load()
     try:
         listener = server.listen(host, port)
@@ -61,9 +61,9 @@ def serve(
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address"
         log.error("Cannot listen on %s port %s: %s. Choose another with --host or --port.", host, port, cause)
         raise typer.Exit(2) from None
-    gate, say = Gate(loaded, on_request=output.request), output.say
+    services, say = Services(loaded, on_request=output.request), output.say
     needs_keys = not (allow_keyless or ipaddress.ip_address(listener.getsockname()[0]).is_loopback)
-    if needs_keys and _has_no_keys(gate.writer.engine):
+    if needs_keys and _has_no_keys(services.writer.engine):
         log.error(_EXPOSED, host)
         raise typer.Exit(2)
     hosts = frozenset(name.lower() for name in allow_host or ())
@@ -75,7 +75,7 @@ def serve(
         routes = ", ".join([*loaded.splits, *loaded.routes]) or "none"
         say(f"routes: {routes}; passed through: {', '.join(loaded.models)}")
     say(f"pages: {server.base_url(listener).removesuffix('/v1')}/ui")
-    uvicorn = server.server_for(gate, source, access)
+    uvicorn = server.server_for(services, source, access)
     uvicorn.config.timeout_lame_duck = lame_duck
     output.take_over()
     # uvicorn drains on these, and then raises the signal again; exiting by an exception lets the last lines out.
@@ -88,6 +88,6 @@ def serve(
 def _has_no_keys(engine: Engine) -> bool:
     try:
         with engine.connect() as connection:
-            return not key_store.every(connection)
+            return not key_store.all_keys(connection)
     except SQLAlchemyError:
         return False  # nobody is let in until the database is back

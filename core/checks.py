@@ -107,6 +107,10 @@ class Check:
         return code if code in REASON_CODES else "other"
 
     @property
+    def why(self) -> Reason | None:
+        return Reason(self.cause, self.reason or "") if self.cause else None
+
+    @property
     def tests_passed(self) -> int:
         return sum(result.outcome == "passed" for result in self.results)
 

@@ -11,6 +11,9 @@ from passgate.checks import Candidate, Check, VisibleTests
 Message = Mapping[str, Any]
 Action = Literal["first", "resample", "repair", "escalate"]
 
+RAISED_TEMPERATURE = 0.8
+"""For another sample from a model that was asked at temperature 0."""
+
 
 class Settings(BaseModel):
     """A section of the config: a misspelt key is an error."""

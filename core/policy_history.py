@@ -7,7 +7,7 @@ from typing import Any, Self
 from passgate.checks import Check
 from passgate.policy import Attempt, Cost, Message, Outcome
 
-MOST_RESULTS = 50
+MAX_RESULTS = 50
 _VARIED = ("temperature", "seed")
 
 
@@ -25,8 +25,8 @@ class PastOutcome:
     def of(cls, outcome: Outcome) -> Self:
         failed = tuple(result for result in outcome.check.results if result.outcome == "failed")
         return cls(
-            check=replace(outcome.check, results=failed[:MOST_RESULTS]),
-            params=varied(outcome.params),
+            check=replace(outcome.check, results=failed[:MAX_RESULTS]),
+            params=varied_params(outcome.params),
             reply=outcome.reply,
             cost=outcome.cost,
             kept=outcome.kept,
@@ -37,25 +37,25 @@ class PastOutcome:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Resumption:
+class PolicyHistory:
     seed: int
     outcomes: Sequence[PastOutcome] = ()
     """Those that the policy has already answered."""
-    news: PastOutcome | None = None
+    new_failure: PastOutcome | None = None
     """A failure that this request brought."""
 
 
-def varied(params: Any) -> dict[str, Any]:
+def varied_params(params: Any) -> dict[str, Any]:
     """The parameters that a policy varies. The rest, such as the tools, are large and come with each request."""
     return {key: params[key] for key in _VARIED if key in params}
 
 
-def added(attempt: Attempt, messages: Sequence[Message]) -> Sequence[Message]:
+def appended_messages(attempt: Attempt, messages: Sequence[Message]) -> Sequence[Message]:
     """What a policy put after the conversation."""
     is_extension = list(attempt.messages[: len(messages)]) == list(messages)
     return attempt.messages[len(messages) :] if is_extension else ()
 
 
-def carried_on(attempt: Attempt, messages: Sequence[Message]) -> Attempt:
+def with_conversation(attempt: Attempt, messages: Sequence[Message]) -> Attempt:
     """An attempt that is under way: its feedback already stands in the conversation."""
-    return replace(attempt, messages=messages) if added(attempt, messages) else attempt
+    return replace(attempt, messages=messages) if appended_messages(attempt, messages) else attempt

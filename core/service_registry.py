@@ -1,4 +1,4 @@
-"""What is costly to start is shared between one config's gate and the next, for as long as either needs it."""
+"""What is costly to start is shared between one config and the next, for as long as either needs it."""
 
 from collections.abc import Awaitable, Callable, Hashable
 from contextlib import AsyncExitStack
@@ -11,20 +11,20 @@ Action = Callable[[T], Awaitable[object]]
 
 @dataclass
 class _Service(Generic[T]):
-    thing: T
+    instance: T
     start: Action[T] | None
     close: Action[T] | None
     users: int = 0
 
     async def __aenter__(self) -> None:
         if self.start and not self.users:
-            await self.start(self.thing)
+            await self.start(self.instance)
         self.users += 1
 
     async def __aexit__(self, *_: object) -> None:
         self.users -= 1
         if self.close and not self.users:
-            await self.close(self.thing)
+            await self.close(self.instance)
 
 
 class ServiceRegistry:
@@ -35,12 +35,12 @@ class ServiceRegistry:
     def get(
         self, key: Hashable, make: Callable[[], T], *, start: Action[T] | None = None, close: Action[T] | None = None
     ) -> T:
-        """The key holds all that the part is made from."""
-        part: _Service[T] = self._earlier.get(key) or _Service(make(), start, close)
-        self._own[key] = part
-        return part.thing
+        """The key holds all that the service is made from."""
+        service: _Service[T] = self._earlier.get(key) or _Service(make(), start, close)
+        self._own[key] = service
+        return service.instance
 
     async def enter(self, stack: AsyncExitStack) -> None:
         self._earlier.clear()
-        for part in self._own.values():
-            await stack.enter_async_context(part)
+        for service in self._own.values():
+            await stack.enter_async_context(service)

@@ -36,7 +36,7 @@ class Usage:
 REFUSED = Usage(prompt_tokens=0, cached_tokens=0, completion_tokens=0, source="refused")
 
 
-def reported(usage: object) -> Usage | None:
+def read_usage(usage: object) -> Usage | None:
     """Read OpenAI's `usage`. Zero prompt tokens is how some servers say that they did not count."""
     prompt = _count(usage, "prompt_tokens")
     if not prompt:
@@ -103,7 +103,7 @@ def _estimate_value(value: object) -> int:
 
 
 @dataclass(frozen=True)
-class Size:
+class PromptSize:
     """Of a prompt, for those who must not count too few."""
 
     tokens: int
@@ -113,7 +113,7 @@ class Size:
     attachments: int
 
 
-def size_of(*values: object) -> Size:
+def size_of(*values: object) -> PromptSize:
     """Every string counts, whatever its field, since any may be put before the model."""
     texts, others, attachments, pending = [], 0, 0, list(values)
     while pending:
@@ -130,7 +130,7 @@ def size_of(*values: object) -> Size:
     text = "\n".join(texts).encode(errors="replace")
     dear = len(text.translate(None, _CHEAP))  # digits, signs, capitals and each byte of another script
     high = min(int(1.1 * dear + 0.4 * (len(text) - dear)), len(text))
-    return Size(high + others, len(text) + others, attachments)
+    return PromptSize(high + others, len(text) + others, attachments)
 
 
 def _is_attachment(part: Mapping[str, Any]) -> bool:

@@ -7,10 +7,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, JsonValue, NonNegativeFloat, field_validator
 
 from passgate.policies.feedback import repair_turns
-from passgate.policy import Attempt, Attempts, Limits, Message, ModelName, Outcome, Settings, Task
+from passgate.policy import RAISED_TEMPERATURE, Attempt, Attempts, Limits, Message, ModelName, Outcome, Settings, Task
 from passgate.reasons import Failure
-
-RAISED_TEMPERATURE = 0.8
 
 Count = Annotated[int, Field(ge=1, le=100)]
 Parallel = Annotated[int, Field(ge=1, le=32)]

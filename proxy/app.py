@@ -8,45 +8,48 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse
 
-from passgate.engine.accounts import Refused
-from passgate.engine.gate import Gate
 from passgate.metering.keys.service import KeyService
 from passgate.proxy import body, completions, config_reload, count_tokens, models, monitoring, openapi, outcomes, ui
+from passgate.proxy.app_state import AppState
 from passgate.proxy.auth import OPENAPI_PATH, Access, AuthMiddleware, account_of
-from passgate.proxy.completions import AppState
-from passgate.proxy.errors import BROKE, ApiError, api_of
+from passgate.proxy.errors import INTERNAL_ERROR, ApiError, dialect_of
+from passgate.proxy.forwarding import ForwardedResponse
+from passgate.records import Refused
+from passgate.services import Services
 from passgate.upstream.wire.values import Untranslatable
 
 _METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 
 
-def create_app(gate: Gate, source: config_reload.Source | None = None, access: Access | None = None) -> FastAPI:
-    front, keyring, pages = AppState(gate), KeyService(gate.writer), ui.Pages(gate.config.database)
+def create_app(
+    services: Services, source: config_reload.ConfigSource | None = None, access: Access | None = None
+) -> FastAPI:
+    state, keys, pages = AppState(services), KeyService(services.writer), ui.Pages(services.config.database)
 
     @asynccontextmanager
     async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
-        async with config_reload.serving(front, source), keyring.running():
+        async with config_reload.serving(state, source), keys.running():
             yield
-            await front.underway.close()
-        await front.forwarder.close()
+            await state.singleflight.close()
+        await state.http_client.close()
         pages.close()
 
     # The documentation pages would load scripts from another host, and shadow an upstream's paths.
     app = FastAPI(title="passgate", lifespan=lifespan, openapi_url=None)
-    app.add_middleware(AuthMiddleware, front=front, keyring=keyring, access=access or Access())
+    app.add_middleware(AuthMiddleware, state=state, keys=keys, access=access or Access())
     for kind in (ApiError, Refused, Untranslatable, HTTPException, ClientDisconnect, Exception):
         app.add_exception_handler(kind, _as_api_error)
 
     for path in (*completions.ENVELOPES, count_tokens.PATH):
         for prefix in ("/v1", ""):  # a base URL that lacks /v1 must not slip past the gate
-            app.add_route(f"{prefix}/{path}", _endpoint(front, path), ["POST"])
+            app.add_route(f"{prefix}/{path}", _endpoint(state, path), ["POST"])
 
     @app.post("/v1/outcomes")
     async def outcome(request: Request) -> dict[str, int]:
-        return await outcomes.handle(front.gate, request)
+        return await outcomes.handle(state.services, request)
 
     async def list_models(request: Request) -> Response:
-        return await models.handle(front, request)
+        return await models.handle(state, request)
 
     for path in ("/v1/models", "/v1/models/{name:path}"):
         app.add_route(path, list_models, ["GET"])
@@ -55,36 +58,36 @@ def create_app(gate: Gate, source: config_reload.Source | None = None, access: A
     async def describe() -> Response:
         return JSONResponse(openapi.document())
 
-    monitoring.add_routes(app, front)
+    monitoring.add_routes(app, state)
     pages.add_routes(app, _METHODS)
 
-    if gate.config.upstream:
+    if services.config.upstream:
 
         async def forward(request: Request) -> Response:
-            await _pace(request)
-            return front.forwarded(request, await body.read_bytes(request))
+            await _check_rate_limit(request)
+            return ForwardedResponse(state, request, await body.read_bytes(request))
 
         app.add_route("/{path:path}", forward, _METHODS)
     return app
 
 
-def _endpoint(front: AppState, path: str) -> Callable[[Request], Awaitable[Response]]:
+def _endpoint(state: AppState, path: str) -> Callable[[Request], Awaitable[Response]]:
     async def endpoint(request: Request) -> Response:
-        await _pace(request)
+        await _check_rate_limit(request)
         if path == count_tokens.PATH:
-            return await count_tokens.handle(front, request)
-        return await completions.handle(front, request, path)
+            return await count_tokens.handle(state, request)
+        return await completions.handle(state, request, path)
 
     return endpoint
 
 
-async def _pace(request: Request) -> None:
+async def _check_rate_limit(request: Request) -> None:
     if account := account_of(request.scope):
-        await account.pace()
+        await account.check_rate_limit()
 
 
 async def _as_api_error(request: Request, error: Exception) -> Response:
-    api, path = api_of(request.scope), request.url.path
+    dialect, path = dialect_of(request.scope), request.url.path
     if isinstance(error, Untranslatable):
         error = ApiError(400, str(error), "invalid_type", error.param)
     elif isinstance(error, Refused):
@@ -99,4 +102,4 @@ async def _as_api_error(request: Request, error: Exception) -> Response:
         )
     elif isinstance(error, ClientDisconnect):
         error = ApiError(400, "The body was cut short.")
-    return (error if isinstance(error, ApiError) else BROKE).response(api)
+    return (error if isinstance(error, ApiError) else INTERNAL_ERROR).response(dialect)

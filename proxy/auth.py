@@ -3,7 +3,6 @@
 import base64
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 from urllib.parse import unquote_to_bytes
 
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -13,10 +12,8 @@ from passgate.metering.keys.key_limits import Key, Role
 from passgate.metering.keys.key_store import SECRET
 from passgate.metering.keys.service import KeyService
 from passgate.proxy import cross_origin
-from passgate.proxy.errors import ApiError, api_of
-
-if TYPE_CHECKING:
-    from passgate.proxy.completions import AppState
+from passgate.proxy.app_state import AppState
+from passgate.proxy.errors import ApiError, dialect_of
 
 OPENAPI_PATH = "/passgate/openapi.json"
 _OPEN_PATHS = ("/health", "/ready")
@@ -48,17 +45,17 @@ def require_forwardable(scope: Scope, *, is_free: bool) -> str:
         return ""
     if not account.terms.opens(Role.CLIENT):
         raise _wrong_role(account.terms.role, Role.CLIENT)
-    if not (is_free or account.may_go_unseen):
+    if not (is_free or account.may_be_forwarded):
         message = "This key has limits, and passgate cannot hold a request to them that it would forward unread."
         raise ApiError(403, message, "not_countable")
     return account.name
 
 
 class AuthMiddleware:
-    def __init__(self, app: ASGIApp, front: "AppState", keyring: KeyService, access: Access) -> None:
+    def __init__(self, app: ASGIApp, state: AppState, keys: KeyService, access: Access) -> None:
         self._app = app
-        self._front = front
-        self._keyring = keyring
+        self._state = state
+        self._keys = keys
         self._access = access
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -66,25 +63,25 @@ class AuthMiddleware:
             try:
                 scope[_ACCOUNT] = await self._admit(scope)
             except ApiError as error:
-                await error.response(api_of(scope))(scope, receive, send)
+                await error.response(dialect_of(scope))(scope, receive, send)
                 return
         await self._app(scope, receive, send)
 
     async def _admit(self, scope: Scope) -> KeyAccount | None:
-        access, directory, headers = self._access, self._keyring.directory, dict(scope["headers"])
+        access, cache, headers = self._access, self._keys.cache, dict(scope["headers"])
         role = _role_for(scope)
         if access.asks_for_keys:
             # A browser sends Basic credentials by itself, on any page's behalf, so they are good only for reading.
             secret = _secret(headers, takes_basic=role != Role.CLIENT)
-            key = await directory.find(secret) if secret else None
-            if directory.has_keys is None or (secret and not key and directory.has_keys and directory.is_stale):
-                raise ApiError(503, "The database that keeps the keys is away.", "ledger_busy", headers=_SOON)
-            if directory.has_keys or access.needs_keys:
+            key = await cache.find(secret) if secret else None
+            if cache.has_keys is None or (secret and not key and cache.has_keys and cache.is_stale):
+                raise ApiError(503, "The database that keeps the keys is unavailable.", "ledger_busy", headers=_SOON)
+            if cache.has_keys or access.needs_keys:
                 key = _checked(key, role, is_given=any(name in headers for name in _CARRIERS))
                 _remove_secrets(scope)
-                config = self._front.gate.config
+                config = self._state.config
                 return KeyAccount(
-                    name=key.name, terms=key.terms, config=config, keyring=self._keyring, presented=secret or b""
+                    name=key.name, terms=key.terms, config=config, service=self._keys, presented=secret or b""
                 )
         is_page = role == Role.ANALYST and scope["path"] != "/metrics"
         if error := cross_origin.refusal(headers, is_page=is_page, trusted=access.hosts, is_exposed=access.is_exposed):
@@ -113,8 +110,8 @@ def _checked(key: Key | None, role: Role | None, *, is_given: bool) -> Key:
     return key
 
 
-def _wrong_role(held: Role, needed: Role) -> ApiError:
-    return ApiError(403, f"This needs a key with the role {needed} or admin, not {held}.", "wrong_role")
+def _wrong_role(actual: Role, needed: Role) -> ApiError:
+    return ApiError(403, f"This needs a key with the role {needed} or admin, not {actual}.", "wrong_role")
 
 
 def _secret(headers: Mapping[bytes, bytes], *, takes_basic: bool) -> bytes | None:

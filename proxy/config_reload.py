@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from passgate.config import Config, ConfigError
-from passgate.engine.gate import Gate
-from passgate.proxy.completions import AppState
+from passgate.proxy.app_state import AppState
 from passgate.registry import PluginError
+from passgate.services import Services
 
 log = logging.getLogger("passgate")
 
@@ -18,7 +18,7 @@ POLL_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
-class Source:
+class ConfigSource:
     file: Path
     load: Callable[[], Config]
     stamp: object
@@ -35,11 +35,11 @@ def stamp(file: Path) -> object:
 
 
 @asynccontextmanager
-async def serving(front: AppState, source: Source | None) -> AsyncIterator[None]:
-    gates = _Gates(front)
+async def serving(state: AppState, source: ConfigSource | None) -> AsyncIterator[None]:
+    generations = _Generations(state)
     try:
-        await gates.start(front.gate)
-        watcher = asyncio.create_task(gates.follow(source)) if source else None
+        await generations.start(state.services)
+        watcher = asyncio.create_task(generations.follow(source)) if source else None
         try:
             yield
         finally:
@@ -47,22 +47,22 @@ async def serving(front: AppState, source: Source | None) -> AsyncIterator[None]
                 watcher.cancel()
                 await asyncio.wait([watcher])
     finally:
-        await gates.close()
+        await generations.close()
 
 
-class _Gates:
-    def __init__(self, front: AppState) -> None:
-        self._front = front
-        self._running: dict[Gate, AsyncExitStack] = {}
+class _Generations:
+    def __init__(self, state: AppState) -> None:
+        self._state = state
+        self._running: dict[Services, AsyncExitStack] = {}
         self._closing: set[asyncio.Task[None]] = set()
 
-    async def start(self, gate: Gate) -> None:
+    async def start(self, services: Services) -> None:
         stack = AsyncExitStack()
-        await stack.enter_async_context(gate.running())
-        self._running[gate] = stack
-        self._front.gate = gate
+        await stack.enter_async_context(services.running())
+        self._running[services] = stack
+        self._state.services = services
 
-    async def follow(self, source: Source) -> None:
+    async def follow(self, source: ConfigSource) -> None:
         loaded = seen = source.stamp
         while True:
             await asyncio.sleep(POLL_SECONDS)
@@ -72,24 +72,26 @@ class _Gates:
                 loaded = seen
                 await self._reload(source)
 
-    async def _reload(self, source: Source) -> None:
-        current = self._front.gate
+    async def _reload(self, source: ConfigSource) -> None:
+        current = self._state.services
         try:
             config = await asyncio.to_thread(source.load)
             if config.database != current.config.database:
                 raise ConfigError("`database` changes only with a restart")
             await self.start(current.successor(config))
         except Exception as error:
-            self._front.refused_config = True
+            self._state.refused_config = True
             is_foreseen = isinstance(error, ConfigError | PluginError)
             log.error("the changed config is refused, and the old one stays: %s", error, exc_info=not is_foreseen)
         else:
-            self._front.refused_config = False
+            self._state.refused_config = False
             log.info("config reloaded from %s", source.file)
 
     def _retire_idle(self) -> None:
-        for gate in [gate for gate in self._running if gate is not self._front.gate and gate.is_idle]:
-            closing = asyncio.create_task(self._running.pop(gate).aclose())
+        for services in [
+            services for services in self._running if services is not self._state.services and services.gate.is_idle
+        ]:
+            closing = asyncio.create_task(self._running.pop(services).aclose())
             self._closing.add(closing)
             closing.add_done_callback(self._closing.discard)
 

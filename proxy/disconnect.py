@@ -5,8 +5,8 @@ import asyncio
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
-from passgate.engine.records import CLIENT_LEFT
-from passgate.proxy.errors import ApiError, api_of
+from passgate.proxy.errors import ApiError, dialect_of
+from passgate.records import CLIENT_LEFT
 
 
 class CancellingResponse(Response):
@@ -21,7 +21,7 @@ class CancellingResponse(Response):
             begun = True
             await send(message)
 
-        async def watch() -> None:
+        async def telemetry() -> None:
             nonlocal left
             while (await receive())["type"] != "http.disconnect":
                 pass
@@ -29,13 +29,13 @@ class CancellingResponse(Response):
             work.cancel(CLIENT_LEFT)
 
         work = asyncio.create_task(self.respond(scope, receive, noting))
-        watcher = asyncio.create_task(watch())
+        watcher = asyncio.create_task(telemetry())
         try:
             await work
         except asyncio.CancelledError:  # if the client is still there, the server has run out of time to drain
             if not (left or begun):
                 error = ApiError(503, "passgate is shutting down.", "shutting_down")
-                await error.response(api_of(scope))(scope, receive, send)
+                await error.response(dialect_of(scope))(scope, receive, send)
         finally:
             watcher.cancel()
 

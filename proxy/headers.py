@@ -33,13 +33,13 @@ def session(headers: Mapping[str, str]) -> str | None:
     return next((headers[name][:256] for name in _SESSION if headers.get(name)), None)
 
 
-def going_up(headers: Mapping[str, str], *, with_credentials: bool) -> dict[str, str]:
+def for_upstream(headers: Mapping[str, str], *, with_credentials: bool) -> dict[str, str]:
     if with_credentials:
         return {name: value for name, value in headers.items() if name not in _OF_THIS_HOP}
     return {name: value for name, value in headers.items() if name in _HARMLESS}
 
 
-def coming_back(headers: Mapping[str, str]) -> dict[str, str]:
+def for_client(headers: Mapping[str, str]) -> dict[str, str]:
     return {
         name: redaction.redact(value)
         for name, value in headers.items()

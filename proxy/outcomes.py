@@ -7,12 +7,12 @@ from pydantic import BaseModel, ConfigDict
 from sqlalchemy.exc import SQLAlchemyError
 from starlette.requests import Request
 
-from passgate.engine.gate import Gate
 from passgate.ledger.outcomes import set_correct
 from passgate.metering.keys.key_limits import Role
 from passgate.proxy import body
 from passgate.proxy.auth import account_of
 from passgate.proxy.errors import ApiError
+from passgate.services import Services
 
 
 class Outcome(BaseModel):
@@ -23,7 +23,7 @@ class Outcome(BaseModel):
     correct: bool
 
 
-async def handle(gate: Gate, request: Request) -> dict[str, int]:
+async def handle(services: Services, request: Request) -> dict[str, int]:
     _, outcome = body.parse(await body.read_bytes(request), Outcome)
     if (outcome.id is None) == (outcome.session is None):
         raise ApiError(400, "Give either id or session.", "invalid_type", "id")
@@ -32,7 +32,7 @@ async def handle(gate: Gate, request: Request) -> dict[str, int]:
     account = account_of(request.scope)
     owner = account.name if account and account.terms.role != Role.ADMIN else None
     try:
-        updated = await asyncio.to_thread(set_correct, gate.writer.engine, by, value, outcome.correct, owner)
+        updated = await asyncio.to_thread(set_correct, services.writer.engine, by, value, outcome.correct, owner)
     except (OSError, SQLAlchemyError):
         raise ApiError(
             503, "The ledger is busy. Send this again.", "ledger_busy", headers={"retry-after": "5"}

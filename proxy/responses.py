@@ -9,12 +9,11 @@ from collections.abc import Mapping
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from passgate.engine.gate import Gate
+from passgate.engine.gate import Gate, Prepared
 from passgate.engine.ledger_rows import summary
-from passgate.engine.records import Result
 from passgate.proxy import headers
 from passgate.proxy.disconnect import CancellingResponse, body_message, start_message
-from passgate.proxy.errors import BROKE, ApiError, reworded
+from passgate.proxy.errors import INTERNAL_ERROR, ApiError, translate_error
 from passgate.proxy.streams import Output
 from passgate.upstream.replies import Reply, StreamedReply, WholeReply
 from passgate.upstream.wire.values import Json
@@ -26,31 +25,32 @@ KEEPALIVE_SECONDS = 1.0
 REFUSAL_SECONDS = 4.0
 
 
-class Whole(CancellingResponse):
-    def __init__(self, gate: Gate, result: Result, output: Output) -> None:
+class WholeResponse(CancellingResponse):
+    def __init__(self, gate: Gate, prepared: Prepared, output: Output) -> None:
         super().__init__()
         self.gate = gate
-        self.result = result
+        self.prepared = prepared
+        self.result = prepared.result
         self.output = output
-        self.api = result.request.origin.path if result.request.origin else "chat"
+        self.dialect = self.result.request.dialect
 
     async def respond(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self.gate.answer(self.result)
+        await self.gate.answer(self.prepared)
         await self.whole_response()(scope, receive, send)
 
     def whole_response(self) -> Response:
         result, reply = self.result, self.result.reply
         if fault := result.client_fault:
-            response = Response(fault.body, fault.status or 400, headers.coming_back(fault.headers))
-            if told := reworded(fault, self.api):
-                sent = headers.coming_back(fault.headers) | {"content-type": "application/json"}
-                response = Response(json.dumps(told[1]), told[0], sent)
+            response = Response(fault.body, fault.status or 400, headers.for_client(fault.headers))
+            if translated := translate_error(fault, self.dialect):
+                sent = headers.for_client(fault.headers) | {"content-type": "application/json"}
+                response = Response(json.dumps(translated[1]), translated[0], sent)
         elif error := self.error():
-            response = error.response(self.api, **self.extension())
+            response = error.response(self.dialect, **self.extension())
         else:
             assert isinstance(reply, WholeReply)
             content = self.output.whole(reply, self.extension())
-            response = Response(content, 200, headers.coming_back(reply.headers), "application/json")
+            response = Response(content, 200, headers.for_client(reply.headers), "application/json")
         response.headers.update(self.own_headers())
         if result.verdict:
             response.headers["x-passgate-verdict"] = result.verdict
@@ -58,7 +58,7 @@ class Whole(CancellingResponse):
 
     def own_headers(self) -> dict[str, str]:
         own, origin = {"x-passgate-id": self.result.request.id}, self.result.request.origin
-        if origin and origin.left_out and origin.was_translated:
+        if origin.left_out and any(call.exchange.is_translated for call in self.result.calls):
             own["x-passgate-left-out"] = ", ".join(origin.left_out)
         return own
 
@@ -67,34 +67,34 @@ class Whole(CancellingResponse):
 
     def error(self) -> ApiError | None:
         result = self.result
+        detail = reason.detail if (reason := result.reason) else None
         if result.reply is None:
             fault = result.calls[-1].fault if result.calls else None
             waits = {name: value for name, value in (fault.headers if fault else {}).items() if "retry-after" in name}
             if len(result.calls) > 1:  # or the official SDKs would multiply our retries by theirs
                 waits["x-should-retry"] = "false"
-            return ApiError(502, f"No attempt brought a reply: {result.reason}", "no_reply", headers=waits)
-        route = self.gate.config.route(result.request.route)
-        if result.verdict == "failed" and route and route.settings.on_failure == "error":
-            return ApiError(422, f"No attempt passed the tests: {result.reason}", "tests_failed")
+            return ApiError(502, f"No attempt brought a reply: {detail}", "no_reply", headers=waits)
+        if result.verdict == "failed" and result.route and result.route.settings.on_failure == "error":
+            return ApiError(422, f"No attempt passed the tests: {detail}", "tests_failed")
         return None
 
 
-class Streamed(Whole):
-    """Events go out as they come, unless the reply is held: then signs of life do, and at last the served reply."""
+class StreamedResponse(WholeResponse):
+    """Events go out as they come, unless the reply is buffered: then signs of life do, and at last the served reply."""
 
     _begun = False
     _sent_at = 0.0
 
     async def respond(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._send = send
-        keepalive = asyncio.create_task(self._keep_alive()) if self.result.request.held else None
+        keepalive = asyncio.create_task(self._keep_alive()) if self.result.is_buffered else None
         try:
-            await self.gate.answer(self.result, self._relay)
+            await self.gate.answer(self.prepared, self._relay)
         except Exception:
             if not self._begun:
                 raise
             log.exception("request %s broke", self.result.request.id)
-            await send(body_message(self.output.failed(BROKE.body(self.api)), last=True))
+            await send(body_message(self.output.failed(INTERNAL_ERROR.body(self.dialect)), last=True))
             return
         finally:
             if keepalive:
@@ -118,13 +118,13 @@ class Streamed(Whole):
                 "cache-control": "no-cache",
                 "x-accel-buffering": "no",
             }
-            await self._send(start_message(200, headers.coming_back(upstream) | own | self.own_headers()))
+            await self._send(start_message(200, headers.for_client(upstream) | own | self.own_headers()))
 
     async def _relay(self, reply: Reply, events: bytes) -> None:
         assert isinstance(reply, StreamedReply)
         await self._begin(reply.headers)
         data = self.output.relayed(reply, events)
-        if reply.api != self.api:  # some things are translated only when whole, and pings not at all
+        if reply.dialect is not self.dialect:  # some things are translated only when whole, and pings not at all
             if not data and time.monotonic() - self._sent_at < KEEPALIVE_SECONDS:
                 return
             data, self._sent_at = data or self.output.alive(), time.monotonic()
@@ -133,24 +133,19 @@ class Streamed(Whole):
     async def _keep_alive(self) -> None:
         while True:
             await asyncio.sleep(KEEPALIVE_SECONDS)
-            accepted = [call.accepted for call in self.result.calls if call.accepted is not None]
-            if accepted or self.result.request.elapsed >= REFUSAL_SECONDS:
+            accepted = [sent for call in self.result.calls if (sent := call.exchange.accepted_headers) is not None]
+            if accepted or self.result.request.clock.elapsed >= REFUSAL_SECONDS:
                 await self._begin(accepted[-1] if accepted else {})
                 await self._send(body_message(self.output.alive()))
 
     def _is_read_only_in_a_stream(self) -> bool:
-        """Codex knows an overflow only as `response.failed`."""
-        fault, sender = self.result.client_fault, self.result.request.client_headers
-        is_codex = (
-            self.api == "responses" and "codex" in f"{sender.get('originator')} {sender.get('user-agent')}".lower()
-        )
-        return bool(is_codex and fault and fault.kind == "overflow")
+        fault, sent = self.result.client_fault, self.result.request.client_headers
+        return bool(fault and fault.kind == "overflow" and self.dialect.wants_overflow_in_stream(sent))
 
     def _error_event(self) -> Json | None:
         last = self.result.calls[-1] if self.result.calls else None
-        broke_off = last.fault if last and last.relayed and last.fault and last.fault.detail else None
+        broke_off = last.fault if last and last.exchange.is_relayed and last.fault and last.fault.detail else None
         if fault := self.result.client_fault or broke_off:
-            kind = {"type": "error"} if self.api == "messages" else {}
-            own = kind | {"error": dict(fault.detail) or {"message": fault.message}}
-            return (told[1] if (told := reworded(fault, self.api)) else own) | self.extension()
-        return error.body(self.api) | self.extension() if (error := self.error()) else None
+            own = self.dialect.wrap_error(dict(fault.detail) or {"message": fault.message})
+            return (translated[1] if (translated := translate_error(fault, self.dialect)) else own) | self.extension()
+        return error.body(self.dialect) | self.extension() if (error := self.error()) else None

@@ -6,10 +6,10 @@ import socket
 import uvicorn
 
 from passgate.config import ConfigError
-from passgate.engine.gate import Gate
 from passgate.proxy.app import create_app
 from passgate.proxy.auth import Access
-from passgate.proxy.config_reload import Source
+from passgate.proxy.config_reload import ConfigSource
+from passgate.services import Services
 
 BACKLOG = 2048
 # Longer than clients keep an idle connection, so that none sends a request on one that is being closed.
@@ -27,9 +27,9 @@ def base_url(listener: socket.socket) -> str:
     return f"http://{f'[{host}]' if ':' in host else host}:{port}/v1"
 
 
-def server_for(gate: Gate, source: Source | None = None, access: Access | None = None) -> uvicorn.Server:
+def server_for(services: Services, source: ConfigSource | None = None, access: Access | None = None) -> uvicorn.Server:
     config = uvicorn.Config(
-        app := create_app(gate, source, access),
+        app := create_app(services, source, access),
         log_level="warning",
         access_log=False,
         proxy_headers=False,

@@ -7,8 +7,8 @@ from typing import cast
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
-from passgate.engine.records import CLIENT_LEFT, Request
 from passgate.proxy.disconnect import CancellingResponse
+from passgate.records import CLIENT_LEFT, Request
 
 GRACE_SECONDS = 10
 _IDENTITY = ("authorization", "x-api-key", "api-key", "idempotency-key")
@@ -45,12 +45,12 @@ class SingleFlight:
     def __init__(self) -> None:
         self._work: dict[bytes, _Work] = {}
 
-    def joinable(self, response: CancellingResponse, path: str, raw: bytes, request: Request) -> Response:
+    def joinable(self, response: CancellingResponse, raw: bytes, request: Request) -> Response:
         """Equal bodies can be deliberate samples, so a session or an idempotency key must match as well."""
         session, headers = request.session, request.client_headers
         if not (session or headers.get("idempotency-key")):
             return response
-        sender = repr([path, request.owner, session, *(headers.get(name) for name in _IDENTITY)])
+        sender = repr([request.path, request.owner, session, *(headers.get(name) for name in _IDENTITY)])
         return _Listener(self, hashlib.sha256(sender.encode(errors="replace") + raw).digest(), response)
 
     async def listen(self, key: bytes, response: CancellingResponse, scope: Scope, send: Send) -> None:
@@ -91,11 +91,11 @@ class SingleFlight:
 
 
 class _Listener(CancellingResponse):
-    def __init__(self, underway: SingleFlight, key: bytes, response: CancellingResponse) -> None:
+    def __init__(self, singleflight: SingleFlight, key: bytes, response: CancellingResponse) -> None:
         super().__init__()
-        self._underway = underway
+        self._singleflight = singleflight
         self._key = key
         self._response = response
 
     async def respond(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self._underway.listen(self._key, self._response, scope, send)
+        await self._singleflight.listen(self._key, self._response, scope, send)

@@ -5,13 +5,13 @@ import time
 from collections.abc import Iterable
 from typing import Any, Protocol
 
-from passgate.engine.records import Result
 from passgate.metering.tokens import as_chat
-from passgate.proxy.response_ids import Aliases
-from passgate.upstream.replies import NamedStream, Reply, StreamedReply, WholeReply, deltas
-from passgate.upstream.wire import Origin
-from passgate.upstream.wire.dialects import DIALECTS
-from passgate.upstream.wire.sse import encode_event, encode_named, parsed
+from passgate.proxy.response_ids import ResponseIds
+from passgate.records import Result
+from passgate.upstream.replies import NamedStream, Reply, StreamedReply, WholeReply
+from passgate.upstream.replies.choices import deltas
+from passgate.upstream.wire.dialect import ReplyCodec
+from passgate.upstream.wire.sse import encode_event, encode_named, parse_events
 from passgate.upstream.wire.values import Json, text_of
 
 
@@ -38,15 +38,15 @@ class ChatOutput:
         self._kept_alive = False
 
     def whole(self, reply: WholeReply, extension: Json) -> bytes:
-        return json.dumps(reply.body | extension).encode() if extension or reply.api != "chat" else bytes(reply.raw)
+        return json.dumps(reply.body | extension).encode() if extension or reply.dialect.codec else bytes(reply.raw)
 
     def alive(self) -> bytes:
         """An empty delta, because some agents do not count an SSE comment as a sign of life."""
-        self._kept_alive = self._request.held
+        self._kept_alive = self._result.is_buffered
         return encode_event(self._empty_chunk()) if self._kept_alive else b": passgate\n\n"
 
     def relayed(self, reply: StreamedReply, events: bytes) -> bytes:
-        return events if reply.api == "chat" else b"".join(map(encode_event, reply.take()))
+        return b"".join(map(encode_event, reply.take())) if reply.dialect.codec else events
 
     def rest(self, reply: StreamedReply, extension: Json) -> bytes:
         options = self._request.body.get("stream_options") or {}
@@ -60,7 +60,7 @@ class ChatOutput:
             tail[-1] = tail[-1] | extension
         if self._kept_alive:  # every chunk of a stream has one id, and some SDKs insist on it
             events = [encode_event(part | {"id": self._stream_id}) for part in (*reply.head_events(), *tail)]
-        elif reply.api != "chat":
+        elif reply.dialect.codec:
             events = list(map(encode_event, (*reply.take(), *tail)))
         else:
             events = [*(() if _was_relayed(self._result) else reply.head), *map(encode_event, tail)]
@@ -86,16 +86,16 @@ class ChatOutput:
 class NamedOutput:
     """For Responses and Messages, whose events have names."""
 
-    def __init__(self, result: Result, origin: Origin, aliases: Aliases) -> None:
+    def __init__(self, result: Result, codec: ReplyCodec, response_ids: ResponseIds) -> None:
         self._result = result
-        self._api = origin.path
-        self._aliases = aliases
+        self._dialect = result.request.dialect
+        self._response_ids = response_ids
         self._owner = result.request.owner
-        self._writer = DIALECTS[origin.path].writer(origin, result.request.id, result.request.name)
+        self._writer = codec.writer(result.request.origin, result.request.id, result.request.name)
         self._passed: list[bytes] = []
 
     def whole(self, reply: WholeReply, extension: Json) -> bytes:
-        if reply.api == self._api:
+        if reply.dialect is self._dialect:
             self._claim(reply.native)
             return json.dumps(reply.native | extension).encode() if extension else bytes(reply.raw)
         self._translate(reply, [reply.body])
@@ -106,41 +106,41 @@ class NamedOutput:
         return _encoded(self._writer.alive())
 
     def relayed(self, reply: StreamedReply, events: bytes) -> bytes:
-        if reply.api != self._api:
+        if reply.dialect is not self._dialect:
             return _encoded(self._translate(reply, reply.take()))
         if self._writer.has_begun:
-            return _encoded(self._writer.adopt(list(parsed([events]))))
+            return _encoded(self._writer.adopt(list(parse_events([events]))))
         self._passed.append(events)
         return events
 
     def rest(self, reply: StreamedReply, extension: Json) -> bytes:
         writer, sent = self._writer, b""
-        if not (isinstance(reply, NamedStream) and reply.api == self._api):
+        if not (isinstance(reply, NamedStream) and reply.dialect is self._dialect):
             events = self._translate(reply, (*reply.take(), *reply.tail)) + writer.finish(reply.finish_reason)
         else:
             self._claim(reply.native)
             head = [] if _was_relayed(self._result) else reply.head
             if writer.has_begun:
-                events = writer.adopt([*parsed(head), *reply.closing])
+                events = writer.adopt([*parse_events(head), *reply.closing])
                 if reply.native.get("store") is not False:
-                    self._aliases.note(writer.whole(None)["id"], text_of(reply.native.get("id")), self._owner)
+                    self._response_ids.note(writer.whole(None)["id"], text_of(reply.native.get("id")), self._owner)
             else:
                 sent, events = b"".join(head), reply.closing
         return sent + _encoded(writer.summarised(events, extension))
 
     def failed(self, body: Json) -> bytes:
-        if passed := list(parsed(self._passed)):
+        if passed := list(parse_events(self._passed)):
             self._writer.passed(passed)
         return _encoded(self._writer.failed(body))
 
     def _claim(self, native: Json) -> None:
-        if self._api == "responses" and native.get("store") is not False:
-            self._aliases.claim(text_of(native.get("id")), self._owner)
+        if self._dialect.stores_replies and native.get("store") is not False:
+            self._response_ids.claim(text_of(native.get("id")), self._owner)
 
     def _translate(self, reply: Reply, parts: Iterable[Json]) -> list[Json]:
         writer, served, events = self._writer, self._result.served, []
-        # Messages cannot say that the usage is unknown, and agents size their context by it.
-        usage = reply.usage or (served.usage if served and self._api == "messages" else None)
+        # Such an API cannot say that the usage is unknown, and agents size their context by it.
+        usage = reply.usage or (served.usage if served and self._dialect.requires_usage else None)
         writer.usage = as_chat(usage) if usage else None
         for part in parts:
             writer.model = text_of(part.get("model")) or writer.model
@@ -150,7 +150,7 @@ class NamedOutput:
 
 
 def _was_relayed(result: Result) -> bool:
-    return bool(result.served and result.served.relayed)
+    return bool(result.served and result.served.exchange.is_relayed)
 
 
 def _encoded(events: Iterable[Json]) -> bytes:

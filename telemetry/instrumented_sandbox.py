@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING
 from passgate.checks import Check
 from passgate.jobs import Environment, Job, Progress, Sandbox
 from passgate.telemetry import request_context
-from passgate.telemetry.metrics import Counts
+from passgate.telemetry.metrics import Metrics
 
 if TYPE_CHECKING:
     from passgate.telemetry.tracing import Tracing
 
 
 class InstrumentedSandbox:
-    def __init__(self, inner: Sandbox, counts: Counts, tracing: "Tracing | None") -> None:
+    def __init__(self, inner: Sandbox, metrics: Metrics, tracing: "Tracing | None") -> None:
         self._inner = inner
-        self._counts = counts
+        self._metrics = metrics
         self._tracing = tracing
 
     @property
@@ -31,34 +31,34 @@ class InstrumentedSandbox:
         return getattr(self._inner, "is_usable", None)
 
     async def prepare(self, environment: Environment, progress: Progress) -> str:
-        with _lent_visit():
+        with _borrowed_context():
             return await self._inner.prepare(environment, progress)
 
     async def run(self, job: Job) -> Check:
         began = time.monotonic()
-        self._counts.jobs_in_flight += 1
+        self._metrics.jobs_in_flight += 1
         try:
-            with _lent_visit(), self._tracing.job(job) if self._tracing else nullcontext() as note:
+            with _borrowed_context(), self._tracing.job(job) if self._tracing else nullcontext() as note:
                 check = await self._inner.run(job)
                 if note:
                     note(check)
                 return check
         finally:
-            self._counts.jobs_in_flight -= 1
+            self._metrics.jobs_in_flight -= 1
             kind = "workspace" if job.environment.workspace else "code"
-            self._counts.job_seconds[kind,].add(time.monotonic() - began)
+            self._metrics.job_seconds[kind,].add(time.monotonic() - began)
 
     async def close(self) -> None:
         await self._inner.close()
 
 
 @contextmanager
-def _lent_visit() -> Iterator[None]:
+def _borrowed_context() -> Iterator[None]:
     """A box outlives the job that started it, and what it logs later is not that request's."""
-    lent = replace(request_context.current.get() or request_context.RequestContext())
-    token = request_context.current.set(lent)
+    borrowed = replace(request_context.current.get() or request_context.RequestContext())
+    token = request_context.current.set(borrowed)
     try:
         yield
     finally:
-        lent.request_id = lent.client_headers = lent.span = None
+        borrowed.request_id = borrowed.client_headers = borrowed.span = None
         request_context.current.reset(token)

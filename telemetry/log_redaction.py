@@ -27,15 +27,15 @@ def install() -> None:
     """Records are changed as they are made: litellm has handlers of its own, which no filter of ours would reach."""
     make = logging.getLogRecordFactory()
 
-    def make_discreetly(*arguments: Any, **keywords: Any) -> logging.LogRecord:
+    def make_redacted(*arguments: Any, **keywords: Any) -> logging.LogRecord:
         record = make(*arguments, **keywords)
-        _censor(record)
+        _redact(record)
         return record
 
-    logging.setLogRecordFactory(make_discreetly)
+    logging.setLogRecordFactory(make_redacted)
 
 
-def _censor(record: logging.LogRecord) -> None:
+def _redact(record: logging.LogRecord) -> None:
     if _withholds_text and not (record.name or "").startswith(_NEVER_QUOTING):
         record.msg, record.args = f"{record.name} logged something at {record.filename}:{record.lineno}", ()
     if _withholds_text and isinstance(record.args, tuple):
@@ -46,9 +46,9 @@ def _censor(record: logging.LogRecord) -> None:
             record.msg, record.args = redacted, ()
     if record.exc_info and (error := record.exc_info[1]):
         whole = "".join(traceback.format_exception(error))
-        told = redaction.redact("".join(_without_messages(error)) if _withholds_text else whole)
-        if told != whole:
-            record.exc_info, record.exc_text = None, told.rstrip()
+        shown = redaction.redact("".join(_without_messages(error)) if _withholds_text else whole)
+        if shown != whole:
+            record.exc_info, record.exc_text = None, shown.rstrip()
 
 
 def _without_messages(error: BaseException | None) -> Iterator[str]:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from passgate.engine.records import Result
+from passgate.records import Result
 
 BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320, 640)
 FIGURES = ("prompt_tokens", "cached_tokens", "completion_tokens", "usd", "joules")
@@ -20,7 +20,7 @@ Labels = tuple[str, ...]
 Row = Mapping[str, Any]
 
 
-class Durations:
+class Histogram:
     def __init__(self) -> None:
         self.counts = [0] * (len(BUCKETS) + 1)
         self.seconds = 0.0
@@ -49,7 +49,7 @@ class Spending:
                 self.sums[figure] += value
 
 
-class Counts:
+class Metrics:
     def __init__(self) -> None:
         self.requests: defaultdict[Labels, int] = defaultdict(int)
         self.attempts: defaultdict[Labels, int] = defaultdict(int)
@@ -57,9 +57,9 @@ class Counts:
         self.bounces: defaultdict[Labels, int] = defaultdict(int)
         self.refusals: defaultdict[Labels, int] = defaultdict(int)
         self.spending: defaultdict[Labels, Spending] = defaultdict(Spending)
-        self.request_seconds: defaultdict[Labels, Durations] = defaultdict(Durations)
-        self.attempt_seconds: defaultdict[Labels, Durations] = defaultdict(Durations)
-        self.job_seconds: defaultdict[Labels, Durations] = defaultdict(Durations)
+        self.request_seconds: defaultdict[Labels, Histogram] = defaultdict(Histogram)
+        self.attempt_seconds: defaultdict[Labels, Histogram] = defaultdict(Histogram)
+        self.job_seconds: defaultdict[Labels, Histogram] = defaultdict(Histogram)
         self.requests_in_flight = 0
         self.jobs_in_flight = 0
         self._awaiting_verdict: dict[str, str] = {}
@@ -75,7 +75,9 @@ class Counts:
             [late] = entry["verdicts"]
             [call], route = result.calls, self._awaiting_verdict.pop(late["id"])
             self.requests[route, late["request"]["verdict"] or NONE] += 1
-            self._add_outcome(route, route if is_named_by_client else call.attempt.model, call.action, late["attempt"])
+            self._add_outcome(
+                route, route if is_named_by_client else call.attempt.model, call.plan.action, late["attempt"]
+            )
             return
         [request] = entry["requests"]
         route = self._bounded(result) if is_named_by_client else request["route"]
@@ -104,7 +106,11 @@ class Counts:
         if name in self._names:
             return name
         is_fit = len(name) <= LONGEST_NAME and name.isprintable()
-        if is_fit and len(self._names) < MOST_NAMES and any(call.accepted is not None for call in result.calls):
+        if (
+            is_fit
+            and len(self._names) < MOST_NAMES
+            and any(call.exchange.accepted_headers is not None for call in result.calls)
+        ):
             self._names.add(name)
             return name
         return OTHER

@@ -8,7 +8,7 @@ from operator import attrgetter
 from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
-from passgate.telemetry.metrics import BUCKETS, Counts, Durations, Labels
+from passgate.telemetry.metrics import BUCKETS, Histogram, Labels, Metrics
 from passgate.upstream.load_balancer import DeploymentStatus
 
 _BY_MODEL = ("route", "model")
@@ -29,7 +29,7 @@ _OF_A_DEPLOYMENT = {
 
 @dataclass(frozen=True, kw_only=True)
 class MetricsCollector:
-    counts: Counts
+    counts: Metrics
     queues: Mapping[str, int | None]
     deployments: Sequence[DeploymentStatus]
     flags: Mapping[str, tuple[str, bool | None]]
@@ -98,7 +98,7 @@ def _gauge(name: str, meaning: str, labels: Labels, values: Mapping[Labels, floa
     return family
 
 
-def _histogram(name: str, meaning: str, labels: Labels, values: Mapping[Labels, Durations]) -> Metric:
+def _histogram(name: str, meaning: str, labels: Labels, values: Mapping[Labels, Histogram]) -> Metric:
     family = HistogramMetricFamily(f"passgate_{name}_duration_seconds", meaning, labels=labels)
     for named, durations in values.items():
         family.add_metric(named, list(zip(_BOUNDS, accumulate(durations.counts), strict=True)), durations.seconds)

@@ -32,10 +32,10 @@ class RequestContext:
         return named[1] if named else None
 
 
-current: ContextVar[RequestContext | None] = ContextVar("visit", default=None)
+current: ContextVar[RequestContext | None] = ContextVar("request_context", default=None)
 
 
 def note_upstream() -> None:
     """Whatever its status, this request was not refused here."""
-    if visit := current.get():
-        visit.went_upstream = True
+    if ctx := current.get():
+        ctx.went_upstream = True

@@ -4,14 +4,14 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from passgate.checks import Check
-from passgate.engine.records import Call, Request, Result
 from passgate.jobs import Findings, Job
 from passgate.metering.tokens import length_limit
+from passgate.records import Call, Request, Result
 
 Attributes = dict[str, Any]
 
 LONGEST_TEXT = 200
-_OPERATIONS = {"chat/completions": "chat", "completions": "text_completion", "embeddings": "embeddings"}
+_OPERATIONS = {"completions": "text_completion", "embeddings": "embeddings"}
 # litellm's prefixes, where the conventions have another name.
 _PROVIDERS = {
     "azure": "azure.ai.openai",
@@ -26,7 +26,7 @@ _PROVIDERS = {
 
 
 def of_request(request: Request) -> Attributes:
-    path = f"/v1/{request.origin.path if request.origin else request.path}"
+    path = f"/v1/{request.path}"
     return _sendable(
         {"http.request.method": "POST", "http.route": path, "passgate.id": request.id, "passgate.route": request.name}
     )
@@ -34,16 +34,16 @@ def of_request(request: Request) -> Attributes:
 
 def of_result(result: Result) -> Attributes:
     """The totals are not under `gen_ai.usage`, where a sum over a trace would count them twice."""
-    request, is_pending = result.request, result.request.mode == "observe"
+    request, is_pending = result.request, result.mode == "observe"
     return _sendable(
         {
             "gen_ai.conversation.id": request.session,
             "passgate.policy": result.policy,
             "passgate.policy_version": result.policy_version,
-            "passgate.mode": request.mode,
+            "passgate.mode": result.mode,
             "passgate.verdict": None if is_pending else result.verdict,
             "passgate.attempts": len(result.calls),
-            "passgate.bounces": result.bounces,
+            "passgate.bounces": result.conclusion.bounces,
             "passgate.usd": result.total("usd"),
             "passgate.joules": result.total("joules"),
         }
@@ -54,23 +54,23 @@ def of_call(request: Request, call: Call) -> Attributes:
     """Those that a sampler may want, and so are there from the start."""
     return _sendable(
         {
-            "gen_ai.operation.name": _OPERATIONS[request.path],
+            "gen_ai.operation.name": _OPERATIONS.get(request.path, "chat"),
             "gen_ai.provider.name": _provider(call),
-            "gen_ai.request.model": call.model.model or None,
+            "gen_ai.result.model": call.plan.model.model or None,
             "gen_ai.conversation.id": request.session,
             "passgate.id": request.id,
-            "passgate.attempt": call.number,
-            "passgate.action": call.action,
+            "passgate.attempt": call.plan.number,
+            "passgate.action": call.plan.action,
             "passgate.model": call.attempt.model,
         }
     )
 
 
 def of_outcome(call: Call) -> Attributes:
-    params, server = call.params, urlsplit(call.model.base_url or "")
-    told: Attributes = {
+    params, server = call.plan.params, urlsplit(call.plan.model.base_url or "")
+    attributes: Attributes = {
         "gen_ai.provider.name": _provider(call),  # the deployment is known only now
-        "gen_ai.request.model": call.model.model or None,
+        "gen_ai.result.model": call.plan.model.model or None,
         "server.address": server.hostname,
         "server.port": server.port or {"http": 80, "https": 443}.get(server.scheme),
         "gen_ai.request.stream": True if params.get("stream") else None,
@@ -78,22 +78,22 @@ def of_outcome(call: Call) -> Attributes:
         "gen_ai.request.seed": _whole(params.get("seed")),
         "gen_ai.request.temperature": _real(params.get("temperature")),
         "gen_ai.request.top_p": _real(params.get("top_p")),
-        "passgate.deployment": call.deployment,
+        "passgate.deployment": call.exchange.deployment,
         "passgate.tokens_source": call.usage.source,
-        "passgate.usd": call.bill.usd,
-        "passgate.joules": call.energy.joules,
+        "passgate.usd": call.exchange.bill.usd,
+        "passgate.joules": call.exchange.energy.joules,
     }
     if call.reply and call.reply.finish_reason:
-        told["gen_ai.response.finish_reasons"] = [_text(call.reply.finish_reason)]
+        attributes["gen_ai.response.finish_reasons"] = [_text(call.reply.finish_reason)]
     if (usage := call.usage).source == "reported":  # the conventions mean the provider's own counts
-        told |= {
+        attributes |= {
             "gen_ai.usage.input_tokens": usage.prompt_tokens,
             "gen_ai.usage.output_tokens": usage.completion_tokens,
             "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens or None,
             "gen_ai.usage.cache_write.input_tokens": usage.cache_write_tokens or None,
             "gen_ai.usage.reasoning.output_tokens": usage.reasoning_tokens or None,
         }
-    return _sendable(told) | (of_check(call.check) if call.check else {})
+    return _sendable(attributes) | (of_check(call.check) if call.check else {})
 
 
 def of_job(job: Job) -> Attributes:
@@ -103,14 +103,14 @@ def of_job(job: Job) -> Attributes:
 def of_check(check: Check) -> Attributes:
     if isinstance(check, Findings):  # the verdict is its caller's to give
         return {}
-    told: Attributes = {"passgate.verdict": check.verdict, "passgate.failure": check.failure}
+    attributes: Attributes = {"passgate.verdict": check.verdict, "passgate.failure": check.failure}
     if check.results:
-        told |= {"passgate.tests_passed": check.tests_passed, "passgate.tests_total": len(check.results)}
-    return _sendable(told)
+        attributes |= {"passgate.tests_passed": check.tests_passed, "passgate.tests_total": len(check.results)}
+    return _sendable(attributes)
 
 
 def _provider(call: Call) -> str:
-    model = call.model
+    model = call.plan.model
     if model.provider_name == "litellm" and "/" in model.model:
         prefix = model.model.partition("/")[0]
         return _PROVIDERS.get(prefix, prefix)
@@ -131,5 +131,7 @@ def _text(text: str) -> str:
     return text[:LONGEST_TEXT].encode(errors="replace").decode()
 
 
-def _sendable(told: Attributes) -> Attributes:
-    return {key: _text(value) if isinstance(value, str) else value for key, value in told.items() if value is not None}
+def _sendable(attributes: Attributes) -> Attributes:
+    return {
+        key: _text(value) if isinstance(value, str) else value for key, value in attributes.items() if value is not None
+    }

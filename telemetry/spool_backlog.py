@@ -6,7 +6,7 @@ from pathlib import Path
 _BLOCK_BYTES = 2**20
 
 
-class Backlog:
+class SpoolBacklog:
     """Files of the spool only grow, so each byte is read once however long the database is away."""
 
     def __init__(self, folder: Path) -> None:

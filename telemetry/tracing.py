@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import entry_points, version
 
@@ -16,8 +16,8 @@ from opentelemetry.trace import Span, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from passgate.checks import Check
-from passgate.engine.records import Call, Request, Result
 from passgate.jobs import Job
+from passgate.records import Call, Request, Result
 from passgate.telemetry import span_attributes
 from passgate.telemetry.request_context import RequestContext
 
@@ -50,15 +50,15 @@ class Tracing:
         self._tracer = self._provider.get_tracer("passgate", version("passgate"))
 
     @contextmanager
-    def intake(self, visit: RequestContext, request: Request) -> Iterator[None]:
+    def preparing(self, ctx: RequestContext, request: Request) -> Iterator[None]:
         """An exception here is judged by the status that it leads to: bad tests are the client's fault."""
-        span = self._span_of(visit, request)
+        span = self._span_of(ctx, request)
         with trace.use_span(span, record_exception=False, set_status_on_exception=False):
             yield
 
     @contextmanager
-    def request(self, visit: RequestContext, result: Result) -> Iterator[None]:
-        span = self._span_of(visit, result.request)
+    def request(self, ctx: RequestContext, result: Result) -> Iterator[None]:
+        span = self._span_of(ctx, result.request)
         try:
             with _inside(span):
                 yield
@@ -77,14 +77,15 @@ class Tracing:
         span.end()
 
     @contextmanager
-    def attempt(self, request: Request, call: Call) -> Iterator[None]:
-        told = span_attributes.of_call(request, call)
-        name = f"{told['gen_ai.operation.name']} {told.get('gen_ai.request.model', '')}".strip()
-        span = self._tracer.start_span(name, kind=SpanKind.CLIENT, attributes=told)
+    def attempt(self, request: Request, call: Call) -> Iterator[Mapping[str, str]]:
+        attributes = span_attributes.of_call(request, call)
+        name = f"{attributes['gen_ai.operation.name']} {attributes.get('gen_ai.request.model', '')}".strip()
+        span = self._tracer.start_span(name, kind=SpanKind.CLIENT, attributes=attributes)
         try:
             with _inside(span):
-                _W3C.inject(call.trace_headers)
-                yield
+                headers: dict[str, str] = {}
+                _W3C.inject(headers)
+                yield headers
         finally:
             if call.fault:
                 _fail(span, str(call.fault.status or call.fault.kind))
@@ -101,17 +102,17 @@ class Tracing:
         finally:
             span.end()
 
-    def _span_of(self, visit: RequestContext, request: Request) -> Span:
-        if visit.span is None:
-            told = span_attributes.of_request(request)
-            visit.span = self._tracer.start_span(
-                f"POST {told['http.route']}",
+    def _span_of(self, ctx: RequestContext, request: Request) -> Span:
+        if ctx.span is None:
+            attributes = span_attributes.of_request(request)
+            ctx.span = self._tracer.start_span(
+                f"POST {attributes['http.route']}",
                 _W3C.extract(request.client_headers, context.Context()),
                 SpanKind.SERVER,
-                told,
+                attributes,
                 start_time=int(request.started_at * 1e9),
             )
-        return visit.span
+        return ctx.span
 
     def close(self) -> None:
         """The SDK would wait half a minute for a collector that does not answer."""
@@ -124,7 +125,7 @@ class Tracing:
 
 @contextmanager
 def _inside(span: Span) -> Iterator[None]:
-    """Of an exception, only the type is told."""
+    """Of an exception, only the type is attributes."""
     token = context.attach(trace.set_span_in_context(span))
     try:
         yield

@@ -7,12 +7,12 @@ from collections import deque
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
-from passgate.engine.records import Call
 from passgate.providers import Deployment, ModelSettings
+from passgate.records import Exchange
 
-FIRST_COOLING, LONGEST_COOLING = 5.0, 60.0
-LONGEST_RETRY_AFTER = 3600.0
-MOST_WAITING = 1024
+FIRST_COOLDOWN, MAX_COOLDOWN = 5.0, 60.0
+MAX_RETRY_AFTER = 3600.0
+MAX_WAITING = 1024
 """For each key, so that one key's flood shuts no other out."""
 
 
@@ -28,12 +28,12 @@ class DeploymentState:
     running: int = 0
     waiting: int = 0
     due: float = 0
-    """Among equally loaded lanes, the lowest is next."""
+    """Among equally loaded deployments, the lowest is next."""
     pause: float = 0
     """The length of its last cool-down, or 0 once it has served a call again."""
     failed_at: float = -math.inf
     cools_until: float = -math.inf
-    trial: Call | None = None
+    probe: Exchange | None = None
 
     @property
     def weight(self) -> float:
@@ -44,15 +44,15 @@ class DeploymentState:
         return self.running < (self.settings.concurrency or math.inf)
 
     def is_cooling(self, now: float) -> bool:
-        return now < self.cools_until or (self.trial is not None and self.trial.accepted is None)
+        return now < self.cools_until or (self.probe is not None and self.probe.accepted_headers is None)
 
     def fail(self, began: float, retry_after: float | None) -> None:
         now = time.monotonic()
         if began >= self.failed_at:  # calls that were under way together tell of one failure
-            self.pause, self.failed_at = min(2 * self.pause or FIRST_COOLING, LONGEST_COOLING), now
+            self.pause, self.failed_at = min(2 * self.pause or FIRST_COOLDOWN, MAX_COOLDOWN), now
             self.cools_until = max(self.cools_until, now + self.pause if retry_after is None else now)
         if retry_after is not None:
-            self.cools_until = max(self.cools_until, now + min(retry_after, LONGEST_RETRY_AFTER))
+            self.cools_until = max(self.cools_until, now + min(retry_after, MAX_RETRY_AFTER))
 
     def recover(self, began: float) -> None:
         if began >= self.failed_at:
@@ -61,45 +61,45 @@ class DeploymentState:
 
 @dataclass(eq=False)
 class _Waiter:
-    call: Call
-    lanes: Sequence[DeploymentState]
-    home: DeploymentState | None
-    seated: asyncio.Future[DeploymentState] = field(default_factory=asyncio.Future)
+    exchange: Exchange
+    candidates: Sequence[DeploymentState]
+    preferred: DeploymentState | None
+    assigned: asyncio.Future[DeploymentState] = field(default_factory=asyncio.Future)
 
 
 class DeploymentPool:
     def __init__(self) -> None:
-        self.lanes: dict[str | None, DeploymentState] = {}
+        self.states: dict[str | None, DeploymentState] = {}
         self._queues: dict[Hashable, deque[_Waiter]] = {}
-        """They take turns. Within one, all want the same lanes, so nobody is held up by the first."""
+        """They take turns. Within one, all want the same deployments, so nobody is held up by the first."""
         self._clock = 0.0
         self._timer: asyncio.TimerHandle | None = None
 
-    def lane(self, settings: ModelSettings) -> DeploymentState:
-        return self.lanes.get(settings.deployment) or self.lanes.setdefault(
+    def state_of(self, settings: ModelSettings) -> DeploymentState:
+        return self.states.get(settings.deployment) or self.states.setdefault(
             settings.deployment, DeploymentState(settings)
         )
 
-    async def enter(
-        self, call: Call, owner: str, lanes: Sequence[DeploymentState], home: DeploymentState | None
+    async def acquire(
+        self, exchange: Exchange, owner: str, candidates: Sequence[DeploymentState], preferred: DeploymentState | None
     ) -> DeploymentState:
-        """Take a place in one of these, which must be given back by `leave`. Raises QueueFull."""
+        """Take a place in one of these, which must be given back by `release`. Raises QueueFull."""
         self.dispatch()
-        if lane := self._seat(call, lanes, home):
-            return lane
-        key = (owner, *lanes)
+        if state := self._assign(exchange, candidates, preferred):
+            return state
+        key = (owner, *candidates)
         queue = self._queues.setdefault(key, deque())
-        if len(queue) >= MOST_WAITING:
+        if len(queue) >= MAX_WAITING:
             raise QueueFull
-        queue.append(waiter := _Waiter(call, lanes, home))
-        counted = min(lanes, key=lambda lane: lane.waiting / lane.weight)
+        queue.append(waiter := _Waiter(exchange, candidates, preferred))
+        counted = min(candidates, key=lambda state: state.waiting / state.weight)
         counted.waiting += 1
         self._wake_after_cooling()
         try:
-            return await waiter.seated
+            return await waiter.assigned
         except asyncio.CancelledError:
-            if not waiter.seated.cancelled():  # its turn came in the same instant
-                self.leave(waiter.seated.result(), call)
+            if not waiter.assigned.cancelled():  # its turn came in the same instant
+                self.release(waiter.assigned.result(), exchange)
             elif waiter in queue:
                 queue.remove(waiter)
                 if not queue:
@@ -108,10 +108,10 @@ class DeploymentPool:
         finally:
             counted.waiting -= 1
 
-    def leave(self, lane: DeploymentState, call: Call) -> None:
-        lane.running -= 1
-        if lane.trial is call:
-            lane.trial = None
+    def release(self, state: DeploymentState, exchange: Exchange) -> None:
+        state.running -= 1
+        if state.probe is exchange:
+            state.probe = None
         self.dispatch()
 
     def dispatch(self) -> None:
@@ -122,36 +122,36 @@ class DeploymentPool:
     def _serve(self, key: Hashable) -> bool:
         queue = self._queues[key]
         waiter = queue[0]
-        if not waiter.seated.cancelled():
-            if not (lane := self._seat(waiter.call, waiter.lanes, waiter.home)):
+        if not waiter.assigned.cancelled():
+            if not (state := self._assign(waiter.exchange, waiter.candidates, waiter.preferred)):
                 return False
-            waiter.seated.set_result(lane)
+            waiter.assigned.set_result(state)
         queue.popleft()
         del self._queues[key]
         if queue:
             self._queues[key] = queue
         return True
 
-    def _seat(
-        self, call: Call, lanes: Sequence[DeploymentState], home: DeploymentState | None
+    def _assign(
+        self, exchange: Exchange, candidates: Sequence[DeploymentState], preferred: DeploymentState | None
     ) -> DeploymentState | None:
         now = time.monotonic()
-        healthy = [lane for lane in lanes if not lane.is_cooling(now)]
-        if not (free := [lane for lane in healthy or lanes if lane.has_room]):
+        healthy = [state for state in candidates if not state.is_cooling(now)]
+        if not (free := [state for state in healthy or candidates if state.has_room]):
             return None
         if not healthy:
-            lane = min(free, key=lambda lane: lane.cools_until)
-        elif home and home in free:
-            lane = home
+            state = min(free, key=lambda state: state.cools_until)
+        elif preferred and preferred in free:
+            state = preferred
         else:
-            lane = min(free, key=lambda lane: (lane.running / lane.weight, lane.due))
+            state = min(free, key=lambda state: (state.running / state.weight, state.due))
             self._clock = max(self._clock, min(each.due for each in free))
-            # A lane that was away has no turns to make up, nor does one that was alone owe any.
-            lane.due = min(max(lane.due, self._clock), self._clock + 1 / lane.weight) + 1 / lane.weight
-        lane.running += 1
-        if healthy and lane.pause and not lane.trial:
-            lane.trial = call
-        return lane
+            # A deployment that was unavailable has no turns to make up, nor does one that was alone owe any.
+            state.due = min(max(state.due, self._clock), self._clock + 1 / state.weight) + 1 / state.weight
+        state.running += 1
+        if healthy and state.pause and not state.probe:
+            state.probe = exchange
+        return state
 
     def _wake_after_cooling(self) -> None:
         if self._timer:
@@ -159,5 +159,5 @@ class DeploymentPool:
             self._timer = None
         if self._queues:
             now = time.monotonic()
-            if ends := [lane.cools_until for lane in self.lanes.values() if lane.cools_until > now]:
+            if ends := [state.cools_until for state in self.states.values() if state.cools_until > now]:
                 self._timer = asyncio.get_running_loop().call_later(min(ends) - now, self.dispatch)

@@ -5,18 +5,25 @@ import math
 import re
 import time
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from email.utils import parsedate_to_datetime
 from typing import Literal
 
 from passgate import redaction
-from passgate.upstream.wire.errors import STATUSES
+from passgate.providers import ModelSettings
+from passgate.reasons import Reason, ReasonCode
+from passgate.upstream.wire.dialect import Dialect
+from passgate.upstream.wire.dialects import CHAT
+
+MIN_KEY_LENGTH = 8
 
 _OVERFLOW = re.compile(
     r"context[ _](?:length|size|window|limit)|prompt is too long|input (?:is )?too long"
     r"|maximum (?:model|input) length|exceeds the maximum number of tokens|`inputs` tokens",
     re.IGNORECASE,
 )
+_CODES: dict[str, ReasonCode] = {"overflow": "context_overflow", "denied": "forbidden"}
+_JSON = {"content-type": "application/json"}
 _NAMES_A_THING = re.compile(r"\bmodel\b|\bwith id\b|previous.response", re.IGNORECASE)
 
 
@@ -27,8 +34,14 @@ class Fault:
     status: int | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
     body: bytes = b""
-    api: str = "chat"
+    api: str = CHAT.name
     """Whose shape the body has."""
+    code: ReasonCode | None = None
+    """Where it says more than `kind`."""
+
+    @property
+    def reason(self) -> Reason:
+        return Reason(self.code or _CODES.get(self.kind, "upstream"), self.message)
 
     @property
     def detail(self) -> Mapping[str, object]:
@@ -55,7 +68,7 @@ class Fault:
         except (KeyError, ValueError, OverflowError):
             return None
 
-    def blames(self, params: Collection[str]) -> str | None:
+    def blamed_param(self, params: Collection[str]) -> str | None:
         """The parameter that the error names, among these."""
         if self.kind != "bad_request" or not params:
             return None
@@ -65,13 +78,23 @@ class Fault:
         text = str(error.get("message") or self.body.decode(errors="replace"))
         return next((word for word in re.findall(r"\w+", text[:2000]) if word in params), None)
 
+    def without_keys(self, model: ModelSettings, headers: Mapping[str, str]) -> "Fault":
+        """Some servers quote the key that they refuse. The client may see its own, but the ledger may not."""
+        message, body = self.message, self.body
+        if model.api_key and len(key := model.api_key.get_secret_value().strip()) >= MIN_KEY_LENGTH:
+            message, body = message.replace(key, "[api_key]"), body.replace(key.encode(), b"[api_key]")
+        for name in ("authorization", "api-key", "x-api-key"):
+            if len(key := headers.get(name, "").rpartition(" ")[2]) >= MIN_KEY_LENGTH:
+                message = message.replace(key, "[api_key]")
+        return replace(self, message=message, body=body)
 
-def refusal(status: int, headers: Mapping[str, str], body: bytes, api: str = "chat") -> Fault:
+
+def from_response(status: int, headers: Mapping[str, str], body: bytes, dialect: Dialect = CHAT) -> Fault:
     body = redaction.redact_error(body)  # before the message is cut, which could leave half a key
     error = _error(body)
     text = " ".join(str(error.get("message") or body[:300].decode(errors="replace")).split())[:500]
     kind: Literal["transient", "overflow", "bad_request", "denied"] = "denied"
-    if "insufficient_quota" in (error.get("code"), error.get("type")):  # a 429 that no wait will mend
+    if "insufficient_quota" in (error.get("code"), error.get("type")):  # a 429 that no wait will fix
         kind = "denied"
     elif status in (408, 409, 425, 429):
         kind = "transient"
@@ -81,21 +104,23 @@ def refusal(status: int, headers: Mapping[str, str], body: bytes, api: str = "ch
         kind = "transient"
     elif status in (400, 422):
         kind = "bad_request"
-    return Fault(kind=kind, message=f"status {status}: {text}", status=status, headers=headers, body=body, api=api)
+    return Fault(
+        kind=kind, message=f"status {status}: {text}", status=status, headers=headers, body=body, api=dialect.name
+    )
 
 
-def reported(error: Mapping[str, object], api: str = "chat") -> Fault:
+def from_error_in_reply(error: Mapping[str, object], dialect: Dialect) -> Fault:
     """An error inside a reply with status 200, as if it had come with the status that fits it."""
     code = error.get("code")
     status = 400 if error.get("type") == "invalid_request_error" or _OVERFLOW.search(str(code)) else 502
     status = code if isinstance(code, int) and 400 <= code < 600 else status
-    if api != "chat":
-        status = STATUSES.get(str(code)) or STATUSES.get(str(error.get("type"))) or status
-    return own(status, {"type": "error", "error": error} if api == "messages" else {"error": error}, api)
+    status = dialect.error_statuses.get(str(code)) or dialect.error_statuses.get(str(error.get("type"))) or status
+    return from_response(status, _JSON, json.dumps(dialect.wrap_error(error)).encode(), dialect)
 
 
-def own(status: int, body: Mapping[str, object], api: str = "chat") -> Fault:
-    return refusal(status, {"content-type": "application/json"}, json.dumps(body).encode(), api)
+def own(status: int, message: str, code: str, param: str | None = None) -> Fault:
+    """One that no server sent."""
+    return from_response(status, _JSON, json.dumps(CHAT.error_body(status, message, code, param)).encode())
 
 
 def overflow(model: str, prompt_tokens: int, context: int) -> Fault:
@@ -104,13 +129,7 @@ def overflow(model: str, prompt_tokens: int, context: int) -> Fault:
         f"This model's maximum context length is {context} tokens. "
         f"The messages for {model} come to about {prompt_tokens} tokens."
     )
-    error = {
-        "message": message,
-        "type": "invalid_request_error",
-        "param": "messages",
-        "code": "context_length_exceeded",
-    }
-    return own(400, {"error": error})
+    return own(400, message, "context_length_exceeded", "messages")
 
 
 def _error(body: bytes) -> Mapping[str, object]:

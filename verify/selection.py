@@ -1,75 +1,85 @@
-"""Decides, before any model is called, what a request's reply will be tested against."""
+"""Chooses a request's verifier: that of an agent's task, that of tests in the prompt, or none."""
 
-import asyncio
-import logging
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import replace
 
 from passgate.checks import Unverifiable
-from passgate.config import Route
-from passgate.engine.records import Request
+from passgate.config.schema import RouteSandbox, RouteSettings
+from passgate.jobs import Sandbox
+from passgate.records import Request
+from passgate.registry import Registry
+from passgate.upstream.wire.values import without
 from passgate.verify.prompt.checker import Checker
+from passgate.verify.prompt.verifier import PromptVerifier
 from passgate.verify.task import directives
 from passgate.verify.task.task_loader import TaskLoader
+from passgate.verify.task.verifier import TaskVerifier
 from passgate.verify.turns.agent import Agent
 from passgate.verify.turns.turn import Turn, text_of
+from passgate.verify.verifier import NothingToVerify, Verifier, search_failure
 
-log = logging.getLogger("passgate")
+_GENERIC_AGENT = Agent()
 
 
-@dataclass(frozen=True)
-class Intake:
-    agents: Mapping[str, Agent]
-    opener: TaskLoader
-    session: str | None
-    """For requests that name none."""
-    generic: Agent = field(default_factory=Agent)
+class VerifierSelector:
+    def __init__(self, plugins: Registry, sandbox: Sandbox, tasks: TaskLoader) -> None:
+        self._plugins = plugins
+        self._agents = plugins.agents
+        self._sandbox = sandbox
+        self._tasks = tasks
+        self._checkers: dict[RouteSandbox, Checker] = {}
 
-    async def take(
-        self, request: Request, route: Route, checker: Checker, given: str | None, language: str | None
-    ) -> None:
-        """Raises ValueError if `given` is not valid."""
-        request.mode = route.settings.mode
+    def checker(self, extras: RouteSandbox) -> Checker:
+        if extras not in self._checkers:
+            self._checkers[extras] = Checker(self._plugins, self._sandbox, extras)
+        return self._checkers[extras]
+
+    async def choose(self, request: Request, route: RouteSettings, session: str | None) -> tuple[Request, Verifier]:
         try:
-            await self._take(request, route, checker, given, language)
-        except Unverifiable as error:
-            request.untested_because = str(error)
+            if not request.body["messages"]:  # the upstream has stored all of them
+                raise Unverifiable("no visible tests", code="no_tests")
+            params = without(request.body, ["messages"])
+            turn = Turn(messages=request.body["messages"], params=params, headers=request.client_headers)
+            name = next((name for name, agent in self._agents.items() if agent.recognises(turn)), None)
+            agent = self._agents[name] if name else _GENERIC_AGENT
+            session = request.session or (agent.session(turn) or "")[:256] or session
+            request = replace(request, agent=name, session=session)
+            return await self._choose(request, route, agent, turn)
         except Exception as error:
-            if isinstance(error, ValueError) and given is not None:
-                raise
-            log.exception("looking for the tests of request %s broke", request.id)
-            request.untested_because = f"looking for tests broke ({type(error).__name__})"
-        may_fail = request.tests is not None or bool(request.follower and request.follower.holds)
-        request.held = may_fail and request.mode == "enforce"
+            return request, NothingToVerify(search_failure(request, error))
 
-    async def _take(
-        self, request: Request, route: Route, checker: Checker, given: str | None, language: str | None
-    ) -> None:
-        params = {key: value for key, value in request.body.items() if key != "messages"}
-        turn = Turn(messages=request.body["messages"], params=params, headers=request.client_headers)
-        request.agent = next((name for name, agent in self.agents.items() if agent.recognises(turn)), None)
-        agent = self.agents[request.agent] if request.agent else self.generic
-        request.session = request.session or (agent.session(turn) or "")[:256] or self.session
-        _rule_out(request, edits_files=given is None and bool(route.settings.workspace and turn.params.get("tools")))
-        if given is None and agent.is_side_request(turn):
-            raise Unverifiable("a side request, such as for a title or a summary")
-        if given is None and route.settings.workspace:
-            request.follower = await self.opener.follow(request, route.settings, agent, turn, checker)
-            is_known_editor = request.agent and request.follower.in_text
-            if request.follower.thread.task.skipped or is_known_editor or _asks_for_json(request):
-                return
-        elif given is None and directives.skips_the_gate(text_of(turn.messages[-1])):
-            raise Unverifiable(f"the prompt says {directives.SKIP_WORD}")
-        request.tests = await asyncio.to_thread(checker.find_tests, turn.messages, given, language)
+    async def _choose(
+        self, request: Request, route: RouteSettings, agent: Agent, turn: Turn
+    ) -> tuple[Request, Verifier]:
+        is_task = request.given_tests is None and route.workspace is not None
+        _rule_out(request, edits_files=is_task and bool(turn.params.get("tools")))
+        in_prompt = PromptVerifier(request, self.checker(route.sandbox))
+        if request.given_tests is not None:
+            return request, in_prompt
+        if agent.is_side_request(turn):
+            raise Unverifiable("a side request, such as for a title or a summary", code="side_request")
+        if not is_task:
+            if directives.skips_the_gate(text_of(turn.messages[-1])):
+                raise Unverifiable(f"the prompt says {directives.SKIP_WORD}", code="opted_out")
+            return request, in_prompt
+        task = await self._tasks.load(request, route, agent, turn)
+        is_known_editor = request.agent and task.target.edits_in_text
+        reads_prompt = not (task.state.skipped or is_known_editor or _asks_for_json(request))
+        verifier = TaskVerifier(request, route, agent, task, in_prompt if reads_prompt else None)
+        body = {**request.body, "messages": task.model_conversation()}
+        return replace(request, session=task.context.session.id, body=body), verifier
 
 
 def _rule_out(request: Request, *, edits_files: bool) -> None:
+    if request.stored_reference("conversation"):
+        raise Unverifiable(
+            "the upstream would add every attempt to the stored conversation", code="unsupported_request"
+        )
     if request.is_chained:
-        raise Unverifiable("a passgate nearer the agent gates this request")
+        raise Unverifiable("a passgate nearer the agent gates this request", code="chained")
     if request.body.get("n") not in (None, 1):
-        raise Unverifiable("the request asks for several choices")
+        raise Unverifiable("the request asks for several choices", code="unsupported_request")
     if _asks_for_json(request) and not edits_files:
-        raise Unverifiable("the request asks for JSON")
+        raise Unverifiable("the request asks for JSON", code="unsupported_request")
 
 
 def _asks_for_json(request: Request) -> bool:

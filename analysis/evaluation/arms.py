@@ -12,7 +12,7 @@ from passgate.analysis.evaluation.tasksets import EvalError
 from passgate.checks import Check
 from passgate.config import Config, Route
 from passgate.config.validation import suggestion
-from passgate.engine.loop import MOST_ATTEMPTS
+from passgate.engine.loop import MAX_ATTEMPTS
 from passgate.engine.policy_driver import PolicyDriver
 from passgate.ledger.tables import arms
 from passgate.ledger.writer import Writer
@@ -90,7 +90,7 @@ def _most_attempts(route: Route) -> int:
         count = 0
         try:
             driver = PolicyDriver(route.start(Task(messages=[{"role": "user", "content": ""}])))
-            for count in range(1, MOST_ATTEMPTS + 1):  # noqa: B007
+            for count in range(1, MAX_ATTEMPTS + 1):  # noqa: B007
                 driver.answer(Outcome(attempt=driver.pending[0], check=check, reply=""))
         except Exception:  # it has stopped, or it needs a real task to go further
             pass

@@ -18,12 +18,12 @@ from passgate.analysis.evaluation.spend_cap import SpendCap
 from passgate.analysis.evaluation.tasksets import EvalError, Problem, TaskSet
 from passgate.analysis.evaluation.trials import Trials, finished, requests
 from passgate.config import Config
-from passgate.engine.gate import Gate
 from passgate.jobs import SandboxUnavailable
 from passgate.ledger import energy_settlement
 from passgate.ledger.database import claim
 from passgate.ledger.queries import open_ledger
 from passgate.ledger.spool import drain
+from passgate.services import Services
 
 
 @dataclass
@@ -43,17 +43,17 @@ class Evaluation:
             raise EvalError(
                 "the routes of one experiment need the same `sandbox` section, so that one test means one thing"
             )
-        gate = Gate(replace(self.config, routes=first.arms))
+        services = Services(replace(self.config, routes=first.arms))
         scorer = Scorer(self.config, sandboxes.pop(), self.tasks.secrets, self.hidden_timeout)
         try:
             async with AsyncExitStack() as stack:
-                if not stack.enter_context(claim(gate.writer.engine, journal.digest(first.experiment))):
+                if not stack.enter_context(claim(services.writer.engine, journal.digest(first.experiment))):
                     raise EvalError(f'experiment "{first.experiment}" is already being run')
-                await stack.enter_async_context(gate.running())
+                await stack.enter_async_context(services.running())
                 stack.push_async_callback(scorer.close)
-                await gate.warm.wait()
+                await services.warm.wait()
                 await scorer.prepare()
-                summary = await self._run(gate, scorer, stack.enter_context(self._progress()))
+                summary = await self._run(services, scorer, stack.enter_context(self._progress()))
         except SandboxUnavailable as error:
             raise EvalError(f"there is no sandbox: {error}") from None
         engine = open_ledger(self.config.database)
@@ -61,14 +61,14 @@ class Evaluation:
             energy_settlement.refresh_copies(connection, first.experiment)
         return summary | {"experiments": [_tally(engine, design) for design in self.designs]}
 
-    async def _run(self, gate: Gate, scorer: Scorer, progress: Progress) -> dict[str, Any]:
-        engine = gate.writer.engine
+    async def _run(self, services: Services, scorer: Scorer, progress: Progress) -> dict[str, Any]:
+        engine = services.writer.engine
         drain(engine)
         for design in self.designs:
-            arms.register(design, self.config, gate.writer)
+            arms.register(design, self.config, services.writer)
         problems, left_out = await self._sift(scorer, finished(engine, self.designs[0].experiment), progress)
         untested = [problem.task_id for problem in problems if scorer.visible_tests(problem) is None]
-        purse = SpendCap(self.max_usd, sum(journal.spent(engine, design.experiment) for design in self.designs))
+        cap = SpendCap(self.max_usd, sum(journal.spent(engine, design.experiment) for design in self.designs))
         complete, chosen = True, problems
         for design in self.designs:
             drain(engine)
@@ -79,7 +79,7 @@ class Evaluation:
             done = len(wanted & finished(engine, design.experiment))
             bar = progress.add_task(design.experiment, total=len(wanted), completed=done)
             trials = Trials(
-                gate=gate, scorer=scorer, design=design, purse=purse, advance=partial(progress.advance, bar)
+                services=services, scorer=scorer, design=design, cap=cap, advance=partial(progress.advance, bar)
             )
             complete = complete and await trials.run(chosen, self.concurrency)
         return {

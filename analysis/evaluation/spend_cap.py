@@ -4,9 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from passgate.engine import limits
-from passgate.engine.records import Call
-from passgate.metering import tokens
+from passgate.metering import cost_bounds, tokens
+from passgate.records import Call, Exchange
 
 
 class CapReached(BaseException):
@@ -21,12 +20,12 @@ class SpendCap:
         self._changed = asyncio.Event()
 
     @asynccontextmanager
-    async def paying(self, call: Call) -> AsyncIterator[None]:
+    async def paying(self, exchange: Exchange) -> AsyncIterator[None]:
         """Reserve the most that a call can cost. Electricity cannot be reserved, and is checked between calls."""
         most = 0.0
-        if call.price and self._cap is not None:
-            length = tokens.length_limit(call.params) or 0
-            most = limits.most_usd(call, limits.prompt_bound(call, ()), length)
+        if exchange.plan.price and self._cap is not None:
+            length = tokens.length_limit(exchange.plan.params) or 0
+            most = cost_bounds.max_usd(exchange.plan, cost_bounds.prompt_bound(exchange.plan, ()), length)
         while self._cap is not None and self.spent + sum(self._reserved) + most >= self._cap:
             if not self._reserved:
                 raise CapReached
@@ -36,10 +35,10 @@ class SpendCap:
         try:
             yield
         finally:
-            self.spent += charge(call)
+            self.spent += charge(exchange)
             self._reserved.remove(most)
             self._changed.set()
 
 
-def charge(call: Call) -> float:
-    return limits.charge(call).usd or 0
+def charge(exchange: Exchange) -> float:
+    return cost_bounds.charge(Call(exchange)).usd or 0

@@ -14,16 +14,17 @@ from passgate.analysis.evaluation.scorer import Scorer
 from passgate.analysis.evaluation.spend_cap import CapReached, SpendCap
 from passgate.analysis.evaluation.tasksets import EvalError, Problem
 from passgate.engine import ledger_rows, privacy
-from passgate.engine.gate import Gate
-from passgate.engine.records import Assignment, Request, Result
 from passgate.ledger.spool import Entry
 from passgate.ledger.tables import TABLES
+from passgate.records import Assignment, Request, Result
+from passgate.services import Services
+from passgate.verify.prompt.verifier import PromptVerifier
 
 requests = TABLES["requests"]
 
 # A resample adds 1 to the seed, so runs stand far apart.
 SEEDS_PER_RUN = 1000
-MOST_REFUSALS = 10
+MAX_REFUSALS = 10
 
 
 def finished(engine: Engine, experiment: str) -> set[tuple[str, str, int]]:
@@ -34,17 +35,17 @@ def finished(engine: Engine, experiment: str) -> set[tuple[str, str, int]]:
 
 @dataclass(kw_only=True)
 class Trials:
-    gate: Gate
+    services: Services
     scorer: Scorer
     design: Design
-    purse: SpendCap
+    cap: SpendCap
     advance: Callable[[], None]
     _refused: dict[str, list[Entry]] = field(default_factory=lambda: defaultdict(list))
     _answered: set[str] = field(default_factory=set)
 
     async def run(self, problems: Sequence[Problem], concurrency: int) -> bool:
         """Run what the ledger lacks. Returns False if the spending cap ended it."""
-        design, done = self.design, finished(self.gate.writer.engine, self.design.experiment)
+        design, done = self.design, finished(self.services.writer.engine, self.design.experiment)
         self._answered = {arm for arm, _, _ in done}
         units = ((problem, run) for run in range(1, design.runs + 1) for problem in self._shuffled(problems, run))
         capped = False
@@ -81,7 +82,7 @@ class Trials:
         if not arms:
             return
         design = self.design
-        calls = Journal(self.gate, self.purse, design.experiment, problem.task_id, run, design.share_first)
+        calls = Journal(self.services, self.cap, design.experiment, problem.task_id, run, design.share_first)
         if design.share_first and calls.has_lost_text:
             raise EvalError(
                 f'experiment "{design.experiment}" shares first attempts, and the reply to {problem.task_id} was erased'
@@ -95,11 +96,11 @@ class Trials:
                 text = call.reply.content.text if call.reply else ""
                 if text not in scores:
                     scores[text] = bool(text) and await self.scorer.is_correct(problem, text)
-                row["correct"], row["reply"] = scores[text], text[: ledger_rows.MOST_STORED_CHARACTERS] or None
-            request_row["correct"] = bool(result.served and attempt_rows[result.served.number - 1]["correct"])
+                row["correct"], row["reply"] = scores[text], text[: ledger_rows.MAX_STORED_CHARACTERS] or None
+            request_row["correct"] = bool(result.served and attempt_rows[result.served.plan.number - 1]["correct"])
             request_row["language"] = request_row["language"] or problem.language
             entry = {"requests": [request_row], "attempts": attempt_rows}
-            privacy.scrub(self.gate.config, result, entry, None)
+            privacy.scrub(self.services.config, result.request, entry, None)
             self._record(arm, result, entry)
             self.advance()
 
@@ -111,11 +112,15 @@ class Trials:
             name=arm,
             body={"messages": problem.messages(design.wording), "seed": seed, **design.params},
             optional_params=frozenset({"seed"}),
-            tests=self.scorer.visible_tests(problem),
+            given_tests=problem.tests,
+            language=problem.language,
             task_id=problem.task_id,
             assignment=Assignment(experiment=design.experiment, arm=arm, run=run),
         )
-        await self.gate.run(design.arms[arm], result := Result(request=request), calls.call)
+        route = design.arms[arm]
+        verifier = PromptVerifier(request, self.services.verifiers.checker(route.settings.sandbox))
+        result = Result(request=request, route=route, preparation=await verifier.prepare())
+        await self.services.gate.run_policy(result, verifier, calls.call)
         return result
 
     def _record(self, arm: str, result: Result, entry: Entry) -> None:
@@ -124,16 +129,16 @@ class Trials:
         if not result.calls or any(call.usage.source != "refused" for call in result.calls):
             self._answered.add(arm)
             self._release(arm)
-        elif len(self._refused[arm]) >= MOST_REFUSALS:
+        elif len(self._refused[arm]) >= MAX_REFUSALS:
             self._answered.discard(arm)
             self._release(arm)
 
     def _release(self, arm: str) -> None:
-        held = self._refused.pop(arm, [])
-        if held and arm not in self._answered:
+        unrecorded = self._refused.pop(arm, [])
+        if unrecorded and arm not in self._answered:
             raise EvalError(
-                f'arm "{arm}" gets no reply: {held[-1]["requests"][0]["reason"]}. Its last {len(held)} requests'
-                " were not recorded. Mend that, and run the same command to go on."
+                f'arm "{arm}" gets no reply: {unrecorded[-1]["requests"][0]["reason"]}. Its last'
+                f" {len(unrecorded)} requests were not recorded. Fix that, and run the same command to go on."
             )
-        for entry in held:
-            self.gate.writer.write(entry)
+        for entry in unrecorded:
+            self.services.writer.write(entry)

@@ -43,7 +43,7 @@ async def replay_route(config: Config, route: Route, log: Log, cost_model: CostM
 def _outcome(replayed: Replayed | None, cost_model: CostModel) -> tuple[float, ...]:
     if replayed is None:
         return MISSING_RESULT
-    if (why := replayed.result.stopped_because or "").startswith("the policy broke"):
-        raise TuneError(why)
+    if (why := replayed.result.stop_reason) and why.code == "policy_error":
+        raise TuneError(why.detail)
     cost = sum(cost_model.of(sample.row) for sample in replayed.samples)
     return 0, 1, 0, 0, *(served_outcome(replayed.served) if replayed.served else (0, 0, 0)), cost

@@ -94,7 +94,7 @@ def fault_of(row: Record, request: Record, is_opening: bool) -> Fault | None:
     message, status = row["reason"] or "", row["status"] or 0
     if status < 400:
         return Fault(kind="transient", message=message)
-    kind = faults.refusal(status, {}, json.dumps({"error": {"message": message}}).encode()).kind
+    kind = faults.from_response(status, {}, json.dumps({"error": {"message": message}}).encode()).kind
     # A rejection of the opening attempt would have gone to the client.
     if row["reason_code"] == "context_overflow" or (kind == "bad_request" and is_opening and row["verdict"]):
         kind = "overflow"

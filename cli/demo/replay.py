@@ -16,9 +16,9 @@ from aiohttp import web
 from passgate import config
 from passgate.cli import row_format
 from passgate.cli.demo import experiment, open_pages
-from passgate.engine.gate import Gate
 from passgate.ledger import queries
 from passgate.proxy import server
+from passgate.services import Services
 
 INTRODUCTION = """\
 No model runs in this demo: it replays replies recorded from SmolLM2 360M and 1.7B.
@@ -80,12 +80,12 @@ async def _replaying(tasks: Sequence[Any]) -> AsyncIterator[str]:
 async def _proxy(folder: Path, upstream: str) -> AsyncIterator[tuple[str, config.Config]]:
     file = folder / "passgate.yaml"
     file.write_text(files(__package__).joinpath("route.yaml").read_text().replace("REPLAY_URL", upstream))
-    gate, listener = Gate(config.load(file)), server.listen("127.0.0.1", 0)
-    uvicorn = server.server_for(gate)
+    services, listener = Services(config.load(file)), server.listen("127.0.0.1", 0)
+    uvicorn = server.server_for(services)
     serving = asyncio.create_task(uvicorn.serve([listener]))
     try:
-        await gate.warm.wait()
-        yield server.base_url(listener), gate.config
+        await services.warm.wait()
+        yield server.base_url(listener), services.config
     finally:
         uvicorn.should_exit = True
         await serving

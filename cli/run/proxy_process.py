@@ -104,9 +104,9 @@ def main() -> None:
 async def _serve(
     run_options: RunOptions, listener: socket.socket, temp_folder: Path, on_ready: Callable[[], None]
 ) -> None:
-    from passgate.engine.gate import Gate  # the other commands start faster without the web stack
     from passgate.proxy import server
     from passgate.proxy.auth import Access
+    from passgate.services import Services  # the other commands start faster without the web stack
 
     seen: set[str] = set()
 
@@ -116,10 +116,10 @@ async def _serve(
             with contextlib.suppress(FileNotFoundError), (temp_folder / SESSIONS_FILE).open("a") as file:
                 file.write(json.dumps(row["session"]) + "\n")
 
-    gate = Gate(
+    services = Services(
         run_config.load(run_options, run_config.repository()), on_request=record_session, session=run_options.session
     )
-    uvicorn = server.server_for(gate, access=Access(asks_for_keys=False))  # it serves one agent, on loopback
+    uvicorn = server.server_for(services, access=Access(asks_for_keys=False))  # it serves one agent, on loopback
     uvicorn.config.timeout_graceful_shutdown = DRAIN_TIMEOUT  # whoever would read the replies has gone
     loop = asyncio.get_running_loop()
 
@@ -128,8 +128,8 @@ async def _serve(
         uvicorn.should_exit = True
 
     async def announce() -> None:
-        await gate.warm.wait()
-        await _log_baseline(gate.config, gate.workspaces)
+        await services.warm.wait()
+        await _log_baseline(services.config, services.workspaces)
         on_ready()
 
     loop.add_reader(0, stop)

@@ -1,1 +1,1 @@
-"""Runs a policy over one request. Start reading at `loop.py`."""
+"""Runs a policy over one request. Start reading at `gate.py`, and then `loop.py`."""

@@ -1,39 +1,28 @@
 """One attempt of a policy: whether it may be made, the call, and its check."""
 
 import asyncio
-import time
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 from passgate.checks import Check
 from passgate.config import Config, Route
-from passgate.engine import accounts, backoff, chaining, limits
-from passgate.engine.accounts import Refused
-from passgate.engine.limits import Skipped
-from passgate.engine.planner import plan
-from passgate.engine.records import Call, Request, Result
-from passgate.policies.ladder import RAISED_TEMPERATURE
-from passgate.policy import Action, Attempt, Limits, Outcome
-from passgate.telemetry import Telemetry
-from passgate.upstream.caller import Calling, Relay
+from passgate.engine import backoff, limits, planner
+from passgate.engine.metered_call import make_call, open_call, require_permitted, timed
+from passgate.policy import Attempt, Limits, Outcome
+from passgate.reasons import Reason
+from passgate.records import Call, CallPlan, Refused, Result, Skipped, Verification
+from passgate.telemetry.hub import Telemetry
+from passgate.upstream.caller import CallModel, Relay
 from passgate.upstream.faults import Fault
-
-_NOT_GATHERED = ("stream", "logprobs", "top_logprobs", "audio", "functions", "web_search_options")
-
-
-class Judge(Protocol):
-    async def check(self, request: Request, call: Call, earlier: Sequence[Call], seconds: float | None) -> Check: ...
+from passgate.verify.verifier import Verifier
 
 
 @dataclass(kw_only=True)
 class AttemptRunner:
     config: Config
-    route: Route
-    caller: Calling
-    judge: Judge
-    watch: Telemetry
     result: Result
+    call_model: CallModel
+    verifier: Verifier
+    telemetry: Telemetry
     relay: Relay | None = None
     first_model: str | None = None
     bounced: Attempt | None = None
@@ -41,51 +30,50 @@ class AttemptRunner:
     _overflow: Fault | None = None
     _refusal: Fault | None = None
 
+    @property
+    def route(self) -> Route:
+        assert self.result.route
+        return self.result.route
+
     async def admit(self, attempt: Attempt, place: int, share: Limits | None = None) -> Call:
         """`place` is the attempt's in its batch, and `share` its part of the limits. Raises Skipped."""
-        request, earlier = self.result.request, self.result.calls
         try:
-            call = self._plan(attempt, place, share)
-            if wait := backoff.wait_before(call, earlier):
+            plan = self._plan(attempt, place, share)
+            if wait := backoff.seconds_to_wait(plan, self.result.calls):
                 await asyncio.sleep(wait)
-                call = self._plan(attempt, place, share)
-            if request.account:
-                await request.account.reserve(request, call, earlier)
+                plan = self._plan(attempt, place, share)
+            call = await open_call(self.result, plan)
         except Refused as refused:
-            is_telling = self._refusal is None or refused.fault.status != 403  # a spent budget says more
-            self._refusal = refused.fault if is_telling else self._refusal
-            raise Skipped(str(refused)) from None
-        earlier.append(call)
-        self.result.stopped_because = None
+            if self._refusal is None or refused.fault.status != 403:  # a spent budget says more
+                self._refusal = refused.fault
+            raise Skipped(str(refused), refused.fault.reason.code) from None
+        self.result.stop_reason = None
         return call
 
-    def skipped(self, attempt: Attempt, why: Skipped) -> Outcome:
-        self.result.stopped_because = str(why)
-        return Outcome(attempt=attempt, check=Check(verdict="failed", failure="upstream", reason=str(why)))
+    def skip(self, attempt: Attempt, reason: Reason) -> Outcome:
+        self.result.stop_reason = reason
+        return Outcome(attempt=attempt, check=_upstream_failure(reason))
 
-    async def carry_out(self, call: Call) -> Outcome | None:
+    async def run(self, call: Call) -> Outcome | None:
         """What to tell the policy, or None if this settles the request."""
-        request, asked, began = self.result.request, dict(call.params), time.monotonic()
-        with self.watch.attempt(request, call):
-            try:
-                await make_call(self.caller, request, call, self.relay)
-                if call.fault:
-                    call.check = self._blame(call, call.fault)
-                else:
-                    others = [other for other in self.result.calls if other is not call]
-                    call.check = await self.judge.check(request, call, others, self.left().seconds)
-            finally:
-                call.seconds += time.monotonic() - began
-        if call.check is None or call.check.verdict != "failed" or call.relayed or call.is_final:
+        params_asked = call.plan.params
+        with self.telemetry.attempt(self.result.request, call) as trace_headers, timed(call):
+            await make_call(self.call_model, self.result, call, trace_headers, self.relay)
+            if call.reply and not call.fault:
+                call.verification = await self.verifier.check(call.reply, self.limits_left().seconds)
+            elif call.fault:
+                call.verification = self._blame(call, call.fault)
+        verified = call.verification
+        if verified is None or verified.check.verdict != "failed" or verified.is_final or call.exchange.is_relayed:
             return None
         return Outcome(
             attempt=call.attempt,
-            check=call.check,
-            params=asked,
+            check=verified.check,
+            params=params_asked,
             reply=call.reply.content.text if call.reply else None,
-            candidate=call.candidate,
+            candidate=verified.candidate,
             cost=call.cost,
-            kept=call.is_kept,
+            kept=verified.is_on_disk,
         )
 
     def give_up(self) -> None:
@@ -93,69 +81,43 @@ class AttemptRunner:
         if all(call.fault and call.fault.kind == "overflow" for call in self.result.calls):
             self.result.client_fault = self._overflow or self._refusal
 
-    def left(self) -> Limits:
-        return limits.remaining(self.route.settings.limits, self.result.calls, self.result.request.elapsed)
+    def limits_left(self) -> Limits:
+        return limits.remaining(self.route.settings.limits, self.result.calls, self.result.request.clock.elapsed)
 
-    def _plan(self, attempt: Attempt, place: int, share: Limits | None) -> Call:
+    def _plan(self, attempt: Attempt, place: int, share: Limits | None) -> CallPlan:
         request, earlier = self.result.request, self.result.calls
         model = self.config.model(attempt.model)
         if model is None:
             raise LookupError(f'it asked for "{attempt.model}", which is not a model in the config')
-        call = plan(request, attempt, model, earlier, escalated=attempt.model != self.first_model)
-        accounts.require_permitted(request, call, route_allows_external=self.route.settings.external)
-        if self.bounced and not earlier:
-            call.action = _action_after(self.bounced, attempt)
-        if place:
-            _set_apart(call, place)
-        call.is_gathered = share is not None and _can_be_gathered(call)
-        if overflow := backoff.overflow(call):
-            self._overflow = overflow
-            raise Skipped(overflow.message)
-        left = self.left()
-        limits.reserve(call, share.model_copy(update={"seconds": left.seconds}) if share else left, earlier)
+        is_escalated = attempt.model != self.first_model
+        plan = planner.plan_call(request, attempt, model, earlier, bounced=self.bounced, is_escalated=is_escalated)
+        require_permitted(request, plan, route_allows_external=self.route.settings.external)
+        plan = planner.for_batch(plan, place, is_racing=share is not None)
+        try:
+            plan = limits.fit_context(plan)
+        except Refused as refused:
+            self._overflow = refused.fault
+            raise Skipped(str(refused), "context_overflow") from None
+        left = self.limits_left()
+        plan = limits.apply(plan, share.model_copy(update={"seconds": left.seconds}) if share else left, earlier)
         if attempt.limits:
-            limits.reserve(call, attempt.limits, earlier)
+            plan = limits.apply(plan, attempt.limits, earlier)
         if self.route.retry_seconds and earlier:
             deadline = Limits(seconds=self.route.retry_seconds)
-            limits.reserve(call, limits.remaining(deadline, (), request.elapsed), earlier)
-        backoff.rule_out(call, earlier)
-        return call
+            plan = limits.apply(plan, limits.remaining(deadline, (), request.clock.elapsed), earlier)
+        return backoff.without_hopeless_deployments(plan, earlier)
 
-    def _blame(self, call: Call, fault: Fault) -> Check | None:
+    def _blame(self, call: Call, fault: Fault) -> Verification | None:
         """A fault is the client's own if the first model rejects what the client itself sent."""
         calls = self.result.calls
-        rejected = fault.kind == "bad_request" or (fault.kind == "denied" and self.config.upstream)
-        if rejected and call.attempt.model == calls[0].attempt.model and not any(other.reply for other in calls):
+        is_rejected = fault.kind == "bad_request" or (fault.kind == "denied" and self.config.upstream)
+        if is_rejected and call.attempt.model == calls[0].attempt.model and not any(other.reply for other in calls):
             self.result.client_fault = fault
             return None
         if fault.kind == "overflow":
             self._overflow = fault
-        return Check(verdict="failed", failure="upstream", reason=fault.message)
+        return Verification(_upstream_failure(fault.reason))
 
 
-async def make_call(caller: Calling, request: Request, call: Call, relay: Relay | None) -> None:
-    try:
-        await caller(request, call, relay)
-        chaining.adopt_cost(call)
-    finally:
-        if request.account:
-            request.account.settle(request, call)
-
-
-def _can_be_gathered(call: Call) -> bool:
-    """Whether a whole reply is wanted, and one can be put together from a stream with nothing lost."""
-    return call.params.get("n") in (None, 1) and not any(map(call.params.get, _NOT_GATHERED))
-
-
-def _set_apart(call: Call, place: int) -> None:
-    """Samples that are drawn together must be able to differ. A policy cannot see the model's own parameters."""
-    if call.params.get("temperature") == 0 and "temperature" not in call.attempt.params:
-        call.params["temperature"] = RAISED_TEMPERATURE
-    if isinstance(seed := call.params.get("seed"), int) and seed >= 0:
-        call.params["seed"] = seed + place
-
-
-def _action_after(bounced: Attempt, attempt: Attempt) -> Action:
-    if attempt.model != bounced.model:
-        return "escalate"
-    return "resample" if list(attempt.messages) == list(bounced.messages) else "repair"
+def _upstream_failure(reason: Reason) -> Check:
+    return Check(verdict="failed", failure="upstream", reason=reason.detail, reason_code=reason.code)

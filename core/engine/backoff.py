@@ -2,84 +2,72 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
-from passgate.engine.limits import Skipped
-from passgate.engine.records import Call
 from passgate.metering.tokens import length_limit
 from passgate.providers import ModelSettings
-from passgate.upstream import faults
+from passgate.records import Call, CallPlan, Skipped
 from passgate.upstream.faults import Fault
 
-LONGEST_WAIT = 60.0
-FIRST_BACKOFF, LONGEST_BACKOFF = 0.2, 2.0
+MAX_WAIT = 60.0
+FIRST_BACKOFF, MAX_BACKOFF = 0.2, 2.0
 
 
-def overflow(call: Call) -> Fault | None:
-    """It also keeps the call from the deployments that are too small for it."""
-    deployed = call.model.deployed
-    if not (contexts := [each.context for each in deployed if each.context]):
-        return None
-    estimate = call.prompt_estimate
-    call.choices = tuple(each for each in deployed if estimate <= (each.context or estimate))
-    return None if call.choices else faults.overflow(call.attempt.model, estimate, max(contexts))
-
-
-def rule_out(call: Call, earlier: Sequence[Call]) -> None:
+def without_hopeless_deployments(plan: CallPlan, earlier: Sequence[Call]) -> CallPlan:
     """Keep the call from wherever it would end as an earlier one did. Raises Skipped if that is everywhere."""
-    name = call.attempt.model
-    for other in earlier:
-        if other.attempt.model != name:
-            continue
-        if other.reply and other.reply.finish_reason == "length" and not _has_more_room(call, other):
-            raise Skipped(f"{name} was cut off under the same length limit")
-        choices = call.choices or call.model.deployed
-        reasons = [_hopeless_because(call, other, _fault_at(each, other)) for each in choices]
-        if all(reasons):
-            raise Skipped(reasons[0])
-        call.choices = tuple(each for each, reason in zip(choices, reasons, strict=True) if not reason)
+    name = plan.attempt.model
+    for other in (other for other in earlier if other.attempt.model == name):
+        if other.reply and other.reply.finish_reason == "length" and not _has_more_room(plan, other.plan):
+            raise Skipped(f"{name} was cut off under the same length limit", "reply_truncated")
+        objections = [_objection(plan, other.plan, _fault_at(each, other)) for each in plan.deployments]
+        if objections[0] and all(objections):
+            raise objections[0]
+        hopeful = (each for each, objection in zip(plan.deployments, objections, strict=True) if not objection)
+        plan = replace(plan, only_deployments=tuple(hopeful))
+    return plan
 
 
-def _hopeless_because(call: Call, other: Call, fault: Fault | None) -> str | None:
-    name = call.attempt.model
+def _objection(plan: CallPlan, other: CallPlan, fault: Fault | None) -> Skipped | None:
+    name = plan.attempt.model
     match fault and fault.kind:
-        case "overflow" if call.prompt_estimate >= other.prompt_estimate:
-            return f"the messages do not fit the context of {name}"
-        case "bad_request" if call.attempt.messages == other.attempt.messages:
-            return f"{name} rejects this request"
+        case "overflow" if plan.estimate_prompt() >= other.estimate_prompt():
+            return Skipped(f"the messages do not fit the context of {name}", "context_overflow")
+        case "bad_request" if plan.attempt.messages == other.attempt.messages:
+            return Skipped(f"{name} rejects this request", "upstream")
         case "denied":
-            return f"{name} denies access"
+            return Skipped(f"{name} denies access", "forbidden")
     return None
 
 
 def _fault_at(deployment: ModelSettings, call: Call) -> Fault | None:
     """A fault of no one deployment, such as a full queue, is that of all."""
-    last = call.fault if call.deployment in (None, deployment.deployment) else None
-    return call.refusals.get(deployment.deployment, last)
+    last = call.fault if call.exchange.deployment in (None, deployment.deployment) else None
+    return call.exchange.refusals.get(deployment.deployment, last)
 
 
-def _has_more_room(call: Call, cut_off: Call) -> bool:
-    new, old = length_limit(call.params), length_limit(cut_off.params)
+def _has_more_room(plan: CallPlan, cut_off: CallPlan) -> bool:
+    new, old = length_limit(plan.params), length_limit(cut_off.params)
     return new != old and (new is None or old is None or new > old)
 
 
-def wait_before(call: Call, earlier: Sequence[Call]) -> float:
-    """Seconds until some deployment of this model should be called again. Raises Skipped if that is too long."""
-    own = [other for other in earlier if other.attempt.model == call.attempt.model]
-    if not own:
+def seconds_to_wait(plan: CallPlan, earlier: Sequence[Call]) -> float:
+    """Until some deployment of this model should be called again. Raises Skipped if that is too long."""
+    same_model = [other for other in earlier if other.attempt.model == plan.attempt.model]
+    if not same_model:
         return 0
-    due, pause = min(_due(each, own) for each in call.choices or call.model.deployed)
+    due, pause = min(_due(each, same_model) for each in plan.deployments)
     wait = due - time.time()
-    if wait >= min(LONGEST_WAIT, call.most_seconds or LONGEST_WAIT):
-        raise Skipped(f"there is no time to wait {pause:.3g} s for {call.attempt.model}")
+    if wait >= min(MAX_WAIT, plan.max_seconds or MAX_WAIT):
+        raise Skipped(f"there is no time to wait {pause:.3g} s for {plan.attempt.model}", "upstream")
     return max(wait, 0)
 
 
-def _due(deployment: ModelSettings, own: Sequence[Call]) -> tuple[float, float]:
+def _due(deployment: ModelSettings, calls: Sequence[Call]) -> tuple[float, float]:
     """When it may be called again, and after how long a pause."""
-    there = [other for other in own if other.deployment == deployment.deployment or _fault_at(deployment, other)]
+    there = [call for call in calls if call.exchange.deployment == deployment.deployment or _fault_at(deployment, call)]
     if not there or not (fault := _fault_at(deployment, there[-1])) or fault.kind != "transient":
         return 0, 0
     pause = fault.retry_after
     if pause is None:
-        pause = min(FIRST_BACKOFF * 2 ** (len(there) - 1), LONGEST_BACKOFF)
-    return there[-1].started_at + there[-1].seconds + pause, pause
+        pause = min(FIRST_BACKOFF * 2 ** (len(there) - 1), MAX_BACKOFF)
+    return there[-1].plan.started_at + there[-1].seconds + pause, pause

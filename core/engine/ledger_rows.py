@@ -3,49 +3,54 @@
 from dataclasses import asdict
 from typing import Any
 
-from passgate.engine.records import Call, Result
 from passgate.metering.tokens import length_limit
 from passgate.policy import Message
+from passgate.reasons import Reason
+from passgate.records import Call, Result
 from passgate.upstream.wire.values import text_of
 
-MOST_STORED_CHARACTERS = 200_000
-MOST_NAMED = 50
+MAX_STORED_CHARACTERS = 200_000
+MAX_NAMED = 50
 
 
 def summary(result: Result) -> dict[str, Any]:
     check = result.check
-    told: dict[str, Any] = {"id": result.request.id, "verdict": result.verdict}
-    if result.reason:
-        told["reason"] = result.reason
+    fields: dict[str, Any] = {"id": result.request.id, "verdict": result.verdict}
+    if reason := result.reason:
+        fields |= _reason_columns(reason)
     if check and check.flags:
-        told["flags"] = list(dict.fromkeys(check.flags))
+        fields["flags"] = list(dict.fromkeys(check.flags))
     if check and check.set_aside:
-        told["set_aside"] = list(check.set_aside[:MOST_NAMED])
-    if result.reported:
-        told["reported"] = result.reported
-    told["attempts"] = [_outline(call) for call in result.calls]
+        fields["set_aside"] = list(check.set_aside[:MAX_NAMED])
+    if result.conclusion.self_reported:
+        fields["reported"] = result.conclusion.self_reported
+    fields["attempts"] = [_outline(call) for call in result.calls]
     for figure in ("prompt_tokens", "completion_tokens", "usd", "joules"):
-        told[figure] = result.total(figure)
+        fields[figure] = result.total(figure)
     for figure in ("usd", "joules"):
-        if told[figure] is None:
-            told[f"known_{figure}"] = result.known(figure)
+        if fields[figure] is None:
+            fields[f"known_{figure}"] = result.known(figure)
     if any(call.usage.source == "estimated" for call in result.calls):
-        told["estimated_tokens"] = True
-    return told
+        fields["estimated_tokens"] = True
+    return fields
 
 
 def _outline(call: Call) -> dict[str, Any]:
     return {
         "model": call.attempt.model,
-        "action": call.action,
+        "action": call.plan.action,
         "verdict": call.check.verdict if call.check else None,
         "failure": call.check.failure if call.check else call.fault and "upstream",
     }
 
 
 def request_row(result: Result) -> dict[str, Any]:
-    request, served, tests = result.request, result.served, result.request.tests
-    tested_in = "agent" if result.reported else next((call.tested_in for call in result.calls if call.tested_in), None)
+    request, served, tests = result.request, result.served, result.preparation.tests
+    tested_in = (
+        "agent"
+        if result.conclusion.self_reported
+        else next((call.tested_in for call in result.calls if call.tested_in), None)
+    )
     figures = ("prompt_tokens", "cached_tokens", "completion_tokens", "usd", "joules")
     return {
         "id": request.id,
@@ -60,36 +65,36 @@ def request_row(result: Result) -> dict[str, Any]:
         "task_id": request.task_id,
         "test_source": tested_in or (tests.source if tests else None),
         "verdict": result.verdict,
-        "reason": result.reason,
+        **_reason_columns(result.reason),
         "model": served.attempt.model if served else None,
         "attempts": len(result.calls),
         **{figure: result.total(figure) for figure in figures},
-        "seconds": request.elapsed,
+        "seconds": request.clock.elapsed,
         "gross_joules": result.total("gross_joules"),
         "known_usd": result.known("usd"),
         "known_joules": result.known("joules"),
-        "path": request.origin.path if request.origin else request.path,
+        "path": request.path,
         "language": tests.language if tests else None,
         "tests_left_out": tests.left_out if tests else None,
-        "served_attempt": served.number if served else None,
-        "stopped_because": result.stopped_because,
-        "prompt": request.prompt if tested_in else _text(request.body["messages"][-1]) if tests else None,
+        "served_attempt": served.plan.number if served else None,
+        "stopped_because": result.stop_reason.detail if result.stop_reason else None,
+        "prompt": result.preparation.prompt if tested_in else _text(request.body["messages"][-1]) if tests else None,
         "agent": request.agent,
-        "task": request.task,
-        "bounces": result.bounces,
-        "reported": result.reported,
-        "mode": request.mode,
+        "task": result.preparation.task,
+        "bounces": result.conclusion.bounces,
+        "reported": result.conclusion.self_reported,
+        "mode": result.mode,
     }
 
 
 def late_verdict(result: Result) -> dict[str, Any]:
     """What a check that followed the reply changes in the rows of a request and its one attempt."""
     request, [attempt] = request_row(result), attempt_rows(result)
-    of_attempt = ("verdict", "failure", "reason", "flags", "tests_passed", "tests_total", "results", "reply", "code")
+    of_attempt = "verdict failure reason reason_code flags tests_passed tests_total results reply code"
     return {
         "id": result.request.id,
-        "request": {name: request[name] for name in ("verdict", "reason", "test_source", "prompt")},
-        "attempt": {name: attempt[name] for name in of_attempt},
+        "request": {name: request[name] for name in ("verdict", "reason", "reason_code", "test_source", "prompt")},
+        "attempt": {name: attempt[name] for name in of_attempt.split()},
     }
 
 
@@ -98,45 +103,52 @@ def attempt_rows(result: Result) -> list[dict[str, Any]]:
 
 
 def _attempt_row(result: Result, call: Call) -> dict[str, Any]:
-    check, gated = call.check, _is_gated(result)
-    temperature = call.params.get("temperature")
+    check, exchange, gated = call.check, call.exchange, _is_gated(result)
+    candidate = call.verification.candidate if call.verification else None
+    temperature = call.plan.params.get("temperature")
     repairs = gated and list(call.attempt.messages) != result.request.body["messages"]
     return {
         "request_id": result.request.id,
-        "number": call.number,
+        "number": call.plan.number,
         **_outline(call),
         **vars(call.cost),
-        "started_at": call.started_at,
-        "reason": check.reason if check else call.fault.message if call.fault else call.cancelled_because,
-        "deployment": call.deployment,
+        "started_at": call.plan.started_at,
+        **_reason_columns(call.reason),
+        "deployment": exchange.deployment,
         "flags": list(dict.fromkeys(check.flags)) if check and check.flags else None,
-        "status": call.fault.status if call.fault else None if call.accepted is None else 200,
+        "status": call.fault.status if call.fault else None if exchange.accepted_headers is None else 200,
         "finish_reason": call.reply.finish_reason if call.reply else None,
         "temperature": temperature if isinstance(temperature, int | float) and abs(temperature) < 1e6 else None,
-        "max_tokens": min(length_limit(call.params) or 0, 2**31 - 1) or None,
+        "max_tokens": min(length_limit(call.plan.params) or 0, 2**31 - 1) or None,
         "tokens_source": call.usage.source,
         "cache_write_tokens": call.usage.cache_write_tokens,
         "reasoning_tokens": call.usage.reasoning_tokens,
-        "price": call.bill.price,
-        "price_source": call.bill.source,
-        "meter": call.model.meter,
-        "gross_joules": call.energy.gross_joules,
-        "device_seconds": call.energy.device_seconds,
-        "energy_method": call.energy.method,
-        "energy_source": call.energy_source,
-        "borrowed_from": call.borrowed_from,
+        "price": exchange.bill.price,
+        "price_source": exchange.bill.source,
+        "meter": call.plan.model.meter,
+        "gross_joules": exchange.energy.gross_joules,
+        "device_seconds": exchange.energy.device_seconds,
+        "energy_method": exchange.energy.method,
+        "energy_source": exchange.energy_source,
+        "borrowed_from": exchange.borrowed_from,
         "tests_passed": check.tests_passed if check and check.results else None,
         "tests_total": len(check.results) if check and check.results else None,
         "results": [asdict(case) for case in check.results] if check and check.results else None,
         "feedback": _text(call.attempt.messages[-1]) if repairs else None,
-        "reply": call.reply.content.text[:MOST_STORED_CHARACTERS] if gated and call.reply else None,
-        "code": call.candidate.code[:MOST_STORED_CHARACTERS] if call.candidate else None,
+        "reply": call.reply.content.text[:MAX_STORED_CHARACTERS] if gated and call.reply else None,
+        "code": candidate.code[:MAX_STORED_CHARACTERS] if candidate else None,
     }
 
 
+def _reason_columns(reason: Reason | None) -> dict[str, str | None]:
+    return {"reason": reason.detail or None if reason else None, "reason_code": reason.code if reason else None}
+
+
 def _is_gated(result: Result) -> bool:
-    return bool(result.request.tests or result.reported or any(call.tested_in for call in result.calls))
+    return bool(
+        result.preparation.tests or result.conclusion.self_reported or any(call.tested_in for call in result.calls)
+    )
 
 
 def _text(message: Message) -> str:
-    return text_of(message.get("content"), "\n")[:MOST_STORED_CHARACTERS]
+    return text_of(message.get("content"), "\n")[:MAX_STORED_CHARACTERS]

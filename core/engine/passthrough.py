@@ -1,41 +1,33 @@
-"""A request that is passed through: one call, metered, and never tested."""
+"""A request that is passed through: one call, metered, and never retried."""
 
-import time
+from dataclasses import replace
 
 from passgate.config import Config
-from passgate.engine import accounts, backoff
-from passgate.engine.accounts import Refused
-from passgate.engine.attempt_runner import make_call
-from passgate.engine.planner import plan
-from passgate.engine.records import Result
+from passgate.engine import limits
+from passgate.engine.metered_call import make_call, open_call, require_permitted, timed
+from passgate.engine.planner import plan_call
 from passgate.policy import Attempt
-from passgate.telemetry import Telemetry
-from passgate.upstream.caller import Calling, Relay
+from passgate.records import Refused, Result
+from passgate.telemetry.hub import Telemetry
+from passgate.upstream.caller import CallModel, Relay
 
 
 async def pass_through(
-    config: Config, caller: Calling, watch: Telemetry, result: Result, name: str, relay: Relay | None
+    config: Config, call_model: CallModel, telemetry: Telemetry, result: Result, relay: Relay | None
 ) -> None:
-    request, model = result.request, config.model(name)
+    request, route = result.request, result.route
+    name = route.models[0] if route and route.models else config.first_model(request.name)
+    model = config.model(name)
     assert model
-    messages = request.body["messages"] if request.path == "chat/completions" else ()
-    call = plan(request, Attempt(name, messages), model)
-    call.passes_through = True
+    attempt = Attempt(name, request.body["messages"] if request.is_conversation else ())
+    plan = replace(plan_call(request, attempt, model), is_passthrough=True)
     try:
-        accounts.require_permitted(request, call, route_allows_external=config.allows_external(request.route))
-        if request.path != "embeddings" and (overflow := backoff.overflow(call)):
-            raise Refused(overflow)
-        if request.account:
-            await request.account.reserve(request, call, [])
+        require_permitted(request, plan, route_allows_external=config.allows_external(request.route))
+        call = await open_call(result, plan if request.path == "embeddings" else limits.fit_context(plan))
     except Refused as refused:
         result.client_fault = refused.fault
         return
-    result.calls.append(call)
-    began = time.monotonic()
-    with watch.attempt(request, call):
-        try:
-            await make_call(caller, request, call, relay)
-        finally:
-            call.seconds += time.monotonic() - began
+    with telemetry.attempt(request, call) as trace_headers, timed(call):
+        await make_call(call_model, result, call, trace_headers, relay)
     if call.fault and call.fault.status:
         result.client_fault = call.fault

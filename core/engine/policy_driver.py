@@ -5,7 +5,7 @@ from typing import Any
 
 from passgate.policy import Attempt, Attempts, Outcome
 
-MOST_AT_ONCE = 32
+MAX_AT_ONCE = 32
 
 
 class PolicyDriver:
@@ -15,12 +15,12 @@ class PolicyDriver:
         self._attempts = attempts
         self._take(next(attempts))
 
-    def _take(self, wish: Attempt | Sequence[Attempt]) -> None:
-        self._is_batch = not isinstance(wish, Attempt)
+    def _take(self, asked: Attempt | Sequence[Attempt]) -> None:
+        self._is_batch = not isinstance(asked, Attempt)
         self._outcomes: list[Outcome] = []
-        self.pending = [wish] if isinstance(wish, Attempt) else list(wish)
-        if not 0 < len(self.pending) <= MOST_AT_ONCE:
-            raise ValueError(f"it asked for {len(self.pending)} attempts at once, and not 1 to {MOST_AT_ONCE}")
+        self.pending = [asked] if isinstance(asked, Attempt) else list(asked)
+        if not 0 < len(self.pending) <= MAX_AT_ONCE:
+            raise ValueError(f"it asked for {len(self.pending)} attempts at once, and not 1 to {MAX_AT_ONCE}")
 
     @property
     def place(self) -> int:
@@ -33,5 +33,5 @@ class PolicyDriver:
             self._outcomes.append(outcome)
             del self.pending[0]
         else:
-            told: Any = [*self._outcomes, outcome] if self._is_batch else outcome
-            self._take(self._attempts.send(told))
+            answer: Any = [*self._outcomes, outcome] if self._is_batch else outcome
+            self._take(self._attempts.send(answer))

@@ -5,7 +5,7 @@ from itertools import accumulate
 
 from passgate.config.schema import Split
 from passgate.digests import json_digest
-from passgate.engine.records import Assignment, Request
+from passgate.records import Assignment, Request
 
 
 def assign(split: Split, request: Request) -> Assignment:

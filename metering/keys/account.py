@@ -3,26 +3,26 @@
 import hmac
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from passgate.config import Config
 from passgate.config.loader import is_priced
-from passgate.engine import limits
-from passgate.engine.records import Call, Request
+from passgate.ledger.circuit_breaker import DatabaseUnavailable
+from passgate.metering import cost_bounds
 from passgate.metering.keys import refusals
 from passgate.metering.keys.budget_reserver import Reservation
-from passgate.metering.keys.key_database import DatabaseUnavailable
 from passgate.metering.keys.key_limits import KeyLimits
-from passgate.metering.keys.reservation_size import Need
+from passgate.metering.keys.reservation_size import ReservationSizer
 from passgate.metering.keys.service import KeyService
 from passgate.metering.keys.spend_store import Amount
 from passgate.metering.tokens import length_limit
 from passgate.providers import ModelSettings
+from passgate.records import Call, CallPlan, Request, Skipped
 
 WAIT_SECONDS = 8
-HELD_WAIT_SECONDS = 3
-"""A held stream begins after 4 seconds, and can then be given no status."""
+URGENT_WAIT_SECONDS = 3
+"""A buffered stream begins after 4 seconds, and can then be given no status."""
 UNSEEN_TOKENS_A_SECOND = 1000
 
 
@@ -31,11 +31,11 @@ class KeyAccount:
     name: str
     terms: KeyLimits
     config: Config = field(repr=False)
-    keyring: KeyService = field(repr=False)
+    service: KeyService = field(repr=False)
     presented: bytes = field(repr=False)
-    _holds: dict[int, Reservation] = field(default_factory=dict, repr=False)
+    _reservations: dict[int, Reservation] = field(default_factory=dict, repr=False)
     _waits_until: dict[int, float] = field(default_factory=dict, repr=False)
-    """By the call's number, which a policy's next wish has too if this one is refused."""
+    """By the call's number, which a policy's next attempt has too if this one is refused."""
 
     @property
     def secret(self) -> bytes:
@@ -46,7 +46,7 @@ class KeyAccount:
         return self.terms.external
 
     @property
-    def may_go_unseen(self) -> bool:
+    def may_be_forwarded(self) -> bool:
         """Whether it has no limit that a request forwarded unread would escape."""
         return self.terms.routes is None and self.terms.external and not self.terms.is_counted
 
@@ -70,66 +70,69 @@ class KeyAccount:
     def _can_count(self, model: ModelSettings) -> bool:
         return self.terms.usd is None or is_priced(model, self.config.electricity)
 
-    async def pace(self) -> None:
+    async def check_rate_limit(self) -> None:
         """Raises Refused."""
         if self.terms.rpm is not None:
-            await self.keyring.pacer.admit(self.name, self.terms.rpm)
+            await self.service.rate_limiter.admit(self.name, self.terms.rpm)
 
-    async def reserve(self, request: Request, call: Call, earlier: list[Call]) -> None:
+    async def reserve(self, request: Request, plan: CallPlan, earlier: Sequence[Call], *, is_urgent: bool) -> CallPlan:
         if not self.terms.is_counted:
-            return
-        self._require_countable(request, call)
-        need = Need.of(self.terms, request, call, earlier)
-        if self._holds and need.bounds_length and not (call.is_streamed or length_limit(call.params)):
-            raise limits.Skipped("the loser of a race would be charged the longest reply that there could be")
-        now, patience = time.monotonic(), float(HELD_WAIT_SECONDS if request.held else WAIT_SECONDS)
-        if call.most_seconds:  # or the call might be paid for, and have no time to end
-            patience = min(patience, call.most_seconds / 2)
+            return plan
+        self._require_countable(request, plan)
+        sizer = ReservationSizer.of(self.terms, request, plan, earlier)
+        if self._reservations and sizer.bounds_length and not (plan.is_streamed or length_limit(plan.params)):
+            raise Skipped("the loser of a race would be charged the longest reply that there could be", "limit_reached")
+        now, timeout = time.monotonic(), float(URGENT_WAIT_SECONDS if is_urgent else WAIT_SECONDS)
+        if plan.max_seconds:  # or the call might be paid for, and have no time to end
+            timeout = min(timeout, plan.max_seconds / 2)
         # Never on its own race.
-        wait = 0 if self._holds else self._waits_until.setdefault(call.number, now + patience) - now
+        wait = 0 if self._reservations else self._waits_until.setdefault(plan.number, now + timeout) - now
         try:
-            hold = self._holds[call.number] = await self.keyring.treasury.reserve(self.name, request.id, need, wait)
+            reservation = await self.service.reserver.reserve(self.name, request.id, sizer, wait)
         except DatabaseUnavailable:
             if self.terms.has_budget:
-                raise refusals.database_away() from None
-            return
-        finally:
-            call.seconds += (waited := time.monotonic() - now)
-            call.most_seconds = call.most_seconds and max(call.most_seconds - waited, 1e-3)
-        if need.bounds_length:
-            limits.clamp(call, hold.length, earlier)
+                raise refusals.database_unavailable() from None
+        else:
+            self._reservations[plan.number] = reservation
+            if sizer.bounds_length:
+                plan = cost_bounds.limit_length(plan, reservation.length, earlier)
+        return replace(plan, max_seconds=plan.max_seconds and max(plan.max_seconds - (time.monotonic() - now), 1e-3))
 
-    def _require_countable(self, request: Request, call: Call) -> None:
-        if not self._can_count(call.model):
-            message = f'This key has a budget in dollars, and "{call.attempt.model}" has no price.'
+    def _require_countable(self, request: Request, plan: CallPlan) -> None:
+        if not self._can_count(plan.model):
+            message = f'This key has a budget in dollars, and "{plan.attempt.model}" has no price.'
             raise refusals.refused(403, "model_has_no_price", message)
-        if request.origin and request.origin.body.get("background"):
+        if request.stored_reference("background"):
             message = "This key's use is counted, and a reply that is written in the background cannot be."
             raise refusals.refused(403, "not_countable", message)
 
-    def settle(self, request: Request, call: Call) -> None:
-        if hold := self._holds.pop(call.number, None):
-            is_metered = call.energy_source is not None and call.usage.source != "refused"
-            self.keyring.treasury.settle(hold, _spent(hold, call), is_metered=is_metered)
+    def settle(self, call: Call) -> None:
+        if reservation := self._reservations.pop(call.plan.number, None):
+            is_metered = call.exchange.energy_source is not None and call.usage.source != "refused"
+            self.service.reserver.settle(reservation, _spent(reservation, call), is_metered=is_metered)
 
 
-def _spent(hold: Reservation, call: Call) -> Amount:
+def _spent(reservation: Reservation, call: Call) -> Amount:
     """What is not known is charged as it was reserved, but for the prompt, which is taken as it most likely was."""
-    cost, need = call.cost, hold.need
+    cost, sizer = call.cost, reservation.sizer
     seen = (cost.prompt_tokens or 0) + (cost.completion_tokens or 0)
-    is_stream = cost.completion_tokens is not None or (call.is_streamed and call.accepted is None)
+    is_stream = cost.completion_tokens is not None or (call.plan.is_streamed and call.exchange.accepted_headers is None)
     if call.reply is None and call.usage.source == "estimated" and is_stream:
         # A stream that was cut short never told its usage, and the model may have been reasoning unseen.
-        unseen = int((time.time() - (call.sent_at or call.started_at)) * _unseen_speed(call, need.earlier))
-        written = min((cost.completion_tokens or 0) + unseen, hold.length)
+        unseen = int(
+            (time.time() - (call.exchange.sent_at or call.plan.started_at)) * _unseen_speed(call, sizer.earlier)
+        )
+        written = min((cost.completion_tokens or 0) + unseen, reservation.length)
         if call.usage.is_prompt_reported:
-            more = need.cost(max(written - (cost.completion_tokens or 0), 0), prompt=0)
+            more = sizer.cost(max(written - (cost.completion_tokens or 0), 0), prompt=0)
             return Amount((cost.usd or 0) + more.usd, seen + more.tokens, cost.joules)
-        most = need.cost(written, need.likely_prompt)
+        most = sizer.cost(written, sizer.likely_prompt)
         return Amount(max(most.usd, cost.usd or 0), max(most.tokens, seen), cost.joules)
     if cost.completion_tokens is not None:
         return Amount(cost.usd or 0, seen, cost.joules)
-    most = need.cost(hold.length, cost.prompt_tokens if call.usage.source == "reported" else need.likely_prompt)
+    most = sizer.cost(
+        reservation.length, cost.prompt_tokens if call.usage.source == "reported" else sizer.likely_prompt
+    )
     return Amount(most.usd if cost.usd is None else cost.usd, most.tokens, cost.joules)
 
 
@@ -137,7 +140,7 @@ def _unseen_speed(call: Call, others: Sequence[Call]) -> float:
     """In tokens a second. For the loser of a race, the winner shows how fast the model writes."""
     speeds = [
         2 * (other.usage.completion_tokens or 0) / other.seconds
-        for other in (others if call.cancelled_because else ())
+        for other in (others if call.is_outrun else ())
         if other.attempt.model == call.attempt.model and other.usage.source == "reported" and other.seconds
     ]
     return min(max(speeds, default=UNSEEN_TOKENS_A_SECOND), UNSEEN_TOKENS_A_SECOND)

@@ -10,19 +10,20 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import takewhile
 
+from cachetools import FIFOCache
 from sqlalchemy import Connection
 
-from passgate.engine.accounts import Refused
+from passgate.ledger.circuit_breaker import CircuitBreaker, DatabaseUnavailable
 from passgate.ledger.key_tables import receipts
 from passgate.ledger.writer import Writer
 from passgate.metering.keys import refusals, spend_store
-from passgate.metering.keys.key_database import DatabaseUnavailable, KeyDatabase
 from passgate.metering.keys.key_limits import day_of
-from passgate.metering.keys.reservation_size import Need
+from passgate.metering.keys.reservation_size import ReservationSizer
 from passgate.metering.keys.spend_store import Amount, Balance
+from passgate.records import Refused
 
 LEASE_SECONDS = 20
-TIDY_SECONDS = 2
+UPKEEP_SECONDS = 2
 POLL_SECONDS = 0.1
 PATIENT_SECONDS = 1
 """For this long a call waits rather than be shortened: time for another replica's receipt to arrive."""
@@ -30,14 +31,14 @@ SETTLING_SECONDS = 900
 """How long a metered call's figures follow the ledger's."""
 REMEMBERED_RECEIPTS = 256
 MOST_UNFOLDED = 100
-"""Each reservation reads the calls that have not been added to their day, so a busy key does not wait for `_tidy`."""
+"""Each reservation reads the calls that have not been added to their day, so a busy key does not wait for `_upkeep`."""
 
 
 @dataclass(frozen=True)
 class Reservation:
     id: str
     key: str
-    need: Need
+    sizer: ReservationSizer
     length: int
 
 
@@ -46,7 +47,7 @@ class _PendingReservation:
     """A call that asks for a hold."""
 
     request_id: str
-    need: Need
+    sizer: ReservationSizer
     is_patient: bool
     id: str = field(default_factory=lambda: secrets.token_hex(12))
     answer: asyncio.Future[int | None] = field(default_factory=asyncio.Future)
@@ -58,137 +59,143 @@ class _KeyQueue:
     """One key's calls on this replica. Those that come during one transaction share the next."""
 
     waiting: list[_PendingReservation] = field(default_factory=list)
-    clerk: asyncio.Task[None] | None = None
-    ended: dict[str, Amount] = field(default_factory=dict)
+    worker: asyncio.Task[None] | None = None
+    ended: FIFOCache[str, Amount] = field(default_factory=lambda: FIFOCache(REMEMBERED_RECEIPTS))
     standing: Balance | None = None
     read_at: float = 0.0
     unfolded: int = 0
 
 
 class BudgetReserver:
-    def __init__(self, writer: Writer, link: KeyDatabase) -> None:
+    def __init__(self, writer: Writer, database: CircuitBreaker) -> None:
         self._writer = writer
-        self._link = link
-        self.chores = KeyDatabase(writer.engine, "tidy the budgets")
-        self._desks: defaultdict[str, _KeyQueue] = defaultdict(_KeyQueue)
+        self._database = database
+        self.upkeep_database = CircuitBreaker(writer.engine, "settle the budgets")
+        self._queues: defaultdict[str, _KeyQueue] = defaultdict(_KeyQueue)
         self._open: set[str] = set()
 
-    async def reserve(self, key: str, request_id: str, need: Need, wait: float) -> Reservation:
-        """Raises Refused, or Away."""
+    async def reserve(self, key: str, request_id: str, sizer: ReservationSizer, wait: float) -> Reservation:
+        """Raises Refused, or DatabaseUnavailable."""
         began = time.monotonic()
         while True:
             is_patient = time.monotonic() - began < min(PATIENT_SECONDS, wait)
-            if hold := await self._ask(key, _PendingReservation(request_id, need, is_patient)):
+            if hold := await self._ask(key, _PendingReservation(request_id, sizer, is_patient)):
                 return hold
             if time.monotonic() - began >= wait and not is_patient:
                 message = "What is left of this key's budget is set aside for its calls under way."
                 raise refusals.refused(429, "budget_reserved", message, 2)
             await asyncio.sleep(POLL_SECONDS)
 
-    async def _ask(self, key: str, claim: _PendingReservation) -> Reservation | None:
-        desk, need = self._desks[key], claim.need
-        seen = desk.standing if time.monotonic() - desk.read_at < POLL_SECONDS else None
-        if seen and not need.length(seen, day_of(time.time()), is_patient=claim.is_patient):
+    async def _ask(self, key: str, pending: _PendingReservation) -> Reservation | None:
+        queue, sizer = self._queues[key], pending.sizer
+        seen = queue.standing if time.monotonic() - queue.read_at < POLL_SECONDS else None
+        if seen and not sizer.length(seen, day_of(time.time()), is_patient=pending.is_patient):
             return None  # a crowd that waits shares one look
-        desk.waiting.append(claim)
-        desk.clerk = desk.clerk or asyncio.create_task(self._serve(key, desk))
+        queue.waiting.append(pending)
+        queue.worker = queue.worker or asyncio.create_task(self._serve(key, queue))
         try:
-            length = await claim.answer
+            length = await pending.answer
         except (DatabaseUnavailable, asyncio.CancelledError) as error:
-            if claim in desk.waiting:
-                desk.waiting.remove(claim)
+            if pending in queue.waiting:
+                queue.waiting.remove(pending)
             elif not isinstance(error, DatabaseUnavailable) or error.may_commit:
-                self._send_receipt(key, claim.id, Amount(), 0, is_metered=False)
+                self._send_receipt(key, pending.id, Amount(), 0, is_metered=False)
             raise
         if not length:
             return None
-        self._open.add(claim.id)
-        return Reservation(claim.id, key, need, length)
+        self._open.add(pending.id)
+        return Reservation(pending.id, key, sizer, length)
 
-    async def _serve(self, key: str, desk: _KeyQueue) -> None:
-        while desk.waiting:
-            terms = desk.waiting[0].need.terms
-            claims = list(takewhile(lambda claim: claim.need.terms is terms, desk.waiting))  # noqa: B023
-            del desk.waiting[: len(claims)]
+    async def _serve(self, key: str, queue: _KeyQueue) -> None:
+        while queue.waiting:
+            terms = queue.waiting[0].sizer.terms
+            batch = list(takewhile(lambda pending: pending.sizer.terms is terms, queue.waiting))  # noqa: B023
+            del queue.waiting[: len(batch)]
             answers: Sequence[int | Exception | None]
             try:
-                answers = await self._link.run(partial(_enter, key, desk, claims, dict(desk.ended)))
+                answers = await self._database.transact(partial(_reserve_batch, key, queue, batch, dict(queue.ended)))
             except Exception as error:
-                answers = [error] * len(claims)
-            for claim, answer in zip(claims, answers, strict=True):
-                if claim.answer.cancelled():
+                answers = [error] * len(batch)
+            for pending, answer in zip(batch, answers, strict=True):
+                if pending.answer.cancelled():
                     continue
                 if isinstance(answer, Exception):
-                    claim.answer.set_exception(answer)
+                    pending.answer.set_exception(answer)
                 else:
-                    claim.answer.set_result(answer)
-        desk.clerk = None
+                    pending.answer.set_result(answer)
+        queue.worker = None
 
     def settle(self, hold: Reservation, spent: Amount, *, is_metered: bool) -> None:
         self._open.discard(hold.id)
-        kept = SETTLING_SECONDS if is_metered else spend_store.MINUTE if hold.need.terms.tpm else 0
+        kept = SETTLING_SECONDS if is_metered else spend_store.MINUTE if hold.sizer.terms.tpm else 0
         self._send_receipt(hold.key, hold.id, spent, kept, is_metered=is_metered)
 
     def _send_receipt(self, key: str, hold_id: str, spent: Amount, kept: float, *, is_metered: bool) -> None:
-        desk, now = self._desks[key], time.time()
+        queue, now = self._queues[key], time.time()
         receipt = {"id": hold_id, **vars(spent), "is_metered": is_metered, "ended": now, "kept_until": now + kept}
         self._writer.write({receipts.name: [receipt]})
-        desk.ended[hold_id], desk.standing = spent, None
-        if len(desk.ended) > REMEMBERED_RECEIPTS:
-            del desk.ended[next(iter(desk.ended))]
+        queue.ended[hold_id], queue.standing = spent, None
 
-    async def keep_tidy(self) -> None:
+    async def run_upkeep(self) -> None:
         while True:
-            await asyncio.sleep(TIDY_SECONDS)
-            if self._desks:
+            await asyncio.sleep(UPKEEP_SECONDS)
+            if self._queues:
                 with contextlib.suppress(DatabaseUnavailable):
-                    await self._tidy(time.time())
+                    await self._upkeep(time.time())
 
-    async def _tidy(self, now: float) -> None:
+    async def _upkeep(self, now: float) -> None:
         if self._open:
-            await self.chores.run(partial(spend_store.renew, ids=list(self._open), until=now + LEASE_SECONDS))
-        for name in await self.chores.run(partial(spend_store.keys_to_fold, now=now)):
-            await self.chores.run(partial(spend_store.fold, name=name, now=now))
-        await self.chores.run(partial(spend_store.drop_repeated_receipts, now=now))
+            await self.upkeep_database.transact(
+                partial(spend_store.renew, ids=list(self._open), until=now + LEASE_SECONDS)
+            )
+        for name in await self.upkeep_database.transact(partial(spend_store.keys_to_fold, now=now)):
+            await self.upkeep_database.transact(partial(spend_store.fold, name=name, now=now))
+        await self.upkeep_database.transact(partial(spend_store.drop_repeated_receipts, now=now))
 
 
-def _enter(
+def _reserve_batch(
     key: str,
-    desk: _KeyQueue,
-    claims: Sequence[_PendingReservation],
+    queue: _KeyQueue,
+    batch: Sequence[_PendingReservation],
     ended: Mapping[str, Amount],
     connection: Connection,
 ) -> list[int | Exception | None]:
-    """Each claim is judged as if it came alone, after those before it. All have the same terms."""
+    """Each is judged as if it came alone, after those before it. All have the same terms."""
     spend_store.lock(connection, key)
-    terms, today = claims[0].need.terms, day_of(now := time.time())
-    if desk.unfolded >= MOST_UNFOLDED:
+    terms, today = batch[0].sizer.terms, day_of(now := time.time())
+    if queue.unfolded >= MOST_UNFOLDED:
         spend_store.fold(connection, key, now)
-        desk.unfolded = 0
+        queue.unfolded = 0
     standing = Balance(Amount(), Amount())
     if terms.has_budget:
         standing = spend_store.standing(connection, key, terms.period.around(today)[0], now, ended)
     recent, lapse = spend_store.last_minute(connection, key, now) if terms.tpm else (0, now)
     answers: list[int | Exception | None] = []
     rows = []
-    for claim in claims:
-        need = claim.need
+    for pending in batch:
+        sizer = pending.sizer
         try:
-            length = need.length(standing, today, is_patient=claim.is_patient)
-            if length and terms.tpm and recent and recent + need.likely_prompt > terms.tpm:
-                raise refusals.too_fast(terms.tpm, "tokens", lapse - now)
+            length = sizer.length(standing, today, is_patient=pending.is_patient)
+            if length and terms.tpm and recent and recent + sizer.likely_prompt > terms.tpm:
+                raise refusals.rate_limited(terms.tpm, "tokens", lapse - now)
         except Refused as refused:
             answers.append(refused)
             continue
         answers.append(length)
         if length:
-            cost, paced = need.hold(length, standing), need.likely_prompt if terms.tpm else need.prompt
+            cost, paced = sizer.hold(length, standing), sizer.likely_prompt if terms.tpm else sizer.prompt
             standing, recent = Balance(standing.spent, standing.held + cost), recent + paced
-            row = {"id": claim.id, "key": key, "day": today, "request_id": claim.request_id, "number": need.call.number}
+            row = {
+                "id": pending.id,
+                "key": key,
+                "day": today,
+                "request_id": pending.request_id,
+                "number": sizer.plan.number,
+            }
             row |= {"usd": cost.usd, "tokens": cost.tokens, "prompt_tokens": paced}
             rows.append(row | {"leased_until": now + LEASE_SECONDS})
     if rows:
         spend_store.enter(connection, rows)
-    desk.unfolded += len(rows)
-    desk.standing, desk.read_at = standing if None in answers else None, time.monotonic()
+    queue.unfolded += len(rows)
+    queue.standing, queue.read_at = standing if None in answers else None, time.monotonic()
     return answers

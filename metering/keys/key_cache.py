@@ -6,17 +6,17 @@ import time
 
 from sqlalchemy import Connection, Engine
 
+from passgate.ledger.circuit_breaker import CircuitBreaker, DatabaseUnavailable
 from passgate.metering.keys import key_store
-from passgate.metering.keys.key_database import DatabaseUnavailable, KeyDatabase
 from passgate.metering.keys.key_limits import Key
 
 POLL_SECONDS = 0.5
-LEAST_SECONDS_APART = 0.1
+MIN_SECONDS_APART = 0.1
 
 
 class KeyCache:
     def __init__(self, engine: Engine) -> None:
-        self.link = KeyDatabase(engine, "read the keys")
+        self.database = CircuitBreaker(engine, "read the keys")
         self.has_keys: bool | None = None
         """None until the database has answered once. It never goes back from True."""
         self.is_stale = False
@@ -42,10 +42,10 @@ class KeyCache:
         await asyncio.shield(self._next)
 
     async def _refresh(self) -> None:
-        await asyncio.sleep(self._read_at + LEAST_SECONDS_APART - time.monotonic())
+        await asyncio.sleep(self._read_at + MIN_SECONDS_APART - time.monotonic())
         self._next, self._read_at, news = None, time.monotonic(), None
         with contextlib.suppress(DatabaseUnavailable):
-            news = await self.link.run(self._read)
+            news = await self.database.transact(self._read)
         self.is_stale = news is None
         if news:
             self._edition, self._keys = news
@@ -55,4 +55,4 @@ class KeyCache:
         edition = key_store.edition(connection)
         if edition == self._edition:
             return edition, self._keys
-        return edition, {key.digest: key for key in key_store.every(connection)}
+        return edition, {key.digest: key for key in key_store.all_keys(connection)}

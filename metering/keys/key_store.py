@@ -62,7 +62,7 @@ def edition(connection: Connection) -> object:
     return latest and (revisions, latest)
 
 
-def every(connection: Connection) -> list[Key]:
+def all_keys(connection: Connection) -> list[Key]:
     """Less those that only a newer release can hold to their terms, as happens while replicas are upgraded."""
     found = []
     for row in connection.execute(select(keys).order_by(keys.c.created_at)):

@@ -5,9 +5,9 @@ from functools import partial
 
 from sqlalchemy import Connection, bindparam, update
 
+from passgate.ledger.circuit_breaker import CircuitBreaker, DatabaseUnavailable
 from passgate.ledger.key_tables import keys
 from passgate.metering.keys import refusals
-from passgate.metering.keys.key_database import DatabaseUnavailable, KeyDatabase
 from passgate.metering.keys.spend_store import MINUTE
 
 _PACE = update(keys).where(keys.c.name == bindparam("of_key"))
@@ -15,22 +15,22 @@ _LOCK = _PACE.values(paced_until=keys.c.paced_until).returning(keys.c.paced_unti
 
 
 class RateLimiter:
-    def __init__(self, link: KeyDatabase) -> None:
-        self._link = link
+    def __init__(self, database: CircuitBreaker) -> None:
+        self._database = database
         self._full_at: dict[tuple[str, int], float] = {}
         """As last seen. The shared figure only grows, so this one is enough to refuse by."""
 
     async def admit(self, name: str, rpm: int) -> None:
-        """Raises Refused. While the database is away, each replica counts by itself."""
+        """Raises Refused. While the database is unavailable, each replica counts by itself."""
         wait, _ = _take(self._full_at.get((name, rpm), 0), rpm)
         if not wait:
             try:
-                wait, full_at = await self._link.run(partial(_take_shared, name=name, rpm=rpm))
+                wait, full_at = await self._database.transact(partial(_take_shared, name=name, rpm=rpm))
             except DatabaseUnavailable:
                 wait, full_at = _take(self._full_at.get((name, rpm), 0), rpm)
             self._full_at[name, rpm] = full_at
         if wait:
-            raise refusals.too_fast(rpm, "requests", wait)
+            raise refusals.rate_limited(rpm, "requests", wait)
 
 
 def _take(full_at: float, rpm: int) -> tuple[float, float]:

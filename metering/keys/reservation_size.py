@@ -5,16 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
 
-from passgate.engine import limits
-from passgate.engine.records import Call, Request
-from passgate.metering import tokens
+from passgate.metering import cost_bounds, tokens
 from passgate.metering.keys.key_limits import KeyLimits, worded
 from passgate.metering.keys.refusals import refused
 from passgate.metering.keys.spend_store import Amount, Balance
+from passgate.records import Call, CallPlan, Request
 
-LONGEST_REPLY = 65536
+MAX_REPLY = 65536
 """Where nobody has set a length. A model that refuses it is asked for a quarter."""
-SHORTEST_CUT = 256
+MIN_CUT = 256
 """A length that the client has set is never lowered below this."""
 AMPLE_REPLY = 4096
 ABSURD_LENGTH = 10**7
@@ -25,9 +24,9 @@ ATTACHMENT_TOKENS, MOST_ATTACHMENT_TOKENS = 5000, 20_000
 
 
 @dataclass(frozen=True)
-class Need:
+class ReservationSizer:
     terms: KeyLimits
-    call: Call
+    plan: CallPlan
     replies: int
     """0 for an embedding."""
     prompt: int
@@ -37,25 +36,27 @@ class Need:
     earlier: Sequence[Call] = ()
 
     @classmethod
-    def of(cls, terms: KeyLimits, request: Request, call: Call, earlier: Sequence[Call]) -> "Need":
-        high, longest = _prompt_sizes(request, call)
-        prompt = limits.prompt_bound(call, earlier, lambda one: high if one is call else _prompt_sizes(request, one)[0])
-        return cls(terms, call, _replies(request.path, call), prompt, max(prompt, longest), earlier)
+    def of(cls, terms: KeyLimits, request: Request, plan: CallPlan, earlier: Sequence[Call]) -> "ReservationSizer":
+        high, longest = _prompt_sizes(request, plan)
+        prompt = cost_bounds.prompt_bound(
+            plan, earlier, lambda one: high if one is plan else _prompt_sizes(request, one)[0]
+        )
+        return cls(terms, plan, _replies(request.path, plan), prompt, max(prompt, longest), earlier)
 
     @property
     def likely_prompt(self) -> int:
-        return limits.prompt_bound(self.call, self.earlier)
+        return cost_bounds.prompt_bound(self.plan, self.earlier)
 
     @property
     def bounds_length(self) -> bool:
-        price = self.call.price
+        price = self.plan.price
         is_paid_for = self.terms.usd is not None and price is not None and bool(price.output or price.reasoning)
         return self.replies > 0 and (is_paid_for or self.terms.tokens is not None)
 
     def cost(self, length: int, prompt: int | None = None) -> Amount:
         prompt = self.prompt if prompt is None else prompt
         written = length * self.replies if self.bounds_length else 0
-        return Amount(limits.most_usd(self.call, prompt, written), prompt + written)
+        return Amount(cost_bounds.max_usd(self.plan, prompt, written), prompt + written)
 
     def hold(self, length: int, standing: Balance) -> Amount:
         most, used = self.cost(length, self.longest_prompt), standing.spent + standing.held
@@ -68,15 +69,15 @@ class Need:
         """None if calls under way hold too much. Raises Refused if their ending would not help."""
         self._require_something_left(standing.spent, today)
         room, scarce = self._room(standing.spent)
-        asked = min(tokens.length_limit(self.call.params) or 0, ABSURD_LENGTH)
-        least = min(asked, SHORTEST_CUT) if asked else limits.SHORTEST_USEFUL_REPLY
+        asked = min(tokens.length_limit(self.plan.params) or 0, ABSURD_LENGTH)
+        least = min(asked, MIN_CUT) if asked else cost_bounds.MIN_USEFUL_REPLY
         if room < least:
-            raise self._spent(f"has too little left for a call to {self.call.attempt.model}", scarce, today)
+            raise self._spent(f"has too little left for a call to {self.plan.attempt.model}", scarce, today)
         if asked and asked <= room:
             ideal = asked
         else:  # half, so that the next call finds some too
-            wanted = asked or limits.room_in_context(self.call, self.earlier) or LONGEST_REPLY
-            ideal = int(min(wanted, max(room / 2, min(room, SHORTEST_CUT))))
+            wanted = asked or cost_bounds.room_in_context(self.plan, self.earlier) or MAX_REPLY
+            ideal = int(min(wanted, max(room / 2, min(room, MIN_CUT))))
         free, _ = self._room(standing.spent + standing.held)
         if ideal <= free:
             return ideal
@@ -97,7 +98,7 @@ class Need:
 
     def _require_something_left(self, spent: Amount, today: date) -> None:
         for name in ("usd", "tokens", "joules"):
-            budget, is_free = getattr(self.terms, name), name == "usd" and self.call.price and not self.cost(1).usd
+            budget, is_free = getattr(self.terms, name), name == "usd" and self.plan.price and not self.cost(1).usd
             if budget is not None and (getattr(spent, name) or 0) >= budget and not is_free:
                 raise self._spent("is spent", name, today)
 
@@ -108,24 +109,24 @@ class Need:
         return refused(402, "budget_exceeded", f"This key's budget of {budget} {state}.{renews}")
 
 
-def _prompt_sizes(request: Request, call: Call) -> tuple[int, int]:
+def _prompt_sizes(request: Request, plan: CallPlan) -> tuple[int, int]:
     """A high estimate of its tokens, and the most."""
-    sizes = [tokens.size_of(call.attempt.messages, *call.params.values())]
-    if request.origin and request.origin.obstacles:  # it has parts that Chat's form lacks
+    sizes = [tokens.size_of(plan.attempt.messages, *plan.params.values())]
+    if request.origin.untranslatable:  # it has parts that Chat's form lacks
         sizes.append(tokens.size_of(request.origin.body))
-    sent = request.origin.body if request.origin else call.params
+    sent = request.origin.body if request.origin.is_converted else plan.params
     tools = TOOLS_TOKENS if sent.get("tools") or sent.get("functions") else 0
     return (
-        max(size.tokens + size.attachments * ATTACHMENT_TOKENS for size in sizes) + tools + limits.TEMPLATE_TOKENS,
+        max(size.tokens + size.attachments * ATTACHMENT_TOKENS for size in sizes) + tools + cost_bounds.TEMPLATE_TOKENS,
         max(size.bytes + size.attachments * MOST_ATTACHMENT_TOKENS for size in sizes) + tools + MOST_TEMPLATE_TOKENS,
     )
 
 
-def _replies(path: str, call: Call) -> int:
+def _replies(path: str, plan: CallPlan) -> int:
     if path == "embeddings":
         return 0
-    counts = [call.params.get(name) for name in ("n", "best_of")]
-    prompts = call.params.get("prompt")
+    counts = [plan.params.get(name) for name in ("n", "best_of")]
+    prompts = plan.params.get("prompt")
     is_batch = path == "completions" and isinstance(prompts, list) and prompts and not isinstance(prompts[0], int)
     each = max([1, *(int(min(count, 1e6)) for count in counts if isinstance(count, int | float))])
-    return each * (len(call.params["prompt"]) if is_batch else 1)
+    return each * (len(plan.params["prompt"]) if is_batch else 1)

@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from passgate.ledger.circuit_breaker import CircuitBreaker
 from passgate.ledger.database import unsynced
 from passgate.ledger.writer import Writer
 from passgate.metering.keys.budget_reserver import BudgetReserver
 from passgate.metering.keys.key_cache import KeyCache
-from passgate.metering.keys.key_database import KeyDatabase
 from passgate.metering.keys.rate_limiter import RateLimiter
 
 THREADS = 4
@@ -18,21 +18,21 @@ class KeyService:
     def __init__(self, writer: Writer) -> None:
         self._engine = unsynced(writer.engine)
         threads = 1 if self._engine.dialect.name == "sqlite" else THREADS  # SQLite's writers would sleep on each other
-        self._link = KeyDatabase(self._engine, "check budgets and rate limits", threads)
-        self.directory = KeyCache(writer.engine)
-        self.treasury = BudgetReserver(writer, self._link)
-        self.pacer = RateLimiter(self._link)
+        self._database = CircuitBreaker(self._engine, "check budgets and rate limits", threads)
+        self.cache = KeyCache(writer.engine)
+        self.reserver = BudgetReserver(writer, self._database)
+        self.rate_limiter = RateLimiter(self._database)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        await self.directory.refresh()
-        tasks = [asyncio.create_task(work) for work in (self.directory.follow(), self.treasury.keep_tidy())]
+        await self.cache.refresh()
+        tasks = [asyncio.create_task(work) for work in (self.cache.follow(), self.reserver.run_upkeep())]
         try:
             yield
         finally:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
-            for link in (self._link, self.directory.link, self.treasury.chores):
-                link.close()
+            for database in (self._database, self.cache.database, self.reserver.upkeep_database):
+                database.close()
             self._engine.dispose()

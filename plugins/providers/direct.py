@@ -13,6 +13,8 @@ from aiohttp import ClientResponse
 from yarl import URL
 
 from passgate.providers import ModelSettings, Unreachable, UpstreamError, UpstreamResponse
+from passgate.upstream.wire.dialect import Dialect
+from passgate.upstream.wire.dialects import DIALECTS, dialect_of_path
 
 CONNECT_SECONDS = 10
 SILENCE_SECONDS = 600
@@ -20,7 +22,6 @@ KEEPALIVE_SECONDS = 4
 """llama-server and uvicorn drop an idle connection after 5 s."""
 UNHEARD_SECONDS = 1
 """A connection that ends so soon, with no answer, was closing already: llama-server's do after each stream."""
-_ANTHROPIC_VERSION = {"anthropic-version": "2023-06-01"}
 
 
 class DirectProvider:
@@ -30,9 +31,7 @@ class DirectProvider:
     def post(
         self, model: ModelSettings, path: str, body: Mapping[str, Any], headers: Mapping[str, str]
     ) -> AbstractAsyncContextManager[UpstreamResponse]:
-        headers = {**headers, **_authorization(model, path), "content-type": "application/json"}
-        if path.startswith("messages"):
-            headers = _ANTHROPIC_VERSION | headers
+        headers = _with_credentials(model, dialect_of_path(path), {**headers, "content-type": "application/json"})
         data = json.dumps(body, separators=(",", ":")).encode()
         silence = None if model.timeout else SILENCE_SECONDS
         return self.request("POST", _endpoint(model, path), headers, data, silence)
@@ -89,7 +88,7 @@ class DirectProvider:
         """There is nothing slow to do."""
 
     async def probe(self, model: ModelSettings) -> str:
-        headers = _authorization(model, model.api[0]) | (_ANTHROPIC_VERSION if model.api[0] == "messages" else {})
+        headers = _with_credentials(model, DIALECTS[model.api[0]], {})
         try:
             async with self.request("GET", _endpoint(model, "models"), headers, silence=10) as got:
                 body = b"".join([chunk async for chunk in got.chunks])
@@ -127,12 +126,9 @@ def _broken(error: aiohttp.ClientError) -> UpstreamError:
     return UpstreamError(f"the connection broke ({type(error).__name__})")
 
 
-def _authorization(model: ModelSettings, path: str) -> dict[str, str]:
+def _with_credentials(model: ModelSettings, dialect: Dialect, headers: Mapping[str, str]) -> dict[str, str]:
     key = model.api_key.get_secret_value().strip() if model.api_key else ""
-    bearer = {"authorization": f"Bearer {key}"} if key else {}
-    if key and path.startswith("messages"):  # other servers of Anthropic's API, such as vLLM, read only the bearer
-        return {"x-api-key": key} | ({} if key.startswith("sk-ant-") else bearer)
-    return bearer
+    return {**dialect.required_headers, **headers, **(dialect.key_headers(key) if key else {})}
 
 
 def _endpoint(model: ModelSettings, path: str) -> URL:

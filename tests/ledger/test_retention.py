@@ -12,11 +12,11 @@ from sqlalchemy import select
 
 from passgate.cli.options import load_config
 from passgate.engine import privacy
-from passgate.engine.gate import Gate
 from passgate.ledger.database import connect
 from passgate.ledger.retention import BATCH, Eraser
 from passgate.ledger.spool import store
 from passgate.ledger.tables import TABLES
+from passgate.services import Services
 from tests.e2e.privacy.traces import around, on_disk
 
 DAY = 86_400
@@ -107,7 +107,7 @@ async def test_a_config_that_still_serves_a_request_no_longer_erases(tmp_path, m
 
     monkeypatch.setattr(privacy, "Eraser", Noting)
     monkeypatch.setattr(privacy, "LONGEST_PAUSE_SECONDS", 0.01)
-    async with (old := Gate(config(1))).running(), asyncio.timeout(60):
+    async with (old := Services(config(1))).running(), asyncio.timeout(60):
         await until_swept(1, 2)
         async with old.successor(config(30)).running():
             sweeps.clear()

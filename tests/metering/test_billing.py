@@ -6,7 +6,7 @@ import pytest
 from passgate.metering import prices
 from passgate.metering.billing import bill
 from passgate.metering.energy.spans import Energy
-from passgate.metering.tokens import reported
+from passgate.metering.tokens import read_usage
 from passgate.providers import ModelSettings
 
 USAGE = {
@@ -18,7 +18,7 @@ USAGE = {
 
 
 def billed(usage=USAGE, tier=None, **model):
-    return bill(ModelSettings(**{"model": "mine"} | model), reported(usage), tier, None, Energy())
+    return bill(ModelSettings(**{"model": "mine"} | model), read_usage(usage), tier, None, Energy())
 
 
 def test_each_kind_of_token_has_its_own_rate_and_the_row_keeps_it():
@@ -42,13 +42,15 @@ def test_a_metered_model_is_not_priced_as_the_hosted_one_of_that_name():
 
 
 def test_reasoning_that_is_left_out_of_the_completion_is_counted():
-    usage = reported({"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 115, "prompt_cache_hit_tokens": 99})
+    usage = read_usage(
+        {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 115, "prompt_cache_hit_tokens": 99}
+    )
     assert (usage.completion_tokens, usage.cached_tokens) == (105, 10)
 
 
 @pytest.mark.parametrize("usage", [None, {}, {"prompt_tokens": 0, "completion_tokens": 0}, {"prompt_tokens": "9"}])
 def test_usage_that_counts_nothing_is_not_taken_for_zero(usage):
-    assert reported(usage) is None
+    assert read_usage(usage) is None
 
 
 @pytest.mark.parametrize(

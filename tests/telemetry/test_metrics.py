@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from passgate.telemetry.metrics import FIGURES, MOST_NAMES
-from passgate.telemetry.spool_backlog import Backlog
+from passgate.telemetry.spool_backlog import SpoolBacklog
 from tests.support.proxy import ALSO_WRONG, CHAT, RIGHT, WRONG, run, until
 from tests.support.upstream import Say, Upstream, refuse
 from tests.telemetry.instruments import Watched
@@ -131,7 +131,7 @@ def test_rows_that_wait_for_the_database(proxy, upstream):
 
 
 def test_the_backlog_follows_files_as_they_grow_and_go(tmp_path):
-    backlog, first = Backlog(tmp_path), tmp_path / "1.jsonl"
+    backlog, first = SpoolBacklog(tmp_path), tmp_path / "1.jsonl"
     first.write_text("{}\n{")
     assert backlog.count() == 1
     first.write_text("{}\n{}\n")

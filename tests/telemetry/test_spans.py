@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from passgate.telemetry import Telemetry
+from passgate.telemetry.hub import Telemetry
 from tests.support.proxy import ASK, CHAT, RIGHT, WRONG, until
 from tests.support.upstream import Say, Upstream, refuse
 from tests.telemetry.instruments import Collector, Watched
@@ -156,7 +156,7 @@ def test_settings_that_send_nothing(monkeypatch, caplog, closed_url, name, value
 
 def test_nothing_heavy_is_imported_unasked():
     program = (
-        "import sys, passgate.proxy.server, passgate.engine.watching as w; w.Watch();"
+        "import sys, passgate.proxy.server, passgate.telemetry.hub as hub; hub.Telemetry();"
         "print([m for m in sys.modules if m.startswith(('opentelemetry.sdk', 'google.protobuf'))])"
     )
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "[]\n"

@@ -46,11 +46,11 @@ def test_a_stream_reads_the_same_however_it_is_cut(pieces, cuts, newline, usage_
     [({"retry-after": "2"}, 2), ({"retry-after-ms": "250", "retry-after": "1"}, 0.25), ({"retry-after": "nan"}, None)],
 )
 def test_retry_after(headers, seconds):
-    assert faults.refusal(429, headers, b"").retry_after == seconds
+    assert faults.from_response(429, headers, b"").retry_after == seconds
 
 
 def test_retry_after_may_be_a_date():
-    assert faults.refusal(503, {"retry-after": formatdate(time() + 600, usegmt=True)}, b"").retry_after > 500
+    assert faults.from_response(503, {"retry-after": formatdate(time() + 600, usegmt=True)}, b"").retry_after > 500
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_retry_after_may_be_a_date():
     ],
 )
 def test_refusals_are_told_apart(status, message, kind):
-    assert faults.refusal(status, {}, json.dumps({"error": {"message": message}}).encode()).kind == kind
+    assert faults.from_response(status, {}, json.dumps({"error": {"message": message}}).encode()).kind == kind
 
 
 def test_an_event_with_usage_does_not_wait_for_the_next():

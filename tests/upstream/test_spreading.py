@@ -9,9 +9,9 @@ import pytest
 
 from passgate import config
 from passgate.engine import ledger_rows
-from passgate.engine.gate import Gate
-from passgate.engine.records import Request, Result
 from passgate.metering.energy.meter import Meter
+from passgate.records import Request
+from passgate.services import Services
 from passgate.upstream import deployment_pool
 from passgate.upstream.wire.dialects import DIALECTS
 from tests.support.gpu import make_card
@@ -35,7 +35,7 @@ def servers():
 class Rig:
     def __init__(self, servers, folder, stack):
         self.a, self.b = servers
-        self.folder, self.stack, self.gate = folder, stack, None
+        self.folder, self.stack, self.services = folder, stack, None
         for server in servers:
             server.reply = Say("fine")
             server.received.clear()
@@ -50,21 +50,19 @@ class Rig:
         }
         (self.folder / "passgate.yaml").write_text(json.dumps(file))
         loaded = config.load(self.folder / "passgate.yaml")
-        self.gate = self.gate.successor(loaded) if self.gate else Gate(loaded)
-        await self.stack.enter_async_context(self.gate.running())
+        self.services = self.services.successor(loaded) if self.services else Services(loaded)
+        await self.stack.enter_async_context(self.services.running())
 
     def start(self, name="m", messages=CHAT, **fields):
-        result = Result(request=Request(name=name, **{"body": {"messages": messages}, **fields}))
-        task = asyncio.create_task(self.gate.answer(result))
-        task.told = result
-        return task
+        return asyncio.create_task(self.ask(name, messages, **fields))
 
-    async def ask(self, *arguments, **fields):
-        await (task := self.start(*arguments, **fields))
-        return task.told
+    async def ask(self, name="m", messages=CHAT, **fields):
+        prepared = await self.services.gate.prepare(Request(name=name, **{"body": {"messages": messages}, **fields}))
+        await self.services.gate.answer(prepared)
+        return prepared.result
 
     async def where(self, count=1, **fields):
-        return "".join([(await self.ask(**fields)).calls[-1].deployment for _ in range(count)])
+        return "".join([(await self.ask(**fields)).calls[-1].exchange.deployment for _ in range(count)])
 
     def hold(self, *servers):
         held = threading.Event()
@@ -73,7 +71,7 @@ class Rig:
         return held
 
     def states(self, figure):
-        return [getattr(state, figure) for state in self.gate.deployments.states()]
+        return [getattr(state, figure) for state in self.services.load_balancer.statuses()]
 
 
 @pytest.fixture
@@ -145,7 +143,7 @@ async def test_what_may_have_cost_tokens_is_an_attempt_and_the_next_does_not_wai
     await rig.load(route={})
     rig.a.reply = reply
     result = await rig.ask("r")
-    assert [(call.deployment, bool(call.reply)) for call in result.calls] == [("a", False), ("b", True)]
+    assert [(call.exchange.deployment, bool(call.reply)) for call in result.calls] == [("a", False), ("b", True)]
 
 
 async def test_a_bad_request_neither_moves_nor_cools(rig):
@@ -162,14 +160,14 @@ async def test_one_denial_does_not_rule_out_the_model_but_all_do(rig):
     assert (len(rig.a.received), len(rig.b.received)) == (1, 3)
     rig.b.reply = refuse(401)
     result = await rig.ask("r")
-    assert (len(result.calls), result.stopped_because) == (1, "m denies access")
+    assert (len(result.calls), result.stop_reason.detail) == (1, "m denies access")
 
 
 async def test_when_all_refuse_the_client_hears_of_the_soonest_and_all_are_still_tried(rig):
     await rig.load()
     rig.a.reply, rig.b.reply = (refuse(429, headers={"retry-after": wait}) for wait in ("20", "90"))
     result = await rig.ask()
-    assert (result.client_fault.retry_after, result.calls[0].deployment, result.total("usd")) == (20, "a", 0)
+    assert (result.client_fault.retry_after, result.calls[0].exchange.deployment, result.total("usd")) == (20, "a", 0)
     assert rig.states("is_cooling") == [True, True]
     rig.b.reply = Say("fine")
     assert await rig.where() == "b"
@@ -207,21 +205,21 @@ class Key:
     def __init__(self, name):
         self.name, self.settled = name, []
 
-    async def reserve(self, request, call, earlier):
-        pass
+    async def reserve(self, request, plan, earlier, is_urgent):
+        return plan
 
-    def settle(self, request, call):
+    def settle(self, call):
         self.settled.append(call.cost.usd)
 
 
 async def test_keys_take_turns_in_a_bounded_queue(rig, monkeypatch):
-    monkeypatch.setattr(deployment_pool, "MOST_WAITING", 3)
+    monkeypatch.setattr(deployment_pool, "MAX_WAITING", 3)
     await rig.load(deployments=[], base_url=rig.a.url, concurrency=1)
     held, words = rig.hold(rig.a), ["x0", "x1", "x2", "x3", "x4", "y1", "y2"]
     calls = [rig.start(messages=[{"role": "user", "content": word}], account=Key(word[0])) for word in words]
     await calls[4]
-    fault = calls[4].told.client_fault
-    assert (fault.status, fault.retry_after, calls[4].told.total("usd")) == (503, 1, 0)
+    fault = calls[4].result().client_fault
+    assert (fault.status, fault.retry_after, calls[4].result().total("usd")) == (503, 1, 0)
     assert (rig.states("running"), rig.states("waiting")) == ([1], [5])
     held.set()
     await asyncio.gather(*calls)
@@ -241,7 +239,7 @@ async def test_a_cancelled_waiter_costs_nothing_and_leaks_no_place(rig, steps):
     late.cancel()
     held.set()
     await asyncio.gather(first, early, late, last, return_exceptions=True)
-    assert (key.settled, bool(last.told.reply)) == ([0], True)
+    assert (key.settled, bool(last.result().reply)) == ([0], True)
     assert (rig.states("running"), rig.states("waiting")) == ([0], [0])
 
 
@@ -287,8 +285,8 @@ async def test_a_stored_response_is_followed_to_its_deployment(rig):
         return answer
 
     def going_on(**stored):
-        origin = DIALECTS["responses"].read({"input": "go on", **stored})
-        return {"origin": origin, "body": origin.chat_body}
+        origin = DIALECTS["responses"].read_request({"input": "go on", **stored})
+        return {"origin": origin, "path": "responses", "body": origin.chat_body}
 
     await rig.load(api="responses")
     rig.a.reply, rig.b.reply = keeping("a"), keeping("b")

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from passgate.metering.tokens import Usage, reported
+from passgate.metering.tokens import Usage, read_usage
 from passgate.providers import UpstreamError
-from passgate.upstream.replies.choices import arguments, choices_of, folded
+from passgate.upstream.replies.choices import arguments, choices_of, fold_deltas
 from passgate.upstream.wire import original_blocks
-from passgate.upstream.wire.chat import without
-from passgate.upstream.wire.dialects import DIALECTS
-from passgate.upstream.wire.values import Json, text_of
+from passgate.upstream.wire.dialect import Dialect
+from passgate.upstream.wire.dialects import CHAT
+from passgate.upstream.wire.values import Json, text_of, without
 
 MOST_REPLY_BYTES = 256 * 2**20
 
@@ -36,9 +36,9 @@ class Content:
 
 
 class Reply:
-    def __init__(self, headers: Mapping[str, str], api: str = "chat") -> None:
+    def __init__(self, headers: Mapping[str, str], dialect: Dialect = CHAT) -> None:
         self.headers = headers
-        self.api = api
+        self.dialect = dialect
         """That of its bytes. All else about it is in Chat's form."""
         self.native: Json = {}
         """In an API other than Chat, the whole reply."""
@@ -68,7 +68,7 @@ class Reply:
     def _note(self, part: Mapping[str, Any]) -> None:
         if error := part.get("error"):
             raise ReportedError(error)
-        self.usage = reported(part.get("usage")) or self.usage
+        self.usage = read_usage(part.get("usage")) or self.usage
         self.service_tier = text_of(part.get("service_tier")) or self.service_tier
         if isinstance(summary := part.get("passgate"), dict):
             self.upstream_summary = summary
@@ -109,16 +109,16 @@ class Reply:
     @cached_property
     def message(self) -> Json:
         """The reply as an assistant's message of Chat Completions, in plain JSON."""
-        message = folded(self.parts(), self.seed)
-        if self.native:
-            output = DIALECTS[self.api].output
+        message = fold_deltas(self.parts(), self.seed)
+        if self.native and self.dialect.codec:
+            output = self.dialect.codec.items_field
             rest = without(self.native, (output, "usage", "tools", "instructions", "passgate"))
-            message[original_blocks.KEY] = {"api": self.api, "items": self.native[output], "rest": rest}
+            message[original_blocks.KEY] = {"api": self.dialect.name, "items": self.native[output], "rest": rest}
         return message
 
 
 @contextmanager
-def malformed() -> Iterator[None]:
+def reporting_malformed() -> Iterator[None]:
     try:
         yield
     except (LookupError, TypeError, AttributeError, ValueError) as error:

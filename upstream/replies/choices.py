@@ -18,7 +18,7 @@ def deltas(parts: Iterable[Mapping[str, Any]]) -> Iterator[Json]:
             yield from objects([choice.get("delta") or choice.get("message")])
 
 
-def folded(parts: Iterable[Mapping[str, Any]], seed: str) -> Json:
+def fold_deltas(parts: Iterable[Mapping[str, Any]], seed: str) -> Json:
     blocks = Blocks(seed)
     for delta in deltas(parts):
         blocks.feed(delta)

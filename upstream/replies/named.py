@@ -4,23 +4,23 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 
-from passgate.metering.tokens import Usage, reported
+from passgate.metering.tokens import Usage, read_usage
 from passgate.providers import UpstreamError
-from passgate.upstream.replies.base import ReportedError, malformed
+from passgate.upstream.replies.base import ReportedError, reporting_malformed
 from passgate.upstream.replies.streamed import StreamedReply
-from passgate.upstream.wire.chat import without
-from passgate.upstream.wire.dialects import DIALECTS
+from passgate.upstream.wire.dialect import Dialect
 from passgate.upstream.wire.sse import data_of
-from passgate.upstream.wire.values import Json, json_object
+from passgate.upstream.wire.values import Json, json_object, without
 
 
 class NamedStream(StreamedReply):
     """The events of Responses or Messages. `head` has their own bytes, and `closing` stands for `tail`."""
 
-    def __init__(self, headers: Mapping[str, str], api: str) -> None:
-        super().__init__(headers, api)
+    def __init__(self, headers: Mapping[str, str], dialect: Dialect) -> None:
+        super().__init__(headers, dialect)
+        assert dialect.codec
         self.closing: list[Json] = []
-        self._reader = DIALECTS[api].reader()
+        self._reader = dialect.codec.reader()
         self._opening: list[bytes] = []
         self._chunks: list[Json] = []
         self._created = int(time.time())
@@ -34,7 +34,7 @@ class NamedStream(StreamedReply):
             return event + b"\n\n" if event.startswith(b":") else b""
         if part.get("type") == "error":
             raise ReportedError(part.get("error") or without(part, ("type", "sequence_number")))
-        with malformed():
+        with reporting_malformed():
             read = list(reader.read(part))
         if reader.error:
             raise ReportedError(reader.error)
@@ -74,8 +74,8 @@ class NamedStream(StreamedReply):
     @property
     def usage_so_far(self) -> Usage | None:
         """Messages counts the prompt in its first event."""
-        with suppress(UpstreamError), malformed():
-            return reported(self._reader.usage)
+        with suppress(UpstreamError), reporting_malformed():
+            return read_usage(self._reader.usage)
         return None
 
     def head_events(self) -> Iterator[Json]:

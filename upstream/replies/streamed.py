@@ -7,7 +7,9 @@ from typing import Any
 from passgate.providers import UpstreamError
 from passgate.upstream.replies.base import Reply
 from passgate.upstream.replies.choices import choices_of
-from passgate.upstream.wire.sse import data_of, encode_event, parsed
+from passgate.upstream.wire.dialect import Dialect
+from passgate.upstream.wire.dialects import CHAT
+from passgate.upstream.wire.sse import data_of, encode_event, parse_events
 from passgate.upstream.wire.values import Json, json_object
 
 # Inside a JSON string a quote is escaped, so only keys match.
@@ -16,10 +18,10 @@ _DONE = re.compile(rb"\[DONE\]\s*\n")  # apart, because a pattern that begins wi
 
 
 class StreamedReply(Reply):
-    """Server-sent events. The closing ones are held back, so that the ledger is written before they go out."""
+    """Server-sent events. The closing ones are kept back, so that the ledger is written before they go out."""
 
-    def __init__(self, headers: Mapping[str, str], api: str = "chat") -> None:
-        super().__init__(headers, api)
+    def __init__(self, headers: Mapping[str, str], dialect: Dialect = CHAT) -> None:
+        super().__init__(headers, dialect)
         self._taken = 0
         self.head: list[bytes] = []
         self.tail: list[dict[str, Any]] = []
@@ -66,8 +68,8 @@ class StreamedReply(Reply):
         return b""
 
     def _release(self) -> bytes:
-        held, self.tail = self.tail, []
-        return b"".join(map(encode_event, held))
+        closing, self.tail = self.tail, []
+        return b"".join(map(encode_event, closing))
 
     def close(self) -> None:
         if last := self._sort(bytes(self._partial)) if data_of(bytes(self._partial)).endswith((b"}", b"]")) else b"":
@@ -81,9 +83,9 @@ class StreamedReply(Reply):
 
     def head_events(self) -> Iterator[Json]:
         """In Chat's form."""
-        return parsed(self.head)
+        return parse_events(self.head)
 
     def take(self) -> Iterable[Json]:
         """The `head_events` that have not been taken yet."""
         fresh, self._taken = self.head[self._taken :], len(self.head)
-        return parsed(fresh)
+        return parse_events(fresh)

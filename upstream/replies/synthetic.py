@@ -1,6 +1,5 @@
 """A reply that the gate makes itself."""
 
-import json
 import secrets
 import time
 from collections.abc import Mapping
@@ -9,15 +8,15 @@ from typing import Any
 from passgate.metering.tokens import Usage, as_chat
 from passgate.upstream.replies.base import Reply
 from passgate.upstream.replies.whole import WholeReply
-from passgate.upstream.wire import Origin, original_blocks
-from passgate.upstream.wire.chat import without
-from passgate.upstream.wire.dialects import DIALECTS
-from passgate.upstream.wire.values import present
+from passgate.upstream.wire import original_blocks
+from passgate.upstream.wire.dialects import CHAT, DIALECTS
+from passgate.upstream.wire.origin import Origin
+from passgate.upstream.wire.values import pick, without
 
 
-def made(message: Mapping[str, Any], usage: Usage, model: str, *, stream: bool) -> Reply:
-    """A reply that comes from no call: the gate's own tool call, or a `Reply.message` that it held back."""
-    reply, name = WholeReply({}), secrets.token_hex(10)
+def synthetic_reply(message: Mapping[str, Any], usage: Usage, model: str, *, stream: bool) -> Reply:
+    """A reply that comes from no call: the gate's own tool call, or a `Reply.message` that it kept back."""
+    name = secrets.token_hex(10)
     finish_reason = "tool_calls" if message.get("tool_calls") else "stop"
     body = {
         "id": f"chatcmpl-{name}",
@@ -27,12 +26,12 @@ def made(message: Mapping[str, Any], usage: Usage, model: str, *, stream: bool) 
         "choices": [{"index": 0, "message": without(message, [original_blocks.KEY]), "finish_reason": finish_reason}],
         "usage": as_chat(usage),
     }
-    for api, dialect in DIALECTS.items():
-        if items := original_blocks.items(message, api, dialect.assistant):
-            writer = dialect.writer(Origin(path=api, body={}), name, model)
+    spoken = CHAT
+    for dialect in DIALECTS.values():
+        if (codec := dialect.codec) and (items := original_blocks.items(message, dialect.name, codec.read_items)):
+            writer = codec.writer(Origin(api=dialect.name, body={}), name, model)
             writer.usage, writer.items = as_chat(usage), items
-            unkept = present(writer.whole(None), dialect.output, "usage", "tools")
-            reply, body = WholeReply({}, api), message[original_blocks.KEY]["rest"] | unkept
-    reply.feed(json.dumps(body).encode())
-    reply.close()
+            rebuilt = pick(writer.whole(None), codec.items_field, "usage", "tools")
+            spoken, body = dialect, message[original_blocks.KEY]["rest"] | rebuilt
+    reply = WholeReply.from_body(body, spoken)
     return reply.as_stream() if stream else reply

@@ -5,28 +5,33 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from passgate.providers import UpstreamError
-from passgate.upstream.replies.base import Reply, ReportedError, malformed
-from passgate.upstream.replies.choices import choices_of, deltas, folded
+from passgate.upstream.replies.base import Reply, ReportedError, reporting_malformed
+from passgate.upstream.replies.choices import choices_of, deltas, fold_deltas
 from passgate.upstream.replies.named import NamedStream
 from passgate.upstream.replies.streamed import StreamedReply
 from passgate.upstream.wire import reasoning_codec
-from passgate.upstream.wire.chat import without
-from passgate.upstream.wire.dialects import DIALECTS
+from passgate.upstream.wire.dialect import Dialect
+from passgate.upstream.wire.dialects import CHAT
 from passgate.upstream.wire.sse import encode_named
-from passgate.upstream.wire.values import Json, json_object
+from passgate.upstream.wire.values import Json, json_object, without
 
 
 class WholeReply(Reply):
-    def __init__(self, headers: Mapping[str, str], api: str = "chat") -> None:
-        super().__init__(headers, api)
+    def __init__(self, headers: Mapping[str, str], dialect: Dialect = CHAT) -> None:
+        super().__init__(headers, dialect)
         self.raw = bytearray()
         self.body: dict[str, Any] = {}
 
     @classmethod
     def of(cls, stream: Reply) -> "WholeReply":
         """A finished stream of one choice, as the server would have sent it whole."""
-        whole = cls({**stream.headers, "content-type": "application/json"}, stream.api)
-        whole.feed(json.dumps(stream.native or _gathered(stream)).encode())
+        headers = {**stream.headers, "content-type": "application/json"}
+        return cls.from_body(stream.native or _gathered(stream), stream.dialect, headers)
+
+    @classmethod
+    def from_body(cls, body: Json, dialect: Dialect = CHAT, headers: Mapping[str, str] | None = None) -> "WholeReply":
+        whole = cls(headers or {}, dialect)
+        whole.feed(json.dumps(body).encode())
         whole.close()
         return whole
 
@@ -39,21 +44,21 @@ class WholeReply(Reply):
         body = json_object(self.raw)
         if body is None:
             raise UpstreamError("the reply is not a JSON object")
-        if self.api != "chat":
-            body = self._as_chat(body)
+        if codec := self.dialect.codec:
+            body = self._as_chat(body, codec.items_field)
         self._note(body)
         if not choices_of(body) and "data" not in body:
             raise UpstreamError("the reply has no choices")
         self.body = body
 
-    def _as_chat(self, native: Json) -> Json:
+    def _as_chat(self, native: Json, items_field: str) -> Json:
         if error := native.get("error"):
             raise ReportedError(error)
-        if not isinstance(native.get(output := DIALECTS[self.api].output), list):
-            raise UpstreamError(f"the reply has no {output}")
+        if not isinstance(native.get(items_field), list):
+            raise UpstreamError(f"the reply has no {items_field}")
         self.native = native
         stream = self.as_stream()
-        choice = {"index": 0, "message": folded(stream.parts(), self.seed), "finish_reason": stream.finish_reason}
+        choice = {"index": 0, "message": fold_deltas(stream.parts(), self.seed), "finish_reason": stream.finish_reason}
         self.service_tier = stream.service_tier
         return stream.tail[-1] | {"object": "chat.completion", "choices": [choice]}
 
@@ -62,10 +67,10 @@ class WholeReply(Reply):
 
     def as_stream(self) -> StreamedReply:
         """For a server that ignores `stream`."""
-        if self.native:
-            named = NamedStream(self.headers, self.api)
-            with malformed():
-                named.feed(b"".join(map(encode_named, DIALECTS[self.api].replayed(self.native))))
+        if self.native and self.dialect.codec:
+            named = NamedStream(self.headers, self.dialect)
+            with reporting_malformed():
+                named.feed(b"".join(map(encode_named, self.dialect.codec.to_events(self.native))))
             return named
         choices = [dict(choice) for choice in choices_of(self.body)]
         for choice in choices:

@@ -1,5 +1,1 @@
-"""The APIs that clients and models speak. The engine and the policies see Chat Completions alone."""
-
-from passgate.upstream.wire.origin import Origin
-
-__all__ = ["Origin"]
+"""The APIs that clients and models speak. The engine and the policies see only the form of Chat Completions."""

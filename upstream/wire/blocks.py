@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from passgate.upstream.wire import reasoning_codec
-from passgate.upstream.wire.values import Json, dumped, function_call, json_object, objects, present, text_of
+from passgate.upstream.wire.values import Json, function_call, json_object, objects, pick, text_of, to_json
 
 Kind = Literal["text", "refusal", "reasoning", "call"]
 
@@ -120,13 +120,13 @@ class Blocks:
             block = Block("call", id=call_id or f"call_{self._seed}{len(self.all)}", name=name)
             block.is_custom = "custom" in piece and not piece.get("function")
             if piece.get("extra_content"):
-                extra = {"id": block.id, **present(piece, "extra_content")}
+                extra = {"id": block.id, **pick(piece, "extra_content")}
                 self._current("reasoning").signed.setdefault("calls", []).append(extra)
             self._calls[index] = self._begin(block)
         elif name != block.name:
             block.name += name
         arguments = function.get("arguments", function.get("input"))
-        self._grow(block, dumped(arguments) if isinstance(arguments, dict) else text_of(arguments))
+        self._grow(block, to_json(arguments) if isinstance(arguments, dict) else text_of(arguments))
 
     def _current(self, kind: Kind) -> Block:
         last = self.all[-1] if self.all else None

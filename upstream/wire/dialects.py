@@ -1,58 +1,29 @@
-"""The APIs other than Chat Completions, each behind the same names."""
+"""The three APIs."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from passgate.upstream.wire.chat.dialect import ChatDialect
+from passgate.upstream.wire.dialect import Dialect, Outbound
+from passgate.upstream.wire.messages.dialect import MessagesDialect
+from passgate.upstream.wire.responses.dialect import ResponsesDialect
+from passgate.upstream.wire.values import Json, Untranslatable
 
-from passgate.policy import Message
-from passgate.upstream.wire import events
-from passgate.upstream.wire.messages import replies as messages_replies
-from passgate.upstream.wire.messages import request_reader as messages_in
-from passgate.upstream.wire.messages import request_writer as messages_out
-from passgate.upstream.wire.origin import Origin
-from passgate.upstream.wire.responses import replies as responses_replies
-from passgate.upstream.wire.responses import request_reader as responses_in
-from passgate.upstream.wire.responses import request_writer as responses_out
-from passgate.upstream.wire.values import Json
+CHAT: Dialect = ChatDialect()
+RESPONSES: Dialect = ResponsesDialect()
+MESSAGES: Dialect = MessagesDialect()
+DIALECTS: dict[str, Dialect] = {dialect.name: dialect for dialect in (CHAT, RESPONSES, MESSAGES)}
 
 
-@dataclass(frozen=True, kw_only=True)
-class Dialect:
-    read: Callable[[Mapping[str, Any]], Origin]
-    write: Callable[[Origin | None, Sequence[Message], Mapping[str, Any], Collection[str]], Json]
-    names: Mapping[str, str]
-    """Its names for Chat's parameters, where they differ."""
-    headers: tuple[str, ...]
-    """A client's headers that choose a version or a feature of this API."""
-    output: str
-    """The field that holds a reply's items."""
-    assistant: Callable[[list[Json]], Json]
-    replayed: Callable[[Json], list[Json]]
-    reader: type[events.Reader]
-    writer: type[events.Writer]
+def dialect_of_path(path: str) -> Dialect:
+    """A path under /v1. Plain completions and embeddings go by Chat's conventions."""
+    return next((dialect for dialect in DIALECTS.values() if path.startswith(dialect.path)), CHAT)
 
 
-DIALECTS = {
-    "responses": Dialect(
-        read=responses_in.read,
-        write=responses_out.write,
-        names=responses_out.NAMES,
-        headers=("openai-beta", "x-codex-beta-features", "x-openai-internal-codex-responses-lite"),
-        output="output",
-        assistant=responses_in.assistant,
-        replayed=responses_replies.replayed,
-        reader=responses_replies.Reader,
-        writer=responses_replies.Writer,
-    ),
-    "messages": Dialect(
-        read=messages_in.read,
-        write=messages_out.write,
-        names=messages_out.NAMES,
-        headers=("anthropic-beta", "anthropic-version"),
-        output="content",
-        assistant=messages_in.assistant,
-        replayed=messages_replies.replayed,
-        reader=messages_replies.Reader,
-        writer=messages_replies.Writer,
-    ),
-}
+def write_request(dialect: Dialect, outbound: Outbound) -> Json:
+    """The body of one call, in the API that its model speaks. Raises Untranslatable."""
+    origin = outbound.origin
+    if origin.untranslatable and origin.api != dialect.name:
+        where, what = origin.untranslatable[0]
+        raise Untranslatable(where, f"{what} needs a model that speaks the {origin.api.title()} API")
+    body = dialect.write_request(outbound)
+    if outbound.is_for_litellm_claude:
+        DIALECTS[origin.api].adapt_for_litellm_claude(body, origin)
+    return body

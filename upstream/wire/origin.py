@@ -1,21 +1,20 @@
-"""A request in another API, and the Chat form that was read from it."""
+"""A request in the client's own API, and the Chat form that was read from it."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from passgate.policy import Message
-from passgate.upstream.wire.values import Json
+from passgate.upstream.wire.values import Api, Json
 
 
 @dataclass(kw_only=True)
 class Origin:
-    """A request as the client sent it, in an API other than Chat Completions."""
-
-    path: str
-    """`responses` or `messages`."""
+    api: Api
     body: Mapping[str, Any]
     """Less `model` and `passgate`."""
+    is_converted: bool = True
+    """False if `body` is in Chat's form already, so that nothing had to be read from it."""
     messages: list[Json] = field(default_factory=list)
     sources: list[list[Json]] = field(default_factory=list)
     """For each of `messages`, the items or blocks that it was read from."""
@@ -23,26 +22,25 @@ class Origin:
     """The other fields, by Chat's names."""
     calls: dict[str, Json] = field(default_factory=dict)
     """For each function of the Chat form, how the client expects to see it called."""
-    obstacles: list[tuple[str, str]] = field(default_factory=list)
+    untranslatable: list[tuple[str, str]] = field(default_factory=list)
     """Where and what: the parts that only the client's own API can carry."""
     left_out: list[str] = field(default_factory=list)
     """Hosted tools that were merely on offer, and that a model of another API goes without."""
-    presumed: bool = False
+    is_presumed: bool = False
     """Nobody has said what the upstream speaks, so the client's API is tried first."""
     is_beta: bool = False
     """The URL had `?beta=true`."""
-    was_translated: bool = False
 
     @property
-    def chat_body(self) -> Json:
-        return {"messages": self.messages, **self.params}
+    def chat_body(self) -> Mapping[str, Any]:
+        return {"messages": self.messages, **self.params} if self.is_converted else self.body
 
     def add(self, message: Json, source: list[Json]) -> None:
         self.messages.append(message)
         self.sources.append(source)
 
 
-def traced(origin: Origin | None, messages: Sequence[Message]) -> Iterator[tuple[Message, list[Json] | None]]:
+def with_sources(origin: Origin | None, messages: Sequence[Message]) -> Iterator[tuple[Message, list[Json] | None]]:
     """Each message with its source, if it is one of the client's and untouched."""
     own, sources = (origin.messages, origin.sources) if origin else ([], [])
     places = {id(message): place for place, message in enumerate(own)}

@@ -13,8 +13,8 @@ def items(message: Mapping[str, Any], api: str, read: Callable[[list[Json]], Jso
     kept = message.get(KEY)
     if not isinstance(kept, dict) or kept.get("api") != api:
         return None
-    return objects(kept.get("items")) if _gist(read(objects(kept.get("items")))) == _gist(message) else None
+    return objects(kept.get("items")) if _identity(read(objects(kept.get("items")))) == _identity(message) else None
 
 
-def _gist(message: Mapping[str, Any]) -> object:
+def _identity(message: Mapping[str, Any]) -> object:
     return message.get("content") or "", [call.get("id") for call in objects(message.get("tool_calls"))]

@@ -2,31 +2,30 @@
 
 import hashlib
 from collections.abc import Sequence
+from contextlib import suppress
+
+from cachetools import LRUCache
 
 from passgate.policy import Message
-from passgate.upstream.wire.values import Json, dumped, objects, present, text_of
+from passgate.upstream.wire.values import Json, objects, pick, text_of, to_json
 
-MOST_CHARACTERS = 32 * 2**20
+MAX_CHARACTERS = 32 * 2**20
 _KEPT = ("thinking_blocks", "reasoning_items")
 
 
 class ReasoningCache:
     def __init__(self) -> None:
-        self._kept: dict[tuple[bytes, str], tuple[Json, int]] = {}
-        self._size = 0
+        self._signed: LRUCache[tuple[bytes, str], Json] = LRUCache(MAX_CHARACTERS, lambda each: len(to_json(each)))
 
-    def note(self, model: str, messages: Sequence[Message], reply: Message) -> None:
-        if (signed := present(reply, *_KEPT)) and (call := _first_call(reply)):
-            key, size = (_scope(model, messages), call), len(dumped(signed))
-            self._size += size - self._kept.pop(key, ({}, 0))[1]
-            self._kept[key] = signed, size
-            while self._size > MOST_CHARACTERS:
-                self._size -= self._kept.pop(next(iter(self._kept)))[1]
+    def remember(self, model: str, messages: Sequence[Message], reply: Message) -> None:
+        if (signed := pick(reply, *_KEPT)) and (call := _first_call(reply)):
+            with suppress(ValueError):  # it is larger than the whole cache
+                self._signed[_scope(model, messages), call] = signed
 
-    def restored(self, model: str, messages: Sequence[Message]) -> Sequence[Message]:
+    def restore(self, model: str, messages: Sequence[Message]) -> Sequence[Message]:
         scope = _scope(model, messages)
-        found = [not present(each, *_KEPT) and self._kept.get((scope, _first_call(each))) for each in messages]
-        return [{**message, **kept[0]} if kept else message for message, kept in zip(messages, found, strict=True)]
+        found = (not pick(each, *_KEPT) and self._signed.get((scope, _first_call(each))) for each in messages)
+        return [{**message, **signed} if signed else message for message, signed in zip(messages, found, strict=True)]
 
 
 def _scope(model: str, messages: Sequence[Message]) -> bytes:

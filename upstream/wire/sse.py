@@ -20,7 +20,7 @@ def data_of(event: bytes) -> bytes:
     return b"\n".join(line[5:] for line in event.split(b"\n") if line.startswith(b"data:")).strip()
 
 
-def parsed(batches: Iterable[bytes]) -> Iterator[Json]:
+def parse_events(batches: Iterable[bytes]) -> Iterator[Json]:
     for events in batches:
         for event in events.split(b"\n\n"):
             if (part := json_object(data_of(event))) is not None:

@@ -10,7 +10,7 @@ FOR_MESSAGES = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 FOR_ANY = re.compile(r"[a-zA-Z0-9]{9}")  # Mistral's rule, which is the strictest
 
 
-class Ids:
+class CallIdMapper:
     """Renames those that are invalid or used twice, the same way in every request so that prompt caches hold."""
 
     def __init__(self, valid: re.Pattern[str]) -> None:

@@ -1,7 +1,7 @@
 """Small readers of JSON that the translators share."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Literal
 
@@ -18,7 +18,7 @@ class Untranslatable(Exception):
 
 
 @contextmanager
-def at(param: str) -> Iterator[None]:
+def naming_field(param: str) -> Iterator[None]:
     """Names the place of whatever is malformed."""
     try:
         yield
@@ -36,8 +36,12 @@ def string(holder: Mapping[str, Any], key: str) -> str:
     return value
 
 
-def present(holder: Mapping[str, Any], *keys: str) -> Json:
+def pick(holder: Mapping[str, Any], *keys: str) -> Json:
     return {key: holder[key] for key in keys if holder.get(key) is not None}
+
+
+def without(holder: Mapping[str, Any], keys: Collection[str]) -> Json:
+    return {key: value for key, value in holder.items() if key not in keys}
 
 
 def objects(value: object) -> list[Json]:
@@ -75,7 +79,7 @@ def json_object(text: str | bytes | bytearray) -> Json | None:
     return value if isinstance(value, dict) else None
 
 
-def dumped(value: object) -> str:
+def to_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
@@ -91,7 +95,7 @@ def hosted_record(item: Mapping[str, Any]) -> str:
             return {key: legible(each) for key, each in value.items() if not key.startswith(("encrypted_", "cache_"))}
         return [legible(each) for each in value] if isinstance(value, list) else value
 
-    return dumped(legible(item))
+    return to_json(legible(item))
 
 
 def count(holder: Any, *path: str) -> int:

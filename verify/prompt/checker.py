@@ -1,37 +1,18 @@
-"""From a reply to its verdict."""
+"""Has the languages read tests and code, and the sandbox run them."""
 
 import asyncio
-import logging
-from collections.abc import Awaitable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from passgate.checks import Candidate, Check, Unverifiable, VisibleTests
 from passgate.config.schema import RouteSandbox
-from passgate.engine.records import Call, Request
 from passgate.jobs import Environment, Job, Progress, Sandbox
 from passgate.plugins.languages import command
 from passgate.policy import Message
 from passgate.registry import Registry
 from passgate.verify.prompt.conversation_reader import ConversationReader
 
-log = logging.getLogger("passgate")
-
 DEFAULT_LANGUAGE = "python"
-
-
-async def guarded(checking: Awaitable[Check], request: Request, seconds: float | None) -> Check:
-    """No fault of ours may cost the client its reply."""
-    try:
-        async with asyncio.timeout(seconds):
-            return await checking
-    except Unverifiable as error:
-        reason = str(error)
-    except TimeoutError:
-        reason = "the limit on seconds was reached during the check"
-    except Exception as error:
-        log.exception("the check of request %s broke", request.id)
-        reason = f"the check broke ({type(error).__name__})"
-    return Check(verdict="unverified", reason=reason)
 
 
 class Checker:
@@ -48,7 +29,7 @@ class Checker:
 
     async def prepare(self, progress: Progress) -> str:
         """Other languages' images are built when their first job comes."""
-        return await self._sandbox.prepare(self._fitted(self._languages[DEFAULT_LANGUAGE].environment), progress)
+        return await self._sandbox.prepare(self._with_extras(self._languages[DEFAULT_LANGUAGE].environment), progress)
 
     def find_tests(self, messages: Sequence[Message], given: str | None, language: str | None) -> VisibleTests | None:
         try:
@@ -57,31 +38,6 @@ class Checker:
             if not (self._command and given):
                 raise
             return self._command_reader.tests(messages, given, command.NAME)
-
-    async def check(self, request: Request, call: Call, earlier: Sequence[Call], seconds: float | None) -> Check:
-        return await guarded(self.judge_reply(request, call, earlier), request, seconds)
-
-    async def judge_reply(self, request: Request, call: Call, earlier: Sequence[Call]) -> Check:
-        """Also sets `call.candidate`."""
-        assert call.reply
-        if request.tests is None:
-            raise Unverifiable(request.untested_because)
-        content = call.reply.content
-        if content.calls_tools:
-            raise Unverifiable("the reply calls a tool")
-        if content.choices > 1:
-            raise Unverifiable("the reply has several choices")
-        if content.refuses:
-            raise Unverifiable("the model declined to answer")
-        call.candidate = await self.candidate(content.text, request.tests)
-        if call.candidate is None:
-            if request.body.get("tools") or request.body.get("functions"):
-                raise Unverifiable("the reply holds no code, and the agent writes code through tools")
-            return Check(verdict="failed", failure="no_code", reason="the reply holds no code")
-        for other in earlier:
-            if other.candidate == call.candidate and other.check:
-                return replace(other.check, flags=(*other.check.flags, "repeat"))
-        return await self.judge(call.candidate, request.tests, request.owner)
 
     async def candidate(self, text: str, tests: VisibleTests) -> Candidate | None:
         reader = self._command_reader if tests.language == command.NAME else self._reader
@@ -100,9 +56,9 @@ class Checker:
         return check if further.verdict == "passed" else further
 
     async def _run(self, job: Job, owner: str) -> Check:
-        return await self._sandbox.run(replace(job, environment=self._fitted(job.environment), owner=owner))
+        return await self._sandbox.run(replace(job, environment=self._with_extras(job.environment), owner=owner))
 
-    def _fitted(self, environment: Environment) -> Environment:
+    def _with_extras(self, environment: Environment) -> Environment:
         extras = self._extras
         apt = extras.apt if extras.image else (*environment.apt, *extras.apt)
         return replace(environment, image=extras.image or environment.image, apt=apt, pip=environment.pip + extras.pip)

@@ -1,1 +1,1 @@
-"""The gate at "done": follows an agent's task over its many requests, and tests its claim to have finished."""
+"""Follows an agent's task over its many requests, and tests its claim to have finished. Start at `verifier.py`."""

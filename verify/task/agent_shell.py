@@ -4,9 +4,11 @@ import json
 import re
 import secrets
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from passgate.checks import Check
 from passgate.policy import Message
+from passgate.reasons import Reason, ReasonCode
 from passgate.verify.turns.turn import text_of
 
 OUTPUT_CHARACTERS = 4000
@@ -15,6 +17,14 @@ _CALL_PREFIX = "call_passgate_"
 _STATUS = re.compile(r"passgate-exit=(\d{1,3})\b")
 _NO_TESTS = re.compile(r"\bno tests ran\b|\bRan 0 tests\b|No module named pytest\b|Missing script: ", re.I)
 _CANNOT_RUN = (126, 127)  # the shell's statuses for a program that is not there, or not executable
+
+
+@dataclass(frozen=True)
+class ShellReport:
+    check: Check
+    """It is self-reported, and so never `passed`."""
+    status: str | None
+    """`passed` or `failed`, if the tests ran."""
 
 
 def command(test: str) -> str:
@@ -51,20 +61,26 @@ def _is_own_call(message: Message, test: str) -> bool:
     return command(test) in text_of(message)  # a tool call written as text has no id
 
 
-def read(output: str) -> tuple[Check, str | None]:
-    """The check, and what the agent's shell reported. It is hearsay, so it is never `passed`."""
+def read(output: str, *, allows_old_failures: bool) -> ShellReport:
     output = "\n".join(_texts(output))
     ends = list(_STATUS.finditer(output))
     if not ends:
-        return Check(verdict="unverified", reason="the agent did not run the test command to its end"), None
-    status, said = int(ends[-1][1]), output[: ends[-1].start()].strip()[-OUTPUT_CHARACTERS:]
-    if status in _CANNOT_RUN or _NO_TESTS.search(said[-300:]):
-        last_line = said.rpartition("\n")[2]
-        return Check(verdict="unverified", reason=f"the agent's shell ran no tests: {last_line}"), None
+        return _unverified("tests_unfinished", "the agent did not run the test command to its end")
+    status, printed = int(ends[-1][1]), output[: ends[-1].start()].strip()[-OUTPUT_CHARACTERS:]
+    if status in _CANNOT_RUN or _NO_TESTS.search(printed[-300:]):
+        last_line = printed.rpartition("\n")[2]
+        return _unverified("tests_not_run", f"the agent's shell ran no tests: {last_line}")
     if status == 0:
-        return Check(verdict="unverified", reason="only the agent's own shell reports success"), "passed"
-    reason = f"The test command ended with status {status}:\n{said}"
-    return Check(verdict="failed", failure="wrong_answer", reason=reason), "failed"
+        return _unverified("self_reported", "only the agent's own shell reports success", "passed")
+    if allows_old_failures:
+        detail = "the agent's shell reports failures, which may be older than the task"
+        return _unverified("old_failures", detail, "failed")
+    reason = f"The test command ended with status {status}:\n{printed}"
+    return ShellReport(Check(verdict="failed", failure="wrong_answer", reason=reason), "failed")
+
+
+def _unverified(code: ReasonCode, detail: str, status: str | None = None) -> ShellReport:
+    return ShellReport(Check.unverified(Reason(code, detail)), status)
 
 
 def _texts(output: str) -> Iterator[str]:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from passgate.checks import Unverifiable
-from passgate.engine.accounts import Account
 from passgate.policy import Message
+from passgate.reasons import Reason
+from passgate.records import Account
 from passgate.verify.task import directives, history, shared_baselines
 from passgate.verify.task.checkout import Checkout
 from passgate.verify.task.roots import choose_root
@@ -18,17 +19,17 @@ from passgate.verify.turns.turn import Turn
 from passgate.verify.workspace.snapshots import Snapshot
 from passgate.verify.workspace.workspaces import Suite, Workspaces
 
-MOST_COMMANDS = 100
-MOST_COMMAND = 300
+MAX_COMMANDS = 100
+MAX_COMMAND_LENGTH = 300
 
 
 @dataclass(frozen=True, kw_only=True)
 class ClaimTarget:
-    in_text: bool
+    edits_in_text: bool
     """The agent takes its edits from the reply's text."""
-    site: Checkout | None = None
+    checkout: Checkout | None = None
     by_shell: bool = False
-    untested_because: str | None = None
+    untested: Reason | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,50 +41,51 @@ class ChangeTracker:
     shares_baselines: bool
     task: TaskState
 
-    async def look(self, agent: Agent, turn: Turn, replies: Sequence[Message], *, may_ask: bool) -> ClaimTarget:
-        """`may_ask`: the route lets the agent's shell run the tests."""
+    async def update(self, agent: Agent, turn: Turn, replies: Sequence[Message], *, may_use_shell: bool) -> ClaimTarget:
+        """`may_use_shell`: the route lets the agent's shell run the tests."""
         task, in_text, folder = self.task, agent.edits_in_text(turn), agent.folder(turn)
         if task.skipped:
-            return ClaimTarget(in_text=in_text, untested_because=f"the prompt says {directives.SKIP_WORD}")
+            opted_out = Reason("opted_out", f"the prompt says {directives.SKIP_WORD}")
+            return ClaimTarget(edits_in_text=in_text, untested=opted_out)
         if not in_text:
-            self._read(agent, turn, replies)
-        may_ask, site = may_ask and not in_text, None
+            self._read_replies(agent, turn, replies)
+        may_use_shell, checkout = may_use_shell and not in_text, None
         try:
             if task.edits != Edits.UNSEEN:
-                site = await self._look_on_disk(folder, in_text)
+                checkout = await self._inspect_disk(folder, in_text)
         except Unverifiable as error:
-            if not may_ask:
-                return ClaimTarget(in_text=in_text, untested_because=str(error))
+            if not may_use_shell:
+                return ClaimTarget(edits_in_text=in_text, untested=error.reason)
             if task.edits >= Edits.PLAIN:
                 task.note(Edits.UNSEEN)
         # Edits that left no trace here were made on another machine.
         is_elsewhere = task.edits == Edits.UNSEEN or (task.edits == Edits.PLAIN and folder is None)
-        return ClaimTarget(in_text=in_text, site=site, by_shell=may_ask and is_elsewhere)
+        return ClaimTarget(edits_in_text=in_text, checkout=checkout, by_shell=may_use_shell and is_elsewhere)
 
-    def _read(self, agent: Agent, turn: Turn, replies: Sequence[Message]) -> None:
+    def _read_replies(self, agent: Agent, turn: Turn, replies: Sequence[Message]) -> None:
         task = self.task
         # The agent may have dropped some, or put a new reply in the place of the last.
         unread = replies[max(task.replies_read - 1, 0) :] if task.replies_read <= len(replies) else replies
         for reply in unread:
             if task.edits < Edits.PLAIN:
                 task.note(Edits.of(agent.changes_files(turn, reply)))
-        ran = (command[:MOST_COMMAND] for reply in unread for command in agent.commands(turn, reply))
-        task.commands = list(dict.fromkeys([*task.commands, *ran]))[-MOST_COMMANDS:]
+        ran = (command[:MAX_COMMAND_LENGTH] for reply in unread for command in agent.commands(turn, reply))
+        task.commands = list(dict.fromkeys([*task.commands, *ran]))[-MAX_COMMANDS:]
         task.may_have_committed = task.may_have_committed or history.may_have_committed(unread)
         task.replies_read = len(replies)
 
-    async def _look_on_disk(self, folder: str | None, in_text: bool) -> Checkout:
+    async def _inspect_disk(self, folder: str | None, in_text: bool) -> Checkout:
         task, root = self.task, await asyncio.to_thread(self._root, folder)
         if task.root != str(root):  # another repository's tests are nothing to hold this one to
             task.root, task.origin = str(root), None
         before = await self.workspaces.snapshot(root) if in_text else None
         if not task.edits:  # until then, whatever changes is the person's own work
-            await self._begin_at(before or await self.workspaces.snapshot(root), root)
+            await self._set_baseline(before or await self.workspaces.snapshot(root), root)
         baseline, origin = await self._recall(task.baseline, root), await self._recall(task.origin, root)
         is_guess = baseline is None
         if is_guess and not (in_text or task.may_have_committed):  # else the last commit may be the task's own
             baseline = await self.workspaces.committed(root)
-        site = Checkout(
+        checkout = Checkout(
             workspaces=self.workspaces,
             suite=self.suite,
             root=root,
@@ -95,21 +97,21 @@ class ChangeTracker:
         )
         # Against a guessed baseline, a difference may be the person's own work.
         may_differ = task.edits == Edits.PLAIN or (task.edits == Edits.POSSIBLE and not is_guess)
-        if may_differ and await site.has_changed():
+        if may_differ and await checkout.has_changed():
             task.note(Edits.SEEN)
         if task.edits == Edits.SEEN or in_text:
-            site.warm()
-        return site
+            checkout.warm()
+        return checkout
 
     def _root(self, folder: str | None) -> Path:
         """This blocks."""
         named = self.suite.settings.roots
         roots = [root for root in named if self.account is None or self.account.allows_root(root)]
         if named and not roots:
-            raise Unverifiable("this key may not use the route's workspace")
+            raise Unverifiable("this key may not use the route's workspace", code="forbidden")
         return choose_root(roots, folder).resolve()
 
-    async def _begin_at(self, baseline: Snapshot, root: Path) -> None:
+    async def _set_baseline(self, baseline: Snapshot, root: Path) -> None:
         if self.task.baseline != baseline.id and self.shares_baselines:
             key = history.digest(self.suite.owner, baseline.id)
             await shared_baselines.share(self.store, key, baseline, await self.workspaces.committed(root))

@@ -1,12 +1,13 @@
 """A task's repository, as far as the proxy can see it."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from passgate.checks import Candidate, Check, Unverifiable
 from passgate.verify.task import task_diff
+from passgate.verify.verifier import Guard
 from passgate.verify.workspace.snapshots import Snapshot
 from passgate.verify.workspace.workspaces import Suite, TaskScope, Workspaces
 
@@ -33,20 +34,24 @@ class Checkout:
         if baseline := self.origin or self.baseline:
             self.workspaces.warm(baseline, self.suite)
 
-    async def judge_disk(self, brief: TaskScope) -> tuple[Candidate | None, Check]:
-        brief = replace(brief, tests_may_change=brief.tests_may_change or self.is_guess)
-        return await self._judge(await self.workspaces.snapshot(self.root), brief)
+    async def judge_disk(self, scope: TaskScope, guard: Guard) -> tuple[Candidate | None, Check]:
+        scope = replace(scope, tests_may_change=scope.tests_may_change or self.is_guess)
+        judged = await guard.run(self._judge(self.workspaces.snapshot(self.root), scope))
+        return (None, judged) if isinstance(judged, Check) else judged
 
-    async def judge_copy(self, edits: Mapping[str, bytes | None], brief: TaskScope) -> tuple[Candidate | None, Check]:
+    async def judge_copy(
+        self, edits: Mapping[str, bytes | None], scope: TaskScope, guard: Guard
+    ) -> tuple[Candidate | None, Check]:
         assert self.before
-        return await self._judge(await asyncio.to_thread(self.before.edited, edits), brief)
+        judged = await guard.run(self._judge(asyncio.to_thread(self.before.edited, edits), scope))
+        return (None, judged) if isinstance(judged, Check) else judged
 
-    async def _judge(self, tree: Snapshot, brief: TaskScope) -> tuple[Candidate | None, Check]:
-        baseline = self.baseline
+    async def _judge(self, snapshot: Awaitable[Snapshot], scope: TaskScope) -> tuple[Candidate | None, Check]:
+        baseline, tree = self.baseline, await snapshot
         if baseline and tree.id == baseline.id:
-            raise Unverifiable("the task changed no file")
+            raise Unverifiable("the task changed no file", code="no_change")
         candidate = Candidate(code=await asyncio.to_thread(task_diff.diff, baseline, tree)) if baseline else None
         # The person may have changed a test since then, so that is no cause for a bounce.
         if self.origin or self.has_lost_origin:
-            baseline, brief = self.origin, replace(brief, tests_may_change=True)
-        return candidate, await self.workspaces.judge(baseline, tree, self.suite, brief)
+            baseline, scope = self.origin, replace(scope, tests_may_change=True)
+        return candidate, await self.workspaces.judge(baseline, tree, self.suite, scope)

@@ -21,7 +21,7 @@ def skips_the_gate(prompt: str) -> bool:
     return bool(_SKIP.search(prompt))
 
 
-def turns_away(prompt: str) -> bool:
+def interrupts_task(prompt: str) -> bool:
     """Whether a message sets the task aside, so that its reply is no claim to have finished."""
     return prompt.rstrip().endswith("?") or bool(_CALLS_OFF.search(prompt[:200]))
 

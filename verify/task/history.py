@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from passgate.digests import json_digest
 from passgate.policy import Message
+from passgate.think_tags import after_thinking
 from passgate.verify.task.session_state import Feedback
 from passgate.verify.turns.turn import text_of
 
@@ -18,7 +19,7 @@ def anchor(message: Message) -> str:
     calls = message.get("tool_calls")
     if isinstance(calls, list) and calls and isinstance(calls[0], dict) and calls[0].get("id"):
         return str(calls[0]["id"])
-    return digest(text_of(message).rpartition("</think>")[2].strip())
+    return digest(after_thinking(text_of(message)).strip())
 
 
 def digest(*parts: object) -> str:

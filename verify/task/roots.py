@@ -13,10 +13,12 @@ MOST_DEPTH = 8
 def choose_root(roots: Sequence[Path], folder: str | None) -> Path:
     """The folder is the prompt's word, so it can only choose a root, or a git worktree inside one. This blocks."""
     if not roots:
-        raise Unverifiable("the proxy cannot see the files")
+        raise Unverifiable("the proxy cannot see the files", code="workspace_unavailable")
     if folder is None:
         if len(roots) != 1:
-            raise Unverifiable("the agent does not say which of the route's roots it works in")
+            raise Unverifiable(
+                "the agent does not say which of the route's roots it works in", code="workspace_unavailable"
+            )
         return roots[0]
     named = Path(os.path.normpath(folder))
     spellings = [(spelling, root) for root in roots for spelling in (root, root.resolve())]
@@ -25,7 +27,8 @@ def choose_root(roots: Sequence[Path], folder: str | None) -> Path:
         return _worktree(root.resolve(), named.relative_to(spelling).parts) or root
     below = {root for spelling, root in spellings if spelling.is_relative_to(named)}
     if len(below) != 1:
-        raise Unverifiable(f"the agent works in {folder[:200]}, which is not a root of the route's workspace")
+        detail = f"the agent works in {folder[:200]}, which is not a root of the route's workspace"
+        raise Unverifiable(detail, code="workspace_unavailable")
     return below.pop()
 
 

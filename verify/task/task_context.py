@@ -1,10 +1,10 @@
-"""Finds the session and the task that a request belongs to, and the repository that it works in."""
+"""Finds the session and the task that a request belongs to."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from passgate.engine.records import Request
 from passgate.policy import Message
+from passgate.records import Request
 from passgate.verify.task import directives, history, session_state
 from passgate.verify.task.session_state import Edits, SessionState, TaskState
 from passgate.verify.task.session_stores import Store
@@ -26,17 +26,18 @@ class TaskContext:
     first_reply: str | None
     """The anchor that tells apart two nameless conversations which open with the same words."""
     is_named: bool
+    store: Store
 
-    async def save(self, store: Store, reply: Message | None) -> None:
+    async def save(self, reply: Message | None) -> None:
         self.session.latest_task = self.task_key
         session = session_state.dump(self.session)
         entries = {self.session_key: session, self.task_key: session_state.dump(self.task)}
         if not self.is_named and (first := self.first_reply or (reply and history.anchor(reply))):
             entries[history.digest(self.session_key, first)] = session
-        await store.put(entries)
+        await self.store.put(entries)
 
 
-async def find_thread(
+async def load_context(
     store: Store, request: Request, messages: Sequence[Message], prompts: Sequence[Prompt]
 ) -> TaskContext:
     opening = [text_of(messages[0]), prompts[0].text if prompts else text_of(messages[:2][-1])]
@@ -68,13 +69,14 @@ async def find_thread(
         task_key=task_key,
         first_reply=first,
         is_named=bool(request.session),
+        store=store,
     )
 
 
 def _next_task(earlier: TaskState | None, request: Request, prompt: Prompt, follows_a_tool: bool) -> TaskState:
     """An answer to the model's question goes on with its task, and so does a remark made while it works."""
     is_part = earlier and (earlier.stage == "asking" or (earlier.stage == "working" and follows_a_tool))
-    task = earlier if earlier and is_part and not directives.turns_away(prompt.text) else TaskState(id=request.id)
+    task = earlier if earlier and is_part and not directives.interrupts_task(prompt.text) else TaskState(id=request.id)
     if earlier and task is not earlier and earlier.stage != "settled":
         task.root = earlier.root
         task.origin = earlier.origin or (earlier.baseline if earlier.edits else None)

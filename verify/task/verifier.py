@@ -1,216 +1,219 @@
-"""One request of an agent's task: whether to hold its reply, what that reply is worth, and what to remember."""
+"""One request of an agent's task: whether its reply is a claim, the verdict on that, and what to remember."""
 
 import asyncio
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from passgate import policy_history
 from passgate.checks import Check, Unverifiable
-from passgate.engine.records import Call, Request, Result
+from passgate.config.schema import RouteSettings
 from passgate.policy import Message, Outcome
-from passgate.policy_history import PastOutcome, Resumption
-from passgate.upstream import replies
-from passgate.verify.prompt.checker import Checker, guarded
+from passgate.policy_history import PastOutcome, PolicyHistory, appended_messages, varied_params
+from passgate.reasons import Reason
+from passgate.records import Call, Conclusion, Preparation, Request, Result, Verification
+from passgate.records.verification import TestedIn
+from passgate.upstream.replies import Reply, synthetic_reply
+from passgate.verify.prompt.verifier import PromptVerifier
 from passgate.verify.task import agent_shell, directives, history
-from passgate.verify.task.change_tracker import ClaimTarget
 from passgate.verify.task.session_state import Edits, Feedback, PendingClaim, Stage
-from passgate.verify.task.session_stores import Store
-from passgate.verify.task.task_context import TaskContext
+from passgate.verify.task.task_loader import LoadedTask
 from passgate.verify.turns.agent import Agent
-from passgate.verify.turns.turn import DoesNotApply, Ending, Turn, text_of
-from passgate.verify.workspace.settings import WorkspaceSettings
-from passgate.verify.workspace.workspaces import TaskScope
+from passgate.verify.turns.turn import DoesNotApply, Ending, text_of
+from passgate.verify.verifier import Guard
+from passgate.verify.workspace.old_failures import TaskScope
+from passgate.verify.workspace.snapshots import Snapshot
 
-MOST_FEEDBACK = 50
-NO_EDIT = "the reply holds no edit"
-_NO_CLAIM: dict[Ending, str] = {
-    "working": "the task is under way",
-    "done_with_edits": "the reply may edit files as it finishes, so its work was not yet there to test",
+MAX_FEEDBACK = 50
+_NO_EDIT = Reason("no_edit", "the reply holds no edit")
+_NO_CHANGE = Reason("no_change", "the task changed no file")
+_NO_CLAIM: dict[Ending, Reason] = {
+    "working": Reason("task_under_way", "the task is under way"),
+    "done_with_edits": Reason(
+        "task_under_way", "the reply may edit files as it finishes, so its work was not yet there to test"
+    ),
 }
 
 
-@dataclass(kw_only=True)
 class TaskVerifier:
-    settings: WorkspaceSettings
-    agent: Agent
-    turn: Turn
-    thread: TaskContext
-    store: Store
-    checker: Checker
-    """For tests that stand in the prompt, while the workspace is untouched."""
-    view: ClaimTarget
-    heard: Check | None = None
-    """What the agent's shell said of the claim that is held."""
-    reported: str | None = None
-    _failures: list[Check] = field(default_factory=list)
-    _shell_call: Message | None = None
-    _ending: Ending = "working"
+    def __init__(
+        self, request: Request, route: RouteSettings, agent: Agent, task: LoadedTask, in_prompt: PromptVerifier | None
+    ) -> None:
+        """`in_prompt` is for tests that stand in the prompt, while the workspace is untouched."""
+        assert route.workspace
+        self._request, self._settings, self._agent, self._in_prompt = request, route.workspace, agent, in_prompt
+        self._task, self._state, self._target, self._turn = task, task.state, task.target, task.turn
+        self._failures: list[Check] = []
+        self._shell_call: Message | None = None
 
     @property
-    def holds(self) -> bool:
-        view = self.view
-        return not view.untested_because and (self.in_text or view.by_shell or self.thread.task.edits == Edits.SEEN)
+    def _is_testable(self) -> bool:
+        target = self._target
+        return not target.untested and (target.edits_in_text or target.by_shell or self._state.edits == Edits.SEEN)
 
     @property
-    def in_text(self) -> bool:
-        return self.view.in_text
+    def _has_prompt_tests(self) -> bool:
+        return bool(self._in_prompt and self._in_prompt.tests)
 
-    @property
-    def may_race(self) -> bool:
-        """Claims are about one tree on disk, so only edits in text can be tried side by side."""
-        return self.in_text and self.holds
+    async def prepare(self) -> Preparation:
+        state, report, new_failure = self._state, self._task.shell_report, None
+        tests = (await self._in_prompt.prepare()).tests if self._in_prompt else None
+        needs_call = report is None or (report.check.verdict == "failed" and self._may_bounce())
+        if needs_call and report and (claim := state.claim):
+            self._failures.append(report.check)
+            reply = text_of(claim.message)
+            new_failure = PastOutcome(check=report.check, params=claim.params, reply=reply, cost=claim.cost, kept=True)
+        return Preparation(
+            tests=tests,
+            may_fail=bool(tests) or self._is_testable,
+            # Claims are about one tree on disk, so only edits in text can be tried side by side.
+            may_race=self._target.edits_in_text and self._is_testable,
+            needs_call=needs_call,
+            history=PolicyHistory(seed=int(state.id[:8], 16), outcomes=list(state.outcomes), new_failure=new_failure),
+            task=state.id,
+            prompt=state.prompt,
+        )
 
-    @property
-    def needs_a_call(self) -> bool:
-        return self.heard is None or (self.heard.verdict == "failed" and self._may_bounce(0))
+    async def check(self, reply: Reply, seconds: float | None) -> Verification:
+        # Each step has the deadline, so that one which runs out of time still tells what it was testing.
+        verified = await Guard.of(self._request, None).run(self._check(reply, Guard.of(self._request, seconds)))
+        return Verification(verified) if isinstance(verified, Check) else verified
 
-    @property
-    def lost_feedback(self) -> Feedback | None:
-        """That of this very request, if it is sent again because its reply never arrived."""
-        last = self.thread.session.feedback[-1] if self.thread.session.feedback else None
-        is_resend = last and (last.task, last.index) == (self.thread.task.id, len(self.turn.messages))
-        return last if is_resend and self.heard is None else None
+    async def _check(self, reply: Reply, guard: Guard) -> Verification:
+        ending = self._ending_of(reply)
+        verified = None
+        if self._is_testable and self._target.edits_in_text:
+            verified = await self._check_edits(reply, guard)
+        elif self._is_testable:
+            verified = await self._check_claim(ending, guard)
+        if verified is None and self._in_prompt and self._has_prompt_tests:
+            return await self._in_prompt.check_within(reply, guard)
+        if verified is None:
+            untouched = _NO_EDIT if self._target.edits_in_text else _NO_CHANGE
+            return Verification(Check.unverified(self._target.untested or _NO_CLAIM.get(ending, untouched)))
+        if verified.check.verdict == "failed":
+            verified = replace(verified, is_final=verified.is_final or not self._may_bounce())
+            self._failures.append(verified.check)
+        return verified
 
-    def resumption(self) -> Resumption:
-        task, news = self.thread.task, None
-        if self.heard and task.claim:
-            claim = task.claim
-            self._failures.append(self.heard)
-            said = text_of(claim.message)
-            news = PastOutcome(check=self.heard, params=claim.params, reply=said, cost=claim.cost, kept=True)
-        return Resumption(seed=int(task.id[:8], 16), outcomes=task.outcomes, news=news)
+    def _may_bounce(self) -> bool:
+        return self._state.bounces + len(self._failures) < self._settings.bounces
 
-    async def check(self, request: Request, call: Call, earlier: Sequence[Call], seconds: float | None) -> Check:
-        check = await guarded(self._check(request, call, earlier), request, seconds)
-        if check.verdict == "failed" and call.tested_in:
-            call.is_final = call.is_final or not self._may_bounce(len(self._failures))
-            self._failures.append(check)
-        return check
-
-    def _may_bounce(self, in_this_request: int) -> bool:
-        return self.thread.task.bounces + in_this_request < self.settings.bounces
-
-    async def _check(self, request: Request, call: Call, earlier: Sequence[Call]) -> Check:
-        assert call.reply
-        self._ending = self._ending_of(call.reply)
-        if self.holds and (check := await (self._check_edits(request, call) if self.in_text else self._at_claim(call))):
-            return check
-        if request.tests:
-            return await self.checker.judge_reply(request, call, earlier)
-        untouched = NO_EDIT if self.in_text else "the task changed no file"
-        raise Unverifiable(self.view.untested_because or _NO_CLAIM.get(self._ending, untouched))
-
-    async def _at_claim(self, call: Call) -> Check:
-        assert call.reply
-        if self._ending in _NO_CLAIM:
-            raise Unverifiable(_NO_CLAIM[self._ending])
-        if self._ending == "question" and not self._failures:
-            raise Unverifiable("the reply is a question to the user")
-        call.tested_in = "agent" if self.view.by_shell else "workspace"
-        call.is_kept, call.is_final = True, self._ending == "question"
+    async def _check_claim(self, ending: Ending, guard: Guard) -> Verification:
+        if ending in _NO_CLAIM:
+            return Verification(Check.unverified(_NO_CLAIM[ending]))
+        if ending == "question" and not self._failures:
+            return Verification(Check.unverified(Reason("question", "the reply is a question to the user")))
+        checkout, candidate = self._target.checkout, None
         if self._failures:  # no tool has run since
-            return replace(self._failures[-1], flags=(*self._failures[-1].flags, "repeat"))
-        if self.view.site and not self.view.by_shell:
-            call.candidate, check = await self.view.site.judge_disk(self._brief)
-            return check
-        self._shell_call = self.agent.shell_call(
-            self.turn, agent_shell.command(self.settings.test or ""), agent_shell.call_id()
-        )
-        if self._shell_call is None:
-            raise Unverifiable("the proxy cannot see the files, and the agent offers no shell tool")
-        raise Unverifiable("the agent was asked to run the tests")
+            check = replace(self._failures[-1], flags=(*self._failures[-1].flags, "repeat"))
+        elif checkout and not self._target.by_shell:
+            candidate, check = await checkout.judge_disk(self._scope, guard)
+        else:
+            check = await guard.run(self._ask_agent_to_test())
+        where: TestedIn = "agent" if self._target.by_shell else "workspace"
+        return Verification(check, candidate, where, is_on_disk=True, is_final=ending == "question")
 
-    async def _check_edits(self, request: Request, call: Call) -> Check | None:
-        site = self.view.site
-        assert call.reply and site and site.before
-        files = site.before
-        if call.reply.finish_reason == "length" and not request.tests:
-            raise Unverifiable("the reply was cut off by the length limit")
-        try:
-            edits = await asyncio.to_thread(self.agent.edits, self.turn, call.reply.content.text, files)
-        except DoesNotApply as error:
-            call.tested_in = "workspace"
-            return Check(verdict="failed", failure="no_code", reason=str(error), flags=("unapplied",))
-        if not edits or (request.tests and not any(path in files.paths for path in edits)):
-            if self._failures and not request.tests:  # words must not displace an edit, however poor
-                call.tested_in = "workspace"
-                return Check(verdict="failed", failure="no_code", reason=NO_EDIT)
+    async def _ask_agent_to_test(self) -> Check:
+        command = agent_shell.command(self._settings.test or "")
+        self._shell_call = self._agent.shell_call(self._turn, command, agent_shell.call_id())
+        if self._shell_call is None:
+            detail = "the proxy cannot see the files, and the agent offers no shell tool"
+            raise Unverifiable(detail, code="workspace_unavailable")
+        return Check.unverified(Reason("awaiting_agent_shell", "the agent was asked to run the tests"))
+
+    async def _check_edits(self, reply: Reply, guard: Guard) -> Verification | None:
+        """None if the reply edits nothing of the workspace."""
+        checkout = self._target.checkout
+        assert checkout and checkout.before
+        edits = await guard.run(self._read_edits(reply, checkout.before))
+        if isinstance(edits, Check):
+            return Verification(edits, tested_in="workspace" if edits.verdict == "failed" else None)
+        if not edits or (self._has_prompt_tests and not any(path in checkout.before.paths for path in edits)):
+            if self._failures and not self._has_prompt_tests:  # words must not displace an edit, however poor
+                check = Check(verdict="failed", failure="no_code", reason=_NO_EDIT.detail, reason_code=_NO_EDIT.code)
+                return Verification(check, tested_in="workspace")
             return None
-        call.tested_in = "workspace"
-        self.thread.task.note(Edits.SEEN)
-        call.candidate, check = await site.judge_copy(edits, self._brief)
-        return check
+        self._state.note(Edits.SEEN)
+        candidate, check = await checkout.judge_copy(edits, self._scope, guard)
+        return Verification(check, candidate, "workspace")
+
+    async def _read_edits(self, reply: Reply, files: Snapshot) -> Mapping[str, bytes | None] | Check:
+        if reply.finish_reason == "length" and not self._has_prompt_tests:
+            raise Unverifiable("the reply was cut off by the length limit", code="reply_truncated")
+        try:
+            return await asyncio.to_thread(self._agent.edits, self._turn, reply.content.text, files)
+        except DoesNotApply as error:
+            return Check(verdict="failed", failure="no_code", reason=str(error), flags=("unapplied",))
 
     @property
-    def _brief(self) -> TaskScope:
-        task = self.thread.task
+    def _scope(self) -> TaskScope:
+        prompt = self._state.prompt
         return TaskScope(
-            prompt=task.prompt, commands=task.commands, tests_may_change=directives.lets_tests_change(task.prompt)
+            prompt=prompt, commands=self._state.commands, tests_may_change=directives.lets_tests_change(prompt)
         )
 
-    async def finish(self, result: Result, answered: Sequence[Outcome]) -> None:
-        """`answered` are the outcomes to which the policy replied with a further attempt."""
-        task, served = self.thread.task, result.served
-        held, task.claim = task.claim, None
-        result.reported = self.reported
-        if served and served.reply:
-            still_fails = bool(served.check and served.check.verdict == "failed" and served.tested_in)
-            result.bounces = len(self._failures) - still_fails
-            self._remember(result, served, answered)
-        elif held and self.heard:  # whatever else went wrong, the claim is a reply
-            result.client_fault, result.own_check, result.free_like = None, self.heard, held.cost
-            result.own_reply = _made(result, held.message, held)
-            self._ending = "done"
-        task.bounces += result.bounces or 0
-        is_judged = self.holds or bool(self.view.untested_because) or not task.origin
-        await self._save(served.reply if served else None, may_settle=is_judged and result.verdict != "failed")
-
-    async def pass_on(self, reply: replies.Reply) -> None:
-        """Remember a reply that has gone out unchecked: the agent's next request will not wait for a check."""
-        self._ending = self._ending_of(reply)
-        await self._save(reply, may_settle=True)
-
-    async def _save(self, reply: replies.Reply | None, *, may_settle: bool) -> None:
-        task = self.thread.task
-        if reply and not self.in_text:
-            task.note(Edits.of(self.agent.changes_files(self.turn, reply.message)))
-        task.stage = self._stage(may_settle)
-        await self.thread.save(self.store, reply.message if reply else None)
-
-    def _stage(self, may_settle: bool) -> Stage:
-        if self._ending in _NO_CLAIM or self.thread.task.claim:  # an agent whose edit fails does not finish
-            return "working"
-        if self._ending == "question":
-            return "asking" if self.holds else "ended"
-        return "settled" if may_settle else "ended"
-
-    def _ending_of(self, reply: replies.Reply) -> Ending:
-        if self.in_text:
+    def _ending_of(self, reply: Reply) -> Ending:
+        if self._target.edits_in_text:
             return "done"
         is_stopped = reply.finish_reason == "length" or reply.content.refuses  # neither is a claim
-        return "working" if is_stopped else self.agent.ending(self.turn, reply.message)
+        return "working" if is_stopped else self._agent.ending(self._turn, reply.message)
 
-    def _remember(self, result: Result, served: Call, answered: Sequence[Outcome]) -> None:
+    async def finish(self, result: Result, retried: Sequence[Outcome]) -> Conclusion:
+        state, served, report = self._state, result.served, self._task.shell_report
+        reply = served.reply if served else None
+        ending = self._ending_of(reply) if reply else "working"
+        if result.mode == "observe":
+            if reply:
+                await self._save(reply, ending, may_settle=True)
+            return Conclusion()
+        claim, state.claim = state.claim, None
+        conclusion, verdict = Conclusion(self_reported=report.status if report else None), result.verdict
+        if served:
+            still_fails = bool(served.check and served.check.verdict == "failed" and served.tested_in)
+            self._remember(result.request, served, retried)
+            in_its_place = self._as_reply(self._shell_call, state.claim) if self._shell_call and state.claim else None
+            conclusion = replace(conclusion, reply=in_its_place, bounces=len(self._failures) - still_fails)
+        elif claim and report:  # whatever else went wrong, the claim is a reply
+            served_claim = self._as_reply(claim.message, claim)
+            conclusion = replace(conclusion, reply=served_claim, check=report.check, earlier_cost=claim.cost)
+            ending, verdict = "done", report.check.verdict
+        state.bounces += conclusion.bounces or 0
+        is_judged = self._is_testable or bool(self._target.untested) or not state.origin
+        await self._save(reply, ending, may_settle=is_judged and verdict != "failed")
+        return conclusion
+
+    async def _save(self, reply: Reply | None, ending: Ending, *, may_settle: bool) -> None:
+        if reply and not self._target.edits_in_text:
+            self._state.note(Edits.of(self._agent.changes_files(self._turn, reply.message)))
+        self._state.stage = self._stage(ending, may_settle)
+        await self._task.context.save(reply.message if reply else None)
+
+    def _stage(self, ending: Ending, may_settle: bool) -> Stage:
+        if ending in _NO_CLAIM or self._state.claim:  # an agent whose edit fails does not finish
+            return "working"
+        if ending == "question":
+            return "asking" if self._is_testable else "ended"
+        return "settled" if may_settle else "ended"
+
+    def _remember(self, request: Request, served: Call, retried: Sequence[Outcome]) -> None:
         assert served.reply
-        task, session, message = self.thread.task, self.thread.session, served.reply.message
-        said = list(session.feedback.pop().messages) if self.lost_feedback else []
-        if any(outcome.kept for outcome in answered):
-            task.outcomes += map(PastOutcome.of, answered)
-            said += map(dict, policy_history.added(served.attempt, result.request.body["messages"]))
-        if said:
-            given = Feedback(index=len(self.turn.messages), anchor=history.anchor(message), messages=said, task=task.id)
-            session.feedback = [*session.feedback, given][-MOST_FEEDBACK:]
+        state, session, message = self._state, self._task.context.session, served.reply.message
+        unseen = list(session.feedback.pop().messages) if self._task.lost_feedback else []
+        if any(outcome.kept for outcome in retried):
+            state.outcomes += map(PastOutcome.of, retried)
+            unseen += map(dict, appended_messages(served.attempt, request.body["messages"]))
+        if unseen:
+            index, anchor = len(self._turn.messages), history.anchor(message)
+            feedback = Feedback(index=index, anchor=anchor, messages=unseen, task=state.id)
+            session.feedback = [*session.feedback, feedback][-MAX_FEEDBACK:]
         if self._shell_call:
-            task.claim = PendingClaim(
+            state.claim = PendingClaim(
                 message=message,
-                model=served.model.model,
-                params=policy_history.varied(served.params),
+                model=served.plan.model.model,
+                params=varied_params(served.plan.params),
                 usage=served.usage,
                 cost=served.cost,
             )
-            result.own_reply = _made(result, self._shell_call, task.claim)
 
-
-def _made(result: Result, message: Message, claim: PendingClaim) -> replies.Reply:
-    """It has the claim's usage, since agents size their context by that."""
-    return replies.made(message, claim.usage, claim.model, stream=bool(result.request.body.get("stream")))
+    def _as_reply(self, message: Message, claim: PendingClaim) -> Reply:
+        """It has the claim's usage, since agents size their context by that."""
+        return synthetic_reply(message, claim.usage, claim.model, stream=bool(self._request.body.get("stream")))

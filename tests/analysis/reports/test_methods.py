@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from passgate.analysis.reports import rates, scales
 from passgate.analysis.reports.similarity import read, similarity
 from passgate.analysis.reports.tally import served
-from passgate.engine.records import Call, Result
 from passgate.reasons import Failure
+from passgate.records import Call, Exchange, Result, Verification
 
 
 @pytest.mark.parametrize(
@@ -58,8 +58,8 @@ def test_intervals_cover_when_runs_of_a_task_agree(tasks, runs, shape):
 @given(st.lists(st.tuples(st.sampled_from("ab"), st.sampled_from(get_args(Failure)), st.integers(0, 2)), min_size=1))
 def test_the_served_attempt_is_the_engines(failures):
     rows = [SimpleNamespace(model=m, verdict="failed", failure=kind, tests_passed=n) for m, kind, n in failures]
-    facts = {"number": 1, "model": None, "action": "first", "params": {}}
-    calls = [Call(attempt=row, check=row, reply=row.failure != "upstream", **facts) for row in rows]
+    exchanges = [Exchange(SimpleNamespace(attempt=row), reply=row.failure != "upstream") for row in rows]
+    calls = [Call(exchange, Verification(row)) for exchange, row in zip(exchanges, rows, strict=True)]
     chosen = Result(request=None, calls=calls).served
     assert served(rows) is (chosen and chosen.check)
 

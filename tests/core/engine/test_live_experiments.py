@@ -3,8 +3,8 @@ from collections import Counter
 import pytest
 
 from passgate.config.schema import Split
-from passgate.engine.records import Request
 from passgate.engine.traffic_split import assign
+from passgate.records import Request
 from tests.support.proxy import ASK, CHAT, RIGHT, WRONG
 
 

@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from passgate.config import load
-from passgate.engine.gate import Gate
-from passgate.engine.records import Request, Result
+from passgate.records import Request
+from passgate.services import Services
 from tests.support.proxy import CHAT, RIGHT, SANDBOX, WRONG, Proxy, steps, until
 from tests.support.sandboxes import require_engine
 from tests.support.upstream import Raw, Say
@@ -115,12 +115,11 @@ async def test_a_gate_that_still_owes_a_verdict_is_not_idle(upstream, tmp_path):
     routes = {"coder": {"policy": "single", "model": "small", "mode": "observe"}}
     (file := tmp_path / "passgate.yaml").write_text(json.dumps(config(upstream, routes=routes)))
     judged = asyncio.Event()
-    gate = Gate(load(file), on_request=lambda row: judged.set())
+    services = Services(load(file), on_request=lambda row: judged.set())
     upstream.script("A monoid.")
-    async with gate.running():
-        request = Request(name="coder", body={"messages": CHAT})
-        await gate.find_tests(request, None, None)
-        await gate.answer(Result(request=request))
+    async with services.running():
+        gate = services.gate
+        await gate.answer(await gate.prepare(Request(name="coder", body={"messages": CHAT})))
         assert not gate.is_idle
         await judged.wait()
         await asyncio.sleep(0.01)

@@ -11,11 +11,11 @@ import openai
 import pytest
 
 from passgate import config
-from passgate.engine.gate import Gate
 from passgate.proxy import openapi
 from passgate.proxy.app import create_app
 from passgate.proxy.errors import ApiError
-from passgate.proxy.response_ids import Aliases
+from passgate.proxy.response_ids import ResponseIds
+from passgate.services import Services
 from tests.support.keys import Key, code, keys
 from tests.support.proxy import CHAT, Proxy, until
 from tests.support.upstream import Raw, Say
@@ -47,7 +47,7 @@ def front(_upstream, tmp_path_factory):
 
 
 def routes_of(loaded):
-    app = create_app(Gate(loaded))
+    app = create_app(Services(loaded))
     return sorted((method, route.path) for route in app.routes for method in getattr(route, "methods", None) or ["GET"])
 
 
@@ -161,7 +161,7 @@ def test_a_stored_response_is_its_keys_alone(proxy, upstream):
     following = {"model": "hidden-project", "input": "b", "previous_response_id": "resp_1"}
     assert code(other.post(proxy, "/responses", **following)) == (404, "previous_response_not_found")
     assert one.post(proxy, "/responses", **following).status_code == 200
-    aliases = Aliases()
+    aliases = ResponseIds()
     aliases.note("told", "stored", "one")
     assert aliases.resolve("told", "one") == "stored"
     with pytest.raises(ApiError):

@@ -11,8 +11,8 @@ from sqlalchemy import event, func, insert, select, update
 from typer.testing import CliRunner
 
 from passgate.cli import app
-from passgate.engine.accounts import Refused
-from passgate.engine.records import Call
+from passgate.engine.planner import plan_call
+from passgate.ledger.circuit_breaker import CircuitBreaker, DatabaseUnavailable
 from passgate.ledger.database import LedgerError, connect
 from passgate.ledger.key_tables import holds, receipts
 from passgate.ledger.key_tables import keys as key_rows
@@ -20,12 +20,12 @@ from passgate.ledger.spool import store
 from passgate.metering.keys import spend_store
 from passgate.metering.keys.account import KeyAccount
 from passgate.metering.keys.key_cache import KeyCache
-from passgate.metering.keys.key_database import DatabaseUnavailable, KeyDatabase
 from passgate.metering.keys.key_limits import KeyLimits, Period
-from passgate.metering.keys.reservation_size import Need
+from passgate.metering.keys.reservation_size import ReservationSizer
 from passgate.metering.keys.spend_store import Amount, Balance
 from passgate.policy import Attempt
 from passgate.providers import ModelSettings, Price
+from passgate.records import Refused, Request
 from tests.support.keys import Key, keys
 
 TODAY = date(2026, 12, 31)
@@ -55,8 +55,8 @@ def test_no_run_of_calls_is_promised_more_than_the_budget(budget, in_dollars, ca
     model, held, promised = ModelSettings(model="m", price=Price(input=1, output=1)), Amount(), 0
     for asked, replies, is_patient in calls:
         params = {"max_tokens": asked}
-        call = Call(number=1, attempt=Attempt("m", []), model=model, action="first", params=params, price=model.price)
-        need, standing = Need(terms, call, replies, 50, 200), Balance(Amount(), held)
+        call = plan_call(Request(name="m", body={"messages": [], **params}), Attempt("m", []), model)
+        need, standing = ReservationSizer(terms, call, replies, 50, 200), Balance(Amount(), held)
         try:
             length = need.length(standing, TODAY, is_patient=is_patient)
         except Refused:
@@ -103,14 +103,16 @@ async def test_a_known_key_costs_no_query_and_a_flood_of_wrong_ones_shares_one(l
 
 @pytest.mark.anyio
 async def test_a_silent_database_is_given_up_and_a_crowd_finds_it_back(ledger, monkeypatch):
-    monkeypatch.setattr("passgate.metering.keys.key_database.PATIENCE_SECONDS", 0.05)
-    link = KeyDatabase(connect(ledger, create=True), "test", threads=4)
-    failures = await asyncio.gather(*(link.run(lambda _: time.sleep(0.3)) for _ in range(20)), return_exceptions=True)
+    monkeypatch.setattr("passgate.ledger.circuit_breaker.TIMEOUT_SECONDS", 0.05)
+    link = CircuitBreaker(connect(ledger, create=True), "test", threads=4)
+    failures = await asyncio.gather(
+        *(link.transact(lambda _: time.sleep(0.3)) for _ in range(20)), return_exceptions=True
+    )
     assert all(isinstance(failure, DatabaseUnavailable) for failure in failures)
     assert sum(failure.may_commit for failure in failures) == 4
     monkeypatch.undo()
     await asyncio.sleep(0.6)
-    assert await asyncio.gather(*(link.run(lambda _: 1) for _ in range(20))) == [1] * 20
+    assert await asyncio.gather(*(link.transact(lambda _: 1) for _ in range(20))) == [1] * 20
 
 
 @pytest.mark.anyio

@@ -8,14 +8,14 @@ from pathlib import Path
 import pytest
 from tokenizers import Tokenizer
 
-from passgate.engine import limits
-from passgate.engine.planner import plan
-from passgate.engine.records import Request
+from passgate.engine.planner import plan_call
+from passgate.metering import cost_bounds
 from passgate.metering.keys.key_limits import KeyLimits
-from passgate.metering.keys.reservation_size import Need
+from passgate.metering.keys.reservation_size import ReservationSizer
 from passgate.metering.keys.spend_store import Amount, Balance
 from passgate.policy import Attempt
 from passgate.providers import ModelSettings
+from passgate.records import Request
 from passgate.upstream.wire.dialects import DIALECTS
 
 NOISE = random.Random(1).randbytes(600)
@@ -45,10 +45,10 @@ def count():
 
 
 def need_of(body, api="chat", **model):
-    origin = DIALECTS[api].read(body) if api in DIALECTS else None
-    request = Request(name="m", body=origin.chat_body if origin else body, origin=origin)
-    call = plan(request, Attempt("m", request.body["messages"]), ModelSettings(model="m", **model))
-    return Need.of(KeyLimits(tokens=10**9), request, call, [])
+    origin = DIALECTS[api].read_request(body)
+    request = Request(name="m", body=origin.chat_body, origin=origin, path=DIALECTS[api].path)
+    call = plan_call(request, Attempt("m", request.body["messages"]), ModelSettings(model="m", **model))
+    return ReservationSizer.of(KeyLimits(tokens=10**9), request, call, [])
 
 
 def saying(content):
@@ -95,7 +95,7 @@ def test_an_image_counts_as_a_large_one_whatever_its_bytes(size):
 
 @pytest.mark.parametrize(("given", "sent"), [(-1, 100), (7, 7), (999, 100), ("999", 100)])
 def test_another_name_for_the_length_is_lowered_and_never_raised(given, sent):
-    limits.clamp(call := need_of({"messages": ASK, "n_predict": given}).call, 100, [])
+    call = cost_bounds.limit_length(need_of({"messages": ASK, "n_predict": given}).plan, 100, [])
     assert (call.params["max_tokens"], call.params["n_predict"]) == (100, sent)
 
 

@@ -8,9 +8,8 @@ from dataclasses import replace
 import pytest
 from sqlalchemy import event, func, select
 
-from passgate.engine.accounts import Refused
-from passgate.engine.planner import plan
-from passgate.engine.records import Request
+from passgate.engine.metered_call import open_call
+from passgate.engine.planner import plan_call
 from passgate.ledger.key_tables import holds
 from passgate.ledger.spool import drain
 from passgate.ledger.writer import Writer
@@ -21,6 +20,7 @@ from passgate.metering.keys.service import KeyService
 from passgate.metering.tokens import REFUSED, Usage
 from passgate.policy import Attempt
 from passgate.providers import ModelSettings
+from passgate.records import Call, Exchange, Refused, Request, Result
 from tests.support.proxy import CHAT
 
 pytestmark = pytest.mark.anyio
@@ -32,18 +32,13 @@ class Bank:
 
     def call(self, length):
         request = Request(name="m", body={"messages": CHAT, "max_tokens": length})
-        account = KeyAccount(name="k", terms=self._terms, config=None, keyring=self._keyring, presented=b"")
-        return account, request, plan(request, Attempt("m", CHAT), ModelSettings(model="m"))
+        account = KeyAccount(name="k", terms=self._terms, config=None, service=self._keyring, presented=b"")
+        return account, request, plan_call(request, Attempt("m", CHAT), ModelSettings(model="m"))
 
     async def reserve(self, length):
         account, request, call = self.call(length)
-        await account.reserve(request, call, [])
-
-        def settle(usage=REFUSED):
-            call.usage = usage
-            account.settle(request, call)
-
-        return settle
+        plan = await account.reserve(request, call, [], is_urgent=False)
+        return lambda usage=REFUSED: account.settle(Call(Exchange(plan, usage=usage)))
 
     def standing(self):
         drain(self.engine)
@@ -70,7 +65,7 @@ def ledger(tmp_path):
 
 @pytest.fixture(autouse=True)
 def _patient(monkeypatch):
-    monkeypatch.setattr("passgate.metering.keys.key_database.PATIENCE_SECONDS", 60)
+    monkeypatch.setattr("passgate.ledger.circuit_breaker.TIMEOUT_SECONDS", 60)
 
 
 async def test_a_crowd_shares_one_transaction_and_each_call_sees_those_before_it(database, monkeypatch):
@@ -123,9 +118,9 @@ async def test_a_wait_for_room_is_part_of_the_calls_time(ledger, monkeypatch):
         settle = await bank.reserve(1000)
         account, request, call = bank.call(1000)
         with pytest.raises(Refused, match="set aside"):
-            await account.reserve(request, replace(call, most_seconds=0.2), [])
+            await account.reserve(request, replace(call, max_seconds=0.2), [], is_urgent=False)
         account, request, call = bank.call(1000)
-        call.most_seconds = 600
         asyncio.get_running_loop().call_later(0.2, settle)
-        await account.reserve(request, call, [])
-        assert call.seconds > 0 and call.most_seconds == pytest.approx(600 - call.seconds)
+        result = Result(request=replace(request, account=account))
+        call = await open_call(result, replace(call, max_seconds=600))
+        assert call.seconds > 0.1 and call.plan.max_seconds == pytest.approx(600 - call.seconds, abs=0.05)

@@ -6,16 +6,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from passgate.engine.records import Request, Result
 from passgate.metering.tokens import estimate_prompt
 from passgate.providers import ModelSettings
-from passgate.proxy.response_ids import Aliases
+from passgate.proxy.response_ids import ResponseIds
 from passgate.proxy.streams import ChatOutput, NamedOutput
+from passgate.records import Request, Result
 from passgate.upstream import replies
-from passgate.upstream.wire import Origin
 from passgate.upstream.wire.blocks import Blocks
-from passgate.upstream.wire.dialects import DIALECTS
-from passgate.upstream.wire.upstream_body import UpstreamBody
+from passgate.upstream.wire.dialect import Outbound
+from passgate.upstream.wire.dialects import CHAT, DIALECTS, write_request
+from passgate.upstream.wire.origin import Origin
 from passgate.upstream.wire.values import Untranslatable, function_call
 from tests.upstream.wire.clients import APIS
 from tests.upstream.wire.servers import Chat, Messages, Responses, Turn, encoded
@@ -27,7 +27,7 @@ ASKED = {"model": "m", "include": ["reasoning.encrypted_content"], "stream_optio
 
 def received(api, cuts=()):
     raw = b"".join(map(encoded, SERVERS[api](TURN).events(ASKED)))
-    reply = (replies.StreamedReply if api == "chat" else replies.NamedStream)({}, api)
+    reply = (replies.StreamedReply if api == "chat" else replies.NamedStream)({}, DIALECTS[api])
     for start, end in pairwise([0, *sorted(cuts), None]):
         reply.feed(raw[start:end])
     reply.close()
@@ -35,16 +35,19 @@ def received(api, cuts=()):
 
 
 def whole(api, body):
-    reply = replies.WholeReply({}, api)
-    reply.feed(json.dumps(body).encode())
-    reply.close()
-    return reply
+    return replies.WholeReply.from_body(body, DIALECTS[api])
+
+
+def written(api, messages, params, origin=None, litellm_model=None):
+    origin = origin or CHAT.read_request({})
+    outbound = Outbound(origin=origin, messages=messages, params=params, litellm_model=litellm_model)
+    return write_request(DIALECTS[api], outbound)
 
 
 def served(reply, api):
-    origin = None if api == "chat" else Origin(path=api, body={})
+    origin, codec = Origin(api=api, body={}), DIALECTS[api].codec
     result = Result(request=Request(name="m", body={}, origin=origin, id="1"))
-    body = json.loads((NamedOutput(result, origin, Aliases()) if origin else ChatOutput(result)).whole(reply, {}))
+    body = json.loads((NamedOutput(result, codec, ResponseIds()) if codec else ChatOutput(result)).whole(reply, {}))
     return body.get("content") or body.get("output") or body["choices"][0]["message"], body["usage"]
 
 
@@ -60,9 +63,9 @@ def test_a_stream_reads_as_the_whole_reply_does_however_it_is_cut(api, cuts):
 def test_a_stored_message_is_served_as_its_reply_would_have_been(client, model):
     first = received(model)
     stored = json.loads(json.dumps(first.message))
-    again = replies.made(stored, first.usage, "m", stream=False)
+    again = replies.synthetic_reply(stored, first.usage, "m", stream=False)
     assert served(again, client) == served(whole(model, SERVERS[model](TURN).whole(ASKED)), client)
-    assert replies.made(stored, first.usage, "m", stream=True).message == stored
+    assert replies.synthetic_reply(stored, first.usage, "m", stream=True).message == stored
 
 
 @pytest.mark.parametrize("upstream", APIS)
@@ -70,7 +73,7 @@ def test_a_stored_message_is_served_as_its_reply_would_have_been(client, model):
 def test_a_stored_message_goes_upstream_with_nothing_of_ours(model, upstream):
     answers = [{"role": "tool", "tool_call_id": name, "content": "ok"} for name in "ab"]
     messages = [{"role": "user", "content": "Hi"}, received(model).message, *answers]
-    body = {"model": "m"} | UpstreamBody(origin=None, api=upstream).body(messages, {}, {})
+    body = {"model": "m"} | written(upstream, messages, {})
     SERVERS[upstream](TURN).check(body, {"anthropic-version": ""})
     assert ("acme" in json.dumps(body)) == (model == upstream != "chat")
 
@@ -78,7 +81,10 @@ def test_a_stored_message_goes_upstream_with_nothing_of_ours(model, upstream):
 @pytest.mark.parametrize("model", ["responses", "messages"])
 def test_a_changed_message_is_not_served_from_its_kept_blocks(model):
     first = received(model)
-    assert replies.made(first.message | {"content": "Other."}, first.usage, "m", stream=True).content.text == "Other."
+    assert (
+        replies.synthetic_reply(first.message | {"content": "Other."}, first.usage, "m", stream=True).content.text
+        == "Other."
+    )
 
 
 def test_the_gate_can_take_its_own_call_out_and_put_feedback_in():
@@ -88,10 +94,10 @@ def test_the_gate_can_take_its_own_call_out_and_put_feedback_in():
         {"role": "assistant", "content": [{"type": "tool_use", "id": "ours", "name": "sh", "input": {}}]},
         {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "ours", "content": "1"}, reminder]},
     ]
-    origin = DIALECTS["messages"].read({"messages": turns, "max_tokens": 9})
+    origin = DIALECTS["messages"].read_request({"messages": turns, "max_tokens": 9})
     asked, _call, _result, last = origin.messages
     feedback = [{"role": "assistant", "content": "Done."}, {"role": "user", "content": "It fails."}]
-    body = UpstreamBody(origin=origin, api="messages").body([dict(asked), *feedback, last], origin.params, {})
+    body = written("messages", [dict(asked), *feedback, last], origin.params, origin)
     assert body["messages"] == [
         turns[0],
         {"role": "assistant", "content": [{"type": "text", "text": "Done."}]},
@@ -122,8 +128,8 @@ def test_a_chat_servers_own_signatures_come_back_to_it(client):
     message = {"role": "assistant", "content": None, "reasoning_details": [{"data": "d"}], "tool_calls": [call]}
     items, _ = served(whole("chat", {"choices": [{"message": message}]}), client)
     body = {"input": items} if client == "responses" else {"messages": [{"role": "assistant", "content": items}]}
-    origin = DIALECTS[client].read(body)
-    assert UpstreamBody(origin=origin, api="chat").body(origin.messages, {}, {})["messages"] == [message]
+    origin = DIALECTS[client].read_request(body)
+    assert written("chat", origin.messages, {}, origin)["messages"] == [message]
 
 
 def test_ids_that_a_server_uses_in_every_turn_are_made_unique():
@@ -131,16 +137,16 @@ def test_ids_that_a_server_uses_in_every_turn_are_made_unique():
         {"role": "assistant", "tool_calls": [function_call("call_0", "f", "")]},
         {"role": "tool", "tool_call_id": "call_0", "content": ""},
     ]
-    body = UpstreamBody(origin=None, api="messages").body([{"role": "user", "content": "Hi"}, *turn, *turn], {}, {})
+    body = written("messages", [{"role": "user", "content": "Hi"}, *turn, *turn], {})
     Messages(TURN).check({"model": "m"} | body, {"anthropic-version": ""})
     assert len(body["messages"]) == 5
 
 
 def test_claude_codes_billing_note_goes_only_to_its_own_api():
     system = [{"type": "text", "text": text} for text in ("x-anthropic-billing-header: cc_version=1;", "Be brief.")]
-    origin = DIALECTS["messages"].read({"system": system, "messages": [{"role": "user", "content": "Hi"}]})
+    origin = DIALECTS["messages"].read_request({"system": system, "messages": [{"role": "user", "content": "Hi"}]})
     assert origin.messages[0] == {"role": "system", "content": "Be brief."}
-    assert UpstreamBody(origin=origin, api="messages").body(origin.messages, origin.params, {})["system"] == system
+    assert written("messages", origin.messages, origin.params, origin)["system"] == system
 
 
 VALID = {
@@ -193,12 +199,11 @@ def test_a_damaged_request_is_translated_or_refused_and_never_breaks(client):
     read = 0
     for body in damaged(VALID[client]):
         with suppress(Untranslatable):
-            origin = DIALECTS[client].read(body)
+            origin = DIALECTS[client].read_request(body)
             read += estimate_prompt(origin.chat_body) > 0
             for api, model in [*((api, None) for api in APIS), ("chat", "claude")]:
                 with suppress(Untranslatable):
-                    sending = UpstreamBody(origin=origin, api=api, litellm_model=model)
-                    json.dumps(sending.body(origin.messages, origin.params | {"max_tokens": 99}, {}))
+                    json.dumps(written(api, origin.messages, origin.params | {"max_tokens": 99}, origin, model))
     assert read > 50
 
 

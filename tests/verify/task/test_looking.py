@@ -43,11 +43,11 @@ def workspaces():
 def look(workspaces, tmp_path):
     async def look(task, replies, agent=None, root=tmp_path):
         suite = Suite(settings=WorkspaceSettings(root=root))
-        lookout = ChangeTracker(
+        tracker = ChangeTracker(
             workspaces=workspaces, suite=suite, account=None, store=MemoryStore(), shares_baselines=False, task=task
         )
         turn = Turn(messages=[], params={"tools": TOOLS})
-        return await lookout.look(agent or Agent(), turn, [reply.message for reply in replies], may_ask=False)
+        return await tracker.update(agent or Agent(), turn, [reply.message for reply in replies], may_use_shell=False)
 
     stock(tmp_path)
     return look
@@ -63,21 +63,21 @@ async def test_a_long_task_is_read_in_linear_time(look):
 async def test_a_commit_is_remembered_after_a_compaction(look, tmp_path):
     commit(tmp_path, {"cart.py": MENDED})
     task = TaskState(id="1")
-    assert (await look(task, [writes(MENDED)])).site.baseline
+    assert (await look(task, [writes(MENDED)])).checkout.baseline
     await look(task, [writes(MENDED), calls("bash", command="git commit -am work")])
-    assert (await look(task, [])).site.baseline is None
+    assert (await look(task, [])).checkout.baseline is None
 
 
 async def test_with_the_tests_from_before_a_failed_task_forgotten_there_is_no_baseline(look, workspaces, tmp_path):
     task = TaskState(id="1", root=str(tmp_path.resolve()), origin="forgotten")
     view = await look(task, [])
     (tmp_path / "cart.py").write_text(MENDED)
-    await view.site.judge_disk(TaskScope())
+    await view.checkout.judge_disk(TaskScope())
     assert workspaces.held_to is None
 
 
 async def test_those_tests_count_though_another_root_had_the_same_files(look, workspaces, tmp_path_factory, tmp_path):
     twin = await workspaces.snapshot(stock(tmp_path_factory.mktemp("twin")))
     task = TaskState(id="1", root=str(tmp_path.resolve()), origin=twin.id)
-    assert (await look(task, [])).site.origin is twin
-    assert (await look(task, [], root=twin.root)).site.origin is None
+    assert (await look(task, [])).checkout.origin is twin
+    assert (await look(task, [], root=twin.root)).checkout.origin is None

@@ -6,7 +6,7 @@ from typing import Any
 from passgate.upstream.wire import events, reasoning_codec
 from passgate.upstream.wire.blocks import Block
 from passgate.upstream.wire.messages.request_writer import tool_input
-from passgate.upstream.wire.values import Json, count, dumped, function_call, objects, present, text_of
+from passgate.upstream.wire.values import Json, count, function_call, objects, pick, text_of, to_json
 
 _FINISHES = {
     "tool_use": "tool_calls",
@@ -47,7 +47,7 @@ class Reader(events.Reader):
             case "message_delta":
                 usage = event.get("usage") or {}
                 self.whole |= event["delta"] | {"content": list(self._blocks.values())}
-                self.whole["usage"] = (self.whole.get("usage") or {}) | present(usage, *usage)
+                self.whole["usage"] = (self.whole.get("usage") or {}) | pick(usage, *usage)
                 self.finish_reason = _FINISHES.get(self.whole.get("stop_reason") or "", "stop")
             case "message_stop":
                 self.done = True
@@ -57,7 +57,7 @@ class Reader(events.Reader):
         if block["type"] == "tool_use":
             yield self._call(index, function_call(block["id"], block["name"], ""))
         elif block["type"] in ("text", "thinking"):
-            yield from self._delta(index, present(block, block["type"]))
+            yield from self._delta(index, pick(block, block["type"]))
 
     def _delta(self, index: int, delta: Json) -> Iterator[Json]:
         block = self._blocks[index]
@@ -66,7 +66,7 @@ class Reader(events.Reader):
         elif "citation" in delta:
             block["citations"] = [*(block.get("citations") or ()), delta["citation"]]
         elif delta.get("type") == "compaction_delta":
-            block |= present(delta, "content", "encrypted_content")
+            block |= pick(delta, "content", "encrypted_content")
         elif text := text_of(delta.get("text") or delta.get("thinking") or delta.get("partial_json")):
             self._pieces[index].append(text)
             if block["type"] == "tool_use":
@@ -81,7 +81,7 @@ class Reader(events.Reader):
         elif text:
             block["input"] = tool_input(text)
         elif block["type"] == "tool_use":
-            yield self._arguments(index, dumped(block.get("input") or {}))
+            yield self._arguments(index, to_json(block.get("input") or {}))
         if block["type"] in ("thinking", "redacted_thinking") and (block.get("signature") or block.get("data")):
             yield {"thinking_blocks": [{"index": self._thoughts, **block}]}
             self._thoughts += 1
@@ -116,7 +116,7 @@ def replayed(whole: Json) -> list[Json]:
             value = block[_GROWS[block["type"]][0]]
             result += [
                 _block_start(index, block),
-                _delta(index, block, value if isinstance(value, str) else dumped(value)),
+                _delta(index, block, value if isinstance(value, str) else to_json(value)),
             ]
         result += _block_stop(index, block)
     return result + _message_stop(whole)
@@ -145,7 +145,7 @@ def _block_stop(index: int, block: Json) -> list[Json]:
 
 def _message_stop(whole: Json) -> list[Json]:
     delta = {"stop_reason": whole.get("stop_reason"), "stop_sequence": whole.get("stop_sequence")}
-    delta |= present(whole, "stop_details", "container")
+    delta |= pick(whole, "stop_details", "container")
     return [{"type": "message_delta", "delta": delta, "usage": whole.get("usage")}, {"type": "message_stop"}]
 
 
@@ -182,7 +182,7 @@ class Writer(events.Writer):
         elif block.kind == "reasoning":
             item = {"type": "thinking", "thinking": "", "signature": ""}
             if redacted := [each for each in objects(block.signed.get("thinking_blocks")) if each.get("data")]:
-                item = present(redacted[0], "type", "data")
+                item = pick(redacted[0], "type", "data")
         self.items.append(item)
         return [{"type": "content_block_start", "index": len(self.items) - 1, "content_block": dict(item)}]
 

@@ -9,16 +9,16 @@ from passgate.upstream.wire.messages.thinking import effort_of
 from passgate.upstream.wire.origin import Origin
 from passgate.upstream.wire.values import (
     Json,
-    at,
     content_of,
-    dumped,
     function_call,
     hosted_record,
+    naming_field,
     parts_of,
-    present,
+    pick,
     string,
     text_of,
     text_part,
+    to_json,
 )
 
 _READ = frozenset({"messages", "system", "tools", "tool_choice", "stop_sequences", "thinking", "output_config"})
@@ -36,15 +36,15 @@ _CHOICES = {"auto": "auto", "any": "required", "none": "none"}
 def read(body: Mapping[str, Any]) -> Origin:
     reading = _RequestReader(body)
     for place, tool in enumerate(body.get("tools") or ()):
-        with at(f"tools.{place}"):
+        with naming_field(f"tools.{place}"):
             reading.offer(tool, f"tools.{place}")
     if body.get("system"):
-        with at("system"):
+        with naming_field("system"):
             parts = reading.parts(body["system"], "system")
         content = content_of([part for part in parts if not text_of([part]).startswith(_BILLING)])
         reading.origin.add({"role": "system", "content": content}, [{"system": body["system"]}])
     for place, message in enumerate(body["messages"]):
-        with at(f"messages.{place}"):
+        with naming_field(f"messages.{place}"):
             reading.message(message, place)
     reading.params()
     return reading.origin
@@ -57,16 +57,16 @@ def assistant(blocks: list[Json]) -> Json:
 
 class _RequestReader:
     def __init__(self, body: Mapping[str, Any]) -> None:
-        self.origin = Origin(path="messages", body=body)
+        self.origin = Origin(api="messages", body=body)
         self._functions: dict[str, Json] = {}
 
     def offer(self, tool: Json, where: str) -> None:
         kind = tool.get("type") or "custom"
         if kind == "custom":
-            function = present(tool, "name", "description", "strict") | {"parameters": tool["input_schema"]}
+            function = pick(tool, "name", "description", "strict") | {"parameters": tool["input_schema"]}
             self._functions[string(tool, "name")] = {"type": "function", "function": function}
         elif not kind.startswith("tool_search_tool"):  # every tool is offered outright, so there is nothing to find
-            self.origin.obstacles.append((where, f"the tool {kind}"))
+            self.origin.untranslatable.append((where, f"the tool {kind}"))
 
     def message(self, message: Json, place: int) -> None:
         """A source is the message with only the blocks in question, and its place in the request."""
@@ -98,9 +98,9 @@ class _RequestReader:
         for block in blocks:
             kind = block["type"]
             if kind == "tool_use":
-                calls.append(function_call(string(block, "id"), string(block, "name"), dumped(block["input"])))
+                calls.append(function_call(string(block, "id"), string(block, "name"), to_json(block["input"])))
             elif kind in ("thinking", "redacted_thinking"):
-                own = {"thinking_blocks": [present(block, "type", "thinking", "signature", "data")]}
+                own = {"thinking_blocks": [pick(block, "type", "thinking", "signature", "data")]}
                 mark = block.get("signature") or block.get("data")
                 signed = (
                     reasoning_codec.unseal(mark) if mark and reasoning_codec.is_sealed(mark) else own if mark else {}
@@ -136,7 +136,7 @@ class _RequestReader:
         elif kind == "tool_removal":
             self._functions.pop(block["tool"].get("name"), None)
         elif kind != "tool_addition":
-            self.origin.obstacles.append((where, f"a block of type {kind}"))
+            self.origin.untranslatable.append((where, f"a block of type {kind}"))
         return []
 
     def _attachment(self, block: Json, where: str) -> list[Json]:
@@ -151,27 +151,27 @@ class _RequestReader:
             return [{"type": "image_url", "image_url": {"url": inline or string(source, "url")}}]
         if inline:
             return [*about, {"type": "file", "file": {"filename": "document.pdf", "file_data": inline}}]
-        self.origin.obstacles.append((where, f"an attachment whose source is a {source['type']}"))
+        self.origin.untranslatable.append((where, f"an attachment whose source is a {source['type']}"))
         return []
 
     def params(self) -> None:
         origin, body = self.origin, self.origin.body
-        origin.obstacles += [(key, "this parameter") for key in _STATEFUL if body.get(key)]
-        params = origin.params = present(body, *(key for key in body if key not in _READ and key not in _HINTS))
+        origin.untranslatable += [(key, "this parameter") for key in _STATEFUL if body.get(key)]
+        params = origin.params = pick(body, *(key for key in body if key not in _READ and key not in _HINTS))
         if body.get("stop_sequences"):
             params["stop"] = body["stop_sequences"]
         if self._functions:
             params["tools"] = list(self._functions.values())
         if self._functions and (choice := body.get("tool_choice")):
-            with at("tool_choice"):
+            with naming_field("tool_choice"):
                 named = choice["type"] not in _CHOICES and {"type": "function", "function": {"name": choice["name"]}}
                 params["tool_choice"] = named or _CHOICES[choice["type"]]
                 if choice.get("disable_parallel_tool_use"):
                     params["parallel_tool_calls"] = False
-        with at("thinking"):
+        with naming_field("thinking"):
             if effort := effort_of(body):
                 params["reasoning_effort"] = effort
-        with at("output_config"):
+        with naming_field("output_config"):
             if form := (body.get("output_config") or {}).get("format") or body.get("output_format"):
                 schema = {"name": "output", "schema": form["schema"]}
                 params["response_format"] = {"type": "json_schema", "json_schema": schema}

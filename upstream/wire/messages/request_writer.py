@@ -4,10 +4,11 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from passgate.policy import Message
-from passgate.upstream.wire import chat, original_blocks, reasoning_codec, tool_call_ids
+from passgate.upstream.wire import original_blocks, reasoning_codec, tool_call_ids
+from passgate.upstream.wire.chat import conversation
 from passgate.upstream.wire.messages import request_reader, thinking
-from passgate.upstream.wire.origin import Origin, traced
-from passgate.upstream.wire.values import Json, at, json_object, objects, parts_of, present, string, text_part
+from passgate.upstream.wire.origin import Origin, with_sources
+from passgate.upstream.wire.values import Json, json_object, naming_field, objects, parts_of, pick, string, text_part
 
 # The API requires a length. Every current Claude allows the first, and every Claude the second.
 DEFAULT_LENGTH, SAFE_LENGTH = 32_000, 4096
@@ -35,10 +36,10 @@ def write(
         body["system"] = system
     body["messages"] = _accepted(turns, concessions)
     for key, value in sorted(params.items(), key=lambda pair: (pair[1] is not None, pair[0] == "parallel_tool_calls")):
-        with at(key):
+        with naming_field(key):
             _set(body, key, value, params, concessions)
     if not origin or params or body["messages"] != origin.body["messages"]:
-        with at("thinking"):
+        with naming_field("thinking"):
             _reconcile(body, params)
     return body
 
@@ -47,8 +48,8 @@ def _conversation(origin: Origin | None, messages: Sequence[Message]) -> tuple[A
     system: list[Any] = []
     turns: list[Json] = []
     last_place: object = None
-    for index, (message, source) in enumerate(traced(origin, messages)):
-        with at(f"messages.{index}"):
+    for index, (message, source) in enumerate(with_sources(origin, messages)):
+        with naming_field(f"messages.{index}"):
             if not turns and ("system" in source[0] if source else message["role"] in ("system", "developer")):
                 system.append(source[0]["system"] if source else _blocks(message.get("content")))
                 continue
@@ -68,7 +69,7 @@ def _conversation(origin: Origin | None, messages: Sequence[Message]) -> tuple[A
 def _turn(message: Message) -> Json:
     if message["role"] == "tool":
         content = message.get("content")
-        result = {"type": "tool_result", "tool_use_id": string(message, "tool_call_id"), **present(message, "is_error")}
+        result = {"type": "tool_result", "tool_use_id": string(message, "tool_call_id"), **pick(message, "is_error")}
         return {
             "role": "user",
             "content": [result | {"content": content if isinstance(content, str) else _blocks(content)}],
@@ -80,7 +81,7 @@ def _turn(message: Message) -> Json:
     if blocks := original_blocks.items(message, "messages", request_reader.assistant):
         return {"role": "assistant", "content": blocks}
     signed = [each for each in objects(message.get("thinking_blocks")) if each.get("signature") or each.get("data")]
-    blocks = [present(each, "type", "thinking", "signature", "data") for each in signed]
+    blocks = [pick(each, "type", "thinking", "signature", "data") for each in signed]
     blocks += _blocks(message.get("content") or message.get("refusal"))
     for call in message.get("tool_calls") or ():
         name, arguments = call["function"]["name"], tool_input(call["function"].get("arguments") or "")
@@ -95,7 +96,7 @@ def tool_input(arguments: str) -> Json:
 
 
 def _blocks(content: object) -> list[Json]:
-    blocks = [_block(part) | present(part, "cache_control") for part in parts_of(content)]
+    blocks = [_block(part) | pick(part, "cache_control") for part in parts_of(content)]
     return [block for block in blocks if block["type"] != "text" or block["text"].strip()]
 
 
@@ -124,7 +125,7 @@ def _source(url: str) -> Json:
 def _accepted(turns: list[Json], concessions: Collection[str]) -> list[Json]:
     """Without other providers' reasoning, and with tool ids that this one takes."""
     names, accepted = (
-        tool_call_ids.Ids(tool_call_ids.FOR_ANY if "ids" in concessions else tool_call_ids.FOR_MESSAGES),
+        tool_call_ids.CallIdMapper(tool_call_ids.FOR_ANY if "ids" in concessions else tool_call_ids.FOR_MESSAGES),
         [],
     )
     for turn in turns:
@@ -163,7 +164,7 @@ def _set(body: Json, key: str, value: Any, params: Mapping[str, Any], concession
             body["tool_choice"] = choice | {"disable_parallel_tool_use": True}
     elif key == "response_format":
         _set_format(body, value)
-    elif key not in _ONLY_OPENAIS and chat.matters(key, value):
+    elif key not in _ONLY_OPENAIS and conversation.must_be_translated(key, value):
         body[NAMES.get(key, key)] = _value(key, value)
 
 
@@ -179,15 +180,15 @@ def _value(key: str, value: Any) -> object:
     if key == "tools":
         empty = {"type": "object", "properties": {}}
         return [
-            present(function, "name", "description")
+            pick(function, "name", "description")
             | {"input_schema": {"type": "object", **(function.get("parameters") or empty)}}
             | ({"strict": True} if function.get("strict") else {})
-            for function in chat.functions(value)
+            for function in conversation.functions(value)
         ]
     if key == "tool_choice":
         if isinstance(value, str):
             return {"type": "any" if value == "required" else value}
-        return {"type": "tool", "name": chat.functions([value])[0]["name"]}
+        return {"type": "tool", "name": conversation.functions([value])[0]["name"]}
     if key == "stop":
         return [value] if isinstance(value, str) else value
     if key == "temperature":

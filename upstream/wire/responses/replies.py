@@ -9,7 +9,7 @@ from passgate.upstream.wire.blocks import Block, thought_text
 from passgate.upstream.wire.origin import Origin
 from passgate.upstream.wire.responses import tools
 from passgate.upstream.wire.responses.request_writer import OUR_ITEMS
-from passgate.upstream.wire.values import Json, count, objects, present, text_of
+from passgate.upstream.wire.values import Json, count, objects, pick, text_of
 
 _TEXTS = {
     "response.output_text.delta": "content",
@@ -101,7 +101,7 @@ class Reader(events.Reader):
             "prompt_tokens_details": usage.get("input_tokens_details"),
             "completion_tokens_details": usage.get("output_tokens_details"),
         }
-        return present(told, *told)
+        return pick(told, *told)
 
 
 def replayed(whole: Json) -> list[Json]:
@@ -168,7 +168,7 @@ def _delta(index: int, item: Json, place: int, part: Json, text: str) -> Json:
 
 def _part_done(index: int, item: Json, place: int, part: Json) -> list[Json]:
     name, field = _GROWS[part["type"]]
-    beside: Json = {"logprobs": []} if name == "output_text" else present(part, "name")
+    beside: Json = {"logprobs": []} if name == "output_text" else pick(part, "name")
     done = {"type": f"response.{name}.done", **_place(index, item, place), field: part[field], **beside}
     return [done, *_part_event("done", index, item, place, part)]
 
@@ -195,7 +195,7 @@ class Writer(events.Writer):
             "parallel_tool_calls": body.get("parallel_tool_calls") is not False,
             "tool_choice": body.get("tool_choice") or "auto",
             "tools": body.get("tools") or [],
-            **present(body, *_ECHOED),
+            **pick(body, *_ECHOED),
         }
 
     def feed(self, delta: Mapping[str, Any], seed: str) -> list[Json]:

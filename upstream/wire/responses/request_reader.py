@@ -11,15 +11,15 @@ from passgate.upstream.wire.responses import tools
 from passgate.upstream.wire.values import (
     Json,
     Untranslatable,
-    at,
     content_of,
-    dumped,
     hosted_record,
+    naming_field,
     parts_of,
-    present,
+    pick,
     string,
     text_of,
     text_part,
+    to_json,
 )
 
 _READ = frozenset(
@@ -41,10 +41,10 @@ def read(body: Mapping[str, Any]) -> Origin:
         raise Untranslatable("input", "Field required")
     reading = _RequestReader(body)
     for place, tool in enumerate(body.get("tools") or ()):
-        with at(f"tools.{place}"):
+        with naming_field(f"tools.{place}"):
             reading.offer(tool, f"tools.{place}")
     if body.get("instructions"):
-        with at("instructions"):
+        with naming_field("instructions"):
             message = {"role": "system", "content": string(body, "instructions")}
         reading.origin.add(message, [{"instructions": body["instructions"]}])
     for is_the_models, run in groupby(enumerate(items_of(body)), lambda pair: _is_the_models(pair[1])):
@@ -53,7 +53,7 @@ def read(body: Mapping[str, Any]) -> Origin:
             reading.origin.add(reading.assistant(placed), [item for _, item in placed])
             continue
         for place, item in run:
-            with at(f"input.{place}"):
+            with naming_field(f"input.{place}"):
                 reading.item(item, place)
     reading.params()
     return reading.origin
@@ -91,7 +91,7 @@ def is_said(item: Json) -> bool:
 
 class _RequestReader:
     def __init__(self, body: Mapping[str, Any]) -> None:
-        self.origin = Origin(path="responses", body=body)
+        self.origin = Origin(api="responses", body=body)
         self._functions: dict[str, Json] = {}
 
     def offer(self, tool: Json, where: str, namespace: Json | None = None) -> list[str]:
@@ -99,19 +99,19 @@ class _RequestReader:
         if kind == "namespace":
             if len(string(tool, "name")) > 2 * tools.LONGEST_NAME:
                 raise ValueError("the namespace's name is too long")
-            holders = chain([tool], repeat(present(tool, "name")))  # its description is given once
+            holders = chain([tool], repeat(pick(tool, "name")))  # its description is given once
             members = zip(tool["tools"], holders, strict=False)
             return [name for member, holder in members for name in self.offer(member, where, holder)]
         if kind in ("function", "custom") or (kind == "tool_search" and tool.get("execution") == "client"):
             function, call = tools.as_function(tool, namespace)
             if self.origin.calls.setdefault(function["name"], call) != call:
-                self.origin.obstacles.append((where, f"a second tool named {function['name']}"))
+                self.origin.untranslatable.append((where, f"a second tool named {function['name']}"))
             self._functions[function["name"]] = {"type": "function", "function": function}
             return [function["name"]]
         if kind.startswith("web_search"):  # Codex offers it unasked, with every model
             self.origin.left_out = ["web_search"]
         elif kind != "tool_search":  # every tool is offered outright, so there is nothing to find
-            self.origin.obstacles.append((where, f"the tool {kind}"))
+            self.origin.untranslatable.append((where, f"the tool {kind}"))
         return []
 
     def item(self, item: Json, place: int) -> None:
@@ -129,7 +129,7 @@ class _RequestReader:
                 for tool in item["tools"]:
                     self.offer(tool, where)
             else:
-                origin.obstacles.append((where, f"an item of type {item.get('type') or 'item_reference'}"))
+                origin.untranslatable.append((where, f"an item of type {item.get('type') or 'item_reference'}"))
             if origin.sources and "instructions" not in origin.sources[-1][0]:  # else the writer puts it first
                 origin.sources[-1].append(item)
 
@@ -139,13 +139,13 @@ class _RequestReader:
             return f"These tools are now available: {', '.join(found)}." if found else "No tool was found."
         if item["type"] in ("function_call_output", "custom_tool_call_output"):
             return self._content(item["output"], where)
-        return dumped(present(item, "status", "output"))
+        return to_json(pick(item, "status", "output"))
 
     def assistant(self, placed: list[tuple[int, Json]]) -> Json:
         texts, calls = [], []
         thoughts: list[tuple[str, Json]] = []
         for place, item in placed:
-            with at(f"input.{place}"):
+            with naming_field(f"input.{place}"):
                 if item.get("type") == "reasoning":
                     mark = item.get("encrypted_content")
                     own = {"reasoning_items": [item]} if mark else {}
@@ -160,7 +160,7 @@ class _RequestReader:
                 elif tools.is_call(item) or item["type"] in ("function_call", "custom_tool_call"):
                     calls.append(tools.as_call(item))
                 elif item["type"] == "image_generation_call":
-                    self.origin.obstacles.append((f"input.{place}", "a generated image"))
+                    self.origin.untranslatable.append((f"input.{place}", "a generated image"))
                 else:
                     texts.append(f"\n{hosted_record(item)}\n")
         message: Json = {"role": "assistant", "content": "".join(texts) or None}
@@ -176,34 +176,34 @@ class _RequestReader:
             if kind in ("text", "input_text", "output_text", "refusal"):
                 parts.append(text_part(string(part, "refusal" if kind == "refusal" else "text")))
             elif kind == "input_image" and part.get("image_url"):
-                detail = present(part, "detail") if part.get("detail") in ("low", "high") else {}
+                detail = pick(part, "detail") if part.get("detail") in ("low", "high") else {}
                 parts.append({"type": "image_url", "image_url": {"url": string(part, "image_url"), **detail}})
             elif kind == "input_file" and part.get("file_data"):
-                parts.append({"type": "file", "file": present(part, "filename", "file_data")})
+                parts.append({"type": "file", "file": pick(part, "filename", "file_data")})
             else:
                 stored = " that is not given inline" if kind in ("input_image", "input_file") else ""
-                self.origin.obstacles.append((where, f"a part of type {kind}{stored}"))
+                self.origin.untranslatable.append((where, f"a part of type {kind}{stored}"))
         return content_of(parts)
 
     def params(self) -> None:
         origin, body = self.origin, self.origin.body
-        origin.obstacles += [(key, "this parameter") for key in (*_STATEFUL, "top_logprobs") if body.get(key)]
-        params = origin.params = present(body, *(key for key in body if key not in _READ and key not in _HINTS))
+        origin.untranslatable += [(key, "this parameter") for key in (*_STATEFUL, "top_logprobs") if body.get(key)]
+        params = origin.params = pick(body, *(key for key in body if key not in _READ and key not in _HINTS))
         if body.get("max_output_tokens") is not None:
             params["max_tokens"] = body["max_output_tokens"]
         if self._functions:
-            params |= {"tools": list(self._functions.values()), **present(body, "parallel_tool_calls")}
-            with at("tool_choice"):
+            params |= {"tools": list(self._functions.values()), **pick(body, "parallel_tool_calls")}
+            with naming_field("tool_choice"):
                 self._choice(body.get("tool_choice"))
         elif origin.left_out:
-            origin.obstacles.append(("tools", "the tool web_search"))
-        with at("reasoning"):
+            origin.untranslatable.append(("tools", "the tool web_search"))
+        with naming_field("reasoning"):
             if effort := (body.get("reasoning") or {}).get("effort"):
                 params["reasoning_effort"] = effort
-        with at("text"):
-            params |= present(text := body.get("text") or {}, "verbosity")
+        with naming_field("text"):
+            params |= pick(text := body.get("text") or {}, "verbosity")
             if (form := text.get("format")) and form["type"] == "json_schema":
-                schema = present(form, "name", "description", "schema", "strict")
+                schema = pick(form, "name", "description", "schema", "strict")
                 params["response_format"] = {"type": "json_schema", "json_schema": schema}
             elif form and form["type"] != "text":
                 params["response_format"] = form
@@ -220,4 +220,4 @@ class _RequestReader:
             params["tools"] = [tool for name, tool in self._functions.items() if name in names]
             params["tool_choice"] = choice["mode"]
         elif choice:
-            self.origin.obstacles.append(("tool_choice", f"the tool {choice['type']}"))
+            self.origin.untranslatable.append(("tool_choice", f"the tool {choice['type']}"))

@@ -5,10 +5,11 @@ from itertools import takewhile
 from typing import Any
 
 from passgate.policy import Message
-from passgate.upstream.wire import chat, original_blocks, reasoning_codec, tool_call_ids
-from passgate.upstream.wire.origin import Origin, traced
+from passgate.upstream.wire import original_blocks, reasoning_codec, tool_call_ids
+from passgate.upstream.wire.chat import conversation
+from passgate.upstream.wire.origin import Origin, with_sources
 from passgate.upstream.wire.responses import request_reader, tools
-from passgate.upstream.wire.values import Json, at, objects, parts_of, present, string, text_of
+from passgate.upstream.wire.values import Json, naming_field, objects, parts_of, pick, string, text_of, without
 
 OUR_ITEMS = "_passgate"
 """In the id of each item that no Responses server made, and that none would find."""
@@ -34,16 +35,16 @@ def write(
         del body["instructions"]
     given = request_reader.items_of(body)
     items = list(takewhile(lambda item: not request_reader.is_said(item), given))
-    for index, (message, source) in enumerate(traced(origin, messages)):
+    for index, (message, source) in enumerate(with_sources(origin, messages)):
         if source and "instructions" in source[0]:
             body |= source[0]
             continue
-        with at(f"messages.{index}"):
+        with naming_field(f"messages.{index}"):
             items += source or _items(message, origin.calls if origin else {})
     if (items := _accepted(items, concessions)) != given:
         body["input"] = items
     for key, value in sorted(params.items(), key=lambda pair: (pair[1] is not None, pair[0] in _WITHIN)):
-        with at(key):
+        with naming_field(key):
             _set(body, key, value)
     return body
 
@@ -53,7 +54,7 @@ def _items(message: Message, calls: Mapping[str, Json]) -> list[Json]:
     if role == "function" or message.get("function_call") or message.get("audio"):
         raise ValueError("the model's API has neither audio nor the older form of function calls")
     if role == "tool":
-        parts = chat.result_parts(message)
+        parts = conversation.result_parts(message)
         output = text_of(parts, "\n\n") if all(part["type"] == "text" for part in parts) else list(map(_part, parts))
         return [{"type": "function_call_output", "call_id": string(message, "tool_call_id"), "output": output}]
     if role != "assistant":
@@ -67,7 +68,7 @@ def _items(message: Message, calls: Mapping[str, Json]) -> list[Json]:
     for call in message.get("tool_calls") or ():
         function = call["function"]
         items.append(tools.as_item(calls, string(call, "id"), function["name"], function.get("arguments") or "{}"))
-    thoughts = [chat.without(item, ("index", "status")) for item in objects(message.get("reasoning_items"))]
+    thoughts = [without(item, ("index", "status")) for item in objects(message.get("reasoning_items"))]
     return [*thoughts, *items] if items else []  # reasoning that leads to nothing is refused
 
 
@@ -86,7 +87,7 @@ def _part(part: Json) -> Json:
 def _accepted(items: list[Json], concessions: Collection[str]) -> list[Json]:
     """Without other providers' reasoning and item ids, and with call ids that this one takes."""
     names, accepted = (
-        tool_call_ids.Ids(tool_call_ids.FOR_ANY if "ids" in concessions else tool_call_ids.FOR_RESPONSES),
+        tool_call_ids.CallIdMapper(tool_call_ids.FOR_ANY if "ids" in concessions else tool_call_ids.FOR_RESPONSES),
         [],
     )
     custom = {item.get("call_id") for item in items if item.get("type") == "custom_tool_call"}
@@ -98,7 +99,7 @@ def _accepted(items: list[Json], concessions: Collection[str]) -> list[Json]:
                 continue
             if foreign:
                 continue
-        fit = chat.without(item, ("id",) if foreign and request_reader.is_said(item) else ())
+        fit = without(item, ("id",) if foreign and request_reader.is_said(item) else ())
         if tools.is_call(item):
             fit["call_id"] = names.of_call(item["call_id"])
         elif request_reader.is_result(item) and isinstance(item.get("call_id"), str):
@@ -115,21 +116,23 @@ def _set(body: Json, key: str, value: Any) -> None:
         if key == "response_format" and value and value["type"] == "json_schema":
             value = {"type": "json_schema", **value["json_schema"]}
         within = {**(body.pop(name, None) or {}), _WITHIN[key]: value}
-        if within := present(within, *within):
+        if within := pick(within, *within):
             body[name] = within
     elif value is None:
         body.pop(name, None)
     elif key == "stop":
         if value:
             raise ValueError("the model's API has no stop sequences")
-    elif key in ("store", "metadata", "user") or chat.matters(key, value):
+    elif key in ("store", "metadata", "user") or conversation.must_be_translated(key, value):
         body[name] = _value(key, value)
 
 
 def _value(key: str, value: Any) -> object:
     if key == "tools":  # here, unlike in Chat, a function is strict unless it says otherwise
         empty = {"type": "object", "properties": {}}
-        return [{"type": "function", "strict": False, "parameters": empty, **each} for each in chat.functions(value)]
+        return [
+            {"type": "function", "strict": False, "parameters": empty, **each} for each in conversation.functions(value)
+        ]
     if key == "tool_choice" and not isinstance(value, str):
-        return {"type": "function", "name": chat.functions([value])[0]["name"]}
+        return {"type": "function", "name": conversation.functions([value])[0]["name"]}
     return max(int(value), SHORTEST_LENGTH) if NAMES.get(key) == "max_output_tokens" else value

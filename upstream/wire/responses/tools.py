@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Mapping
 from typing import Any
 
-from passgate.upstream.wire.values import Json, dumped, function_call, json_object, present, string
+from passgate.upstream.wire.values import Json, function_call, json_object, pick, string, to_json
 
 LONGEST_NAME = 64
 _DEFAULT_NAMESPACE = "functions"
@@ -21,7 +21,7 @@ def as_function(tool: Json, namespace: Json | None) -> tuple[Json, Json]:
     """The function, and the fields of an item that calls it."""
     kind = tool["type"]
     if kind == "tool_search":
-        function = {"name": kind, **present(tool, "description", "parameters")}
+        function = {"name": kind, **pick(tool, "description", "parameters")}
         return function, {"type": "tool_search_call", "execution": "client"}
     call = {"type": "function_call" if kind == "function" else "custom_tool_call", "name": string(tool, "name")}
     if namespace:
@@ -30,7 +30,7 @@ def as_function(tool: Json, namespace: Json | None) -> tuple[Json, Json]:
     if about := [text for holder in (namespace or {}, tool) if (text := holder.get("description"))]:
         function["description"] = "\n\n".join(about)
     if kind == "function":
-        return function | present(tool, "parameters") | ({"strict": True} if tool.get("strict") else {}), call
+        return function | pick(tool, "parameters") | ({"strict": True} if tool.get("strict") else {}), call
     text = "The tool's whole input, as plain text."
     if grammar := (tool.get("format") or {}).get("definition"):
         text += f" It must follow this {tool['format'].get('syntax')} grammar:\n{grammar}"
@@ -47,10 +47,10 @@ def as_call(item: Json) -> Json:
     if item["type"] == "function_call":
         name, arguments = flat_name(item.get("namespace"), string(item, "name")), string(item, "arguments")
     elif item["type"] == "custom_tool_call":
-        name, arguments = flat_name(item.get("namespace"), string(item, "name")), dumped({"input": item["input"]})
+        name, arguments = flat_name(item.get("namespace"), string(item, "name")), to_json({"input": item["input"]})
     else:
         name = item["type"].removesuffix("_call")
-        arguments = dumped(item.get("arguments") or item.get("action") or item.get("operation") or {})
+        arguments = to_json(item.get("arguments") or item.get("action") or item.get("operation") or {})
     return function_call(string(item, "call_id"), name, arguments)
 
 

@@ -1,15 +1,15 @@
 """Fits a conversation to a server of Chat Completions."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from passgate.policy import Message
-from passgate.upstream.wire.tool_call_ids import Ids
+from passgate.upstream.wire.tool_call_ids import CallIdMapper
 from passgate.upstream.wire.values import Json, objects, parts_of, text_of, text_part
 
 
-def fitted(messages: Sequence[Message], *, keeps_tool_images: bool) -> list[Json]:
+def fit_to_templates(messages: Sequence[Message], *, keeps_tool_images: bool) -> list[Json]:
     """For one read from another API. Many chat templates take one system message, and only text from a tool."""
     leading = next((place for place, message in enumerate(messages) if message["role"] != "system"), len(messages))
     system = "\n\n".join(text_of(message.get("content"), "\n\n") for message in messages[:leading])
@@ -38,12 +38,8 @@ def result_parts(message: Message) -> list[Json]:
     return [text_part("Error:"), *parts] if unsaid else parts
 
 
-def without(message: Message, keys: Collection[str]) -> Json:
-    return {key: value for key, value in message.items() if key not in keys}
-
-
-def renamed(messages: Iterable[Message], valid: re.Pattern[str]) -> list[Json]:
-    ids, result = Ids(valid), [dict(message) for message in messages]
+def with_valid_call_ids(messages: Iterable[Message], valid: re.Pattern[str]) -> list[Json]:
+    ids, result = CallIdMapper(valid), [dict(message) for message in messages]
     for message in result:
         if calls := objects(message.get("tool_calls")):
             message["tool_calls"] = [call | {"id": ids.of_call(str(call.get("id", "")))} for call in calls]
@@ -91,7 +87,7 @@ _ONLY_IN_CHAT = frozenset(
 )
 
 
-def matters(key: str, value: object) -> bool:
+def must_be_translated(key: str, value: object) -> bool:
     """Whether another API needs to be told this parameter. Raises ValueError if it cannot be."""
     if value is None or key in _HINTS or (key in _DEFAULTS and value == _DEFAULTS[key]):
         return False

@@ -1,4 +1,4 @@
-"""Transactions off the event loop, which fail quickly while the database is away."""
+"""Runs database work off the event loop, and fails quickly while the database is unavailable."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,7 @@ from passgate.ledger.database import cause
 
 log = logging.getLogger("passgate")
 
-PATIENCE_SECONDS = 3
+TIMEOUT_SECONDS = 3
 PAUSE_SECONDS = 0.5
 
 T = TypeVar("T")
@@ -29,27 +29,36 @@ class DatabaseUnavailable(Exception):
         self.may_commit = may_commit
 
 
-class KeyDatabase:
-    def __init__(self, engine: Engine, purpose: str, threads: int = 1) -> None:
+class CircuitBreaker:
+    def __init__(self, engine: Engine, purpose: str, threads: int = 1, pause: float = PAUSE_SECONDS) -> None:
+        """After a failure, nothing is tried for `pause` seconds."""
         self._engine = engine
         self._purpose = purpose
-        self._threads = ThreadPoolExecutor(threads, "keys")  # its own, since a silent database keeps them
+        self._pause = pause
+        self._threads = ThreadPoolExecutor(threads, "database")  # its own, since a silent database keeps them
         self._turns = asyncio.Semaphore(threads)
         self._failed_at: float | None = None
         self._probe: asyncio.Event | None = None
 
-    async def run(self, work: Callable[[Connection], T]) -> T:
+    async def transact(self, work: Callable[[Connection], T]) -> T:
+        def in_transaction(engine: Engine) -> T:
+            with engine.begin() as connection:
+                return work(connection)
+
+        return await self.run(in_transaction)
+
+    async def run(self, work: Callable[[Engine], T]) -> T:
         """After a failure, one caller at a time finds out whether the database is back."""
         if probe := self._probe:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(probe.wait(), PAUSE_SECONDS)
-        self._fail_early()
+        self._fail_if_open()
         async with self._turns:  # waiting behind a burst is no sign of trouble, so the clock starts here
-            self._fail_early()
+            self._fail_if_open()
             self._probe = probe = None if self._failed_at is None else asyncio.Event()
             try:
-                async with asyncio.timeout(PATIENCE_SECONDS):
-                    result = await asyncio.get_running_loop().run_in_executor(self._threads, self._transact, work)
+                async with asyncio.timeout(TIMEOUT_SECONDS):
+                    result = await asyncio.get_running_loop().run_in_executor(self._threads, work, self._engine)
             except (SQLAlchemyError, TimeoutError) as error:
                 if self._failed_at is None:
                     log.warning("cannot %s for now: %s", self._purpose, cause(error) or "the database is slow")
@@ -62,13 +71,9 @@ class KeyDatabase:
             self._failed_at = None
             return result
 
-    def _fail_early(self) -> None:
-        if self._failed_at is not None and (self._probe or time.monotonic() < self._failed_at + PAUSE_SECONDS):
+    def _fail_if_open(self) -> None:
+        if self._failed_at is not None and (self._probe or time.monotonic() < self._failed_at + self._pause):
             raise DatabaseUnavailable(may_commit=False)
-
-    def _transact(self, work: Callable[[Connection], T]) -> T:
-        with self._engine.begin() as connection:
-            return work(connection)
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)

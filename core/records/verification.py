@@ -1,0 +1,49 @@
+"""What the three methods of a `Verifier` return."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from passgate.checks import Candidate, Check, VisibleTests
+from passgate.policy import Cost
+from passgate.policy_history import PolicyHistory
+from passgate.upstream.replies import Reply
+
+TestedIn = Literal["workspace", "agent"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preparation:
+    tests: VisibleTests | None = None
+    """Those that stand in the request or its prompt."""
+    may_fail: bool = False
+    """Whether any reply could be `failed`, and so might have to be taken back."""
+    may_race: bool = False
+    """Each reply can be tested by itself, so attempts may run at once."""
+    needs_call: bool = True
+    history: PolicyHistory | None = None
+    """What the policy was told in earlier requests of the same task."""
+    task: str | None = None
+    prompt: str | None = None
+    """The id of an agent's task, and the user's words that began it."""
+
+
+@dataclass(frozen=True)
+class Verification:
+    check: Check
+    candidate: Candidate | None = None
+    tested_in: TestedIn | None = None
+    is_on_disk: bool = False
+    """What was tested is where an agent's tools put it, so the next attempt starts from it."""
+    is_final: bool = False
+    """No attempt may follow it, even if it fails."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conclusion:
+    reply: Reply | None = None
+    """What the client gets in place of any attempt's reply, such as a call that runs the tests."""
+    check: Check | None = None
+    earlier_cost: Cost | None = None
+    """These two are of a claim from an earlier request, which is now served."""
+    self_reported: str | None = None
+    bounces: int | None = None

@@ -1,0 +1,145 @@
+"""The one place where a config's services are made and wired together."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+from typing import Any
+
+from passgate.checks import Unverifiable
+from passgate.config import Config
+from passgate.config.loader import MeterConfig
+from passgate.engine.gate import Gate, OnRequest
+from passgate.jobs import SandboxUnavailable, headings_to
+from passgate.ledger.database import own_files
+from passgate.ledger.retention_schedule import RetentionSchedule
+from passgate.ledger.writer import Writer
+from passgate.metering import prices
+from passgate.metering.energy.meter import Meter
+from passgate.metering.energy.tariff import Tariff
+from passgate.service_registry import ServiceRegistry
+from passgate.telemetry import log_redaction
+from passgate.telemetry.hub import Telemetry
+from passgate.upstream.caller import Caller
+from passgate.upstream.load_balancer import LoadBalancer
+from passgate.upstream.wire.reasoning_cache import ReasoningCache
+from passgate.verify.selection import VerifierSelector
+from passgate.verify.task import session_stores
+from passgate.verify.task.task_loader import TaskLoader
+from passgate.verify.workspace.snapshot_cache import SnapshotCache
+from passgate.verify.workspace.workspaces import Workspaces
+
+log = logging.getLogger("passgate")
+
+
+class Services:
+    """They serve one config. A changed config gets a `successor`, which shares whatever has not changed."""
+
+    def __init__(
+        self,
+        config: Config,
+        on_request: OnRequest | None = None,
+        session: str | None = None,
+        earlier: ServiceRegistry | None = None,
+    ) -> None:
+        """Raises LedgerError if the database cannot be opened.
+
+        `on_request` is shown each request's row, and `session` is given to requests that name none.
+        """
+        self.config, plugins = config, config.registry
+        self._shared = shared = ServiceRegistry(earlier)
+        self.warm = asyncio.Event()
+        self.telemetry = shared.get("telemetry", Telemetry, close=_close_in_thread)
+        self.writer = shared.get("writer", partial(Writer, config.database), start=_start, close=_close_in_thread)
+        self._retention = shared.get("retention", partial(RetentionSchedule, self.writer.engine), close=_close)
+
+        make_sandbox = plugins.sandboxes[config.sandbox.kind]
+        sandbox_key = (make_sandbox, config.sandbox)
+        self.sandbox = shared.get(
+            sandbox_key, lambda: self.telemetry.instrument(make_sandbox(config.sandbox)), close=_close
+        )
+        hidden = (*own_files(config.database), *config.secret_files)
+        baselines = shared.get("snapshots", SnapshotCache)  # without its own, a task under way could weaken its tests
+        toolchains = plugins.toolchains
+        kinds = tuple((name, id(type(toolchain))) for name, toolchain in toolchains.items())
+        make_workspaces = partial(Workspaces, self.sandbox, config.sandbox, toolchains, hidden, baselines)
+        self.workspaces = shared.get(("workspaces", sandbox_key, hidden, kinds), make_workspaces, close=_close)
+        store = shared.get("sessions", partial(session_stores.for_ledger, self.writer.engine))
+        may_store_text = config.privacy.store_text is not False
+        keyless_store = store if may_store_text else shared.get("own sessions", session_stores.MemoryStore)
+        self.verifiers = VerifierSelector(plugins, self.sandbox, TaskLoader(self.workspaces, store, keyless_store))
+
+        self._providers = {
+            name: shared.get((name, make), make, close=_close) for name, make in plugins.providers.items()
+        }
+        meters = {name: self._meter(name, meter) for name, meter in config.meters.items()}
+        self.load_balancer = shared.get("load balancer", LoadBalancer)
+        caller = Caller(self._providers, meters, self.load_balancer, shared.get("reasoning", ReasoningCache))
+
+        self.gate = Gate(
+            config=config,
+            choose_verifier=self.verifiers.choose,
+            call_model=caller.call,
+            writer=self.writer,
+            telemetry=self.telemetry,
+            on_request=on_request,
+            default_session=session,
+        )
+
+    def _meter(self, name: str, meter: MeterConfig) -> Meter:
+        tariff = Tariff.of(self.config.electricity, meter.settings.usd_per_hour)
+        key = ("meter", name, meter.settings.model_dump_json(), self.config.electricity)
+        make = partial(Meter, name, meter.find, meter.settings.idle_watts, tariff, self.writer)
+        running: Meter = self._shared.get(key, make, start=_start, close=_close_in_thread)
+        return running
+
+    def successor(self, config: Config) -> "Services":
+        return Services(config, self.gate.on_request, self.gate.default_session, self._shared)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        log_redaction.install()
+        async with AsyncExitStack() as stack:
+            await self._shared.enter(stack)
+            stack.push_async_callback(self.gate.close)
+            for model in self.config.models.values():
+                # This reads litellm's table now, if it is needed, and not during a request.
+                await asyncio.to_thread(prices.price_of, model)
+            self.load_balancer.adopt(self.config.models)  # only now, when nothing can refuse this config
+            self._retention.keep_text_for(self.config.privacy.retention_days)
+            if self.config.privacy.store_text is not None:
+                log_redaction.withhold_text(not self.config.privacy.store_text)
+            warming = asyncio.create_task(self._warm_up())
+            warming.add_done_callback(lambda _: self.warm.set())
+            stack.callback(warming.cancel)
+            yield
+
+    async def _warm_up(self) -> None:
+        """Requests are served meanwhile; one that needs something slow waits for it."""
+        for extras in self.config.route_sandboxes:
+            try:
+                log.info("sandbox: %s", await self.verifiers.checker(extras).prepare(headings_to(log.info)))
+            except SandboxUnavailable as error:
+                log.warning("no sandbox, so replies will be unverified: %s", error)
+        for model in self.config.models.values():
+            for each in model.deployed:
+                await self._providers[each.provider_name].prepare()
+        for route in self.config.workspace_routes:
+            for root in route.workspace.roots if route.workspace else ():
+                try:
+                    self.workspaces.warm(await self.workspaces.snapshot(root), route.suite())
+                except Unverifiable as error:
+                    log.warning("the workspace cannot be tested: %s", error)
+
+
+async def _start(service: Any) -> None:
+    await asyncio.to_thread(service.start)
+
+
+async def _close(service: Any) -> None:
+    await service.close()
+
+
+async def _close_in_thread(service: Any) -> None:
+    await asyncio.to_thread(service.close)

@@ -1,0 +1,139 @@
+"""One call on the wire, sent again without any parameter that it may drop and the model rejects."""
+
+import asyncio
+import contextlib
+import re
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import replace
+
+from passgate import redaction
+from passgate.metering import tokens
+from passgate.metering.tokens import Usage
+from passgate.providers import Provider, UpstreamError, UpstreamResponse
+from passgate.records import Exchange, Request
+from passgate.upstream import faults
+from passgate.upstream.replies import NamedStream, Reply, ReportedError, StreamedReply, WholeReply
+from passgate.upstream.request_builder import RequestBuilder
+from passgate.upstream.wire.reasoning_cache import ReasoningCache
+from passgate.upstream.wire.values import Untranslatable
+
+MAX_ADJUSTMENTS = 6
+MAX_ERROR_BYTES = 2**20
+CLOSING_SECONDS = 0.05
+
+# Servers open a stream with a role, or with comments, while they are still reading the prompt.
+_GENERATED = re.compile(
+    rb'"(?:content|text|reasoning|reasoning_content|arguments|thinking|partial_json|delta)"\s*:\s*"[^"]'
+)
+
+Relay = Callable[[Reply, bytes], Awaitable[None]]
+
+
+class Transfer:
+    def __init__(
+        self, provider: Provider, request: Request, exchange: Exchange, relay: Relay | None, reasoning: ReasoningCache
+    ) -> None:
+        self._provider = provider
+        self._exchange = exchange
+        self._relay = relay
+        self._received: Reply | None = None
+        self._is_read = False
+        self.builder = RequestBuilder(request, exchange.plan, reasoning)
+        self.is_refused = False
+        self.first_token_at: float | None = None
+
+    @property
+    def service_tier(self) -> str | None:
+        return self._received.service_tier if self._received else None
+
+    async def run(self) -> None:
+        exchange, builder = self._exchange, self.builder
+        for _ in range(MAX_ADJUSTMENTS):
+            exchange.fault, exchange.is_translated, self.is_refused = None, builder.is_translated, False
+            try:
+                body = builder.body()
+            except Untranslatable as error:
+                self.is_refused = True
+                exchange.fault = faults.own(400, str(error), "untranslatable", error.param)
+                if error.param not in builder.plan.params or not builder.adjust(exchange.fault):
+                    return
+                continue
+            async with self._provider.post(builder.model, builder.path, body, builder.headers) as response:
+                if 200 <= response.status < 300:
+                    exchange.accepted_headers = response.headers
+                    exchange.reply = await self._receive(response)
+                    builder.remember_reasoning(exchange.reply)
+                    return
+                self.is_refused = True
+                content = await read_body(response)
+            exchange.fault = fault = faults.from_response(response.status, response.headers, content, builder.dialect)
+            if not (builder.fall_back(fault) or builder.concede(fault, body) or builder.adjust(fault)):
+                return
+
+    async def _receive(self, response: UpstreamResponse) -> Reply:
+        plan, dialect = self.builder.plan, self.builder.dialect
+        wants_stream = bool(plan.params.get("stream"))
+        is_stream = plan.is_streamed and "application/json" not in response.headers.get("content-type", "")
+        kind = WholeReply if not is_stream else NamedStream if dialect.codec else StreamedReply
+        reply = self._received = kind(response.headers, dialect)
+        try:
+            await self._feed(reply, response.chunks)
+            reply.close()
+        except UpstreamError as error:
+            if isinstance(reply, StreamedReply):  # a whole answer is good, however the connection ended
+                is_finished = bool(reply.done or reply.finish_reason) and bool(reply.head or reply.tail)
+                is_usable = is_finished and not isinstance(error, ReportedError)
+            else:  # whatever it is, the client would have got it with no proxy
+                is_usable = plan.is_passthrough and self._is_read and not (wants_stream or self.builder.is_translated)
+            if not is_usable:
+                raise
+            if isinstance(reply, WholeReply):  # it may be an error, with status 200
+                reply.raw[:] = redaction.redact_error(bytes(reply.raw))
+        if isinstance(reply, WholeReply):
+            return reply.as_stream() if wants_stream else reply
+        return reply if wants_stream else WholeReply.of(reply)
+
+    async def _feed(self, reply: Reply, chunks: AsyncIterator[bytes]) -> None:
+        async for chunk in chunks:
+            ready = reply.feed(chunk)
+            if not isinstance(reply, StreamedReply):
+                continue
+            if self.first_token_at is None and _GENERATED.search(chunk):
+                self.first_token_at = time.monotonic()
+            if ready and self._relay:
+                self._exchange.is_relayed = self._exchange.is_relayed or b"data:" in ready  # not by a mere comment
+                await self._relay(reply, ready)
+            if reply.done:  # reading to the end keeps the connection for the next call, but is not worth a wait
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(CLOSING_SECONDS):
+                        await anext(chunks, None)
+                break
+        self._is_read = True
+
+    @property
+    def has_generated(self) -> bool:
+        return bool(self._received and self._received.content.generated)
+
+    def usage(self) -> Usage:
+        reply = self._received
+        if self.is_refused:
+            return tokens.REFUSED
+        if reply and reply.usage:
+            return reply.usage
+        # Of a reply that never came, nobody knows how much was written.
+        seen = reply if self._exchange.reply or isinstance(reply, StreamedReply) else None
+        written = tokens.estimate_text(seen.content.generated) if seen else None
+        if isinstance(reply, NamedStream) and (begun := reply.usage_so_far):
+            written = max(written or 0, begun.completion_tokens or 0)
+            return replace(begun, completion_tokens=written, source="estimated", is_prompt_reported=True)
+        return Usage(prompt_tokens=self.builder.plan.estimate_prompt(), completion_tokens=written, source="estimated")
+
+
+async def read_body(response: UpstreamResponse) -> bytes:
+    body = bytearray()
+    async for chunk in response.chunks:
+        body += chunk
+        if len(body) > MAX_ERROR_BYTES:
+            break
+    return bytes(body)

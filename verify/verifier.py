@@ -1,0 +1,85 @@
+"""The one interface by which the engine has a reply judged, whatever it is tested against."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+from passgate.checks import Check, Unverifiable
+from passgate.config.schema import RouteSettings
+from passgate.policy import Outcome
+from passgate.reasons import Reason
+from passgate.records import Conclusion, Preparation, Request, Result, Verification
+from passgate.upstream.replies import Reply
+
+log = logging.getLogger("passgate")
+
+T = TypeVar("T")
+
+
+class Verifier(Protocol):
+    """It serves one request."""
+
+    async def prepare(self) -> Preparation:
+        """Before any call. Raises ValueError if the request's own tests are not valid."""
+
+    async def check(self, reply: Reply, seconds: float | None) -> Verification:
+        """Judge one attempt's reply within so many seconds. A fault of ours is `unverified`, and is never raised."""
+
+    async def finish(self, result: Result, retried: Sequence[Outcome]) -> Conclusion:
+        """Before the client gets its reply. `retried` are the outcomes that the policy answered with another attempt.
+
+        In `observe` mode this comes before `check`, since the agent's next request does not wait for a verdict.
+        """
+
+
+ChooseVerifier = Callable[[Request, RouteSettings, str | None], Awaitable[tuple[Request, Verifier]]]
+"""Is given a default session. The request comes back with its agent and session, and as the model should see it."""
+
+
+@dataclass(frozen=True)
+class NothingToVerify:
+    reason: Reason
+
+    async def prepare(self) -> Preparation:
+        return Preparation()
+
+    async def check(self, reply: Reply, seconds: float | None) -> Verification:
+        return Verification(Check.unverified(self.reason))
+
+    async def finish(self, result: Result, retried: Sequence[Outcome]) -> Conclusion:
+        return Conclusion()
+
+
+@dataclass(frozen=True)
+class Guard:
+    """No fault of ours, and no slow check, may cost the client its reply."""
+
+    request_id: str
+    deadline: float | None
+
+    @staticmethod
+    def of(request: Request, seconds: float | None) -> "Guard":
+        return Guard(request.id, None if seconds is None else asyncio.get_running_loop().time() + seconds)
+
+    async def run(self, step: Awaitable[T]) -> T | Check:
+        """The step's own result, or else `unverified`."""
+        try:
+            async with asyncio.timeout_at(self.deadline):
+                return await step
+        except Unverifiable as error:
+            return Check.unverified(error.reason)
+        except TimeoutError:
+            return Check.unverified(Reason("limit_reached", "the limit on seconds was reached during the check"))
+        except Exception as error:
+            log.exception("the check of request %s broke", self.request_id)
+            return Check.unverified(Reason("internal_error", f"the check broke ({type(error).__name__})"))
+
+
+def search_failure(request: Request, error: Exception) -> Reason:
+    """Why the search for a request's tests ended with this exception."""
+    if isinstance(error, Unverifiable):
+        return error.reason
+    log.error("looking for the tests of request %s broke", request.id, exc_info=error)
+    return Reason("internal_error", f"looking for tests broke ({type(error).__name__})")
