@@ -19,7 +19,7 @@ Record = Mapping[str, Any]
 PROSE_WIDTH = 100
 _DETAILS = (
     "id policy agent session task bounces reported experiment run task_id tags test_source tests_left_out"
-    " stopped_because"
+    " stopped_because stop_code"
 )
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 

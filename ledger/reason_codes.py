@@ -31,3 +31,13 @@ def in_sql(table: FromClause) -> ColumnElement[Any]:
         (func.substr(table.c.reason, 1, len(prefix)) == prefix, code) for prefix, code in _BY_OLD_PREFIX.items()
     )
     return func.coalesce(table.c.reason_code, case(*inferred))
+
+
+def to_keep(table: FromClause) -> dict[str, ColumnElement[Any]]:
+    """The codes to store when a row's text is erased."""
+    codes = {"reason_code": in_sql(table)}
+    if "stop_code" in table.c:
+        why = table.c.stopped_because
+        inferred = case((why.startswith("the limit on"), "limit_reached"), (why.is_not(None), "other"))
+        codes["stop_code"] = func.coalesce(table.c.stop_code, inferred)
+    return codes

@@ -94,7 +94,7 @@ def _erase_requests(connection: Connection, ids: Sequence[str]) -> int:
     for table, key in ((attempts, attempts.c.request_id), (requests, requests.c.id)):
         nulls = text_columns.erasure(table.name)
         has_text = or_(*(table.c[name].is_not(None) for name in nulls))
-        erase = update(table).where(key.in_(ids), has_text).values(**nulls, reason_code=reason_codes.in_sql(table))
+        erase = update(table).where(key.in_(ids), has_text).values(**nulls, **reason_codes.to_keep(table))
         changed += connection.execute(erase).rowcount
     return changed
 

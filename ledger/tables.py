@@ -74,6 +74,7 @@ class RequestRow(Row, table=True):
     bounces: int | None = None
     policy_version: str | None = None
     reason_code: str | None = None
+    stop_code: str | None = None
 
 
 class AttemptRow(Row, table=True):

@@ -1,4 +1,3 @@
-import os
 import signal
 import socket
 from pathlib import Path
@@ -14,30 +13,11 @@ settings.load_profile("seeded")
 # Started as a background job, the tests would hand an ignored Ctrl-C down to the programs that they interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-SLOWEST = (
-    "test_conformance.py",
-    "test_node.py",
-    "test_python.py",
-    "test_installs.py",
-    "test_eval.py",
-    "test_through_the_proxy.py",
-    "test_route_sandbox.py",
-    "test_real_agents.py",
-    "test_judging.py",
-    "test_cheats.py",
-)
-SLOW = tuple(
-    line for line in Path(__file__).with_name("slow.txt").read_text().splitlines() if line.startswith("tests/")
-)
-
 
 def pytest_collection_modifyitems(items):
     """Run in parallel, the longest files must not start last."""
-    items.sort(key=lambda item: SLOWEST.index(item.path.name) if item.path.name in SLOWEST else len(SLOWEST))
-    if not os.environ.get("PASSGATE_FULL"):
-        for item in items:
-            if item.nodeid.startswith(SLOW):
-                item.add_marker(pytest.mark.skip(reason="listed in tests/slow.txt: set PASSGATE_FULL=1"))
+    with_slow_tests = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: ("toolchains" not in item.path.parts, item.path not in with_slow_tests))
 
 
 @pytest.fixture(scope="session")

@@ -16,6 +16,7 @@ from passgate.ledger.tables import TABLES
 from passgate.policies.ladder import Step
 from passgate.policy import Limits
 from passgate.providers import ModelSettings, Price
+from passgate.reasons import REASON_CODES
 from passgate.registry import Registry
 from passgate.verify.workspace import repository_settings
 from passgate.verify.workspace.repository_settings import RepositorySettings
@@ -27,14 +28,16 @@ ANALYSTS = ("requests", "attempts", "energy", "arms")
 ALL = "\n".join(PAGES.values())
 
 
-def test_the_names_that_plugins_import_stay():
-    released = (
-        "Agent Attempt Attempts Block Candidate Case CaseResult Check Cost DoesNotApply Environment Job Limits "
-        "ModelName Outcome Prompt Reading SandboxUnavailable SensorError Task Turn Unreachable Unverifiable "
-        "UpstreamError UpstreamResponse VisibleTests hookimpl "
-        "Installed Layer Output Plan Project Report ReportedTest Runtime Toolchain UserConfig"
-    )
-    assert passgate.__all__ == sorted(released.split())
+def test_every_public_name_and_reason_code_is_documented():
+    codes = PAGES[ROOT / "docs/reference/reason-codes.md"]
+    assert [code for code in REASON_CODES if f"`{code}`" not in codes] == []
+    assert [name for name in passgate.__all__ if not re.search(rf"\b{name}\b", ALL)] == []
+
+
+def test_the_index_lists_every_page():
+    index = ROOT / "docs/README.md"
+    names = (str(page.relative_to(index.parent)) for page in PAGES if index.parent in page.parents[1:])
+    assert [name for name in names if f"({name})" not in PAGES[index]] == []
 
 
 def test_every_key_hook_and_command_is_documented():

@@ -37,6 +37,8 @@ def explain_request(request: Record, attempts: Sequence[Record], earlier_bounces
         yield from _ending(request, len(attempts))
     if request["stopped_because"] and request["stopped_because"] != request["reason"]:
         yield f"It stopped early: {request['stopped_because']}."
+    elif request["stop_code"] and not request["stopped_because"]:
+        yield f"It stopped early: {request['stop_code']}."
 
 
 def short_reason(request: Record) -> str:
@@ -53,7 +55,7 @@ def _ending(request: Record, attempt_count: int) -> Iterator[str]:
     elif verdict == "passed":
         yield f"Attempt {served} passed the tests, and was served." + " The client saw no other." * (attempt_count > 1)
     elif verdict == "failed":
-        may_have_stopped = request["stopped_because"] or not request["reason"]  # the two are erased together
+        may_have_stopped = request["stopped_because"] or request["stop_code"]
         yield "No attempt passed" + ("." if may_have_stopped else ", and the route allowed no more.")
         if attempt_count > 1:
             yield f"Attempt {served} was chosen as the reply."

@@ -12,7 +12,8 @@ from passgate.ledger.tables import attempts, requests
 
 BATCH = 500
 _REQUEST_COLUMNS = (
-    "id route arm run task_id unit session policy policy_version verdict attempts stopped_because language correct"
+    "id route arm run task_id unit session policy policy_version verdict attempts stopped_because stop_code"
+    " language correct"
     " reason"
 )
 _ATTEMPT_COLUMNS = (
@@ -63,8 +64,7 @@ def skips_in(rows: Sequence[Record], samples: Samples, route: Record) -> dict[st
     found = {}
     for row in (row for row in rows if row["policy"] in LADDERS):
         made = counts[row["id"]]
-        is_erased = row["verdict"] == "failed" and row["reason"] is None  # and so is `stopped_because`
-        stopped_early = row["stopped_because"] or (is_erased and route.get("limits"))
+        stopped_early = row["stopped_because"] or row["stop_code"]
         reached = max((index for index, model in enumerate(order) if made[model]), default=0)
         found[row["id"]] = {  # any other shortfall is the route's own rule, and says nothing of another route
             model: made[model]

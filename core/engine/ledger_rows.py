@@ -78,6 +78,7 @@ def request_row(result: Result) -> dict[str, Any]:
         "tests_left_out": tests.left_out if tests else None,
         "served_attempt": served.plan.number if served else None,
         "stopped_because": result.stop_reason.detail if result.stop_reason else None,
+        "stop_code": result.stop_reason.code if result.stop_reason else None,
         "prompt": result.preparation.prompt if tested_in else _text(request.body["messages"][-1]) if tests else None,
         "agent": request.agent,
         "task": result.preparation.task,

@@ -132,7 +132,7 @@ def postgres():
         yield server
 
 
-@pytest.fixture(scope="module", params=["sqlite", "postgres"])
+@pytest.fixture(scope="module", params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
 def new_database(request, tmp_path_factory):
     """A function that returns the URL of a new, empty database. A test that uses it runs on both kinds."""
     if request.param == "postgres":

@@ -12,6 +12,8 @@ from tests.support.upstream import Say, Upstream
 from tests.telemetry.instruments import Watched
 from tests.telemetry.test_spans import traced
 
+pytestmark = pytest.mark.slow
+
 
 def lines_of(proxy, trace, last):
     def own():

@@ -14,6 +14,8 @@ from tests.support.upstream import Say, Upstream, refuse
 from tests.telemetry.instruments import Watched
 from tests.verify.task.shop import MENDED, STILL_WRONG, ScriptedAgent, stock, writes
 
+pytestmark = pytest.mark.slow
+
 STATUSES = ("404", "400", "429")
 
 

@@ -2,10 +2,14 @@ import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.support.postgres import Postgres
 from tests.support.proxy import CHAT, RIGHT, until
 from tests.support.upstream import Say, Upstream
 from tests.telemetry.instruments import Watched
+
+pytestmark = pytest.mark.slow
 
 SLOW_TO_START = """
 import asyncio

@@ -1,5 +1,4 @@
 import json
-import os
 import secrets
 import socket
 import subprocess
@@ -11,6 +10,8 @@ from passgate.telemetry.hub import Telemetry
 from tests.support.proxy import ASK, CHAT, RIGHT, WRONG, until
 from tests.support.upstream import Say, Upstream, refuse
 from tests.telemetry.instruments import Collector, Watched
+
+pytestmark = pytest.mark.slow
 
 CLIENTS_SPAN = "00f067aa0ba902b7"
 
@@ -106,7 +107,7 @@ def test_odd_values_cost_no_span_and_an_unsampled_trace_sends_none(proxy, upstre
     assert unsampled not in {span.trace for span in collector.spans}
 
 
-@pytest.mark.parametrize("provider", ["openai", *(["litellm"] if os.environ.get("PASSGATE_FULL") else [])])
+@pytest.mark.parametrize("provider", ["openai", "litellm"])
 def test_spans_are_flushed_at_exit(tmp_path, provider):
     with Collector() as collector, Upstream(lambda _: Say("Hm.")) as upstream:
         env = {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url, "OTEL_BSP_SCHEDULE_DELAY": "600000"}

@@ -12,6 +12,7 @@ TRIGGER = "unsum_requests_on_update"
 def upgrade() -> None:
     for table in ("requests", "attempts"):
         op.add_column(table, sa.Column("reason_code", sa.String()))
+    op.add_column("requests", sa.Column("stop_code", sa.String()))
     _watch_the_code()
 
 

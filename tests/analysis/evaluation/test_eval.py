@@ -1,7 +1,6 @@
 """`passgate eval` on a scripted model, with the real engine and Docker sandbox."""
 
 import json
-import os
 import re
 import shlex
 import shutil
@@ -22,7 +21,9 @@ from tests.support.proxy import COMMAND, run, until
 from tests.support.sandboxes import require_engine
 from tests.support.upstream import Say, Upstream, refuse
 
-ALWAYS_ON_POSTGRES = "test_every_attempt_is_scored_and_unfit_tasks_are_named"
+pytestmark = pytest.mark.slow
+
+ON_BOTH_DATABASES = pytest.mark.parametrize("lab", ["sqlite", "postgres"], indirect=True)
 USD = "round(CAST(sum(usd) AS numeric), 6)"
 CANARY = "918273645"
 RIGHT, WRONG, LUCKY = "a + b", "a * b", "a + b if a < 9 else 0"
@@ -110,13 +111,11 @@ class Lab:
         return ask(self.config["database"], sql)
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+@pytest.fixture
 def lab(request, tmp_path):
     require_engine()
     database = "sqlite:///" + str(tmp_path / "passgate.db")
-    if request.param == "postgres":
-        if not (os.environ.get("PASSGATE_FULL") or request.node.originalname == ALWAYS_ON_POSTGRES):
-            pytest.skip("runs on Postgres too with PASSGATE_FULL=1")
+    if getattr(request, "param", None) == "postgres":
         database = request.getfixturevalue("postgres").fresh()
     with Upstream(lambda body: made.answer(body)) as upstream:
         made = Lab(tmp_path, upstream, database)
@@ -124,6 +123,7 @@ def lab(request, tmp_path):
         yield made
 
 
+@ON_BOTH_DATABASES
 def test_every_attempt_is_scored_and_unfit_tasks_are_named(lab):
     lab.write(
         *map(task, ("easy", "lucky", "mendable", "hard", "refused")),
@@ -187,6 +187,7 @@ def test_a_shared_first_attempt_is_paid_for_once_and_charged_to_each_arm(lab):
     assert json.loads(run("report", "cost", "--json", cwd=lab.folder).stdout)["total"]["usd"] == pytest.approx(0.012)
 
 
+@ON_BOTH_DATABASES
 def test_resuming_after_kill_9_pays_for_no_reply_twice(lab):
     hold = threading.Event()
     lab.answer = lambda body: Say(code(WRONG), hold=hold if len(lab.upstream.received) == 4 else None)

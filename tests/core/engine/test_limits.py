@@ -1,5 +1,9 @@
+import pytest
+
 from tests.support.proxy import ALSO_WRONG, ENDLESS, RIGHT, WRONG, steps
 from tests.support.upstream import Say, refuse
+
+pytestmark = pytest.mark.slow
 
 
 def test_seconds_cancels_the_call_in_flight_and_serves_the_best_so_far(proxy, upstream):

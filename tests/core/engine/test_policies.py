@@ -6,6 +6,8 @@ from tests.support.proxy import ALSO_WRONG, ASK, BROKEN, CHAT, ENDLESS, RIGHT, W
 from tests.support.upstream import Raw, Say
 from tests.verify.prompt.everyday import TURNS
 
+pytestmark = pytest.mark.slow
+
 both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 
 

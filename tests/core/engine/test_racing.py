@@ -10,6 +10,8 @@ from tests.support.proxy import ALSO_WRONG, ASK, CHAT, RIGHT, WRONG, steps, unti
 from tests.support.upstream import USAGE, Say, refuse
 from tests.upstream.wire.servers import Chat, Messages, Responses, Turn, encoded
 
+pytestmark = pytest.mark.slow
+
 LOSERS = [Say(WRONG, hold=threading.Event())] * 2
 
 

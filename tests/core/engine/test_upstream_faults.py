@@ -8,6 +8,8 @@ from aiohttp import web
 from tests.support.proxy import CHAT, RIGHT, WRONG, events, steps
 from tests.support.upstream import Raw, Say, refuse
 
+pytestmark = pytest.mark.slow
+
 both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 OVERFLOW = refuse(400, "request (5031 tokens) exceeds the available context size (2048 tokens)")
 

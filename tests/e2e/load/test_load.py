@@ -20,6 +20,8 @@ from passgate.cli.nonblocking_output import NonBlockingOutput
 from passgate.ledger.database import connect
 from passgate.sandbox import attach_stream
 
+pytestmark = pytest.mark.slow
+
 PAST_THE_USUAL_LIMIT = servers.USUAL_DESCRIPTORS + 50
 
 

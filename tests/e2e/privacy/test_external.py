@@ -8,6 +8,8 @@ from tests.support.sandboxes import require_engine
 from tests.support.upstream import Raw, Say, Upstream, refuse
 from tests.verify.task import shop
 
+pytestmark = pytest.mark.slow
+
 PATHS = ("chat/completions", "responses", "messages", "completions", "embeddings", "messages/count_tokens")
 
 
@@ -121,7 +123,7 @@ def test_a_key_cannot_name_an_external_model(proxy):
     use(proxy, proxy.secrets[1])
     refused = proxy.post("far")
     assert refused.json()["error"]["code"] == "external_model_forbidden"
-    assert proxy.story(refused.headers["x-passgate-id"])[0]["reason"].endswith("may not use external models…")
+    assert proxy.story(refused.headers["x-passgate-id"])[0]["reason_code"] == "forbidden"
 
 
 def test_with_a_key_no_text_is_stored_by_default(proxy, inside):

@@ -14,6 +14,8 @@ from tests.support.sandboxes import missing, require_engine
 from tests.support.upstream import Upstream
 from tests.verify.task import shop
 
+pytestmark = pytest.mark.slow
+
 MARK = "zqkey"
 
 

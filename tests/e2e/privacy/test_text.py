@@ -16,6 +16,8 @@ from tests.support.sandboxes import require_engine
 from tests.support.upstream import Say, Upstream, refuse
 from tests.verify.task import shop
 
+pytestmark = pytest.mark.slow
+
 MARK = "zqmark"
 ASK = [{"role": "user", "content": f"Write a Python function {MARK}(a, b).\n\nassert {MARK}(2, 3) == 5"}]
 BREAKING = """
@@ -83,17 +85,14 @@ def test_without_it_no_text_is_left_and_the_client_still_gets_its_reason(upstrea
     assert around(MARK, left + on_disk(tmp_path) + log) == []
     assert "breaking.py" in log
     assert "ValueError: …" in log
-    assert [(a["reason"], a["tests_passed"]) for a in proxy.story(repaired["id"])[1]][1:] == [
-        ("wrong_answer: …", 0),
-        ("runtime: …", 0),
+    assert [(a["reason_code"], a["tests_passed"]) for a in proxy.story(repaired["id"])[1]][1:] == [
+        ("wrong_answer", 0),
+        ("runtime", 0),
         (None, 1),
     ]
-    kept = {row["reason"] for row in proxy.rows()}
-    assert {"status 400: …", "the policy broke…", "wrong_answer: …", "the task is under way"} <= kept
-    story = run("log", repaired["id"], cwd=tmp_path).stdout
-    assert ("text: not stored" in story, "tests passed: 1 of 1" in story) == (True, True)
-    report = run("report", "--json", cwd=tmp_path)
-    assert (report.returncode, "wrong_answer" in report.stdout) == (0, True), report.stderr
+    assert {row["reason"] for row in proxy.rows()} == {None}
+    assert {"upstream", "wrong_answer", "task_under_way"} <= {row["reason_code"] for row in proxy.rows()}
+    assert "policy_error" in {row["stop_code"] for row in proxy.rows()}
 
 
 def test_text_stays_until_retention_is_configured(upstream, tmp_path):

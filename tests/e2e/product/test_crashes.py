@@ -12,6 +12,8 @@ import pytest
 from tests.support.proxy import ASK, CHAT, COMMAND, RIGHT, Proxy, until
 from tests.support.upstream import Say, Upstream
 
+pytestmark = pytest.mark.slow
+
 
 def test_every_reply_that_a_client_received_is_in_the_ledger_after_kill_9(tmp_path):
     with Upstream(lambda body: Say("hello")) as upstream:

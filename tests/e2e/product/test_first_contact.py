@@ -7,6 +7,8 @@ import pytest
 from tests.support.proxy import ALSO_WRONG, ASK, RIGHT, SANDBOX, WRONG, Proxy, run, steps
 from tests.support.upstream import Raw, refuse
 
+pytestmark = pytest.mark.slow
+
 
 def test_upstream_gates_every_model_with_no_config(upstream, tmp_path):
     with Proxy(tmp_path, arguments=["--upstream", upstream.origin]) as proxy:

@@ -13,6 +13,8 @@ import pytest
 from tests.support.paths import ROOT
 from tests.support.proxy import RIGHT, SANDBOX, WRONG, Proxy, steps
 
+pytestmark = pytest.mark.slow
+
 CAPTURED = {"capture_output": True, "text": True, "timeout": 120}
 
 
@@ -44,7 +46,6 @@ def test_a_pip_install(upstream, tmp_path, kind):
         subprocess.run([venv / "bin" / "passgate", command], cwd=venv, check=True)
 
 
-@pytest.mark.skipif(not os.environ.get("PASSGATE_FULL"), reason="installs every dependency again: set PASSGATE_FULL=1")
 @pytest.mark.timeout(900)
 def test_the_image(upstream, tmp_path):
     subprocess.run(["docker", "build", "--quiet", "--network", "host", "--tag", "passgate:test", ROOT], check=True)

@@ -8,6 +8,8 @@ from tests.support.proxy import RIGHT, WRONG, Proxy, steps
 from tests.support.sandboxes import require_engine
 from tests.support.upstream import Raw, Say, Upstream
 
+pytestmark = pytest.mark.slow
+
 
 def claude(text, stream, whole=True):
     usage = {"input_tokens": 100, "output_tokens": 20}

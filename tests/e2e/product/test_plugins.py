@@ -2,8 +2,12 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.paths import ROOT
 from tests.support.proxy import ALSO_WRONG, RIGHT, WRONG, Proxy, steps
+
+pytestmark = pytest.mark.slow
 
 GUIDE = (ROOT / "docs/guides/write-a-plugin.md").read_text()
 EXAMPLE_POLICY, EXAMPLE_TEST = re.findall(r"```python\n(.*?)```", GUIDE, re.DOTALL)[:2]

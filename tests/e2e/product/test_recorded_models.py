@@ -1,9 +1,12 @@
 """Reads public data from ../shared/data, and skips without it."""
 
+import pytest
+
 from benchmarks.recorded import measure
 from tests.support.sandboxes import require_engine
 
 
+@pytest.mark.slow
 def test_recorded_models_score_as_their_authors_found_and_a_ladder_saves_money(shared_data):
     require_engine()
     count, scores = measure(shared_data / "humaneval-recorded")

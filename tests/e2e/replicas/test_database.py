@@ -16,12 +16,14 @@ from passgate.cli.run import summary
 from passgate.ledger import queries, writer
 from passgate.ledger.database import LedgerError, connect, spool_of
 from passgate.ledger.spool import Segment, drain
-from tests.e2e.replicas.fleet import replica, spooled
+from tests.e2e.replicas.cluster import replica, spooled
 from tests.ledger.test_writer import entry
 from tests.support.postgres import PASSWORD, ask
 from tests.support.proxy import CHAT, RIGHT, run, until
 from tests.support.sandboxes import require_engine
 from tests.support.upstream import Say, Upstream
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("scheme", ["postgres", "postgresql", "postgresql+psycopg"])

@@ -9,11 +9,13 @@ import pytest
 from passgate.ledger import queries
 from passgate.ledger.database import connect
 from passgate.verify.task import session_stores
-from tests.e2e.replicas.fleet import pair, spooled
+from tests.e2e.replicas.cluster import pair, spooled
 from tests.support.proxy import steps, until
 from tests.support.sandboxes import require_engine
 from tests.support.upstream import Upstream
 from tests.verify.task.shop import MENDED, STILL_WRONG, TEST, TESTS, ScriptedAgent, stock, writes
+
+pytestmark = pytest.mark.slow
 
 
 class Balancer:

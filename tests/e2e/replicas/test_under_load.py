@@ -17,11 +17,14 @@ import pytest
 from passgate.jobs import BuildSettings
 from passgate.plugins.languages.python.job import ENVIRONMENT
 from passgate.sandbox import images
-from tests.e2e.replicas.fleet import pair, replica, spooled
+from tests.e2e.replicas.cluster import pair, replica, spooled
 from tests.support.paths import ROOT
 from tests.support.postgres import PASSWORD, ask
 from tests.support.proxy import ASK, CHAT, RIGHT, WRONG, events, run, until
+from tests.support.sandboxes import make_sandbox
 from tests.support.upstream import Say, Upstream
+
+pytestmark = pytest.mark.slow
 
 CLIENTS = 6
 # Slow, so that the engine's end finds some in their boxes.
@@ -82,11 +85,18 @@ class Load:
         assert self.faults == []
 
 
+async def _build_image():
+    sandbox = make_sandbox()
+    await sandbox.prepare(ENVIRONMENT, print)
+    await sandbox.close()
+
+
 @contextmanager
 def own_engine(monkeypatch):
-    """With the shared engine's image, which the test before has built. Yields functions that stop it and start it."""
+    """With the shared engine's image. Yields functions that stop it and start it."""
     script, folder = ROOT / "scripts/test-engine", tempfile.mkdtemp(prefix="pe-")
     root = [] if os.geteuid() == 0 else ["sudo"]
+    asyncio.run(_build_image())
     wanted = images.tag(ENVIRONMENT, BuildSettings())
     with tempfile.TemporaryFile() as saved:
         subprocess.run(["docker", "save", wanted], stdout=saved, check=True)
@@ -104,20 +114,8 @@ def own_engine(monkeypatch):
             subprocess.run([*root, "rm", "-rf", "--one-file-system", folder])
 
 
-@pytest.mark.anyio
-async def test_no_row_is_lost_or_doubled_and_no_pass_is_false(server, relay, tmp_path):
-    """The engine's restart is here a cut of every connection to it."""
-    loop = asyncio.get_running_loop()  # it carries the relay
-
-    def start_engine():
-        asyncio.run_coroutine_threadsafe(relay.start(), loop).result()
-
-    await asyncio.to_thread(_ordeal, server, tmp_path, lambda: loop.call_soon_threadsafe(relay.stop), start_engine)
-
-
-@pytest.mark.skipif(not os.environ.get("PASSGATE_FULL"), reason="starts an engine of its own; set PASSGATE_FULL=1")
 @pytest.mark.timeout(900)
-def test_the_same_with_a_real_restart_of_the_engine(server, tmp_path, monkeypatch):
+def test_no_row_is_lost_or_doubled_and_no_pass_is_false(server, tmp_path, monkeypatch):
     with own_engine(monkeypatch) as (stop_engine, start_engine):
         _ordeal(server, tmp_path, stop_engine, start_engine)
 

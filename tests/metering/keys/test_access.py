@@ -20,6 +20,8 @@ from tests.support.keys import Key, code, keys
 from tests.support.proxy import CHAT, Proxy, until
 from tests.support.upstream import Raw, Say
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def proxy(_upstream, tmp_path_factory):

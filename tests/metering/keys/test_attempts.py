@@ -12,6 +12,8 @@ from tests.support.sandboxes import require_engine
 from tests.support.upstream import Raw, Say, refuse
 from tests.upstream.wire.servers import Turn
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def proxy(_upstream, tmp_path_factory):
@@ -45,7 +47,7 @@ def test_retries_stop_where_the_budget_does_and_the_best_reply_is_served(proxy, 
     key = Key(proxy.database, "--tokens", 400)
     told = key.chat(proxy, "again", ASK, max_tokens=20).json()["passgate"]
     assert (told["verdict"], len(told["attempts"])) == ("failed", 3)
-    assert "This key's budget" in proxy.story(told["id"])[0]["stopped_because"]
+    assert proxy.story(told["id"])[0]["stop_code"] == "budget_spent"
     assert until(lambda: key.listed()["spent"]["tokens"]) == 360
     assert code(key.chat(proxy, "again", ASK, max_tokens=20, stream=True)) == (402, "budget_exceeded")
 

@@ -23,6 +23,8 @@ from tests.support.postgres import Postgres
 from tests.support.proxy import CHAT, Proxy, until
 from tests.support.upstream import Raw, Say, refuse
 
+pytestmark = pytest.mark.slow
+
 CALL_USD, CALL_TOKENS = 0.012, 120  # the scripted model reports 100 + 20 tokens
 
 
@@ -143,7 +145,7 @@ def test_leaving_a_stream_before_its_usage_saves_nothing(pair, upstream):
     upstream.answer = lambda body: Say("hi", hold=threading.Event())
     key, body = Key(pair[0].database, "--tokens", 1000), {"model": "paid", "messages": CHAT, "max_tokens": 200}
     with pair[0].http.stream("POST", "/chat/completions", json=body | {"stream": True}, headers=key.headers):
-        time.sleep(0.3)
+        time.sleep(0.3)  # not a wait: what a model may have written unseen is charged by the second
     assert 200 < until(lambda: key.listed()["spent"]["tokens"]) < 300
 
 

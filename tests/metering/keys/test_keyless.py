@@ -9,6 +9,8 @@ import pytest
 from tests.support.keys import Key
 from tests.support.proxy import CHAT, Proxy, run
 
+pytestmark = pytest.mark.slow
+
 BROWSER = {"user-agent": "Mozilla/5.0 (X11; Linux x86_64) Chrome/140.0 Safari/537.36"}
 EDITOR = {"user-agent": "Mozilla/5.0 (X11; Linux x86_64) Code/1.104 Chrome/138.0 Electron/37.3 Safari/537.36"}
 BODY = json.dumps({"model": "m", "messages": CHAT})

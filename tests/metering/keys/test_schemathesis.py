@@ -4,11 +4,15 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.keys import Key
 from tests.support.proxy import Proxy, until
 from tests.support.upstream import Say
 
-EXAMPLES = 200 if os.environ.get("PASSGATE_FULL") else 10
+pytestmark = pytest.mark.slow
+
+EXAMPLES = int(os.environ.get("PASSGATE_SCHEMA_EXAMPLES", "10"))
 
 
 def test_schemathesis_finds_no_5xx(upstream, tmp_path):

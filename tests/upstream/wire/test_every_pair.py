@@ -11,6 +11,8 @@ from tests.support.proxy import ASK, RIGHT, WRONG, steps
 from tests.upstream.wire.clients import APIS, PIXEL, client_of
 from tests.upstream.wire.servers import CACHED, COMPLETION, PROMPT, REASONING, WRITTEN, Turn
 
+pytestmark = pytest.mark.slow
+
 MODELS = (*APIS, "litellm")
 CALLS = [("call_1", "look", {"path": "é.png"}), ("call_2", "look", {})]
 SIGNED = {"chat": "Hmm.", "responses": "acme-encrypted", "messages": "acme-signed-4", "litellm": "acme-signed-4"}

@@ -13,6 +13,8 @@ from tests.support.upstream import Raw, refuse
 from tests.upstream.wire.clients import APIS, SCHEMA, client_of
 from tests.upstream.wire.servers import Messages, Responses, Turn, encoded
 
+pytestmark = pytest.mark.slow
+
 TASK = ASK[0]["content"]
 CACHE = {"cache_control": {"type": "ephemeral"}}
 ASKED = {

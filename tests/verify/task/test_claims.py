@@ -11,6 +11,8 @@ from tests.support.proxy import Proxy, run, steps, until
 from tests.support.upstream import Say, refuse
 from tests.verify.task.shop import BUGGY, MENDED, STILL_WRONG, TEST, TESTS, TOOLS, ScriptedAgent, calls, stock, writes
 
+pytestmark = pytest.mark.slow
+
 
 def sent_feedback(body):
     return [m["content"] for m in body["messages"] if m["role"] == "user" and "not finished" in m["content"]]

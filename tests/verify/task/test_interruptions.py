@@ -8,6 +8,8 @@ from tests.support.proxy import steps
 from tests.support.upstream import Say
 from tests.verify.task.shop import MENDED, STILL_WRONG, TESTS, TOOLS, ScriptedAgent, calls, writes
 
+pytestmark = pytest.mark.slow
+
 WEAKENED = TESTS.replace("total([2, 3]) == 5", "total([2, 3])")
 GIT = "git -c user.name=t -c user.email=t@example.com"
 

@@ -7,6 +7,8 @@ import pytest
 from tests.support.proxy import CHAT, until
 from tests.support.upstream import Say
 
+pytestmark = pytest.mark.slow
+
 
 def post(proxy, headers, timeout=60, **fields):
     body = {"model": "snippets", "messages": CHAT, **fields}

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 from passgate.cli import app
 from passgate.engine.planner import plan_call
-from passgate.ledger.circuit_breaker import CircuitBreaker, DatabaseUnavailable
+from passgate.ledger.circuit_breaker import PAUSE_SECONDS, CircuitBreaker, DatabaseUnavailable
 from passgate.ledger.database import LedgerError, connect
 from passgate.ledger.key_tables import holds, receipts
 from passgate.ledger.key_tables import keys as key_rows
@@ -27,6 +27,8 @@ from passgate.policy import Attempt
 from passgate.providers import ModelSettings, Price
 from passgate.records import Refused, Request
 from tests.support.keys import Key, keys
+
+pytestmark = pytest.mark.slow
 
 TODAY = date(2026, 12, 31)
 
@@ -111,7 +113,7 @@ async def test_a_silent_database_is_given_up_and_a_crowd_finds_it_back(ledger, m
     assert all(isinstance(failure, DatabaseUnavailable) for failure in failures)
     assert sum(failure.may_commit for failure in failures) == 4
     monkeypatch.undo()
-    await asyncio.sleep(0.6)
+    await asyncio.sleep(PAUSE_SECONDS)  # the breaker's own pause is what is tested
     assert await asyncio.gather(*(link.transact(lambda _: 1) for _ in range(20))) == [1] * 20
 
 

@@ -8,7 +8,7 @@ import pytest
 from passgate.plugins.providers import direct
 from passgate.providers import ModelSettings, UpstreamError
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 
 @contextlib.asynccontextmanager

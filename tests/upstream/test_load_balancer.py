@@ -18,7 +18,7 @@ from tests.support.gpu import make_card
 from tests.support.proxy import CHAT, Proxy
 from tests.support.upstream import Raw, Say, Upstream, refuse
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 
 class Server(Upstream):
@@ -178,7 +178,7 @@ async def test_after_retry_after_one_call_tries_the_deployment(rig):
     await rig.load()
     rig.a.reply = refuse(429, headers={"retry-after-ms": "100"})
     await rig.ask()
-    await asyncio.sleep(0.11)
+    await until(lambda: not any(rig.states("is_cooling")))
     held = rig.hold(rig.a, rig.b)
     calls = [rig.start() for _ in range(6)]
     await until(lambda: sum(rig.states("running")) == 6)

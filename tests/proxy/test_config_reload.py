@@ -16,6 +16,8 @@ from tests.support.sandboxes import require_engine
 from tests.support.upstream import Raw, Say
 from tests.verify.task import shop
 
+pytestmark = pytest.mark.slow
+
 
 def config(upstream, model="small", **keys):
     models = {name: {"base_url": upstream.url} for name in ("small", "large")}

@@ -10,6 +10,8 @@ from tests.support.proxy import Proxy, steps
 from tests.support.upstream import refuse
 from tests.verify.task.shop import MENDED, STILL_WRONG, TEST, ScriptedAgent, calls, stock, writes
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def laptop(tmp_path):

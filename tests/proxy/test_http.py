@@ -10,6 +10,8 @@ from passgate.proxy.body import MOST_BYTES, MOST_DEPTH
 from tests.support.proxy import ASK, CHAT, ENDLESS, RIGHT, WRONG, events, until
 from tests.support.upstream import USAGE, Raw, Say, refuse
 
+pytestmark = pytest.mark.slow
+
 
 def test_health_and_models(proxy):
     assert proxy.http.get(proxy.url.replace("/v1", "/health")).json() == {"status": "ok"}

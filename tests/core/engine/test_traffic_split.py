@@ -7,6 +7,8 @@ from passgate.engine.traffic_split import assign
 from passgate.records import Request
 from tests.support.proxy import ASK, CHAT, RIGHT, WRONG
 
+pytestmark = pytest.mark.slow
+
 
 def _request(messages=CHAT, **fields):
     return Request(name="trial", body={"messages": messages}, **fields)

@@ -7,6 +7,8 @@ import pytest
 
 from tests.support.proxy import COMMAND, RIGHT, WRONG, run
 
+pytestmark = pytest.mark.slow
+
 REQUESTS = (
     "id started_at route policy key session tags experiment arm run task_id test_source verdict reason model "
     "attempts prompt_tokens cached_tokens completion_tokens usd joules seconds correct"

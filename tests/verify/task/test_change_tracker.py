@@ -7,13 +7,14 @@ from passgate.jobs import SandboxSettings
 from passgate.verify.task.change_tracker import ChangeTracker
 from passgate.verify.task.session_state import Edits, TaskState
 from passgate.verify.task.session_stores import MemoryStore
+from passgate.verify.verifier import Guard
 from passgate.verify.workspace.settings import WorkspaceSettings
 from passgate.verify.workspace.workspaces import Suite, TaskScope, Workspaces
 from tests.support.repositories import commit
 from tests.support.workspaces import TOOLCHAINS
 from tests.verify.task.shop import MENDED, TOOLS, calls, stock, writes
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 
 class Counting(Agent):
@@ -72,7 +73,7 @@ async def test_with_the_tests_from_before_a_failed_task_forgotten_there_is_no_ba
     task = TaskState(id="1", root=str(tmp_path.resolve()), origin="forgotten")
     view = await look(task, [])
     (tmp_path / "cart.py").write_text(MENDED)
-    await view.checkout.judge_disk(TaskScope())
+    await view.checkout.judge_disk(TaskScope(), Guard("1", None))
     assert workspaces.held_to is None
 
 
