@@ -11,7 +11,7 @@ import pytest
 from sqlalchemy import select
 
 from passgate.cli.options import load_config
-from passgate.engine import privacy
+from passgate.ledger import retention_schedule
 from passgate.ledger.database import connect
 from passgate.ledger.retention import BATCH, Eraser
 from passgate.ledger.spool import store
@@ -65,7 +65,7 @@ def test_replicas_erase_old_text_and_nothing_else(engine):
         "attempts": ["reply", "code", "feedback", "results", "reason"],
     }
     for name, (*aged, young) in before.items():
-        erased = dict.fromkeys(gone[name])
+        erased = dict.fromkeys(gone[name]) | ({"stop_code": "other"} if name == "requests" else {})
         assert rows(engine, name) == [*(row | erased for row in aged), young]
     assert sum(Eraser(engine, 30).sweep()) == 0
 
@@ -105,8 +105,8 @@ async def test_a_config_that_still_serves_a_request_no_longer_erases(tmp_path, m
         (file := tmp_path / "passgate.yaml").write_text(json.dumps(settings))
         return load_config(file, None, f"sqlite:///{tmp_path}/passgate.db")
 
-    monkeypatch.setattr(privacy, "Eraser", Noting)
-    monkeypatch.setattr(privacy, "LONGEST_PAUSE_SECONDS", 0.01)
+    monkeypatch.setattr(retention_schedule, "Eraser", Noting)
+    monkeypatch.setattr(retention_schedule, "MAX_PAUSE_SECONDS", 0.01)
     async with (old := Services(config(1))).running(), asyncio.timeout(60):
         await until_swept(1, 2)
         async with old.successor(config(30)).running():

@@ -26,13 +26,13 @@ from tests.support.proxy import CHAT
 pytestmark = pytest.mark.anyio
 
 
-class Bank:
-    def __init__(self, writer, keyring, terms):
-        self.engine, self._keyring, self._terms = writer.engine, keyring, terms
+class Budget:
+    def __init__(self, writer, keys, terms):
+        self.engine, self._keys, self._terms = writer.engine, keys, terms
 
     def call(self, length):
         request = Request(name="m", body={"messages": CHAT, "max_tokens": length})
-        account = KeyAccount(name="k", terms=self._terms, config=None, service=self._keyring, presented=b"")
+        account = KeyAccount(name="k", terms=self._terms, config=None, service=self._keys, presented=b"")
         return account, request, plan_call(request, Attempt("m", CHAT), ModelSettings(model="m"))
 
     async def reserve(self, length):
@@ -52,8 +52,8 @@ async def bank_of(database, **terms):
     with writer.engine.begin() as connection:
         key_store.create(connection, "k", KeyLimits(**terms))
     try:
-        async with (keyring := KeyService(writer)).running():
-            yield Bank(writer, keyring, KeyLimits(**terms))
+        async with (keys := KeyService(writer)).running():
+            yield Budget(writer, keys, KeyLimits(**terms))
     finally:
         writer.close()
 
@@ -70,56 +70,56 @@ def _patient(monkeypatch):
 
 async def test_a_crowd_shares_one_transaction_and_each_call_sees_those_before_it(database, monkeypatch):
     monkeypatch.setattr("passgate.metering.keys.account.WAIT_SECONDS", 0)
-    async with bank_of(database, tokens=12_000) as bank:
+    async with bank_of(database, tokens=12_000) as budget:
         statements = []
-        event.listen(type(bank.engine), "before_cursor_execute", note := lambda *seen: statements.append(seen[2]))
+        event.listen(type(budget.engine), "before_cursor_execute", note := lambda *seen: statements.append(seen[2]))
         try:
-            ends = await asyncio.gather(*(bank.reserve(1000) for _ in range(50)), return_exceptions=True)
+            ends = await asyncio.gather(*(budget.reserve(1000) for _ in range(50)), return_exceptions=True)
         finally:
-            event.remove(type(bank.engine), "before_cursor_execute", note)
+            event.remove(type(budget.engine), "before_cursor_execute", note)
         assert [end.fault.status for end in ends if isinstance(end, Refused)] == [429] * 40
         assert sum("UNION ALL" in statement and "key_spend" in statement for statement in statements) == 1
-        assert 10_000 < bank.standing().held.tokens <= 12_000
+        assert 10_000 < budget.standing().held.tokens <= 12_000
 
 
 async def test_a_crowd_is_held_to_its_tokens_a_minute(ledger):
-    async with bank_of(ledger, tpm=100) as bank:
-        ends = await asyncio.gather(*(bank.reserve(9) for _ in range(5)), return_exceptions=True)
+    async with bank_of(ledger, tpm=100) as budget:
+        ends = await asyncio.gather(*(budget.reserve(9) for _ in range(5)), return_exceptions=True)
         assert [isinstance(end, Refused) for end in ends] == [False, False, True, True, True]
 
 
 @pytest.mark.parametrize("turns", range(1, 5))
 async def test_a_client_that_leaves_while_it_is_being_entered_is_charged_nothing(ledger, turns):
-    async with bank_of(ledger, tokens=10_000) as bank:
-        leaving, staying = (asyncio.create_task(bank.reserve(1000)) for _ in range(2))
+    async with bank_of(ledger, tokens=10_000) as budget:
+        leaving, staying = (asyncio.create_task(budget.reserve(1000)) for _ in range(2))
         for _ in range(turns):
             await asyncio.sleep(0)
         if not leaving.cancel():
             leaving.result()()
         (await staying)()
         await asyncio.wait([leaving])
-        assert bank.standing() == spend_store.Balance(spend_store.Amount(), spend_store.Amount())
+        assert budget.standing() == spend_store.Balance(spend_store.Amount(), spend_store.Amount())
 
 
 async def test_a_busy_key_keeps_few_rows_to_read(ledger, monkeypatch):
     monkeypatch.setattr(budget_reserver, "MOST_UNFOLDED", 5)
-    monkeypatch.setattr(budget_reserver, "TIDY_SECONDS", 3600)
-    async with bank_of(ledger, tokens=10**6) as bank:
+    monkeypatch.setattr(budget_reserver, "UPKEEP_SECONDS", 3600)
+    async with bank_of(ledger, tokens=10**6) as budget:
         for _ in range(23):
-            (await bank.reserve(100))(Usage(prompt_tokens=3, completion_tokens=4, source="reported"))
-            spent = bank.standing().spent
-        with bank.engine.connect() as connection:
+            (await budget.reserve(100))(Usage(prompt_tokens=3, completion_tokens=4, source="reported"))
+            spent = budget.standing().spent
+        with budget.engine.connect() as connection:
             assert (connection.scalar(select(func.count()).select_from(holds)), spent.tokens) == (3, 23 * 7)
 
 
 async def test_a_wait_for_room_is_part_of_the_calls_time(ledger, monkeypatch):
     monkeypatch.setattr("passgate.metering.keys.account.WAIT_SECONDS", 3600)
-    async with bank_of(ledger, tokens=1500) as bank:
-        settle = await bank.reserve(1000)
-        account, request, call = bank.call(1000)
+    async with bank_of(ledger, tokens=1500) as budget:
+        settle = await budget.reserve(1000)
+        account, request, call = budget.call(1000)
         with pytest.raises(Refused, match="set aside"):
             await account.reserve(request, replace(call, max_seconds=0.2), [], is_urgent=False)
-        account, request, call = bank.call(1000)
+        account, request, call = budget.call(1000)
         asyncio.get_running_loop().call_later(0.2, settle)
         result = Result(request=replace(request, account=account))
         call = await open_call(result, replace(call, max_seconds=600))
