@@ -30,13 +30,15 @@ class DatabaseUnavailable(Exception):
 
 
 class CircuitBreaker:
-    def __init__(self, engine: Engine, purpose: str, threads: int = 1, pause: float = PAUSE_SECONDS) -> None:
-        """After a failure, nothing is tried for `pause` seconds."""
+    def __init__(
+        self, engine: Engine, purpose: str, threads: int = 1, pause: float = PAUSE_SECONDS, *, times_queue: bool = False
+    ) -> None:
+        """After a failure, nothing is tried for `pause` seconds. With `times_queue`, a long wait for a thread is one."""
         self._engine = engine
         self._purpose = purpose
         self._pause = pause
         self._threads = ThreadPoolExecutor(threads, "database")  # its own, since a silent database keeps them
-        self._turns = asyncio.Semaphore(threads)
+        self._turns = contextlib.nullcontext() if times_queue else asyncio.Semaphore(threads)
         self._failed_at: float | None = None
         self._probe: asyncio.Event | None = None
 
@@ -53,7 +55,7 @@ class CircuitBreaker:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(probe.wait(), PAUSE_SECONDS)
         self._fail_if_open()
-        async with self._turns:  # waiting behind a burst is no sign of trouble, so the clock starts here
+        async with self._turns:
             self._fail_if_open()
             self._probe = probe = None if self._failed_at is None else asyncio.Event()
             try:

@@ -62,7 +62,8 @@ async def handle(state: AppState, http: HttpRequest, path: str) -> Response:
     codec, result = dialect.codec, prepared.result
     output = NamedOutput(result, codec, state.response_ids) if codec else ChatOutput(result)
     response = (StreamedResponse if envelope.stream and path != "embeddings" else WholeResponse)(gate, prepared, output)
-    return state.singleflight.joinable(response, raw, result.request)
+    # A session that the proxy lends to a request that is passed through says nothing of who sent it.
+    return state.singleflight.joinable(response, raw, result.request if result.route else request)
 
 
 def is_routed(config: Config, name: str, account: KeyAccount | None, *, gated: bool) -> bool:

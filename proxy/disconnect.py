@@ -21,7 +21,7 @@ class CancellingResponse(Response):
             begun = True
             await send(message)
 
-        async def telemetry() -> None:
+        async def cancel_on_disconnect() -> None:
             nonlocal left
             while (await receive())["type"] != "http.disconnect":
                 pass
@@ -29,7 +29,7 @@ class CancellingResponse(Response):
             work.cancel(CLIENT_LEFT)
 
         work = asyncio.create_task(self.respond(scope, receive, noting))
-        watcher = asyncio.create_task(telemetry())
+        watcher = asyncio.create_task(cancel_on_disconnect())
         try:
             await work
         except asyncio.CancelledError:  # if the client is still there, the server has run out of time to drain

@@ -56,7 +56,7 @@ def of_call(request: Request, call: Call) -> Attributes:
         {
             "gen_ai.operation.name": _OPERATIONS.get(request.path, "chat"),
             "gen_ai.provider.name": _provider(call),
-            "gen_ai.result.model": call.plan.model.model or None,
+            "gen_ai.request.model": call.plan.model.model or None,
             "gen_ai.conversation.id": request.session,
             "passgate.id": request.id,
             "passgate.attempt": call.plan.number,
@@ -70,7 +70,7 @@ def of_outcome(call: Call) -> Attributes:
     params, server = call.plan.params, urlsplit(call.plan.model.base_url or "")
     attributes: Attributes = {
         "gen_ai.provider.name": _provider(call),  # the deployment is known only now
-        "gen_ai.result.model": call.plan.model.model or None,
+        "gen_ai.request.model": call.plan.model.model or None,
         "server.address": server.hostname,
         "server.port": server.port or {"http": 80, "https": 443}.get(server.scheme),
         "gen_ai.request.stream": True if params.get("stream") else None,

@@ -125,7 +125,7 @@ class Tracing:
 
 @contextmanager
 def _inside(span: Span) -> Iterator[None]:
-    """Of an exception, only the type is attributes."""
+    """Of an exception, only the type is recorded."""
     token = context.attach(trace.set_span_in_context(span))
     try:
         yield

@@ -4,7 +4,7 @@ import asyncio
 import random
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from sqlalchemy import Engine, select
 
@@ -118,7 +118,8 @@ class Trials:
             assignment=Assignment(experiment=design.experiment, arm=arm, run=run),
         )
         route = design.arms[arm]
-        verifier = PromptVerifier(request, self.services.verifiers.checker(route.settings.sandbox))
+        as_published = replace(request, body={"messages": problem.messages()})  # an arm's wording changes no test
+        verifier = PromptVerifier(as_published, self.services.verifiers.checker(route.settings.sandbox))
         result = Result(request=request, route=route, preparation=await verifier.prepare())
         await self.services.gate.run_policy(result, verifier, calls.call)
         return result

@@ -121,6 +121,6 @@ async def _finish(result: Result, verifier: Verifier, retried: Sequence[Outcome]
     try:
         result.conclusion = await verifier.finish(result, retried)
     except Exception:  # no fault of ours may cost the client its reply
-        log.exception("the task of request %s could not be remembered", result.request.id)
+        log.exception("the verifier of request %s broke as it finished", result.request.id)
     if result.conclusion.reply:
         result.client_fault = None

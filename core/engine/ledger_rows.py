@@ -7,7 +7,7 @@ from passgate.metering.tokens import length_limit
 from passgate.policy import Message
 from passgate.reasons import Reason
 from passgate.records import Call, Result
-from passgate.upstream.wire.values import text_of
+from passgate.upstream.wire.values import pick, text_of
 
 MAX_STORED_CHARACTERS = 200_000
 MAX_NAMED = 50
@@ -17,7 +17,7 @@ def summary(result: Result) -> dict[str, Any]:
     check = result.check
     fields: dict[str, Any] = {"id": result.request.id, "verdict": result.verdict}
     if reason := result.reason:
-        fields |= _reason_columns(reason)
+        fields |= pick(_reason_columns(reason), "reason", "reason_code")
     if check and check.flags:
         fields["flags"] = list(dict.fromkeys(check.flags))
     if check and check.set_aside:
@@ -46,11 +46,7 @@ def _outline(call: Call) -> dict[str, Any]:
 
 def request_row(result: Result) -> dict[str, Any]:
     request, served, tests = result.request, result.served, result.preparation.tests
-    tested_in = (
-        "agent"
-        if result.conclusion.self_reported
-        else next((call.tested_in for call in result.calls if call.tested_in), None)
-    )
+    tested_in = _tested_in(result)
     figures = ("prompt_tokens", "cached_tokens", "completion_tokens", "usd", "joules")
     return {
         "id": request.id,
@@ -104,7 +100,7 @@ def attempt_rows(result: Result) -> list[dict[str, Any]]:
 
 
 def _attempt_row(result: Result, call: Call) -> dict[str, Any]:
-    check, exchange, gated = call.check, call.exchange, _is_gated(result)
+    check, exchange, gated = call.check, call.exchange, bool(result.preparation.tests or _tested_in(result))
     candidate = call.verification.candidate if call.verification else None
     temperature = call.plan.params.get("temperature")
     repairs = gated and list(call.attempt.messages) != result.request.body["messages"]
@@ -145,10 +141,12 @@ def _reason_columns(reason: Reason | None) -> dict[str, str | None]:
     return {"reason": reason.detail or None if reason else None, "reason_code": reason.code if reason else None}
 
 
-def _is_gated(result: Result) -> bool:
-    return bool(
-        result.preparation.tests or result.conclusion.self_reported or any(call.tested_in for call in result.calls)
-    )
+def _tested_in(result: Result) -> str | None:
+    if result.conclusion.self_reported:
+        return "agent"
+    was_checking = result.cancelled_because and any(call.reply and not call.verification for call in result.calls)
+    judged = (call.tested_in for call in result.calls if call.tested_in)
+    return next(judged, result.preparation.tests_in if was_checking else None)
 
 
 def _text(message: Message) -> str:

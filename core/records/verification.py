@@ -19,6 +19,8 @@ class Preparation:
     """Whether any reply could be `failed`, and so might have to be taken back."""
     may_race: bool = False
     """Each reply can be tested by itself, so attempts may run at once."""
+    tests_in: TestedIn | None = None
+    """Where an agent's claim would be tested."""
     needs_call: bool = True
     history: PolicyHistory | None = None
     """What the policy was told in earlier requests of the same task."""

@@ -114,7 +114,10 @@ class KeyAccount:
 
 def _spent(reservation: Reservation, call: Call) -> Amount:
     """What is not known is charged as it was reserved, but for the prompt, which is taken as it most likely was."""
-    cost, sizer = call.cost, reservation.sizer
+    cost, sizer = (
+        call.cost,
+        replace(reservation.sizer, plan=call.plan),
+    )  # at the price of the deployment that it went to
     seen = (cost.prompt_tokens or 0) + (cost.completion_tokens or 0)
     is_stream = cost.completion_tokens is not None or (call.plan.is_streamed and call.exchange.accepted_headers is None)
     if call.reply is None and call.usage.source == "estimated" and is_stream:

@@ -48,7 +48,7 @@ class SharedStore:
     """While the database is unavailable, a task goes on from what this replica last saw of it."""
 
     def __init__(self, engine: Engine) -> None:
-        self._database = CircuitBreaker(engine, "share sessions", THREADS, PAUSE_SECONDS)
+        self._database = CircuitBreaker(engine, "share sessions", THREADS, PAUSE_SECONDS, times_queue=True)
         self._local = MemoryStore()
         self._unshared: FIFOCache[str, float] = FIFOCache(MAX_UNSHARED)
         """When each was written."""

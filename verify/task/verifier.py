@@ -1,6 +1,7 @@
 """One request of an agent's task: whether its reply is a claim, the verdict on that, and what to remember."""
 
 import asyncio
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -22,6 +23,8 @@ from passgate.verify.verifier import Guard
 from passgate.verify.workspace.old_failures import TaskScope
 from passgate.verify.workspace.snapshots import Snapshot
 
+log = logging.getLogger("passgate")
+
 MAX_FEEDBACK = 50
 _NO_EDIT = Reason("no_edit", "the reply holds no edit")
 _NO_CHANGE = Reason("no_change", "the task changed no file")
@@ -41,6 +44,7 @@ class TaskVerifier:
         assert route.workspace
         self._request, self._settings, self._agent, self._in_prompt = request, route.workspace, agent, in_prompt
         self._task, self._state, self._target, self._turn = task, task.state, task.target, task.turn
+        self._is_enforced = route.mode == "enforce"
         self._failures: list[Check] = []
         self._shell_call: Message | None = None
 
@@ -50,6 +54,10 @@ class TaskVerifier:
         return not target.untested and (target.edits_in_text or target.by_shell or self._state.edits == Edits.SEEN)
 
     @property
+    def _tests_in(self) -> TestedIn:
+        return "agent" if self._target.by_shell else "workspace"
+
+    @property
     def _has_prompt_tests(self) -> bool:
         return bool(self._in_prompt and self._in_prompt.tests)
 
@@ -57,7 +65,7 @@ class TaskVerifier:
         state, report, new_failure = self._state, self._task.shell_report, None
         tests = (await self._in_prompt.prepare()).tests if self._in_prompt else None
         needs_call = report is None or (report.check.verdict == "failed" and self._may_bounce())
-        if needs_call and report and (claim := state.claim):
+        if needs_call and self._is_enforced and report and (claim := state.claim):
             self._failures.append(report.check)
             reply = text_of(claim.message)
             new_failure = PastOutcome(check=report.check, params=claim.params, reply=reply, cost=claim.cost, kept=True)
@@ -66,6 +74,7 @@ class TaskVerifier:
             may_fail=bool(tests) or self._is_testable,
             # Claims are about one tree on disk, so only edits in text can be tried side by side.
             may_race=self._target.edits_in_text and self._is_testable,
+            tests_in=self._tests_in if self._is_testable else None,
             needs_call=needs_call,
             history=PolicyHistory(seed=int(state.id[:8], 16), outcomes=list(state.outcomes), new_failure=new_failure),
             task=state.id,
@@ -109,8 +118,7 @@ class TaskVerifier:
             candidate, check = await checkout.judge_disk(self._scope, guard)
         else:
             check = await guard.run(self._ask_agent_to_test())
-        where: TestedIn = "agent" if self._target.by_shell else "workspace"
-        return Verification(check, candidate, where, is_on_disk=True, is_final=ending == "question")
+        return Verification(check, candidate, self._tests_in, is_on_disk=True, is_final=ending == "question")
 
     async def _ask_agent_to_test(self) -> Check:
         command = agent_shell.command(self._settings.test or "")
@@ -161,7 +169,7 @@ class TaskVerifier:
         state, served, report = self._state, result.served, self._task.shell_report
         reply = served.reply if served else None
         ending = self._ending_of(reply) if reply else "working"
-        if result.mode == "observe":
+        if not self._is_enforced:
             if reply:
                 await self._save(reply, ending, may_settle=True)
             return Conclusion()
@@ -182,10 +190,13 @@ class TaskVerifier:
         return conclusion
 
     async def _save(self, reply: Reply | None, ending: Ending, *, may_settle: bool) -> None:
-        if reply and not self._target.edits_in_text:
-            self._state.note(Edits.of(self._agent.changes_files(self._turn, reply.message)))
-        self._state.stage = self._stage(ending, may_settle)
-        await self._task.context.save(reply.message if reply else None)
+        try:
+            if reply and not self._target.edits_in_text:
+                self._state.note(Edits.of(self._agent.changes_files(self._turn, reply.message)))
+            self._state.stage = self._stage(ending, may_settle)
+            await self._task.context.save(reply.message if reply else None)
+        except Exception:  # the conclusion still stands
+            log.exception("the task of request %s could not be remembered", self._request.id)
 
     def _stage(self, ending: Ending, may_settle: bool) -> Stage:
         if ending in _NO_CLAIM or self._state.claim:  # an agent whose edit fails does not finish

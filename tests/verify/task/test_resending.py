@@ -58,3 +58,13 @@ def test_work_that_nobody_comes_back_for_is_stopped(proxy, upstream):
     assert not upstream.received[0].dropped.wait(1)
     assert upstream.received[0].dropped.wait(60)
     until(lambda: proxy.rows(1)[0]["reason"] == "cancelled: the client left")
+
+
+def test_a_race_of_a_nearer_passgate_is_not_merged(proxy, upstream):
+    hold = threading.Event()
+    upstream.script(Say("One.", hold=hold), Say("Two.", hold=hold))
+    with ThreadPoolExecutor(2) as pool:
+        replies = [pool.submit(post, proxy, {"x-passgate-gated": "a-session"}, model="small") for _ in range(2)]
+        until(lambda: len(upstream.received) == 2)
+        hold.set()
+    assert {reply.result().json()["choices"][0]["message"]["content"] for reply in replies} == {"One.", "Two."}
