@@ -33,7 +33,7 @@ class CircuitBreaker:
     def __init__(
         self, engine: Engine, purpose: str, threads: int = 1, pause: float = PAUSE_SECONDS, *, times_queue: bool = False
     ) -> None:
-        """After a failure, nothing is tried for `pause` seconds. With `times_queue`, a long wait for a thread is one."""
+        """Nothing is tried for `pause` seconds after a failure. With `times_queue`, a slow queue is one."""
         self._engine = engine
         self._purpose = purpose
         self._pause = pause

@@ -117,7 +117,7 @@ def _spent(reservation: Reservation, call: Call) -> Amount:
     cost, sizer = (
         call.cost,
         replace(reservation.sizer, plan=call.plan),
-    )  # at the price of the deployment that it went to
+    )  # priced by the deployment that it went to
     seen = (cost.prompt_tokens or 0) + (cost.completion_tokens or 0)
     is_stream = cost.completion_tokens is not None or (call.plan.is_streamed and call.exchange.accepted_headers is None)
     if call.reply is None and call.usage.source == "estimated" and is_stream:
