@@ -1,9 +1,12 @@
-"""What a test command gave, and the two formats that are read for every toolchain."""
+"""What a test command gave, and the two formats that are read for every toolchain.
+
+A route's own test command loads this module in its box, so it may import only the standard library.
+"""
 
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
 from xml.etree import ElementTree
 
@@ -37,6 +40,10 @@ class ReportedTest:
     """Its path, or the end of that. With none, it is looked for by `id` and `name`."""
     ran: Sequence[str] | None = None
     """The files whose functions it was seen to call."""
+    message: str = ""
+    """The runner's summary of the failure."""
+    is_error: bool = False
+    """The failure was an unexpected exception, not an assertion."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +70,8 @@ def read_events(text: str) -> Report:
         ReportedTest(
             outcome=event["outcome"],
             ran=list(map(str, ran)) if isinstance(ran := event.get("ran"), list) else None,
-            **{key: str(event.get(key) or "") for key in ("id", "trace", "name", "file")},
+            is_error=event.get("is_error") is True,
+            **{key: str(event.get(key) or "") for key in ("id", "trace", "name", "file", "message")},
         )
         for event in events
         if event.get("outcome") in get_args(Outcome)
@@ -73,19 +81,21 @@ def read_events(text: str) -> Report:
 
 def read_junit(text: str) -> Report:
     try:
-        top = ElementTree.fromstring(_NOT_XML.sub("", text).strip())
+        root = ElementTree.fromstring(_NOT_XML.sub("", text).strip())
     except (ElementTree.ParseError, ValueError):
         return Report()
-    return Report(tests=list(map(_case, top.iter("testcase"))) if top.tag in ("testsuites", "testsuite") else ())
+    return Report(
+        tests=list(map(_read_testcase, root.iter("testcase"))) if root.tag in ("testsuites", "testsuite") else ()
+    )
 
 
-def _case(case: ElementTree.Element) -> ReportedTest:
+def _read_testcase(case: ElementTree.Element) -> ReportedTest:
     group, name = case.get("classname", ""), case.get("name", "")
-    problem = next((child for child in case if child.tag in ("failure", "error")), None)
-    outcome: Outcome = "passed" if case.find("skipped") is None else "skipped"
-    trace = ""
-    if problem is not None:
-        outcome, text, message = "failed", (problem.text or "").strip(), problem.get("message", "")
-        trace = text if message[:40].partition("\n")[0] in text else f"{message}\n{text}"
     id = ".".join(dict.fromkeys(filter(None, (group, name))))
-    return ReportedTest(id=id, outcome=outcome, trace=trace, name=name, file=case.get("file", ""))
+    outcome: Outcome = "passed" if case.find("skipped") is None else "skipped"
+    test = ReportedTest(id=id, outcome=outcome, name=name, file=case.get("file", ""))
+    if (problem := next((child for child in case if child.tag in ("failure", "error")), None)) is None:
+        return test
+    text, message = (problem.text or "").strip(), problem.get("message", "")
+    trace = text if message[:40].partition("\n")[0] in text else f"{message}\n{text}"
+    return replace(test, outcome="failed", trace=trace, message=message, is_error=problem.tag == "error")

@@ -4,15 +4,15 @@ import os
 import secrets
 import subprocess
 import tempfile
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
-from xml.etree.ElementTree import ParseError
 
-from passgate.plugins.languages.command.box import junit
+from passgate.toolchains.reports import read_junit
 
-OUTPUT_BYTES = 3000
-REPORT_BYTES = 8 * 2**20
+MAX_OUTPUT_BYTES = 3000
+MAX_REPORT_BYTES = 8 * 2**20
 CANNOT_RUN = (126, 127)  # the shell's statuses for a program that is not there, or not executable
 COMMAND = "the test command"
 
@@ -34,14 +34,12 @@ def run(payload: dict[str, Any], report: Report) -> None:
     status, output = _execute(payload["command"], xml)
 
     if status in CANNOT_RUN:
-        report({"unverified": f"the route's test command did not start: {output.strip().rpartition(chr(10))[2]}"})
+        reason = f"the route's test command did not start: {output.strip().rpartition(chr(10))[2]}"
+        report({"unverified": reason, "reason_code": "missing_dependency"})
         return
     if _read(Path(payload["tests_file"]), len(tests) + 1) != tests:
         report({"failure": "tampered", "reason": "the code changed the tests"})
-    try:
-        results = list(junit.results(_read(xml, REPORT_BYTES)))
-    except ParseError:
-        results = []
+    results = list(_case_results(_read(xml, MAX_REPORT_BYTES)))
     report({"expect": [result["id"] for result in results]})
     for result in results:
         report({"result": result})
@@ -49,9 +47,22 @@ def run(payload: dict[str, Any], report: Report) -> None:
         trace = output.strip() or f"exit status {status}"
         report({"result": {"id": COMMAND, "outcome": "failed", "failure": "runtime", "trace": trace}})
     elif not results and payload["needs_report"]:  # code that exits early also gives status 0
-        report({"unverified": "the test command succeeded, but wrote no JUnit XML with tests to $PASSGATE_REPORT"})
+        reason = "the test command succeeded, but wrote no JUnit XML with tests to $PASSGATE_REPORT"
+        report({"unverified": reason, "reason_code": "tests_not_run"})
     else:
         report({"result": {"id": COMMAND, "outcome": "not_run" if status else "passed"}})
+
+
+def _case_results(xml: bytes) -> Iterator[dict[str, str]]:
+    """The fields of a CaseResult for each test."""
+    seen: Counter[str] = Counter()
+    for test in read_junit(xml.decode("utf-8-sig", "replace")).tests:
+        seen[test.id] += 1
+        result = {"id": test.id if seen[test.id] == 1 else f"{test.id} ({seen[test.id]})", "outcome": test.outcome}
+        if test.outcome == "failed":  # a check's reason is the last line of its trace
+            trace = test.trace if test.trace.strip().endswith(test.message) else f"{test.trace}\n{test.message}"
+            result |= {"failure": "runtime" if test.is_error else "wrong_answer", "trace": trace}
+        yield result
 
 
 def _execute(command: str, xml: Path) -> tuple[int, str]:
@@ -60,13 +71,13 @@ def _execute(command: str, xml: Path) -> tuple[int, str]:
     variables = {**os.environ, "PASSGATE_REPORT": str(xml), "PYTEST_ADDOPTS": pytest_options}
     with tempfile.TemporaryFile() as output:  # a pipe would be held open by whatever the command leaves running
         status = subprocess.call(["sh", "-c", command], env=variables, stdout=output, stderr=output)
-        output.seek(max(output.seek(0, os.SEEK_END) - OUTPUT_BYTES, 0))
-        return status, output.read(OUTPUT_BYTES).decode(errors="replace")
+        output.seek(max(output.seek(0, os.SEEK_END) - MAX_OUTPUT_BYTES, 0))
+        return status, output.read(MAX_OUTPUT_BYTES).decode(errors="replace")
 
 
-def _read(path: Path, most: int) -> bytes:
+def _read(path: Path, limit: int) -> bytes:
     try:
         with path.open("rb") as file:
-            return file.read(most)
+            return file.read(limit)
     except OSError:
         return b""
