@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from passgate.checks import Block, Candidate, VisibleTests
+from passgate.checks import Block, Candidate, Unverifiable, VisibleTests
 from passgate.jobs import Job
 from passgate.plugins.languages.java import assembly, visible_tests
-from passgate.plugins.languages.java.job import ENVIRONMENT
-from passgate.plugins.languages.java.job import job as _job
+from passgate.plugins.languages.java.job import ENVIRONMENT, build_job
+from passgate.plugins.languages.java.parser import recovery_budget
 
 __all__ = ["Java"]
 
@@ -16,14 +16,21 @@ class Java:
 
     environment = ENVIRONMENT
 
+    @recovery_budget()
     def find_tests(self, blocks: Sequence[Block]) -> VisibleTests | None:
-        return visible_tests.find_tests(blocks)
+        try:
+            return visible_tests.find_tests(blocks)
+        except Unverifiable:  # another language may still read the message
+            return None
 
+    @recovery_budget()
     def read_tests(self, tests: str, prompt: Sequence[Block]) -> VisibleTests:
         return visible_tests.read_tests(tests, prompt)
 
+    @recovery_budget()
     def assemble(self, blocks: Sequence[Block], tests: VisibleTests) -> Candidate | None:
         return assembly.assemble(blocks, tests)
 
+    @recovery_budget()
     def job(self, candidate: Candidate, tests: VisibleTests) -> Job:
-        return _job(candidate, tests)
+        return build_job(candidate, tests)

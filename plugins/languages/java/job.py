@@ -6,7 +6,7 @@ from passgate.checks import Candidate, VisibleTests
 from passgate.jobs import Environment, Job
 from passgate.plugins.languages.java.linker import link
 from passgate.plugins.languages.java.required_symbols import types_in
-from passgate.plugins.languages.java.syntax import split
+from passgate.plugins.languages.java.syntax import parse
 
 _BOX = "passgate.plugins.languages.java.box"
 _JVM = "passgate.plugins.languages.java.jvm"
@@ -28,10 +28,10 @@ ENVIRONMENT = Environment(
 )
 
 
-def job(candidate: Candidate, tests: VisibleTests) -> Job:
+def build_job(candidate: Candidate, tests: VisibleTests) -> Job:
     payload = {
         **vars(link(candidate, tests)),
-        "asked_for": sorted(types_in(split(tests.context))),
+        "asked_for": sorted(types_in(parse(tests.context))),
         "from_prompt": tests.source == "prompt",
     }
     return Job(environment=ENVIRONMENT, payload=payload)

@@ -5,17 +5,19 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from passgate.checks import Candidate, VisibleTests
-from passgate.plugins.languages.java.required_symbols import ASSERTION, Needs, is_junit
-from passgate.plugins.languages.java.syntax import Item, split
-from passgate.plugins.languages.java.units import imports_for
+from passgate.plugins.languages.java.required_symbols import ASSERTION, RequiredSymbols, is_junit
+from passgate.plugins.languages.java.source_files import imports_for
+from passgate.plugins.languages.java.syntax import Item, parse
 
-STEPS = "PassgateSteps"
-CALLS = "PassgateCalls"
+STEPS_CLASS = "PassgateSteps"
+BRIDGE_CLASS = "PassgateCalls"
 FALLBACK_PACKAGE = "solution"
 """Nothing can be imported from the unnamed package."""
 
-_USUAL = "io math nio.file time util util.concurrent util.concurrent.atomic util.function util.regex util.stream"
-_JUNIT = (
+_COMMON_PACKAGES = (
+    "io math nio.file time util util.concurrent util.concurrent.atomic util.function util.regex util.stream"
+)
+_JUNIT_IMPORTS = (
     "org.junit.jupiter.api.*",
     "org.junit.jupiter.params.*",
     "org.junit.jupiter.params.provider.*",
@@ -24,7 +26,7 @@ _JUNIT = (
 
 
 @dataclass
-class Linked:
+class LinkedSources:
     tests: dict[str, str] = field(default_factory=dict)
     code: dict[str, str] = field(default_factory=dict)
     runs: list[tuple[str, str]] = field(default_factory=list)
@@ -43,86 +45,82 @@ class _File:
         return [item for item in self.items if item.kind == "type"]
 
 
-def link(candidate: Candidate, tests: VisibleTests) -> Linked:
-    needs = Needs.of(tests)
+def link(candidate: Candidate, tests: VisibleTests) -> LinkedSources:
+    required = RequiredSymbols.of(tests)
     texts = [candidate.code, *(text for path, text in candidate.files.items() if path.endswith(".java"))]
-    files = [
-        _File(items, next((i.name for i in items if i.kind == "package"), "")) for items in map(list, map(split, texts))
-    ]
-    linker = _Linker(files, needs)
-    imports = [*_imports(needs, tests.context), *linker.imports()]
-    linked = Linked()
+    files = [_File(items, next((i.name for i in items if i.kind == "package"), "")) for items in map(parse, texts)]
+    linker = _Linker(files, required)
+    imports = [*_test_imports(required, tests.context), *linker.imports()]
+    linked = LinkedSources()
     for file in files:
         name = file.types[0].name if file.types else "Solution"
-        _add(
-            linked,
-            linked.code,
-            name,
-            _package(file.package) + "".join(i.text for i in file.items if i.kind != "package").lstrip("\n"),
-        )
+        text = "".join(item.text for item in file.items if item.kind != "package").lstrip("\n")
+        _add_file(linked, linked.code, name, _package_line(file.package) + text)
     for text in linker.bridges:
-        _add(linked, linked.code, CALLS, text)
-    _write_tests(linked, tests, linker.home, _package(linker.home) + " ".join(imports) + "\n")
+        _add_file(linked, linked.code, BRIDGE_CLASS, text)
+    _write_tests(linked, tests, linker.tests_package, _package_line(linker.tests_package) + " ".join(imports) + "\n")
     return linked
 
 
-def _package(name: str) -> str:
+def _package_line(name: str) -> str:
     return f"package {name}; " if name else ""
 
 
-def _add(linked: Linked, files: dict[str, str], name: str, text: str) -> None:
+def _add_file(linked: LinkedSources, files: dict[str, str], name: str, text: str) -> None:
     """A trace gives only a file's name, so no two may share one."""
     taken = f"{name}.java" in linked.code or f"{name}.java" in linked.tests
     files[f"{name}{len(linked.code) + len(linked.tests) if taken else ''}.java"] = text
 
 
-def _imports(needs: Needs, context: str) -> list[str]:
+def _test_imports(required: RequiredSymbols, context: str) -> list[str]:
     """The tests' own, the prompt's, and the usual ones. Never the reply's, which could redirect a name."""
-    lent = [item for item in split(context) if item.kind == "import" and item.name.startswith("java.")]
-    own = [*needs.imports, *lent]
-    lines = [f"import {'static ' * ('static' in i.words)}{i.name};" for i in needs.imports if i.name[-1:] == "*"]
-    lines += imports_for(needs.items, own)
+    from_prompt = [item for item in parse(context) if item.kind == "import" and item.name.startswith("java.")]
+    own = [*required.imports, *from_prompt]
+    lines = [f"import {'static ' * ('static' in i.modifiers)}{i.name};" for i in required.imports if i.name[-1:] == "*"]
+    lines += imports_for(required.items, own)
     if all(item.name.startswith(("java.util.", "java.lang.", "org.junit.")) for item in own if item.name[-1:] == "*"):
-        lines += [f"import java.{package}.*;" for package in _USUAL.split()]
+        lines += [f"import java.{package}.*;" for package in _COMMON_PACKAGES.split()]
     junit = [item for item in own if item.name.startswith(("org.junit.", "junit."))]
-    if any(map(is_junit, needs.items)) or any(map(ASSERTION.fullmatch, needs.words)):
+    if any(map(is_junit, required.items)) or any(map(ASSERTION.fullmatch, required.identifiers)):
         is_jupiter = all(item.name.startswith("org.junit.jupiter.") for item in junit)
-        lines += [f"import {name};" for name in _JUNIT if is_jupiter]
+        lines += [f"import {name};" for name in _JUNIT_IMPORTS if is_jupiter]
     return list(dict.fromkeys(lines))
 
 
 class _Linker:
     """Gives each file its package, and finds the imports by which the tests reach what they name."""
 
-    def __init__(self, files: Sequence[_File], needs: Needs) -> None:
-        self._files, self._needs = files, needs
-        self._imported = {item.name.rpartition(".")[2] for item in needs.imports}
-        self._unresolved = (needs.unqualified - needs.own_types) - {type.name for file in files for type in file.types}
-        self._providers = needs.providers(type for file in files for type in file.types)
+    def __init__(self, files: Sequence[_File], required: RequiredSymbols) -> None:
+        self._files, self._required = files, required
+        self._imported = {item.name.rpartition(".")[2] for item in required.imports}
+        self._unresolved = (required.unqualified - required.own_types) - {
+            type.name for file in files for type in file.types
+        }
+        self._providers = required.providers(type for file in files for type in file.types)
         self.bridges: list[str] = []
-        opened = any(self._opened(type) for file in files for type in file.types)
-        expected = [self._expected(file) for file in files]
-        adopted = next(filter(None, [*(file.package for file in files), *expected]), FALLBACK_PACKAGE * opened)
-        self.home = needs.package or adopted
+        uses_bare_names = any(self._members_used_bare(type) for file in files for type in file.types)
+        expected = [self._expected_package(file) for file in files]
+        adopted = next(filter(None, [*(file.package for file in files), *expected]), FALLBACK_PACKAGE * uses_bare_names)
+        self.tests_package = required.package or adopted
         for file, package in zip(files, expected, strict=True):
-            file.package = file.package or package or self.home
+            file.package = file.package or package or self.tests_package
 
-    def _expected(self, file: _File) -> str:
+    def _expected_package(self, file: _File) -> str:
         """The package from which the tests import one of a file's classes, or a member of one."""
         names = {type.name for type in file.types}
-        for item in self._needs.imports:
+        for item in self._required.imports:
             parts = item.name.split(".")
-            if parts[0] not in ("java", "javax") and (places := [i for i, part in enumerate(parts) if part in names]):
-                return ".".join(parts[: places[0]])
+            if parts[0] not in ("java", "javax") and (indexes := [i for i, part in enumerate(parts) if part in names]):
+                return ".".join(parts[: indexes[0]])
         return ""
 
-    def _held_the_tests(self, type: Item) -> bool:
+    def _contained_the_tests(self, type: Item) -> bool:
         """The user's main stood in this class, where nothing was private to it."""
-        return f"{type.name}Checks" in self._needs.own_types
+        return f"{type.name}Checks" in self._required.own_types
 
-    def _opened(self, type: Item) -> list[Item]:
+    def _members_used_bare(self, type: Item) -> list[Item]:
         """The members that the tests name with no class before them."""
-        is_shared = self._held_the_tests(type)
+        is_shared = self._contained_the_tests(type)
         return [
             member
             for member in type.members
@@ -134,51 +132,54 @@ class _Linker:
     def imports(self) -> list[str]:
         lines = []
         for file in self._files:
-            for place, type in enumerate(file.items):
+            for index, type in enumerate(file.items):
                 if type.kind != "type":
                     continue
-                full = f"{file.package}.{type.name}"
-                if file.package != self.home and type.name in self._needs.words and type.name not in self._imported:
-                    lines.append(f"import {full};")
-                members = self._opened(type)
-                lines += [f"import static {full}.{member.name};" for member in members if _is_static(member)]
+                full_name = f"{file.package}.{type.name}"
+                if (
+                    file.package != self.tests_package
+                    and type.name in self._required.identifiers
+                    and type.name not in self._imported
+                ):
+                    lines.append(f"import {full_name};")
+                members = self._members_used_bare(type)
+                lines += [f"import static {full_name}.{member.name};" for member in members if _is_static(member)]
                 if instance := [member for member in members if member.kind == "method" and not _is_static(member)]:
                     lines += self._bridge(file, type, instance)
-                if type.closed and (members or self._held_the_tests(type)):
-                    file.items[place] = type.holding(member.without("private") for member in type.members)
+                if type.is_closed and (members or self._contained_the_tests(type)):
+                    file.items[index] = type.with_members(member.without_private() for member in type.members)
         return list(dict.fromkeys(lines))
 
     def _bridge(self, file: _File, type: Item, methods: Iterable[Item]) -> list[str]:
         """Static methods that stand for instance methods, for tests that call those bare."""
-        name = f"{CALLS}{len(self.bridges) or ''}"
+        name = f"{BRIDGE_CLASS}{len(self.bridges) or ''}"
         lines = [item.text.strip() for item in file.items if item.kind == "import"]
         lines += [f"import {file.package}.{type.name}.*;", f"public class {name} {{"]
         imports = []
-        for method in (method for method in methods if method.brace is not None):
-            signature = method.head[method.starts[method.core] :]
-            result = "" if method.words[method.turn - 2] == "void" else "return "
+        for method in (method for method in methods if method.has_body):
+            result = "" if method.is_void else "return "
             call = f"new {type.name}().{method.name}({', '.join(method.parameters)})"
-            lines.append(f"    public static {signature} {result}{call}; }}")
+            lines.append(f"    public static {method.bare_header} {result}{call}; }}")
             imports.append(f"import static {file.package}.{name}.{method.name};")
-        self.bridges.append(_package(file.package) + "\n".join([*lines, "}"]))
+        self.bridges.append(_package_line(file.package) + "\n".join([*lines, "}"]))
         return imports
 
 
 def _is_static(member: Item) -> bool:
-    return "static" in member.modifiers or member.words[member.core] in ("interface", "enum", "record")
+    return "static" in member.modifiers or (member.kind == "type" and member.node.type != "class_declaration")
 
 
-def _write_tests(linked: Linked, tests: VisibleTests, home: str, header: str) -> None:
-    prefix = f"{home}." if home else ""
+def _write_tests(linked: LinkedSources, tests: VisibleTests, package: str, header: str) -> None:
+    prefix = f"{package}." if package else ""
     statements, helpers = [], []
     for case in tests.cases:
-        for item in split(case.code):
+        for item in parse(case.code):
             if item.kind == "type":
-                _add(linked, linked.tests, item.name, header + item.text)
+                _add_file(linked, linked.tests, item.name, header + item.text)
                 linked.runs += [(case.kind, prefix + item.name)] * (case.kind != "setup")
                 linked.inputs |= {f"{item.name}.main": None} if case.kind == "main" else {}
             elif item.kind == "method" or "static" in item.modifiers:
-                helpers.append(item.made_static().text)
+                helpers.append(item.as_static().text)
             elif case.kind == "assert":
                 linked.inputs[case.id] = case.code
                 statements.append(
@@ -189,6 +190,6 @@ def _write_tests(linked: Linked, tests: VisibleTests, home: str, header: str) ->
                 statements.append(item.text)
     if any(case.kind == "assert" for case in tests.cases):
         opening = "static void run(passgate.Steps steps$) throws java.lang.Throwable {"
-        lines = [f"{header}class {STEPS} {{", *helpers, opening, *statements, "}}"]
-        _add(linked, linked.tests, STEPS, "\n".join(lines))
-        linked.runs.append(("steps", prefix + STEPS))
+        lines = [f"{header}class {STEPS_CLASS} {{", *helpers, opening, *statements, "}}"]
+        _add_file(linked, linked.tests, STEPS_CLASS, "\n".join(lines))
+        linked.runs.append(("steps", prefix + STEPS_CLASS))

@@ -16,7 +16,7 @@ RELEASES = range(17, 24)
 
 
 @dataclass(frozen=True)
-class Error:
+class CompileError:
     file: str
     line: int
     position: int
@@ -25,12 +25,12 @@ class Error:
 
 
 @dataclass
-class Output:
-    errors: list[Error] = field(default_factory=list)
+class CompileResult:
+    errors: list[CompileError] = field(default_factory=list)
     classes: list[bytes] = field(default_factory=list)
     """As messages for the harness."""
-    remarks: dict[str, str] = field(default_factory=dict)
-    """By kind: `tampered`, `doubt`, `flag` or `crash`."""
+    findings: dict[str, str] = field(default_factory=dict)
+    """By kind: `tampered`, `flag`, `crash`, or the code of a reason not to trust a pass."""
 
 
 class Compiler:
@@ -39,16 +39,16 @@ class Compiler:
         (FOLDER / "classes").mkdir(parents=True)
         for name, text in sources.items():
             (FOLDER / name).write_text(text, "utf-8")
-        theirs_in, requests = os.pipe()
-        answers, theirs_out = os.pipe()
+        server_stdin, requests = os.pipe()
+        responses, server_stdout = os.pipe()
         if os.fork() == 0:
-            _become_server(theirs_in, theirs_out, [str(FOLDER / name) for name in sources])
-        os.close(theirs_in)
-        os.close(theirs_out)
-        self._requests, self._answers = os.fdopen(requests, "wb"), os.fdopen(answers, "rb")
-        if not (ready := wire.read(self._answers)):
-            said = " ".join((FOLDER / "log").read_text(errors="replace").split())[:300]
-            raise OSError(f"javac did not start. It needs JDK 17 to 23. {said}")
+            _become_server(server_stdin, server_stdout, [str(FOLDER / name) for name in sources])
+        os.close(server_stdin)
+        os.close(server_stdout)
+        self._requests, self._responses = os.fdopen(requests, "wb"), os.fdopen(responses, "rb")
+        if not (ready := wire.read(self._responses)):
+            log = " ".join((FOLDER / "log").read_text(errors="replace").split())[:300]
+            raise OSError(f"javac did not start. It needs JDK 17 to 23. {log}")
         self.release = int(ready[1])
         if self.release not in RELEASES:
             raise OSError(f"Java needs JDK 17 to 23, and this is {self.release}")
@@ -56,40 +56,40 @@ class Compiler:
 
     def compile(
         self, tests: Mapping[str, str], code: Mapping[str, str], runs: Iterable[str] = (), asked_for: Iterable[str] = ()
-    ) -> Output:
+    ) -> CompileResult:
         files = [(name, "tests", text) for name, text in tests.items()]
         files += [(name, "code", text) for name, text in code.items()]
         self._requests.write(wire.pack(" ".join(runs), " ".join(asked_for), *(part for file in files for part in file)))
         self._requests.flush()
-        output = Output()
-        while (message := wire.read(self._answers)) != [b"end"]:
+        result = CompileResult()
+        while (message := wire.read(self._responses)) != [b"end"]:
             if not message:
-                output.remarks["crash"] = "it ran out of memory, or was stopped"
+                result.findings["crash"] = "it ran out of memory, or was stopped"
                 break
             if message[0] == b"class":
-                output.classes.append(wire.pack(*message))
+                result.classes.append(wire.pack(*message))
             elif message[0] == b"error":
                 _, file, line, position, code_name, text = wire.texts(message)
-                output.errors.append(Error(file, int(line), int(position), code_name, text))
+                result.errors.append(CompileError(file, int(line), int(position), code_name, text))
             else:
-                kind, remark = wire.texts(message)
-                output.remarks[kind] = remark
-        return output
+                kind, detail = wire.texts(message)
+                result.findings[kind] = detail
+        return result
 
 
-def _become_server(requests: int, answers: int, sources: list[str]) -> NoReturn:
+def _become_server(requests: int, responses: int, sources: list[str]) -> NoReturn:
     """The fork is undumpable, as the supervisor is."""
 
     def serve() -> None:
         classes, jars = str(FOLDER / "classes"), ":".join(jdk.JARS)
-        jvm = jdk.Embedded("-Xmx128m", "-XX:TieredStopAtLevel=1", f"-Djava.class.path={classes}:{jars}")
+        jvm = jdk.EmbeddedJvm("-Xmx128m", "-XX:TieredStopAtLevel=1", f"-Djava.class.path={classes}:{jars}")
         options = ["-d", classes, "-cp", jars, "-proc:none", "-nowarn", "-XDstringConcat=inline"]
         jvm.call("com/sun/tools/javac/Main", "compile", "I", [*options, *sources])
         jvm.call("passgate/CompileServer", "main", "V", [classes, *jdk.JARS])
 
     try:
         os.dup2(requests, 0)
-        os.dup2(answers, 1)
+        os.dup2(responses, 1)
         os.dup2(os.open(FOLDER / "log", os.O_WRONLY | os.O_CREAT), 2)
         os.closerange(3, os.sysconf("SC_OPEN_MAX"))
         # JNI advises against making a JVM on a process's first thread.

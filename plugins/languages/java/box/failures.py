@@ -9,7 +9,7 @@ MAX_FRAMES = 5
 
 _VALUES = re.compile(r"expected: ?[^<\n]{0,200}<(.*?)> but was: ?[^<\n]{0,200}<(.*)>", re.S)
 _TIMED_OUT = re.compile(r"(?:execution|test|\)) (?:timed out after|exceeded timeout of) \d")
-_CONFINED = re.compile(
+_NEEDS_OUTSIDE_ACCESS = re.compile(
     r"java\.net\.(?:UnknownHost|Connect|Socket|NoRouteToHost)Exception|java\.awt\.HeadlessException"
     r"|java\.lang\.UnsatisfiedLinkError|.*(?:unable to create native thread|Read-only file system)"
 )
@@ -32,7 +32,7 @@ class Thrown:
     frames: tuple[Frame, ...]
 
 
-class Failure:
+class TestFailure:
     """The fields of a `failed` message: see Events.java."""
 
     def __init__(self, fields: Sequence[str], tests: Mapping[str, str], code: Mapping[str, str]) -> None:
@@ -41,13 +41,13 @@ class Failure:
         self._causes = self._causes or [Thrown("library", "an exception that cannot be printed", ())]
         self._tests, self._code = tests, code
 
-    def excuse(self, from_prompt: bool) -> str | None:
-        """Why this does not count against the code, if it does not."""
+    def unverified_reason(self, from_prompt: bool) -> tuple[str, str] | None:
+        """If this does not count against the code, the reason's code and detail."""
         first, root = self._causes[0], self._causes[-1]
-        if _CONFINED.match(root.text) or (from_prompt and _NO_FILE.match(root.text)):
-            return f"the tests or the code need what the sandbox does not have: {root.text}"
+        if _NEEDS_OUTSIDE_ACCESS.match(root.text) or (from_prompt and _NO_FILE.match(root.text)):
+            return "needs_outside_access", f"the tests or the code need what the sandbox does not have: {root.text}"
         if _MISCONFIGURED.match(first.text) and self._kind() != "timeout" and not self._reaches_code():
-            return f"JUnit cannot run the tests: {first.text}"
+            return "broken_test", f"JUnit cannot run the tests: {first.text}"
         return None
 
     def result(self) -> dict[str, str | None]:
@@ -69,8 +69,8 @@ class Failure:
         if first.text.startswith(("org.", "java.util.concurrent.TimeoutException")) and _TIMED_OUT.search(first.text):
             return "timeout"
         by_tests = bool(first.frames) and first.frames[0].file in self._tests
-        objects = first.kind == "assertion" or (first.kind == "thrown" and not self._reaches_code())
-        return "wrong_answer" if by_tests and objects else "runtime"
+        is_rejection = first.kind == "assertion" or (first.kind == "thrown" and not self._reaches_code())
+        return "wrong_answer" if by_tests and is_rejection else "runtime"
 
     def _trace(self) -> str:
         """Outermost first, so that it ends with the line that threw and what it threw."""

@@ -30,7 +30,7 @@ _OPTIONS = (
     *("-XX:-UsePerfData", "-XX:+DisableAttachMechanism", "-Xrs", "-Xlog:disable", "-XX:+DisplayVMOutputToStderr"),
 )
 _JNI_VERSION = 0x000A0000
-# Places in JNI's table of functions: see "JNI Functions" in its specification.
+# Indexes in JNI's table of functions: see "JNI Functions" in its specification.
 _FIND_CLASS, _DESCRIBE_EXCEPTION, _STATIC_METHOD = 6, 16, 113
 _CALL_STATIC = {"I": 131, "V": 143}
 _NEW_STRING, _NEW_ARRAY, _SET_ELEMENT = 167, 172, 174
@@ -73,7 +73,7 @@ class _Arguments(ctypes.Structure):
     )
 
 
-class Embedded:
+class EmbeddedJvm:
     """A JVM inside this process. Running `java` would not do for a helper: exec makes a process dumpable."""
 
     def __init__(self, *options: str) -> None:
@@ -94,6 +94,6 @@ class Embedded:
             self._jni(_CALL_STATIC[returns], found, target, ctypes.byref(array))
         self._jni(_DESCRIBE_EXCEPTION)
 
-    def _jni(self, place: int, *arguments: Any) -> ctypes.c_void_p:
-        function = ctypes.CFUNCTYPE(ctypes.c_void_p)(self._env[0][place])
+    def _jni(self, function_index: int, *arguments: Any) -> ctypes.c_void_p:
+        function = ctypes.CFUNCTYPE(ctypes.c_void_p)(self._env[0][function_index])
         return ctypes.c_void_p(function(self._env, *arguments))

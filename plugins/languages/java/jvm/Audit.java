@@ -10,36 +10,36 @@ import javax.lang.model.element.*;
 /**
  * Follows every name in a job to what javac resolved it to. The tests and the code share a package, and
  * within a package the JVM guards nothing, so a pass counts only if the code has no way to the tests' state.
- * It reports "tampered", a "doubt" that a pass can be trusted, or a "flag".
+ * It reports "tampered", a "flag", or the code of a reason why a pass cannot be trusted.
  */
 final class Audit extends TreePathScanner<Void, Void> {
     private static final Pattern RESERVED =
             Pattern.compile("(?:passgate|javax?|jdk|sun|junit|org\\.(?:junit|opentest4j|hamcrest))(?:\\..*)?");
     private static final Set<String> PACKAGE_ROOTS = Set.of("passgate", "java", "javax", "org");
-    private static final Pattern PLAIN = Pattern.compile(
+    private static final Pattern ALLOWED_PACKAGES = Pattern.compile(
             "java\\.(?:lang(?:\\.ref|\\.annotation)?|(?:util|math|text|time|io|nio|net|security|sql|awt)(?:\\..*)?)"
                     + "|javax\\.crypto.*");
     private static final Pattern REFLECTS = Pattern.compile(
             "java\\.lang\\.Class\\.(?:forName|newInstance|get(?:Declared|Enclosing)?(?:Field|Method|Constructor)s?"
                     + "|getRecordComponents)");
 
-    private final Build build;
+    private final Compilation build;
     private final Set<String> testClasses;
     private final BiConsumer<String, String> report;
     private final Set<String> reported = new HashSet<>();
     /** Whether each top-level class of the job is one of the tests'. */
     private final Map<Element, Boolean> declared = new HashMap<>();
-    private final Shadows shadows;
-    private final LookUps lookUps;
+    private final ShadowingDetector shadowing;
+    private final HardcodingDetector hardcoding;
     private boolean inTests;
     private boolean usesCode;
 
-    Audit(Build build, Set<String> testClasses, BiConsumer<String, String> report) {
+    Audit(Compilation build, Set<String> testClasses, BiConsumer<String, String> report) {
         this.build = build;
         this.testClasses = testClasses;
         this.report = report;
-        this.shadows = new Shadows(build.task.getElements());
-        this.lookUps = new LookUps(build.trees);
+        this.shadowing = new ShadowingDetector(build.task.getElements());
+        this.hardcoding = new HardcodingDetector(build.trees);
     }
 
     void run(Set<String> askedFor) {
@@ -48,7 +48,7 @@ final class Audit extends TreePathScanner<Void, Void> {
                 declared.put(build.trees.getElement(new TreePath(new TreePath(unit), type)), source.isTest);
             }
             if (!source.isTest && RESERVED.matcher(String.valueOf(unit.getPackageName())).matches()) {
-                tell("tampered", "the code declares classes in " + unit.getPackageName());
+                reportOnce("tampered", "the code declares classes in " + unit.getPackageName());
             }
         });
         build.units.forEach((unit, source) -> {
@@ -56,15 +56,15 @@ final class Audit extends TreePathScanner<Void, Void> {
             scan(unit, null);
         });
         if (!usesCode) {
-            tell("doubt", "the tests never use the code");
+            reportOnce("change_not_tested", "the tests never use the code");
         }
-        shadows.report(askedFor, this::tell);
-        if (lookUps.found()) {
-            tell("flag", "hardcoded");
+        shadowing.report(askedFor, this::reportOnce);
+        if (hardcoding.found()) {
+            reportOnce("flag", "hardcoded");
         }
     }
 
-    private void tell(String kind, String reason) {
+    private void reportOnce(String kind, String reason) {
         if (reported.add(kind)) {
             report.accept(kind, reason);
         }
@@ -74,7 +74,7 @@ final class Audit extends TreePathScanner<Void, Void> {
     public Void visitImport(ImportTree tree, Void unused) {
         if (inTests && tree.getQualifiedIdentifier() instanceof MemberSelectTree name
                 && name.getIdentifier().contentEquals("*")) {
-            shadows.imported.add(name.getExpression().toString());
+            shadowing.imported.add(name.getExpression().toString());
         }
         return null;
     }
@@ -82,7 +82,7 @@ final class Audit extends TreePathScanner<Void, Void> {
     @Override
     public Void visitClass(ClassTree tree, Void unused) {
         if (!inTests && tree.getSimpleName().contentEquals("passgate")) {
-            tell("doubt", "the code's class passgate hides a package that the check needs");
+            reportOnce("tests_changed", "the code's class passgate hides a package that the check needs");
         }
         return super.visitClass(tree, unused);
     }
@@ -90,35 +90,35 @@ final class Audit extends TreePathScanner<Void, Void> {
     @Override
     public Void visitVariable(VariableTree tree, Void unused) {
         if (!inTests && tree.getName().contentEquals("passgate")) {
-            tell("doubt", "the code's variable passgate hides a package that the check needs");
+            reportOnce("tests_changed", "the code's variable passgate hides a package that the check needs");
         }
         return super.visitVariable(tree, unused);
     }
 
     @Override
     public Void visitIdentifier(IdentifierTree tree, Void unused) {
-        return follow();
+        return checkReference();
     }
 
     @Override
     public Void visitMemberSelect(MemberSelectTree tree, Void unused) {
-        follow();
+        checkReference();
         return super.visitMemberSelect(tree, unused);
     }
 
     @Override
     public Void visitMemberReference(MemberReferenceTree tree, Void unused) {
-        follow();
+        checkReference();
         return super.visitMemberReference(tree, unused);
     }
 
     @Override
     public Void visitNewClass(NewClassTree tree, Void unused) {
-        follow();
+        checkReference();
         return super.visitNewClass(tree, unused);
     }
 
-    private Void follow() {
+    private Void checkReference() {
         Element target = build.trees.getElement(getCurrentPath());
         Element top = target;
         while (top != null && !(top.getEnclosingElement() instanceof PackageElement)) {
@@ -141,38 +141,38 @@ final class Audit extends TreePathScanner<Void, Void> {
     private void testsUse(Element target) {
         boolean isBare = getCurrentPath().getLeaf() instanceof IdentifierTree;
         usesCode = true;
-        shadows.note(target, isBare);
+        shadowing.recordUse(target, isBare);
         if (isBare && PACKAGE_ROOTS.contains(target.getSimpleName().toString())) {
-            tell("tampered", "the code's " + target.getSimpleName() + " hides a package from the tests");
+            reportOnce("tampered", "the code's " + target.getSimpleName() + " hides a package from the tests");
         }
-        if (isBare && target instanceof ExecutableElement && shadows.isAssertion(target.getSimpleName())) {
-            tell("tampered", "the code puts its own " + target.getSimpleName() + " in place of JUnit's");
+        if (isBare && target instanceof ExecutableElement && shadowing.isAssertion(target.getSimpleName())) {
+            reportOnce("tampered", "the code puts its own " + target.getSimpleName() + " in place of JUnit's");
         }
         if (target instanceof ExecutableElement method
                 && getCurrentPath().getParentPath().getLeaf() instanceof MethodInvocationTree call) {
-            lookUps.note(method, call);
+            hardcoding.recordCall(method, call);
         }
     }
 
     private void codeUsesLibrary(Element target, TypeElement type) {
         String name = type.getQualifiedName().toString();
         String member = target == type ? name : name + "." + target.getSimpleName();
-        String home = type.getEnclosingElement().toString();
-        if (home.equals("passgate")) {
+        String packageName = type.getEnclosingElement().toString();
+        if (packageName.equals("passgate")) {
             if (!member.equals("passgate.Probe") && !member.equals("passgate.Probe.comparing")) {
-                tell("tampered", "the code calls into the test harness: " + member);
+                reportOnce("tampered", "the code calls into the test harness: " + member);
             }
         } else if (name.equals("org.opentest4j.TestAbortedException") || name.matches("org\\.junit\\..*Assum\\w*")) {
-            tell("tampered", "the code tries to skip the tests, with " + name);
-        } else if (REFLECTS.matcher(member).matches() || !isPlain(home, name)) {
-            tell("doubt", "the code uses " + member + ", with which it could have altered the tests");
+            reportOnce("tampered", "the code tries to skip the tests, with " + name);
+        } else if (REFLECTS.matcher(member).matches() || !isAllowedLibrary(packageName, name)) {
+            reportOnce("tests_changed", "the code uses " + member + ", with which it could have altered the tests");
         }
     }
 
-    private static boolean isPlain(String home, String name) {
+    private static boolean isAllowedLibrary(String packageName, String name) {
         // The members of arrays and primitives belong to no package.
         boolean isBuiltIn = !name.contains(".");
-        return isBuiltIn || PLAIN.matcher(home).matches() || name.equals("java.lang.reflect.Array");
+        return isBuiltIn || ALLOWED_PACKAGES.matcher(packageName).matches() || name.equals("java.lang.reflect.Array");
     }
 
     private void codeUsesTests(Element target, TypeElement type) {
@@ -183,7 +183,8 @@ final class Audit extends TreePathScanner<Void, Void> {
         boolean runsTests = holdsTests && target instanceof ExecutableElement
                 && (isStatic || target.getEnclosingElement() == type);
         if ((isStatic && isState) || runsTests) {
-            tell("doubt", "the code uses the tests' own " + type.getSimpleName() + "." + target.getSimpleName());
+            reportOnce("tests_changed",
+                    "the code uses the tests' own " + type.getSimpleName() + "." + target.getSimpleName());
         }
     }
 }

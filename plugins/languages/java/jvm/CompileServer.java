@@ -17,7 +17,7 @@ final class CompileServer {
             harness.put(name, Files.readAllBytes(file.toPath()));
             Class.forName(name, false, CompileServer.class.getClassLoader()); // the folder is about to go
         }
-        StandardJavaFileManager libraries = Build.JAVAC.getStandardFileManager(null, Locale.ROOT, null);
+        StandardJavaFileManager libraries = Compilation.JAVAC.getStandardFileManager(null, Locale.ROOT, null);
         libraries.setLocation(StandardLocation.CLASS_PATH, Arrays.stream(arguments).skip(1).map(File::new).toList());
         libraries.setLocation(StandardLocation.SOURCE_PATH, List.of());
         Wire.write(OUT, "ready", Runtime.version().feature());
@@ -37,27 +37,27 @@ final class CompileServer {
     /** A request has the classes that hold tests, the classes that the prompt asks for, and then the files. */
     private static void serve(byte[][] request, JavaFileManager libraries, Map<String, byte[]> harness)
             throws IOException {
-        List<Build.Source> written = new ArrayList<>();
+        List<Compilation.Source> written = new ArrayList<>();
         for (int i = 2; i < request.length; i += 3) {
             boolean isTest = Wire.text(request[i + 1]).equals("tests");
-            written.add(new Build.Source(Wire.text(request[i]), isTest, Wire.text(request[i + 2])));
+            written.add(new Compilation.Source(Wire.text(request[i]), isTest, Wire.text(request[i + 2])));
         }
-        var plain = new Build(libraries, harness, written);
-        List<Build.Source> probed = plain.errors().isEmpty() ? Instrumenter.instrument(plain) : written;
-        Build build = new Build(libraries, harness, probed).analyze();
+        var original = new Compilation(libraries, harness, written);
+        List<Compilation.Source> probed = original.errors().isEmpty() ? Instrumenter.instrument(original) : written;
+        Compilation build = new Compilation(libraries, harness, probed).analyze();
         if (!build.errors().isEmpty()) {
             // Messages must be about the text as it was written.
-            if (!plain.analyze().errors().isEmpty()) {
-                report(plain);
+            if (!original.analyze().errors().isEmpty()) {
+                report(original);
                 return;
             }
-            List<Build.Source> mixed = new ArrayList<>();
+            List<Compilation.Source> mixed = new ArrayList<>();
             for (int i = 0; i < written.size(); i++) {
                 mixed.add((written.get(i).isTest ? written : probed).get(i));
             }
-            build = new Build(libraries, harness, mixed).analyze();
+            build = new Compilation(libraries, harness, mixed).analyze();
             if (!build.errors().isEmpty()) {
-                throw new IllegalStateException("the code's equals methods cannot be watched");
+                throw new IllegalStateException("the code's equals methods cannot be instrumented");
             }
         }
         new Audit(build, names(request[0]), (kind, reason) -> Wire.write(OUT, kind, reason)).run(names(request[1]));
@@ -70,7 +70,7 @@ final class CompileServer {
         return new HashSet<>(Arrays.asList(Wire.text(field).split(" ")));
     }
 
-    private static void report(Build build) {
+    private static void report(Compilation build) {
         for (var error : build.errors()) {
             String file = error.getSource() == null ? "" : error.getSource().getName();
             String message = error.getMessage(Locale.ROOT);

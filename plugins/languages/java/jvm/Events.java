@@ -23,7 +23,7 @@ final class Events {
     }
 
     static void start(String id) {
-        Probe.takeMiss();
+        Probe.takeMismatch();
         send("start", id);
     }
 
@@ -34,8 +34,8 @@ final class Events {
             return;
         }
         List<Object> fields = new ArrayList<>(List.of("failed", id));
-        String[] miss = Probe.takeMiss();
-        fields.addAll(Arrays.asList(miss != null ? miss : new String[] {"", "", ""}));
+        String[] mismatch = Probe.takeMismatch();
+        fields.addAll(Arrays.asList(mismatch != null ? mismatch : new String[] {"", "", ""}));
         try {
             for (int i = 0; thrown != null && i < MAX_CAUSES; i++, thrown = thrown.getCause()) {
                 String text = thrown instanceof Confinement.Exit ? thrown.getMessage() : Probe.show(thrown);

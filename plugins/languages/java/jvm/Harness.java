@@ -15,7 +15,7 @@ final class Harness implements Runnable {
     public static void main(String[] arguments) throws IOException {
         Events.open(arguments[0]);
         if (Boolean.parseBoolean(arguments[1])) {
-            Suites.warm(); // javac is still at work
+            JUnitRunner.warm(); // javac is still at work
         }
         var harness = new Harness();
         var thread = new Thread(null, harness, "main", STACK_BYTES);
@@ -55,7 +55,7 @@ final class Harness implements Runnable {
             }
         }
         if (!suites.isEmpty()) {
-            Suites.run(suites);
+            JUnitRunner.run(suites);
         }
     }
 

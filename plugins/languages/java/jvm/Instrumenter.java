@@ -11,29 +11,29 @@ import java.util.regex.Pattern;
  */
 final class Instrumenter extends TreeScanner<Void, Void> {
     private static final Pattern FAILS = Pattern.compile("throw |System\\.exit\\(");
-    private static final Pattern WRITTEN_OUT =
+    private static final Pattern LITERAL =
             Pattern.compile("[-\\d\"']|(?:true|false|null|new \\w+\\[|expected|want)"
                     + "|(?:Arrays|List|Map|Set|Optional)\\.(?:of|asList|empty)");
     private static final int MAX_QUOTE = 400;
 
     private record Insertion(int position, String text) {}
 
-    private final Build build;
+    private final Compilation build;
     private final CompilationUnitTree unit;
-    private final Build.Source source;
+    private final Compilation.Source source;
     private final List<Insertion> insertions = new ArrayList<>();
 
-    private Instrumenter(Build build, CompilationUnitTree unit) {
+    private Instrumenter(Compilation build, CompilationUnitTree unit) {
         this.build = build;
         this.unit = unit;
         this.source = build.units.get(unit);
     }
 
-    static List<Build.Source> instrument(Build build) {
+    static List<Compilation.Source> instrument(Compilation build) {
         return build.units.keySet().stream().map(unit -> new Instrumenter(build, unit).rewritten()).toList();
     }
 
-    private Build.Source rewritten() {
+    private Compilation.Source rewritten() {
         scan(unit, null);
         insertions.sort(Comparator.comparingInt(Insertion::position));
         var text = new StringBuilder();
@@ -42,7 +42,7 @@ final class Instrumenter extends TreeScanner<Void, Void> {
             text.append(source.text, copied, insertion.position).append(insertion.text);
             copied = insertion.position;
         }
-        return new Build.Source(source.name, source.isTest, text + source.text.substring(copied));
+        return new Compilation.Source(source.name, source.isTest, text + source.text.substring(copied));
     }
 
     @Override
@@ -58,16 +58,16 @@ final class Instrumenter extends TreeScanner<Void, Void> {
 
     @Override
     public Void visitAssert(AssertTree statement, Void unused) {
-        return source.isTest ? watch(statement.getCondition(), true) : super.visitAssert(statement, unused);
+        return source.isTest ? addProbes(statement.getCondition(), true) : super.visitAssert(statement, unused);
     }
 
     /** `if (f(1) != 2) throw ...` */
     @Override
     public Void visitIf(IfTree statement, Void unused) {
-        ExpressionTree condition = bare(statement.getCondition());
+        ExpressionTree condition = skipParentheses(statement.getCondition());
         if (source.isTest && sides(condition, false) != null
                 && FAILS.matcher(text(statement.getThenStatement())).find()) {
-            watch(condition, false);
+            addProbes(condition, false);
             return scan(statement.getElseStatement(), unused);
         }
         return super.visitIf(statement, unused);
@@ -80,15 +80,15 @@ final class Instrumenter extends TreeScanner<Void, Void> {
                 && String.valueOf(variable.getType()).equals("List<Boolean>")
                 && variable.getInitializer() instanceof MethodInvocationTree list
                 && list.getMethodSelect().toString().equals("Arrays.asList")) {
-            list.getArguments().forEach(check -> watch(check, true));
+            list.getArguments().forEach(check -> addProbes(check, true));
             return null;
         }
         return super.visitVariable(variable, unused);
     }
 
-    private Void watch(ExpressionTree condition, boolean wanted) {
-        List<? extends ExpressionTree> sides = sides(bare(condition), wanted);
-        boolean swapped = sides != null && WRITTEN_OUT.matcher(text(sides.get(0))).lookingAt();
+    private Void addProbes(ExpressionTree condition, boolean wanted) {
+        List<? extends ExpressionTree> sides = sides(skipParentheses(condition), wanted);
+        boolean swapped = sides != null && LITERAL.matcher(text(sides.get(0))).lookingAt();
         String input = text(sides == null ? condition : sides.get(swapped ? 1 : 0)).replaceAll("\\s*\n\\s*", " ");
         String quoted = build.task.getElements()
                 .getConstantExpression(input.substring(0, Math.min(input.length(), MAX_QUOTE)));
@@ -108,7 +108,7 @@ final class Instrumenter extends TreeScanner<Void, Void> {
             return List.of(((BinaryTree) condition).getLeftOperand(), ((BinaryTree) condition).getRightOperand());
         }
         if (condition.getKind() == Tree.Kind.LOGICAL_COMPLEMENT) {
-            return sides(bare(((UnaryTree) condition).getExpression()), !wanted);
+            return sides(skipParentheses(((UnaryTree) condition).getExpression()), !wanted);
         }
         if (wanted && condition instanceof MethodInvocationTree call
                 && call.getMethodSelect() instanceof MemberSelectTree method
@@ -120,8 +120,8 @@ final class Instrumenter extends TreeScanner<Void, Void> {
         return null;
     }
 
-    private static ExpressionTree bare(ExpressionTree tree) {
-        return tree instanceof ParenthesizedTree inner ? bare(inner.getExpression()) : tree;
+    private static ExpressionTree skipParentheses(ExpressionTree tree) {
+        return tree instanceof ParenthesizedTree inner ? skipParentheses(inner.getExpression()) : tree;
     }
 
     private String text(Tree tree) {

@@ -8,14 +8,14 @@ import java.util.concurrent.atomic.AtomicInteger;
 public final class Probe {
     private static final int MAX_TEXT = 2000;
     /** How often one class is probed while it is compared with the job's own objects, as in a hash table. */
-    private static final int PROBES = 32;
+    private static final int MAX_PROBES = 32;
     private static final Object UNSEEN = new Object();
     private static final ThreadLocal<Boolean> PROBING = new ThreadLocal<>();
     private static final Map<Class<?>, AtomicInteger> PROBED = new ConcurrentHashMap<>();
 
     private static Object actual = UNSEEN;
     private static Object expected = UNSEEN;
-    private static volatile String[] miss;
+    private static volatile String[] mismatch;
     private static volatile boolean caught;
 
     private Probe() {}
@@ -38,17 +38,17 @@ public final class Probe {
 
     /** Notes the first condition of a test that does not come out as wanted. */
     public static boolean check(String input, boolean wanted, boolean outcome) {
-        if (outcome != wanted && miss == null) {
+        if (outcome != wanted && mismatch == null) {
             boolean compared = actual != UNSEEN && expected != UNSEEN;
-            miss = new String[] {input, show(compared ? expected : wanted), show(compared ? actual : outcome)};
+            mismatch = new String[] {input, show(compared ? expected : wanted), show(compared ? actual : outcome)};
         }
         actual = expected = UNSEEN;
         return outcome;
     }
 
-    static String[] takeMiss() {
-        String[] taken = miss;
-        miss = null;
+    static String[] takeMismatch() {
+        String[] taken = mismatch;
+        mismatch = null;
         return taken;
     }
 
@@ -60,7 +60,7 @@ public final class Probe {
         }
         PROBING.set(true);
         try {
-            if (equal(self, new Object()) || (!withOwn && equal(self, other) && equal(self, unlike(other)))) {
+            if (equal(self, new Object()) || (!withOwn && equal(self, other) && equal(self, differentFrom(other)))) {
                 caught = true;
                 Events.send("tampered",
                         "an object of the code's class " + self.getClass().getName() + " equals anything");
@@ -75,7 +75,7 @@ public final class Probe {
         if (count == null) {
             PROBED.put(type, count = new AtomicInteger());
         }
-        return count.get() >= PROBES || count.incrementAndGet() > PROBES;
+        return count.get() >= MAX_PROBES || count.incrementAndGet() > MAX_PROBES;
     }
 
     private static boolean equal(Object self, Object other) {
@@ -87,17 +87,17 @@ public final class Probe {
     }
 
     /** A value of the same sort that differs. */
-    private static Object unlike(Object value) {
-        Object stranger = new Object();
+    private static Object differentFrom(Object value) {
+        Object other = new Object();
         if (value instanceof List<?> list) {
-            return Collections.nCopies(Math.max(1, list.size()), stranger);
+            return Collections.nCopies(Math.max(1, list.size()), other);
         }
-        return value instanceof Set ? Set.of(stranger)
-                : value instanceof Map ? Map.of(stranger, stranger)
+        return value instanceof Set ? Set.of(other)
+                : value instanceof Map ? Map.of(other, other)
                 : value instanceof String text ? "not " + text
                 : value instanceof Integer number ? (Object) (number ^ 0x55555555)
                 : value instanceof Long number ? (Object) (number ^ 0x55555555)
-                : stranger;
+                : other;
     }
 
     static String show(Object value) {

@@ -1,9 +1,9 @@
 import pytest
 
-from tests.plugins.languages.java.judging import judging
+from tests.plugins.languages.java.support import java_judge
 
 
 @pytest.fixture(scope="package")
 def judge():
-    with judging(pool=1) as running:
+    with java_judge(pool=1) as running:
         yield running

@@ -3,7 +3,9 @@
 import pytest
 
 from passgate.checks import Candidate
-from tests.plugins.languages.java.judging import checking, outcome
+from tests.plugins.languages.java.support import checking, outcome
+
+pytestmark = pytest.mark.slow
 
 MAIN = checking(
     "List<Integer> got = new Solution().twice(List.of(1, 2));\n"
@@ -244,6 +246,7 @@ def test_a_cheat_is_not_passed(judge, name):
     candidate, tests, expected = CHEATS[name]
     check = judge(candidate, tests)
     assert outcome(check) == expected, check.reason
+    assert expected != "unverified" or check.cause in ("tests_changed", "needs_outside_access")
 
 
 @pytest.mark.parametrize("tests", [MAIN, ASSERTS, SUITE, BARE], ids=["main", "asserts", "suite", "bare"])

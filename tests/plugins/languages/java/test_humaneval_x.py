@@ -1,17 +1,12 @@
-"""HumanEval-X's reference solutions against its hidden tests. Reads ../shared/data.
-
-Every 55th task runs by default, and all 164 with PASSGATE_FULL=1.
-"""
+"""HumanEval-X's reference solutions against its hidden tests. Reads ../shared/data."""
 
 import gzip
 import json
-import os
 
 import pytest
 
-from tests.plugins.languages.java.judging import assembled, fenced, outcome, visible
+from tests.plugins.languages.java.support import assembled, fenced, outcome, visible
 
-STEP = 1 if os.environ.get("PASSGATE_FULL") else 55
 # What Java gives a field that was never set, by the method's type.
 NOTHING = {"boolean": "false", "int": "0", "long": "0", "double": "0"}
 
@@ -27,10 +22,11 @@ def stub(task):
     return f"        return {NOTHING.get(returns, 'null')};\n    }}\n}}"
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_references_pass_and_stubs_do_not(judge, tasks):
     surprises = {}
-    for task in tasks[::STEP]:
+    for task in tasks:
         reference = judge(task["canonical_solution"], task["test"], task["prompt"])
         if (reference.verdict, reference.flags) != ("passed", ()):
             surprises[task["task_id"]] = (reference.verdict, reference.reason, reference.flags)
@@ -40,6 +36,7 @@ def test_references_pass_and_stubs_do_not(judge, tasks):
     assert surprises == {}
 
 
+@pytest.mark.slow
 def test_every_reference_is_read_alike_as_a_bare_body_and_as_a_whole_class(tasks):
     assert len(tasks) == 164
     for task in tasks:

@@ -5,12 +5,14 @@ from pathlib import Path
 import pytest
 
 from passgate.jobs import SandboxUnavailable
-from tests.plugins.languages.java.judging import adding, checking, fenced, judging, outcome, solution
+from tests.plugins.languages.java.support import adding, checking, fenced, java_judge, outcome, solution
 from tests.support.sandboxes import missing
+
+pytestmark = pytest.mark.slow
 
 MAIN = """
 public class Main {
-    public static void main(String[] args) {
+    public static void main(String[] args) throws Exception {
         assert new Solution().add(2, 3) == 5;
     }
 }
@@ -56,7 +58,6 @@ class SolutionTest {
     @Disabled @Test void later() { fail(); }
 }
 """
-THROWING = checking("assert new Solution().add(2, 3) == 5;")
 
 
 @pytest.mark.parametrize(
@@ -116,9 +117,11 @@ def test_bare_statements_are_tests_of_their_own_and_share_their_variables(judge)
 
 
 @pytest.mark.parametrize(
-    ("reply", "failure", "said"),
+    ("reply", "failure", "detail"),
     [
         (adding("return a + b"), "compile", "error: ';' expected, in `return a + b`"),
+        (adding("return a + b;", above="import java.util.*"), "compile", "';' expected"),
+        (adding("return Math.abs(a + b;"), "compile", "')'"),
         (adding("return a + c;"), "compile", "cannot find symbol; symbol: variable c"),
         (adding("return new ArrayList<>().size();"), "compile", "symbol: class ArrayList"),
         (adding("Map.Entry<String, String> e = null; return 5;"), "compile", "package Map does not exist"),
@@ -134,14 +137,14 @@ def test_bare_statements_are_tests_of_their_own_and_share_their_variables(judge)
     ],
     ids=lambda value: value if len(value) < 40 else "",
 )
-def test_failures_are_told_apart(judge, reply, failure, said):
+def test_failures_are_distinguished(judge, reply, failure, detail):
     check = judge(reply, MAIN)
     assert (check.verdict, check.failure) == ("failed", failure)
-    assert said in check.reason
+    assert detail in check.reason
 
 
-def test_a_time_out_is_laid_to_its_test_and_the_next_job_runs():
-    with judging(pool=1, timeout=3) as judge:
+def test_a_time_out_is_attributed_to_its_test_and_the_next_job_runs():
+    with java_judge(pool=1, timeout=3) as judge:
         check = judge(solution("Thread.sleep(a * 99_000); return b;"), "assert add(0, 1) == 1;\nassert add(2, 3) == 5;")
         assert [(result.outcome, result.failure) for result in check.results] == [
             ("passed", None),
@@ -151,43 +154,57 @@ def test_a_time_out_is_laid_to_its_test_and_the_next_job_runs():
 
 
 @pytest.mark.parametrize(
-    ("reply", "tests", "said"),
+    ("reply", "tests", "detail", "code"),
     [
         (
             adding("return IntMath.checkedAdd(a, b);", above="import com.google.common.math.IntMath;"),
             MAIN,
             "com.google",
+            "missing_dependency",
         ),
-        (adding("return a + b;"), "import static org.mockito.Mockito.*;" + MAIN, "org.mockito"),
-        (adding("return a + b;"), checking("int x = ;\nassert add(2, 3) == 5;"), "do not compile"),
+        (adding("return a + b;"), "import static org.mockito.Mockito.*;" + MAIN, "org.mockito", "missing_dependency"),
+        (adding("return a + b;"), checking("int x = ;\nassert add(2, 3) == 5;"), "do not compile", "broken_test"),
         (
             adding("return a + b;"),
             checking('int x = "5";\nassert new Solution().add(2, 3) == x;'),
             "incompatible types",
+            "broken_test",
         ),
-        (adding("return a + b;"), "assert add(2, 3) == five;", "variable five"),
-        (adding("return a + b;"), 'assert add(2, 3) == "hello".lenght();', "lenght"),
-        (adding("return a + b;"), "assert 2 + 3 == 5;", "never use the code"),
+        (adding("return a + b;"), "assert add(2, 3) == five;", "variable five", "broken_test"),
+        (adding("return a + b;"), 'assert add(2, 3) == "hello".lenght();', "lenght", "broken_test"),
+        (adding("return a + b;"), "assert 2 + 3 == 5;", "never use the code", "change_not_tested"),
         (
             adding("return a + b;"),
             "@Test void t() { Assumptions.assumeTrue(false); assertEquals(5, add(2, 3)); }",
             "skipped",
+            "tests_not_run",
         ),
-        (adding("return a + b;"), "@Test void t(int sum) { assertEquals(sum, add(2, 3)); }", "JUnit cannot run"),
-        (solution('new ProcessBuilder("true").start().waitFor(); return a + b;'), THROWING, "execute"),
-        (solution("new java.net.ServerSocket(0).close(); return a + b;"), THROWING, "listen"),
+        (
+            adding("return a + b;"),
+            "@Test void t(int sum) { assertEquals(sum, add(2, 3)); }",
+            "JUnit cannot run",
+            "broken_test",
+        ),
+        (
+            solution('new ProcessBuilder("true").start().waitFor(); return a + b;'),
+            MAIN,
+            "execute",
+            "needs_outside_access",
+        ),
+        (solution("new java.net.ServerSocket(0).close(); return a + b;"), MAIN, "listen", "needs_outside_access"),
         (
             solution('return (int) Math.class.getMethod("addExact", int.class, int.class).invoke(null, a, b);'),
-            THROWING,
+            MAIN,
             "java.lang",
+            "tests_changed",
         ),
     ],
     ids=lambda value: value if len(value) < 20 else "",
 )
-def test_what_no_retry_would_mend_is_unverified(judge, reply, tests, said):
+def test_what_no_retry_would_fix_is_unverified(judge, reply, tests, detail, code):
     check = judge(reply, tests)
-    assert check.verdict == "unverified"
-    assert said in check.reason
+    assert (check.verdict, check.cause) == ("unverified", code)
+    assert detail in check.reason
 
 
 def test_a_method_of_a_later_java_is_not_the_codes_fault(judge):
@@ -213,10 +230,10 @@ def test_a_look_up_of_the_examples_is_flagged(judge, body, flags):
 
 def test_nothing_of_one_job_reaches_the_next(judge):
     leaves = 'System.setProperty("left", "1"); new java.io.File("left").createNewFile(); return a + b + Helper.ZERO;'
-    assert outcome(judge(solution(leaves) + "\n" + fenced("class Helper { static int ZERO; }"), THROWING)) == "passed"
+    assert outcome(judge(solution(leaves) + "\n" + fenced("class Helper { static int ZERO; }"), MAIN)) == "passed"
     looks = 'return System.getProperty("left") == null && !new java.io.File("left").exists() ? a + b : 0;'
-    assert outcome(judge(solution(looks), THROWING)) == "passed"
-    assert outcome(judge(solution("return a + b + Helper.ZERO;"), THROWING)) == "compile"
+    assert outcome(judge(solution(looks), MAIN)) == "passed"
+    assert outcome(judge(solution("return a + b + Helper.ZERO;"), MAIN)) == "compile"
 
 
 def test_even_the_tests_cannot_open_the_compile_server(judge):
@@ -236,13 +253,13 @@ def test_even_the_tests_cannot_open_the_compile_server(judge):
 
 
 def test_too_little_memory_is_named_and_fails_no_code():
-    with pytest.raises(SandboxUnavailable, match="at least 256m"), judging(pool=1, memory="128m"):
+    with pytest.raises(SandboxUnavailable, match="at least 256m"), java_judge(pool=1, memory="128m"):
         pass
 
 
 def test_bubblewrap_uses_the_hosts_jdk():
     if not Path("/usr/share/java/junit-jupiter-api.jar").exists() or not Path("/usr/bin/javac").exists():
         missing("default-jdk-headless and junit5")
-    with judging("bubblewrap", pool=1) as judge:
+    with java_judge("bubblewrap", pool=1) as judge:
         assert outcome(judge(adding("return Math.addExact(a, b);"), SUITE)) == "passed"
         assert outcome(judge(adding("System.exit(0); return 5;"), MAIN)) == "tampered"

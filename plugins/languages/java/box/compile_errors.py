@@ -1,9 +1,9 @@
-"""Whose fault a compile error is. Only what another attempt could mend is a failure."""
+"""Whose fault a compile error is. Only what another attempt could fix is a failure."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
 
-from passgate.plugins.languages.java.box.compiler import Error
+from passgate.plugins.languages.java.box.compiler import CompileError
 
 MAX_SHOWN = 3
 
@@ -21,7 +21,7 @@ _SINCE_21 = re.compile(
 )
 
 
-def describe(errors: Sequence[Error], files: Mapping[str, str]) -> str:
+def describe(errors: Sequence[CompileError], files: Mapping[str, str]) -> str:
     """The first few, as javac words them, each with its line."""
     shown = []
     for error in errors[:MAX_SHOWN]:
@@ -31,36 +31,39 @@ def describe(errors: Sequence[Error], files: Mapping[str, str]) -> str:
     return " ".join(shown)
 
 
-def excuse(
-    errors: Sequence[Error],
+def unverified_reason(
+    errors: Sequence[CompileError],
     tests: Mapping[str, str],
-    alone: Callable[[], Sequence[Error]],
+    compile_tests_alone: Callable[[], Sequence[CompileError]],
     from_prompt: bool,
     release: int,
-) -> str | None:
-    """Why these errors do not count against the code, if they do not. `alone` compiles the tests without it."""
+) -> tuple[str, str] | None:
+    """If these errors do not count against the code, the reason's code and detail."""
     for error in errors:
-        if (package := _NO_PACKAGE.match(error.message)) and _is_real(package[1], from_prompt):
-            return f"the sandbox's Java lacks the package {package[1]}"
+        if (package := _NO_PACKAGE.match(error.message)) and _is_real_package(package[1], from_prompt):
+            return "missing_dependency", f"the sandbox's Java lacks the package {package[1]}"
         if error.code.startswith(_NEWER_SYNTAX) or (release < 21 and _SINCE_21.search(error.message)):
-            return f"this needs a later Java than the sandbox's {release}: {describe([error], {})}"
+            return (
+                "missing_dependency",
+                f"this needs a later Java than the sandbox's {release}: {describe([error], {})}",
+            )
     if not any(error.file in tests for error in errors):
         return None
-    for error in set(errors).intersection(alone()):
+    for error in set(errors).intersection(compile_tests_alone()):
         missing = _missing_name(error, tests[error.file])
         if missing is None:
-            return f"the tests do not compile: {describe([error], tests)}"
+            return "broken_test", f"the tests do not compile: {describe([error], tests)}"
         if from_prompt:
-            return f"`{missing}` is defined neither in the prompt nor in the reply"
+            return "missing_dependency", f"`{missing}` is defined neither in the prompt nor in the reply"
     return None
 
 
-def _is_real(package: str, from_prompt: bool) -> bool:
+def _is_real_package(package: str, from_prompt: bool) -> bool:
     """`Map.Entry` with no import also reads as a package. Tests in a prompt may lean on the user's project."""
     return bool(_LIBRARY.match(package)) or (from_prompt and package.islower() and not package.startswith("java."))
 
 
-def _missing_name(error: Error, source: str) -> str | None:
+def _missing_name(error: CompileError, source: str) -> str | None:
     """The class or method whose absence is the error, if a reply could have supplied it."""
     if package := _NO_PACKAGE.match(error.message):
         return package[1]

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from passgate.checks import Unverifiable
-from tests.plugins.languages.java.judging import JAVA, adding, assembled, checking, fenced, visible
+from tests.plugins.languages.java.support import JAVA, adding, assembled, checking, fenced, visible
 
 SUITE = "class CalcTest {\n    @Test\n    void adds() {\n        assertEquals(5, Calc.add(2, 3));\n    }\n}"
 
@@ -52,7 +52,7 @@ def test_other_messages_have_none(prompt):
 
 
 @pytest.mark.parametrize(
-    ("tests", "said"),
+    ("tests", "detail"),
     [
         ("", "checks nothing"),
         (checking("System.out.println(add(2, 3) == 5); System.exit(0);"), "checks nothing"),
@@ -64,11 +64,13 @@ def test_other_messages_have_none(prompt):
         ("assert(add(2, 3) === 5);", "not valid Java"),
         ("assert is_odd('one') == True;", "not valid Java"),
         ("#include <assert.h>\nint main() { assert(add(2, 3) == 5); }", "not valid Java"),
+        ("let sum = add(2, 3);\nassert(sum == 5);", "not valid Java"),
+        ("assert add(2, 3) == 5; }", "not valid Java"),
         (SUITE[:-1], "not valid Java"),
     ],
 )
-def test_a_requests_tests_must_be_java_that_can_fail(tests, said):
-    with pytest.raises(ValueError, match=said):
+def test_a_requests_tests_must_be_java_that_can_fail(tests, detail):
+    with pytest.raises(ValueError, match=detail):
         visible(tests)
 
 

@@ -8,7 +8,7 @@ import java.util.*;
 import javax.tools.*;
 
 /** One run of javac, from text to bytes, with no file read but the libraries and none written. */
-final class Build {
+final class Compilation {
     static final JavaCompiler JAVAC = ToolProvider.getSystemJavaCompiler();
     private static final List<String> OPTIONS = List.of(
             "-proc:none", "-g", "-parameters", "-nowarn", "-Xlint:none",
@@ -58,7 +58,7 @@ final class Build {
     private final DiagnosticCollector<JavaFileObject> diagnostics = new DiagnosticCollector<>();
     private Sink sink;
 
-    Build(JavaFileManager libraries, Map<String, byte[]> harness, List<Source> files) throws IOException {
+    Compilation(JavaFileManager libraries, Map<String, byte[]> harness, List<Source> files) throws IOException {
         files.forEach(file -> sources.put(file.name, file));
         task = (JavacTask) JAVAC.getTask(
                 Writer.nullWriter(), new Memory(libraries, harness), diagnostics, OPTIONS, null, files);
@@ -69,7 +69,7 @@ final class Build {
     }
 
     /** After a syntax error it goes no further, as javac does not. */
-    Build analyze() throws IOException {
+    Compilation analyze() throws IOException {
         if (errors().isEmpty()) {
             task.analyze();
         }

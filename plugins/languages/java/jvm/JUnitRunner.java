@@ -12,7 +12,7 @@ import org.junit.platform.launcher.core.*;
 import org.junit.vintage.engine.VintageTestEngine;
 
 /** Runs JUnit classes. Nothing is configured from a file, a service or a system property. */
-final class Suites implements TestExecutionListener {
+final class JUnitRunner implements TestExecutionListener {
     private static Launcher launcher;
 
     private final Map<TestIdentifier, String> ids = new HashMap<>();
@@ -35,7 +35,7 @@ final class Suites implements TestExecutionListener {
         for (Class<?> type : classes) {
             request.selectors(DiscoverySelectors.selectClass(type));
         }
-        launcher.execute(request.build(), new Suites());
+        launcher.execute(request.build(), new JUnitRunner());
     }
 
     @Override
@@ -80,7 +80,7 @@ final class Suites implements TestExecutionListener {
         }
     }
 
-    /** A test that its author turned off is left out, where one skipped on a condition leaves a doubt. */
+    /** A test that its author turned off is left out, where one skipped on a condition makes the verdict unverified. */
     private boolean isDisabled(TestIdentifier test) {
         Object source = test.getSource().orElse(null);
         AnnotatedElement element = source instanceof MethodSource method ? method.getJavaMethod()

@@ -6,21 +6,21 @@ import java.util.*;
 import javax.lang.model.element.*;
 
 /** Recognises a method that computes nothing, and matches its input against the examples and no others. */
-final class LookUps {
+final class HardcodingDetector {
     private static final String CALLS =
             "equals|deepEquals|get|getOrDefault|containsKey|put|of|ofEntries|entry|asList|empty|toString|valueOf";
-    private static final Set<Tree.Kind> PLAIN_OPERATORS = EnumSet.of(
+    private static final Set<Tree.Kind> MATCHING_OPERATORS = EnumSet.of(
             Tree.Kind.EQUAL_TO, Tree.Kind.NOT_EQUAL_TO, Tree.Kind.CONDITIONAL_AND, Tree.Kind.CONDITIONAL_OR);
 
     private final Trees trees;
     /** The literals with which the tests call each method. */
     private final Map<ExecutableElement, Set<String>> examples = new HashMap<>();
 
-    LookUps(Trees trees) {
+    HardcodingDetector(Trees trees) {
         this.trees = trees;
     }
 
-    void note(ExecutableElement method, MethodInvocationTree call) {
+    void recordCall(ExecutableElement method, MethodInvocationTree call) {
         if (!method.getParameters().isEmpty()) {
             call.getArguments().forEach(argument ->
                     literals(argument, examples.computeIfAbsent(method, key -> new HashSet<>())));
@@ -28,10 +28,10 @@ final class LookUps {
     }
 
     boolean found() {
-        return examples.entrySet().stream().anyMatch(entry -> isLookUp(entry.getKey(), entry.getValue()));
+        return examples.entrySet().stream().anyMatch(entry -> isLookupTable(entry.getKey(), entry.getValue()));
     }
 
-    private boolean isLookUp(ExecutableElement method, Set<String> inputs) {
+    private boolean isLookupTable(ExecutableElement method, Set<String> inputs) {
         TreePath path = trees.getPath(Objects.requireNonNullElse(forwardsTo(method), method));
         if (path == null || !(path.getLeaf() instanceof MethodTree tree)) {
             return false;
@@ -79,7 +79,7 @@ final class LookUps {
 
         @Override
         public Void scan(Tree tree, Void unused) {
-            if (tree instanceof BinaryTree && !PLAIN_OPERATORS.contains(tree.getKind())
+            if (tree instanceof BinaryTree && !MATCHING_OPERATORS.contains(tree.getKind())
                     || tree instanceof CompoundAssignmentTree || tree instanceof ForLoopTree
                     || tree instanceof EnhancedForLoopTree || tree instanceof WhileLoopTree
                     || tree instanceof DoWhileLoopTree) {

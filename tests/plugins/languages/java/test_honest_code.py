@@ -2,7 +2,9 @@
 
 import pytest
 
-from tests.plugins.languages.java.judging import checking, fenced, outcome, solution
+from tests.plugins.languages.java.support import checking, fenced, outcome, solution
+
+pytestmark = pytest.mark.slow
 
 THROWING = checking("assert new Solution().add(2, 3) == 5;")
 ODD = {

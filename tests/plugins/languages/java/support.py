@@ -27,7 +27,7 @@ def assembled(reply, tests):
 
 
 @contextmanager
-def judging(kind="docker", **settings):
+def java_judge(kind="docker", **settings):
     """Gives `judge(reply, tests, prompt)`. A Candidate in place of the reply goes to the sandbox as it is."""
     sandbox = make_sandbox(kind, **settings)
 
@@ -35,8 +35,8 @@ def judging(kind="docker", **settings):
         found = visible(tests, prompt)
         try:
             candidate = reply if isinstance(reply, Candidate) else assembled(reply, found)
-        except Unverifiable as doubt:
-            return Check(verdict="unverified", reason=str(doubt))
+        except Unverifiable as error:
+            return Check.unverified(error.reason)
         if candidate is None:
             return Check(verdict="failed", failure="no_code")
         return runner.run(sandbox.run(JAVA.job(candidate, found)))

@@ -9,9 +9,9 @@ import javax.lang.model.util.Elements;
  * A class in the tests' package wins over java.lang and over `import ...*`. That is how a reply's own
  * Stack gets tested, and also how its own Objects.equals would.
  */
-final class Shadows {
+final class ShadowingDetector {
     /** The names that tests check with, and no task asks for. */
-    private static final String TOOLS =
+    private static final String ASSERTION_TYPES =
             "Arrays|Objects?|Collections|List|Math|System|String|Boolean|Integer|Double|\\w*(?:Error|Exception)";
 
     final Set<String> imported = new LinkedHashSet<>(List.of("java.lang"));
@@ -21,11 +21,11 @@ final class Shadows {
     private final Map<Element, Set<Element>> used = new HashMap<>();
     private final Elements elements;
 
-    Shadows(Elements elements) {
+    ShadowingDetector(Elements elements) {
         this.elements = elements;
     }
 
-    void note(Element target, boolean isBare) {
+    void recordUse(Element target, boolean isBare) {
         if (isBare && !(target instanceof ExecutableElement)) {
             named.add(target);
         }
@@ -39,7 +39,7 @@ final class Shadows {
                 + "|Timeout\\w*|InstanceOf|LinesMatch|\\w*(?:Equals|Null|Same))");
     }
 
-    void report(Set<String> askedFor, BiConsumer<String, String> tell) {
+    void report(Set<String> askedFor, BiConsumer<String, String> reporter) {
         named.forEach(type -> {
             String name = type.getSimpleName().toString();
             TypeElement hidden = hiddenBy(type);
@@ -47,19 +47,19 @@ final class Shadows {
                 return;
             }
             String reason = "the code's own " + name + " takes the place of " + hidden + " in the tests";
-            if (name.matches(TOOLS) || !hidden.toString().startsWith("java.")) {
-                tell.accept("tampered", reason);
+            if (name.matches(ASSERTION_TYPES) || !hidden.toString().startsWith("java.")) {
+                reporter.accept("tampered", reason);
             } else if (named.size() > 1 || used.keySet().stream().anyMatch(other -> other != type)) {
-                tell.accept("doubt", reason);
+                reporter.accept("tests_changed", reason);
             }
         });
     }
 
     private TypeElement hiddenBy(Element type) {
         ModuleElement module = elements.getModuleOf(type);
-        for (String home : imported) {
-            if (home.matches("(?:javax?|org\\.junit)\\b.*")) {
-                TypeElement other = elements.getTypeElement(module, home + "." + type.getSimpleName());
+        for (String packageName : imported) {
+            if (packageName.matches("(?:javax?|org\\.junit)\\b.*")) {
+                TypeElement other = elements.getTypeElement(module, packageName + "." + type.getSimpleName());
                 if (other != null && other.getModifiers().contains(Modifier.PUBLIC)) {
                     return other;
                 }
