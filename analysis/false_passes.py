@@ -12,7 +12,7 @@ from passgate.analysis.stats.bounds import upper_share
 from passgate.ledger.tables import requests
 
 
-def worth(connection: Connection, scope: Scope, *only: ColumnElement[bool]) -> list[dict[str, Any]]:
+def false_pass_bounds(connection: Connection, scope: Scope, *only: ColumnElement[bool]) -> list[dict[str, Any]]:
     """The report's `worth` table, a row for each arm. `only` are further conditions on `requests`."""
     passed = requests.c.verdict == "passed"
     counted = {

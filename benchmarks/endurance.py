@@ -24,7 +24,7 @@ from benchmarks.load.upstream import MODEL
 CLIENTS = 16
 SAMPLES = 10
 WARMING_SAMPLES = 2
-MOST_GROWTH_MIB = 4  # over 80,000 requests, about 50 bytes each
+MAX_GROWTH_MIB = 4  # over 80,000 requests, about 50 bytes each
 OPENING_SECONDS = 120
 ROUTES = {"coder": {"policy": "repair", "model": MODEL, "attempts": 2}}
 _WHOLE, _STREAMED = Kind(), Kind(stream=True)
@@ -112,9 +112,9 @@ def main() -> None:
             samples = uvloop.run(keep_asking(proxy, options.requests))
             servers.check_ledger(proxy)
     growth = samples[-1] - samples[WARMING_SAMPLES - 1]
-    print(f"After the first fifth, memory changed by {growth:+.1f} MiB; the bound is {MOST_GROWTH_MIB}.")
+    print(f"After the first fifth, memory changed by {growth:+.1f} MiB; the bound is {MAX_GROWTH_MIB}.")
     print("Every reply was right, and the ledger holds one row for each.")
-    sys.exit(growth > MOST_GROWTH_MIB)
+    sys.exit(growth > MAX_GROWTH_MIB)
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ from passgate.ledger.database import connect
 from tests.support.postgres import Postgres
 from tests.support.proxy import Proxy
 
-MOST_RATIO, ROUNDS, DAYS, RARE = 3, 9, 30, 5
+MAX_RATIO, ROUNDS, DAYS, RARE = 3, 9, 30, 5
 NOW = datetime.now(UTC)
 REQUEST = "id, started_at, recorded_at, route, key, session, tags, experiment, verdict, model, attempts, "
 REQUEST += "served_attempt, usd, joules, seconds"
@@ -130,8 +130,8 @@ def main(most, postgres):
             small, large = map(median, zip(*rounds, strict=True))
             ratios.append(large / small)
             print(f"/ui{address:47}{1000 * small:10.1f}{1000 * large:11.1f}{ratios[-1]:7.2f}")
-    print(f"the largest ratio is {max(ratios):.2f}; the target is at most {MOST_RATIO}")
-    return max(ratios) > MOST_RATIO
+    print(f"the largest ratio is {max(ratios):.2f}; the target is at most {MAX_RATIO}")
+    return max(ratios) > MAX_RATIO
 
 
 if __name__ == "__main__":

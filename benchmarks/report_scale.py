@@ -21,7 +21,7 @@ from itertools import count
 from pathlib import Path
 from statistics import fmean, median
 
-MOST_RATIO, MOST_BYTES = 12, 10**9
+MAX_RATIO, MAX_BYTES = 12, 10**9
 ARMS, RUNS = ("resample", "repair", "escalate", "single"), 5
 FAILURES = ("wrong_answer", "wrong_answer", "wrong_answer", "runtime", "compile", "timeout")
 NOW = datetime.now(UTC)
@@ -112,10 +112,10 @@ def within_targets(size, live):
         print(f"  {each:>9,} attempts: {seconds:6.1f} s, {processor:6.1f} s of processor, {peak / 1e6:4.0f} MB")
     print(f"  ratio: {large[0] / small[0]:.1f} on the clock, {large[1] / small[1]:.1f} in processor time")
     print(f"  less starting up: {(large[1] - start[1]) / (small[1] - start[1]):.1f} in processor time", flush=True)
-    return large[0] / small[0] <= MOST_RATIO and large[2] < MOST_BYTES
+    return large[0] / small[0] <= MAX_RATIO and large[2] < MAX_BYTES
 
 
 if __name__ == "__main__":
     size = int(sys.argv[1]) if sys.argv[1:] else 1_000_000
     results = [within_targets(size, live) for live in (False, True)]
-    sys.exit(0 if all(results) else f"over {MOST_RATIO} times as long, or over 1 GB")
+    sys.exit(0 if all(results) else f"over {MAX_RATIO} times as long, or over 1 GB")

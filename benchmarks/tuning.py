@@ -14,18 +14,18 @@ import numpy as np
 from benchmarks import tuning_check as check
 from benchmarks.tuning_ledger import EXPERIMENT, GPT4, GPT35, ROUTES, RUNS, UNRECORDED, build, read_replies
 from passgate.analysis import tune
-from passgate.analysis.false_passes import worth
+from passgate.analysis.false_passes import false_pass_bounds
 from passgate.analysis.reports.ledger_reader import Scope
 from passgate.ledger.queries import open_ledger
 
-MOST_LOSS, MOST_COST = 0.01, 0.3
+MAX_LOSS, MAX_COST = 0.01, 0.3
 
 
 def print_arms(folder, ledger):
     with (folder / "outcomes.csv").open() as file:
         theirs = {(row["arm"], row["task_id"], int(row["run"])): int(row["correct"]) for row in csv.DictReader(file)}
     with open_ledger(f"sqlite:///{ledger}").connect() as connection:
-        bounds = {row["arm"]: row for row in worth(connection, Scope("offline", EXPERIMENT))}
+        bounds = {row["arm"]: row for row in false_pass_bounds(connection, Scope("offline", EXPERIMENT))}
     print(f"{'arm':<15}{'correct':>8}{'authors':>9}{'agree':>7}{'dollars':>9}{'ran out':>9}  passed but wrong")
     for arm in ROUTES:
         rows = check.query(ledger, "select * from requests where arm = ?", arm)
@@ -60,13 +60,13 @@ def with_intervals(point, *names):
 def measure(folder, ledger):
     config = build(folder, ledger)
     print_arms(folder, ledger)
-    found = tune(EXPERIMENT, database=f"sqlite:///{ledger}", config=config, within=100 * MOST_LOSS)
+    found = tune(EXPERIMENT, database=f"sqlite:///{ledger}", config=config, within=100 * MAX_LOSS)
     baseline, chosen, tasks = found["baseline"], found["chosen"], found["tasks"]
     print_figures(f"tune's baseline: {baseline['route']}", with_intervals(baseline, "accuracy", "cost"), tasks)
     own = with_intervals(chosen, "accuracy", "cost", "difference", "cost_ratio")
     print_figures(f"tune's choice of {found['searched']:,} routes: {chosen['route']}", own, tasks)
     print("  passed but wrong           {wrong_passed:.1%}, at most {wrong_passed_upper:.2%}".format(**chosen))
-    scores, (correct, usd), choices = check.cross_validate(ledger, {"within": 100 * MOST_LOSS})
+    scores, (correct, usd), choices = check.cross_validate(ledger, {"within": 100 * MAX_LOSS})
     outside = check.against_baseline(ledger, scores)
     print_figures(f"the check, on other folds, against {check.BASELINE}", outside, tasks)
     print(f"  by tune's own replay       {correct:.1%}, {usd * tasks:.3f} dollars")
@@ -76,7 +76,7 @@ def measure(folder, ledger):
     steps = [{"model": model, "params": {"temperature": 0}} for model in (GPT35, GPT4)]
     fixed = {task: check.score(steps, attempts) for task, attempts in check.read_attempts(ledger).items()}
     print_figures("with no search: GPT-3.5 once, then GPT-4", check.against_baseline(ledger, fixed), tasks)
-    is_met = outside["difference"][0] >= -MOST_LOSS and outside["cost_ratio"][0] <= MOST_COST
+    is_met = outside["difference"][0] >= -MAX_LOSS and outside["cost_ratio"][0] <= MAX_COST
     print(f"The target is {'met' if is_met else 'missed'}, by the estimates.")
     return is_met
 

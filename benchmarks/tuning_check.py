@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.tuning_ledger import EXPERIMENT, ROUTES, RUNS
 from passgate.analysis.tuning.ladder_search import Search
-from passgate.analysis.tuning.route_choice import Chooser, Goal
+from passgate.analysis.tuning.route_choice import Goal, RouteSelector
 from passgate.analysis.tuning.sources import Source
 
 FOLDS, REPEATS, BASELINE, DRAWS = 5, 10, "gpt4-single", 10_000
@@ -76,7 +76,7 @@ def cross_validate(ledger, goal):
     for repeat in range(REPEATS):
         tasks = random.Random(repeat).sample(sorted(names), len(names))
         for held in (tasks[fold::FOLDS] for fold in range(FOLDS)):
-            pick = Chooser(field, np.setdiff1d(tasks, held), singles).choose(Goal(**goal))
+            pick = RouteSelector(field, np.setdiff1d(tasks, held), singles).choose(Goal(**goal))
             chosen[" > ".join(f"{step.first.model} x{step.attempts}" for step in field.ladders[pick])] += 1
             for task in held:
                 scores[names[task]].append(replayed(pick, names[task]))

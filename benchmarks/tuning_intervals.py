@@ -13,7 +13,7 @@ import numpy as np
 from passgate.analysis.tuning.ladder_search import Search
 from passgate.analysis.tuning.recommendation import build
 from passgate.analysis.tuning.route_choice import Goal
-from passgate.analysis.tuning.samples import Ask, Log, Sample, Trial
+from passgate.analysis.tuning.samples import Log, Sample, SampleKey, Trial
 from passgate.analysis.tuning.steps import Step
 
 SKILLS_AND_PRICES = {"small": (0, 0.001), "big": (1.5, 0.02)}
@@ -34,7 +34,7 @@ def attempts(chance, name, model, ease, size, has_weak_tests):
             "correct": correct,
             "usd": price * size * chance.lognormvariate(0, 0.3),
         } | dict.fromkeys(["tokens_source", "tests_passed", "finish_reason"])
-        made.append(Sample((name, len(made)), Ask(model, None, "{}"), row, None, True))
+        made.append(Sample((name, len(made)), SampleKey(model, None, "{}"), row, None, True))
     return made
 
 
@@ -51,7 +51,7 @@ def simulate(seed, tasks):
 def as_step(keys):
     retry = keys.get("retry", "resample")
     rule = dict(retry) if isinstance(retry, dict) else {"default": retry}
-    return Step(Ask(keys["model"], None, "{}"), keys["attempts"], None, rule.pop("default"), tuple(rule.items()))
+    return Step(SampleKey(keys["model"], None, "{}"), keys["attempts"], None, rule.pop("default"), tuple(rule.items()))
 
 
 def covered(result, climb):

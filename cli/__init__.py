@@ -27,9 +27,9 @@ from passgate.cli import (
     serve,
     tune,
 )
-from passgate.cli.row_format import plain
+from passgate.cli.row_format import sanitize
 from passgate.config import ConfigError
-from passgate.ledger.database import LedgerError, cause
+from passgate.ledger.database import LedgerError, error_summary
 from passgate.registry import PluginError
 from passgate.telemetry import log_redaction
 
@@ -63,7 +63,7 @@ def _options(
 
 class _SanitizingFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return plain(super().format(record))
+        return sanitize(super().format(record))
 
 
 def main() -> None:
@@ -79,14 +79,14 @@ def main() -> None:
     try:
         app(prog_name="passgate")
     except (ConfigError, LedgerError, PluginError) as error:
-        print(plain(str(error)), file=sys.stderr)
+        print(sanitize(str(error)), file=sys.stderr)
         sys.exit(2)
     except OperationalError as error:
-        print(plain(f"the ledger does not answer: {cause(error)}"), file=sys.stderr)
+        print(sanitize(f"the ledger does not answer: {error_summary(error)}"), file=sys.stderr)
         sys.exit(1)
     except OSError as error:  # such as a full disk under an export
-        print(plain(str(error)), file=sys.stderr)
+        print(sanitize(str(error)), file=sys.stderr)
         sys.exit(1)
     except Exception:  # Python's own report would show a provider's key that the error quotes
-        print(plain(traceback.format_exc()), end="", file=sys.stderr)
+        print(sanitize(traceback.format_exc()), end="", file=sys.stderr)
         sys.exit(1)

@@ -50,7 +50,7 @@ def check(
             *_report_lines(result),
             *([f"The build's log is {log}"] * (result.verdict == "unverified" and log.exists())),
         ]
-        print(row_format.plain("\n".join(lines)))
+        print(row_format.sanitize("\n".join(lines)))
     raise typer.Exit(EXIT_CODES[result.verdict])
 
 

@@ -54,7 +54,7 @@ def compare(
             *arms or (), csv=csv, database=ledger, experiment=experiment, where=filters, margin=margin, seed=seed
         )
     except comparison.CompareError as error:
-        print(row_format.plain(str(error)), file=sys.stderr)
+        print(row_format.sanitize(str(error)), file=sys.stderr)
         raise typer.Exit(2) from None
     print(to_json(result) if as_json else "\n".join(_lines(result)))
 

@@ -17,7 +17,7 @@ from passgate.config.loader import is_priced
 from passgate.config.schema import RouteSandbox
 from passgate.jobs import SandboxUnavailable, headings_to
 from passgate.ledger.database import LedgerError, NoLedger, connect, file_of, name_of, spool_of
-from passgate.metering.energy.sampler import checked
+from passgate.metering.energy.sampler import read_validated
 from passgate.plugins.meters import pci
 from passgate.providers import ModelSettings, UpstreamError
 from passgate.registry import Registry
@@ -38,7 +38,7 @@ class Finding:
 def doctor(
     config: options.ConfigFile = None, upstream: options.Upstream = None, as_json: options.AsJson = False
 ) -> None:
-    """Check the config, upstreams, sandbox, workspaces and sensors, and say how to mend each fault."""
+    """Check the config, upstreams, sandbox, workspaces and sensors, and say how to fix each fault."""
 
     async def examine() -> list[Finding]:
         findings = []
@@ -46,7 +46,7 @@ def doctor(
             findings.append(finding)
             if not as_json:
                 detail = finding.detail.replace("\n", "\n       ")
-                print(row_format.plain(f"{finding.status:<6} {finding.subject}: {detail}"), flush=True)
+                print(row_format.sanitize(f"{finding.status:<6} {finding.subject}: {detail}"), flush=True)
         return findings
 
     findings = asyncio.run(examine())
@@ -176,7 +176,7 @@ def _cards_without_meters(config: Config) -> Iterator[Finding]:
 
 def _sensor(subject: str, sensor: Sensor) -> Finding:
     try:
-        reading = checked(sensor)
+        reading = read_validated(sensor)
     except SensorError as error:
         return Finding("note" if isinstance(error, Asleep) else "fault", subject, str(error))
     draw = "reports no power" if reading.watts is None else f"draws {reading.watts:.1f} W"

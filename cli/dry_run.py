@@ -13,7 +13,7 @@ from passgate.ledger.database import own_files, state_folder
 from passgate.verify.workspace.workspaces import Workspaces
 
 OLD_FAILURES = "A task has to fix those that it names or whose code it changes. The others are set aside."
-MOST_LOGS = 20
+MAX_LOGS = 20
 
 
 @asynccontextmanager
@@ -38,10 +38,10 @@ def build_log() -> Iterator[tuple[Path, Progress]]:
         folder.mkdir(parents=True, exist_ok=True)
         path.touch(mode=0o600)
         with path.open("a", encoding="utf-8") as file:
-            print(row_format.plain(line), file=file)
+            print(row_format.sanitize(line), file=file)
         if not line.startswith(" "):
-            print(row_format.plain(line), file=sys.stderr, flush=True)
+            print(row_format.sanitize(line), file=sys.stderr, flush=True)
 
     yield path, note
-    for old in sorted(folder.glob("build-*.log"))[:-MOST_LOGS]:
+    for old in sorted(folder.glob("build-*.log"))[:-MAX_LOGS]:
         old.unlink(missing_ok=True)

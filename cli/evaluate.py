@@ -65,13 +65,13 @@ def evaluate(
             bake_off_runs=bake_off_runs,
         )
     except EvalError as error:
-        print(row_format.plain(str(error)), file=sys.stderr)
+        print(row_format.sanitize(str(error)), file=sys.stderr)
         raise typer.Exit(2) from None
     except KeyboardInterrupt:
         print("Stopped. Run the same command to go on.", file=sys.stderr)
         raise typer.Exit(130) from None
     where = [*(["--config", str(config)] if config else []), *(["--database", database] if database else [])]
-    print(to_json(summary) if as_json else row_format.plain("\n".join(_lines(summary, where))))
+    print(to_json(summary) if as_json else row_format.sanitize("\n".join(_lines(summary, where))))
     raise typer.Exit(0 if summary["complete"] else EXIT_CAP_REACHED)
 
 

@@ -59,12 +59,12 @@ def init(
     else:
         raise _exists_error(config)
     if problem:
-        print(row_format.plain(f"This repository cannot be gated: {problem}"))
+        print(row_format.sanitize(f"This repository cannot be gated: {problem}"))
         raise typer.Exit(EXIT_CANNOT_BE_GATED)
     if command:
         _write(settings_file, _REPOSITORY_SETTINGS.format(command=json.dumps(command)))
         print(
-            row_format.plain(f"The test command is `{command}`. You can change it in {settings_file}. Trying it."),
+            row_format.sanitize(f"The test command is `{command}`. You can change it in {settings_file}. Trying it."),
             flush=True,
         )
         _try_tests(config, root)
@@ -75,14 +75,14 @@ def _try_tests(config: Path, root: Path) -> None:
         try:
             tried = asyncio.run(_dry_run(config, root, progress))
         except Unverifiable as error:
-            print(row_format.plain(f"This repository cannot be gated: {error}"))
+            print(row_format.sanitize(f"This repository cannot be gated: {error}"))
             raise typer.Exit(EXIT_CANNOT_BE_GATED) from None
         for each in tried:
             for id in each.run.failures:
                 progress(f"  {id} failed:\n{each.run.trace(id)}")
             has_old_failures = each.run.failures and not each.problem
             print(
-                row_format.plain(
+                row_format.sanitize(
                     f"{each.account.rstrip('.')}. {dry_run.OLD_FAILURES if has_old_failures else ''}".strip()
                 )
             )
@@ -109,7 +109,7 @@ def _convert(source: Path, config: Path, next_step: str) -> None:
     lines.append(
         f"Set {', '.join(converted.variables)}, then {next_step}" if converted.variables else f"Now {next_step}"
     )
-    print(row_format.plain("\n".join(lines)))
+    print(row_format.sanitize("\n".join(lines)))
 
 
 def _exists_error(config: Path) -> ConfigError:

@@ -16,11 +16,11 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from passgate.cli import options, row_format
 from passgate.config import load_for_analysis
-from passgate.ledger.database import LedgerError, cause, connect, name_of
+from passgate.ledger.database import LedgerError, connect, error_summary, name_of
 from passgate.ledger.export import to_json
 from passgate.ledger.spool import drain
 from passgate.metering.keys import key_store, spend_store
-from passgate.metering.keys.key_limits import Key, KeyLimits, Period, Role, day_of, worded
+from passgate.metering.keys.key_limits import Key, KeyLimits, Period, Role, day_of, format_budget
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Create, list, change and revoke keys.")
 
@@ -152,7 +152,7 @@ def _ledger_connection(config: Path | None, database: str | None, *, create: boo
             yield connection
             connection.commit()
     except (OSError, SQLAlchemyError) as error:
-        raise LedgerError(f"cannot use the ledger at {name_of(engine.url)}: {cause(error)}") from error
+        raise LedgerError(f"cannot use the ledger at {name_of(engine.url)}: {error_summary(error)}") from error
     finally:
         engine.dispose()
 
@@ -170,7 +170,7 @@ def _without_none(**values: object) -> dict[str, Any]:
 def _parse_limits(
     routes: list[str] | None, roots: list[Path] | None, tags: list[str] | None, **rest: object
 ) -> dict[str, Any]:
-    pairs = [row_format.plain(tag).partition("=") for tag in tags or ()]
+    pairs = [row_format.sanitize(tag).partition("=") for tag in tags or ()]
     if len(pairs) > MAX_TAGS or not all(
         key and sign and max(len(key), len(v)) <= MAX_TAG_LENGTH for key, sign, v in pairs
     ):
@@ -188,29 +188,31 @@ def _records(connection: Connection, keys: list[Key]) -> list[dict[str, Any]]:
     today = day_of(now := time.time())
     since = {key.name: key.terms.period.around(today)[0] for key in keys}
     logged = {key.name: spend_store.Amount() for key in keys if not key.terms.is_counted}
-    for (name, day), amount in spend_store.in_the_ledger(
+    for (name, day), amount in spend_store.ledger_totals(
         connection, logged, min(since.values(), default=today)
     ).items():
         logged[name] += amount if day >= since[name] else spend_store.Amount()
     balances = {name: spend_store.Balance(spent, spend_store.Amount()) for name, spent in logged.items()}
     return [
         _record(
-            key, balances.get(key.name) or spend_store.standing(connection, key.name, since[key.name], now, {}), today
+            key,
+            balances.get(key.name) or spend_store.read_balance(connection, key.name, since[key.name], now, {}),
+            today,
         )
         for key in keys
     ]
 
 
-def _record(key: Key, standing: spend_store.Balance, today: date) -> dict[str, Any]:
+def _record(key: Key, balance: spend_store.Balance, today: date) -> dict[str, Any]:
     renewal = key.terms.period.around(today)[1]
-    spent = asdict(standing.spent)
+    spent = asdict(balance.spent)
     if key.terms.usd is None and spent["tokens"] and not spent["usd"]:
         spent["usd"] = None  # its models may have no price
     return {
         "name": key.name,
         **asdict(key.terms),
         "spent": spent,
-        "reserved": {"usd": standing.held.usd, "tokens": standing.held.tokens},
+        "reserved": {"usd": balance.reserved.usd, "tokens": balance.held.tokens},
         "renews_on": renewal and renewal.isoformat(),
         "created_at": key.created_at,
         "revoked_at": key.revoked_at,
@@ -219,18 +221,18 @@ def _record(key: Key, standing: spend_store.Balance, today: date) -> dict[str, A
 
 def _line(record: dict[str, Any]) -> str:
     figures = [
-        (worded(name, spent) if spent is not None else "nothing measured")
-        + ("" if record[name] is None else f" of {worded(name, record[name])}")
+        (format_budget(name, spent) if spent is not None else "nothing measured")
+        + ("" if record[name] is None else f" of {format_budget(name, record[name])}")
         for name, spent in record["spent"].items()
         if spent or record[name] is not None
     ]
     period = {"day": "today", "total": "in all"}.get(record["period"], f"this {record['period']}")
     parts = [f"{', '.join(figures) or 'nothing'} spent {period}"]
-    parts += [f"{worded('tokens', tokens)} reserved"] if (tokens := record["reserved"]["tokens"]) else []
+    parts += [f"{format_budget('tokens', tokens)} reserved"] if (tokens := record["reserved"]["tokens"]) else []
     parts += [f"{record[name]:,} {name}" for name in ("rpm", "tpm") if record[name]]
     parts += [f"{name} {', '.join(record[name])}" for name in ("routes", "workspaces") if record[name]]
     parts += [] if record["external"] else ["no external models"]
     parts += [f"{key}={value}" for key, value in record["tags"].items()]
-    return row_format.plain(
+    return row_format.sanitize(
         f"{record['name']:<20}  {'revoked' if record['revoked_at'] else record['role']:<7}  {'; '.join(parts)}"
     )

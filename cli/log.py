@@ -26,7 +26,9 @@ def log(
     """List the latest requests, or show one request in full."""
     engine = queries.open_ledger(load_for_analysis(config, database).database)
     if request_id:
-        request, attempts = queries.story(engine, row_format.plain(request_id).strip().removeprefix("chatcmpl-"))
+        request, attempts = queries.request_with_attempts(
+            engine, row_format.sanitize(request_id).strip().removeprefix("chatcmpl-")
+        )
         print(
             to_json({"request": request, "attempts": attempts})
             if as_json
@@ -38,7 +40,7 @@ def log(
     rows: Iterable[queries.Record]
     if tasks or session:
         rows, line = (
-            queries.tasks(engine, session=session and row_format.plain(session), count=last),
+            queries.tasks(engine, session=session and row_format.sanitize(session), count=last),
             row_format.task_line,
         )
     else:

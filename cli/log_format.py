@@ -53,12 +53,12 @@ class TextLog:
         self._errors = self._out if _is_stderr_stdout() else NonBlockingOutput(2)
 
     def say(self, line: str) -> None:
-        self._out.write(row_format.plain(line) + "\n")
+        self._out.write(row_format.sanitize(line) + "\n")
 
     def request(self, row: Mapping[str, Any]) -> None:
         self.say(row_format.request_line(row))
 
-    def take_over(self) -> None:
+    def redirect_handlers(self) -> None:
         """Call this once uvicorn has set up its own handlers."""
         for handler in (*log.handlers, *logging.getLogger("uvicorn").handlers):
             if isinstance(handler, logging.StreamHandler):
@@ -74,7 +74,7 @@ class JsonLog(TextLog):
         self._handler = logging.StreamHandler(self._errors)
         self._handler.setFormatter(_Formatter(self._line))
         logging.getLogger().handlers = [self._handler]
-        self.take_over()
+        self.redirect_handlers()
         logging.captureWarnings(True)
         sys.excepthook = lambda *exception: log.critical("passgate broke", exc_info=exception)
         threading.excepthook = lambda exception: log.critical("a thread broke", exc_info=exception.exc_value)
@@ -88,7 +88,7 @@ class JsonLog(TextLog):
         fields = {name: row.get(name) for name in _REQUEST_FIELDS.split()}
         self._out.write(self._line("info", "passgate.request", "request", request_id=row["id"], **fields))
 
-    def take_over(self) -> None:
+    def redirect_handlers(self) -> None:
         for logger in (log, logging.getLogger("uvicorn")):
             logger.handlers, logger.propagate = [self._handler], False
 

@@ -64,7 +64,7 @@ def policies(
         table = table or ("bakeoff" if report["kind"] == "bakeoff" else "arms")
         write_csv(COLUMNS[table], report[table], sys.stdout)
     else:
-        print(row_format.plain(f"Wrote {html}") if html else "\n".join(_lines(report)))
+        print(row_format.sanitize(f"Wrote {html}") if html else "\n".join(_lines(report)))
 
 
 def _write_page(report: sections.Report, file: Path) -> None:
@@ -82,10 +82,12 @@ def _lines(report: sections.Report) -> Iterator[str]:
         return
     yield row_format.one_line(sections.title(report))
     for note in report["notes"]:
-        yield textwrap.fill(row_format.plain(note), row_format.PROSE_WIDTH, initial_indent="- ", subsequent_indent="  ")
+        yield textwrap.fill(
+            row_format.sanitize(note), row_format.PROSE_WIDTH, initial_indent="- ", subsequent_indent="  "
+        )
     for section in sections.sections(report):
         yield f"\n== {section.title}"
-        yield textwrap.fill(row_format.plain(section.about), row_format.PROSE_WIDTH) + "\n"
+        yield textwrap.fill(row_format.sanitize(section.about), row_format.PROSE_WIDTH) + "\n"
         yield from row_format.table(section.rows, section.labels)
 
 

@@ -24,14 +24,14 @@ _DETAILS = (
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def plain(text: str) -> str:
+def sanitize(text: str) -> str:
     """Users' and models' text must not steer the terminal, and no provider's key may reach it."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], redaction.redact(text).replace("\r\n", "\n"))
 
 
 def one_line(text: str, max_length: int = 160) -> str:
     text = " ".join(text.split())
-    return plain(text if len(text) <= max_length else text[: max_length - 3] + "...")
+    return sanitize(text if len(text) <= max_length else text[: max_length - 3] + "...")
 
 
 def cost(row: Record) -> str:
@@ -81,7 +81,7 @@ def attempt_line(row: Record) -> str:
 
 
 def request_detail(request: Record, attempts: Sequence[Record]) -> str:
-    return plain("\n".join(_detail_lines(request, attempts)))
+    return sanitize("\n".join(_detail_lines(request, attempts)))
 
 
 def _detail_lines(request: Record, attempts: Sequence[Record]) -> Iterator[str]:

@@ -77,7 +77,7 @@ def serve(
     say(f"pages: {server.base_url(listener).removesuffix('/v1')}/ui")
     uvicorn = server.server_for(services, source, access)
     uvicorn.config.timeout_lame_duck = lame_duck
-    output.take_over()
+    output.redirect_handlers()
     # uvicorn drains on these, and then raises the signal again; exiting by an exception lets the last lines out.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup

@@ -57,9 +57,9 @@ def tune(
     try:
         result = tuning.tune(experiment, cost=cost, replay=replay or (), tasks=tasks, output=output, **goal, **source)
     except TuneError as error:
-        print(row_format.plain(str(error)), file=sys.stderr)
+        print(row_format.sanitize(str(error)), file=sys.stderr)
         raise typer.Exit(2) from None
-    print(to_json(result) if as_json else row_format.plain("\n".join(_lines(result))))
+    print(to_json(result) if as_json else row_format.sanitize("\n".join(_lines(result))))
     raise typer.Exit(0 if result["chosen"] else EXIT_GOAL_UNMET)
 
 

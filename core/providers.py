@@ -24,7 +24,7 @@ from passgate import redaction
 from passgate.policy import Settings
 from passgate.upstream.wire.values import Api
 
-MOST_DEPLOYMENTS = 256
+MAX_DEPLOYMENTS = 256
 # Some servers put these before max_tokens.
 OTHER_LENGTHS = frozenset({"n_predict", "num_predict", "max_new_tokens", "max_output_tokens"})
 # Limits and budgets reserve by these before anyone knows which deployment will serve.
@@ -86,7 +86,7 @@ class DeploymentSettings(_Serving):
 
     @field_validator("params")
     @classmethod
-    def _leave_the_cost_alone(cls, params: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    def _forbid_cost_params(cls, params: dict[str, JsonValue]) -> dict[str, JsonValue]:
         if shared := sorted(params.keys() & SETTLED_BEFORE_PLACING):
             raise ValueError(f"{shared[0]} cannot differ between deployments: put it in the model's own params")
         return params
@@ -96,7 +96,7 @@ class ModelSettings(_Serving):
     """One entry of the config's `models`."""
 
     model: str
-    deployments: tuple[DeploymentSettings, ...] = Field(default=(), max_length=MOST_DEPLOYMENTS)
+    deployments: tuple[DeploymentSettings, ...] = Field(default=(), max_length=MAX_DEPLOYMENTS)
 
     @model_validator(mode="after")
     def _can_be_served(self) -> Self:
@@ -213,7 +213,7 @@ class Provider(Protocol):
         """Do any slow start-up ahead of the first call."""
 
     async def probe(self, model: ModelSettings) -> str:
-        """Check a model without spending tokens, for `doctor`. Raises UpstreamError, saying how to mend it."""
+        """Check a model without spending tokens, for `doctor`. Raises UpstreamError, saying how to fix it."""
 
     async def close(self) -> None:
         """Release connections."""

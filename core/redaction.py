@@ -9,9 +9,9 @@ from urllib.parse import quote, unquote, unquote_plus
 T = TypeVar("T")
 
 MARK = "[api_key]"
-SHORTEST_KEY = 8
+MIN_KEY_LENGTH = 8
 # Of a variable, a header or a query that only may be a key. A short one may well be a word such as "production".
-SHORTEST_GUESSED = 16
+MIN_GUESSED_KEY_LENGTH = 16
 
 _SECRET_NAME = re.compile(
     r"(?:key|token|secret|password|passwd|credentials?|authorization|auth|cookie|signature)(?:[_-]id)?$|bearer.token"
@@ -28,7 +28,7 @@ _known: tuple[str, ...] = ()
 def note(secrets: Iterable[str]) -> None:
     """None is ever forgotten: a key that has left the config may still work."""
     global _known
-    forms = {form for secret in secrets for form in _forms(secret.strip()) if len(form) >= SHORTEST_KEY}
+    forms = {form for secret in secrets for form in _forms(secret.strip()) if len(form) >= MIN_KEY_LENGTH}
     _known = tuple(sorted({*_known, *(form for form in forms if form not in MARK)}, key=len, reverse=True))
 
 
@@ -93,10 +93,10 @@ def in_url(url: str) -> Iterator[str]:
 
 
 def _unless_a_word(name: str, value: str) -> list[str]:
-    return [value] if is_secret(name) or len(value) >= SHORTEST_GUESSED else []
+    return [value] if is_secret(name) or len(value) >= MIN_GUESSED_KEY_LENGTH else []
 
 
 def in_environment(variables: Mapping[str, str]) -> Iterator[str]:
     for name, value in variables.items():
-        if is_secret(name) and len(value) >= SHORTEST_GUESSED:
+        if is_secret(name) and len(value) >= MIN_GUESSED_KEY_LENGTH:
             yield value

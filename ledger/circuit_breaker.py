@@ -11,7 +11,7 @@ from typing import TypeVar
 from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import SQLAlchemyError
 
-from passgate.ledger.database import cause
+from passgate.ledger.database import error_summary
 
 log = logging.getLogger("passgate")
 
@@ -63,7 +63,7 @@ class CircuitBreaker:
                     result = await asyncio.get_running_loop().run_in_executor(self._threads, work, self._engine)
             except (SQLAlchemyError, TimeoutError) as error:
                 if self._failed_at is None:
-                    log.warning("cannot %s for now: %s", self._purpose, cause(error) or "the database is slow")
+                    log.warning("cannot %s for now: %s", self._purpose, error_summary(error) or "the database is slow")
                 self._failed_at = time.monotonic()
                 raise DatabaseUnavailable(may_commit=True) from None
             finally:

@@ -115,7 +115,7 @@ def advisory_lock(connection: Connection, name: str) -> None:
 
 
 @contextmanager
-def claim(engine: Engine, name: str) -> Iterator[bool]:
+def try_exclusive_lock(engine: Engine, name: str) -> Iterator[bool]:
     """Whether this process alone holds the name, of all that use the ledger. Its death lets the name go."""
     if engine.dialect.name != "sqlite":
         with engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
@@ -138,7 +138,7 @@ def _lock_id(name: str) -> ColumnElement[int]:
     return func.hashtextextended(f"passgate {name}", 0)
 
 
-def cause(error: BaseException) -> str:
+def error_summary(error: BaseException) -> str:
     """One line, without the statement or the row that the driver adds."""
     return str(getattr(error, "orig", None) or error).partition("\n")[0]
 
@@ -150,7 +150,7 @@ def connect(url: str, *, create: bool, allow_unavailable: bool = False) -> Engin
             return _open_file(file, spool_of(url), create)
         return _open_postgres(parse(url), create, allow_unavailable)
     except (OSError, DBAPIError) as error:
-        raise LedgerError(f"cannot open the ledger at {name_of(url)}: {cause(error)}") from error
+        raise LedgerError(f"cannot open the ledger at {name_of(url)}: {error_summary(error)}") from error
 
 
 def no_ledger_error(url: str | URL) -> LedgerError:
@@ -191,7 +191,7 @@ def _open_postgres(url: URL, create: bool, allow_unavailable: bool) -> Engine:
         try:
             upgrade()
         except (LedgerError, DBAPIError) as error:
-            return cause(error)
+            return error_summary(error)
         return None
 
     if create:
@@ -205,7 +205,7 @@ def _open_postgres(url: URL, create: bool, allow_unavailable: bool) -> Engine:
     return engine
 
 
-def unsynced(engine: Engine) -> Engine:
+def without_fsync(engine: Engine) -> Engine:
     """For SQLite, commits that do not wait for the disk: like the spool, they outlive `kill -9` but not a power cut.
 
     A Postgres server may crash while its replicas go on spending, so there every commit waits.

@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, Engine, case, func, or_, select
 from sqlalchemy.exc import SQLAlchemyError
 
 from passgate.ledger import reason_codes
-from passgate.ledger.database import LedgerError, cause, connect
+from passgate.ledger.database import LedgerError, connect, error_summary
 from passgate.ledger.spool import drain
 from passgate.ledger.tables import TABLES
 
@@ -30,7 +30,7 @@ def open_ledger(url: str) -> Engine:
     try:
         drain(engine)
     except (OSError, SQLAlchemyError) as error:
-        log.warning("the newest rows may be missing: %s", cause(error))
+        log.warning("the newest rows may be missing: %s", error_summary(error))
     return engine
 
 
@@ -54,7 +54,7 @@ def follow(engine: Engine, count: int) -> Iterator[Record]:
             ids += [row["id"] for row in shown]
             yield from shown
         else:
-            yield from (story(engine, id_)[0] for id_ in ids if id_ not in seen)
+            yield from (request_with_attempts(engine, id_)[0] for id_ in ids if id_ not in seen)
         seen, since = set(ids), polled - COMMIT_LAG
         time.sleep(POLL_SECONDS)
 
@@ -118,7 +118,7 @@ def solo_attempts(engine: Engine, meter: str, count: int) -> Sequence[Record]:
         return connection.execute(query.limit(count)).mappings().all()[::-1]
 
 
-def story(engine: Engine, id_prefix: str) -> tuple[Record, Sequence[Record]]:
+def request_with_attempts(engine: Engine, id_prefix: str) -> tuple[Record, Sequence[Record]]:
     """One request and its attempts."""
     with engine.connect() as connection:
         nearest = select(requests).where(requests.c.id >= id_prefix).order_by(requests.c.id).limit(2)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from sqlalchemy import Engine
 from sqlalchemy.exc import SQLAlchemyError
 
-from passgate.ledger.database import LedgerError, cause
+from passgate.ledger.database import LedgerError, error_summary
 from passgate.ledger.retention import Eraser
 
 log = logging.getLogger("passgate")
@@ -46,7 +46,7 @@ async def _keep_erasing(eraser: Eraser, pause: float, stopping: asyncio.Event) -
                 erased += changed
                 await asyncio.sleep(BETWEEN_BATCHES_SECONDS)
         except (SQLAlchemyError, LedgerError) as error:
-            log.warning("old text is not erased for now: %s", cause(error))
+            log.warning("old text is not erased for now: %s", error_summary(error))
         except Exception:
             log.exception("erasing old text broke")
         if erased:

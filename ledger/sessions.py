@@ -17,7 +17,7 @@ def read(engine: Engine, key: str) -> bytes | None:
     return state
 
 
-def write(engine: Engine, states: Mapping[str, tuple[bytes, float]], *, are_late: bool = False) -> None:
+def write(engine: Engine, states: Mapping[str, tuple[bytes, float]], *, only_if_newer: bool = False) -> None:
     """Each state comes with its time. One that is late does not replace what another replica has written since."""
     rows = [
         {"key": key, "state": state, "used_at": datetime.fromtimestamp(at, UTC)}
@@ -25,7 +25,7 @@ def write(engine: Engine, states: Mapping[str, tuple[bytes, float]], *, are_late
     ]
     upsert = insert(engine, sessions)
     changes = {"state": upsert.excluded.state, "used_at": upsert.excluded.used_at}
-    is_newer = sessions.c.used_at < upsert.excluded.used_at if are_late else None
+    is_newer = sessions.c.used_at < upsert.excluded.used_at if only_if_newer else None
     expired = select(sessions.c.key).where(sessions.c.used_at < datetime.now(UTC) - LIFETIME).limit(100)
     with engine.begin() as connection:
         connection.execute(upsert.on_conflict_do_update(index_elements=["key"], set_=changes, where=is_newer), rows)

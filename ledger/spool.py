@@ -15,7 +15,7 @@ from typing import IO
 from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import DataError, DBAPIError, IntegrityError, ProgrammingError, StatementError
 
-from passgate.ledger.database import cause, spool_of
+from passgate.ledger.database import error_summary, spool_of
 from passgate.ledger.inserts import Entry as Entry
 from passgate.ledger.inserts import store as store
 
@@ -123,7 +123,7 @@ def _quarantine(entry: Entry, folder: Path, error: Exception) -> None:
     folder.mkdir(exist_ok=True)
     path = folder / f"{hashlib.sha256(line).hexdigest()[:16]}.jsonl"
     path.write_bytes(line)
-    log.error("the ledger refused an entry, which is kept in %s: %s", path, cause(error))
+    log.error("the ledger refused an entry, which is kept in %s: %s", path, error_summary(error))
 
 
 def is_abandoned(file: IO[bytes]) -> bool:

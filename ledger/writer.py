@@ -8,7 +8,7 @@ from collections import deque
 from sqlalchemy.exc import SQLAlchemyError
 
 from passgate.ledger import rollups
-from passgate.ledger.database import cause, connect, spool_of
+from passgate.ledger.database import connect, error_summary, spool_of
 from passgate.ledger.spool import Entry, Segment, drain, store_all
 
 log = logging.getLogger("passgate")
@@ -98,7 +98,7 @@ class Writer:
                 self._written.set()
                 return
         except Exception as error:  # this thread must live on
-            log.warning("the sums for the pages are behind: %s", cause(error))
+            log.warning("the sums for the pages are behind: %s", error_summary(error))
         self._next_rollup = time.monotonic() + ROLLUP_SECONDS
 
     def _drain(self) -> bool:
@@ -117,7 +117,7 @@ class Writer:
             drain(self.engine)
             self._store_unwritten()
         except Exception as error:  # this thread must live on
-            if (fault := cause(error) or type(error).__name__) != self.fault:
+            if (fault := error_summary(error) or type(error).__name__) != self.fault:
                 is_expected = isinstance(error, OSError | SQLAlchemyError)
                 log.warning("rows wait in %s: %s", self._folder, fault, exc_info=not is_expected)
             self.fault = fault

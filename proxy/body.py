@@ -9,8 +9,8 @@ from starlette.requests import Request
 
 from passgate.proxy.errors import ApiError
 
-MOST_BYTES = 32 * 2**20
-MOST_DEPTH = 100
+MAX_BYTES = 32 * 2**20
+MAX_DEPTH = 100
 _UNION_LABELS = ("str", "constrained-str", "[key]")  # what pydantic adds to an error's location
 
 Label = Annotated[str, StringConstraints(max_length=256)]
@@ -73,19 +73,19 @@ class ResponsesEnvelope(Envelope):
 
 
 async def read_bytes(request: Request) -> bytes:
-    too_large = ApiError(413, f"The body is over {MOST_BYTES >> 20} MiB.", "request_too_large")
-    if int(request.headers.get("content-length", 0)) > MOST_BYTES:
+    too_large = ApiError(413, f"The body is over {MAX_BYTES >> 20} MiB.", "request_too_large")
+    if int(request.headers.get("content-length", 0)) > MAX_BYTES:
         raise too_large
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
-        if len(body) > MOST_BYTES:
+        if len(body) > MAX_BYTES:
             raise too_large
     return bytes(body)
 
 
 def parse(raw: bytes, schema: type[Schema]) -> tuple[dict[str, Any], Schema]:
-    too_deep = ApiError(400, f"The body is nested more than {MOST_DEPTH} deep.", "request_too_deep")
+    too_deep = ApiError(400, f"The body is nested more than {MAX_DEPTH} deep.", "request_too_deep")
     try:
         body = json.loads(raw, parse_constant=_refuse_number, parse_float=_finite)
     except RecursionError:
@@ -120,7 +120,7 @@ def _finite(text: str) -> float:
 
 def _is_too_deep(body: object) -> bool:
     level: list[Any] = [body]
-    for _ in range(MOST_DEPTH):
+    for _ in range(MAX_DEPTH):
         level = [
             child
             for parent in level

@@ -126,7 +126,7 @@ class NamedOutput:
                     self._response_ids.note(writer.whole(None)["id"], text_of(reply.native.get("id")), self._owner)
             else:
                 sent, events = b"".join(head), reply.closing
-        return sent + _encoded(writer.summarised(events, extension))
+        return sent + _encoded(writer.with_summary(events, extension))
 
     def failed(self, body: Json) -> bytes:
         if passed := list(parse_events(self._passed)):

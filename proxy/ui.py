@@ -11,9 +11,9 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response, StreamingResponse
 
 if TYPE_CHECKING:
-    from passgate.analysis.pages.site import Answer, Site
+    from passgate.analysis.pages.site import PageResponse, Site
 
-THREADS, MOST_WAITING = 2, 64
+THREADS, MAX_WAITING = 2, 64
 _POLICY = "default-src 'none'; style-src 'self'; img-src data:; form-action 'self'; base-uri 'none'"
 _HEADERS = {
     "content-security-policy": f"{_POLICY}; frame-ancestors 'none'",
@@ -44,7 +44,7 @@ class Pages:
     async def _handle(self, request: Request) -> Response:
         if request.method not in ("GET", "HEAD"):
             return PlainTextResponse("These pages can only be read.", 405, _HEADERS | {"allow": "GET, HEAD"})
-        if self._waiting >= MOST_WAITING:
+        if self._waiting >= MAX_WAITING:
             return PlainTextResponse("Too many pages are being made. Try again in a moment.", 503, _HEADERS)
         path = request.path_params.get("path", "").removesuffix("/")
         self._waiting += 1
@@ -57,7 +57,7 @@ class Pages:
             return Response(answer.body, answer.status, headers, answer.media_type)
         return StreamingResponse(self._parts(answer.body, answer.rest), answer.status, headers, answer.media_type)
 
-    def _answer(self, path: str, parameters: Mapping[str, str]) -> "Answer":
+    def _answer(self, path: str, parameters: Mapping[str, str]) -> "PageResponse":
         with self._opening:
             from passgate.analysis.pages.site import Site  # a proxy that shows no page does not pay for jinja2
 

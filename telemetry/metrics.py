@@ -11,8 +11,8 @@ from passgate.records import Result
 
 BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320, 640)
 FIGURES = ("prompt_tokens", "cached_tokens", "completion_tokens", "usd", "joules")
-MOST_NAMES = 100
-LONGEST_NAME = 200
+MAX_NAMES = 100
+MAX_NAME_LENGTH = 200
 OTHER = "other"
 NONE = "none"
 
@@ -105,10 +105,10 @@ class Metrics:
         name = result.request.name
         if name in self._names:
             return name
-        is_fit = len(name) <= LONGEST_NAME and name.isprintable()
+        is_fit = len(name) <= MAX_NAME_LENGTH and name.isprintable()
         if (
             is_fit
-            and len(self._names) < MOST_NAMES
+            and len(self._names) < MAX_NAMES
             and any(call.exchange.accepted_headers is not None for call in result.calls)
         ):
             self._names.add(name)

@@ -10,7 +10,7 @@ from passgate.records import Call, Request, Result
 
 Attributes = dict[str, Any]
 
-LONGEST_TEXT = 200
+MAX_TEXT_LENGTH = 200
 _OPERATIONS = {"completions": "text_completion", "embeddings": "embeddings"}
 # litellm's prefixes, where the conventions have another name.
 _PROVIDERS = {
@@ -128,7 +128,7 @@ def _real(value: object) -> float | None:
 
 def _text(text: str) -> str:
     """So would half a surrogate pair, which JSON can carry."""
-    return text[:LONGEST_TEXT].encode(errors="replace").decode()
+    return text[:MAX_TEXT_LENGTH].encode(errors="replace").decode()
 
 
 def _sendable(attributes: Attributes) -> Attributes:

@@ -7,7 +7,7 @@ _BLOCK_BYTES = 2**20
 
 
 class SpoolBacklog:
-    """Files of the spool only grow, so each byte is read once however long the database is away."""
+    """Files of the spool only grow, so each byte is read once however long the database is unavailable."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder

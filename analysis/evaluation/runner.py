@@ -20,7 +20,7 @@ from passgate.analysis.evaluation.trials import Trials, finished, requests
 from passgate.config import Config
 from passgate.jobs import SandboxUnavailable
 from passgate.ledger import energy_settlement
-from passgate.ledger.database import claim
+from passgate.ledger.database import try_exclusive_lock
 from passgate.ledger.queries import open_ledger
 from passgate.ledger.spool import drain
 from passgate.services import Services
@@ -47,7 +47,9 @@ class Evaluation:
         scorer = Scorer(self.config, sandboxes.pop(), self.tasks.secrets, self.hidden_timeout)
         try:
             async with AsyncExitStack() as stack:
-                if not stack.enter_context(claim(services.writer.engine, journal.digest(first.experiment))):
+                if not stack.enter_context(
+                    try_exclusive_lock(services.writer.engine, journal.digest(first.experiment))
+                ):
                     raise EvalError(f'experiment "{first.experiment}" is already being run')
                 await stack.enter_async_context(services.running())
                 stack.push_async_callback(scorer.close)

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping
 
-from passgate.analysis.evaluation.tasksets import EvalError, Problem, Secret
+from passgate.analysis.evaluation.tasksets import EvalError, HiddenTests, Problem
 from passgate.checks import Check, Unverifiable, VisibleTests
 from passgate.config import Config
 from passgate.config.schema import RouteSandbox
@@ -11,13 +11,15 @@ from passgate.verify.prompt.checker import Checker
 
 log = logging.getLogger("passgate")
 
-LEAST_MEMORY = 2**30
+MIN_MEMORY = 2**30
 
 
 class Scorer:
-    def __init__(self, config: Config, extras: RouteSandbox, secrets: Mapping[str, Secret], seconds: float) -> None:
+    def __init__(
+        self, config: Config, extras: RouteSandbox, secrets: Mapping[str, HiddenTests], seconds: float
+    ) -> None:
         """Hidden tests are often far larger than visible ones, so they get more time and memory."""
-        roomier = {"timeout": seconds, "memory": type(config.sandbox.memory)(max(config.sandbox.memory, LEAST_MEMORY))}
+        roomier = {"timeout": seconds, "memory": type(config.sandbox.memory)(max(config.sandbox.memory, MIN_MEMORY))}
         self._sandbox = config.registry.sandboxes[config.sandbox.kind](config.sandbox.model_copy(update=roomier))
         self._checker = Checker(config.registry, self._sandbox, extras)
         self._secrets = secrets

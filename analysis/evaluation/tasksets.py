@@ -47,7 +47,7 @@ class Problem:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Secret:
+class HiddenTests:
     """What only the scoring sees."""
 
     tests: str
@@ -58,7 +58,7 @@ class Secret:
 class TaskSet:
     digest: str
     problems: list[Problem] = field(default_factory=list)
-    secrets: dict[str, Secret] = field(default_factory=dict)
+    secrets: dict[str, HiddenTests] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
 
@@ -107,7 +107,7 @@ def _rows(path: Path, text: str) -> Iterator[tuple[str, Any]]:
             yield f"{path}:{number}", parsed
 
 
-def _task(row: Any) -> tuple[Problem, Secret]:
+def _task(row: Any) -> tuple[Problem, HiddenTests]:
     if not isinstance(row, dict):
         raise ValueError("a task should be a JSON object")
     if not isinstance(row.get("task_id"), str | int) or not str(row["task_id"]).strip():
@@ -124,10 +124,12 @@ def _task(row: Any) -> tuple[Problem, Secret]:
         prompt=_text(row, "prompt", required=True),
         tests=_text(row, "tests") or None,
     )
-    return problem, Secret(tests=_text(row, "hidden_tests", required=True), solution=_text(row, "solution") or None)
+    return problem, HiddenTests(
+        tests=_text(row, "hidden_tests", required=True), solution=_text(row, "solution") or None
+    )
 
 
-def _humaneval(row: Mapping[str, Any]) -> tuple[Problem, Secret]:
+def _humaneval(row: Mapping[str, Any]) -> tuple[Problem, HiddenTests]:
     """HumanEval, HumanEval+ and HumanEval-X."""
     task_id, prompt = str(row["task_id"]), _text(row, "prompt", required=True)
     problem = Problem(
@@ -139,10 +141,10 @@ def _humaneval(row: Mapping[str, Any]) -> tuple[Problem, Secret]:
     )
     hidden = _text(row, "test", required=True) + (f"\n\ncheck({row['entry_point']})" if "entry_point" in row else "")
     body = _text(row, "canonical_solution")
-    return problem, Secret(tests=hidden, solution=prompt + body if body else None)
+    return problem, HiddenTests(tests=hidden, solution=prompt + body if body else None)
 
 
-def _mbpp(row: Mapping[str, Any]) -> tuple[Problem, Secret]:
+def _mbpp(row: Mapping[str, Any]) -> tuple[Problem, HiddenTests]:
     """MBPP, sanitized MBPP and MBPP+. The first assert is shown, since nothing else names the function."""
     setup = "\n".join(filter(None, (_text(row, "test_imports"), _text(row, "test_setup_code"))))
     asserts = _text(row, "test_list") or _text(row, "assertion", required=True)
@@ -155,7 +157,7 @@ def _mbpp(row: Mapping[str, Any]) -> tuple[Problem, Secret]:
     tests = f"{setup}\n{visible}".strip()
     problem = Problem(task_id=str(row["task_id"]), language="python", prompt=prompt, tests=tests, wording=MBPP)
     solution = _text(row, "code") or _text(row, "canonical_solution") or None
-    return problem, Secret(tests=f"{setup}\n{_text(row, 'test') or asserts}", solution=solution)
+    return problem, HiddenTests(tests=f"{setup}\n{_text(row, 'test') or asserts}", solution=solution)
 
 
 def _text(row: Mapping[str, Any], key: str, *, required: bool = False) -> str:

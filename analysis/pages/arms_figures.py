@@ -14,7 +14,7 @@ from passgate.analysis.comparison.conclusions import cost_interval_text
 from passgate.analysis.number_format import amount, cost_name
 from passgate.analysis.reports.builder import build
 from passgate.analysis.reports.columns import FIGURES, Row
-from passgate.ledger.database import cause
+from passgate.ledger.database import error_summary
 from passgate.ledger.export import to_json
 from passgate.ledger.queries import open_ledger
 
@@ -55,5 +55,5 @@ if __name__ == "__main__":
     try:
         answer = figures(**arguments)
     except Exception as error:
-        answer = {"error": f"{type(error).__name__}: {cause(error)}"}
+        answer = {"error": f"{type(error).__name__}: {error_summary(error)}"}
     print(to_json(answer), flush=True)

@@ -58,7 +58,7 @@ def _find(engine: Engine, query: QueryParams) -> tuple[Record, Sequence[Record]]
     if "id" not in query:
         raise PageError('This page needs the "id" of a request.')
     try:
-        return queries.story(engine, query["id"])
+        return queries.request_with_attempts(engine, query["id"])
     except LedgerError as error:
         raise PageError(f"There is no such request: {error}.", 404) from None
 

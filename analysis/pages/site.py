@@ -13,7 +13,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from passgate.analysis.pages import arms, overview, request_detail, request_list
 from passgate.analysis.pages.page_types import TEMPLATES, CsvDownload, Page, PageError, QueryParams
 from passgate.ledger import export
-from passgate.ledger.database import LedgerError, cause, connect
+from passgate.ledger.database import LedgerError, connect, error_summary
 
 log = logging.getLogger("passgate")
 
@@ -22,7 +22,7 @@ STYLES = ("style.css", "pages.css", "arms.css")
 
 
 @dataclass(frozen=True)
-class Answer:
+class PageResponse:
     body: str
     status: int = 200
     media_type: str = "text/html"
@@ -39,23 +39,25 @@ class Site:
         self._engine: Engine | None = None
         self._opening = threading.Lock()
 
-    def answer(self, path: str, parameters: Mapping[str, str]) -> Answer:
+    def answer(self, path: str, parameters: Mapping[str, str]) -> PageResponse:
         """`path` is what follows /ui/."""
         try:
             return self._answer(path, QueryParams(parameters))
         except PageError as error:
             return error_response(str(error), error.status)
         except (SQLAlchemyError, LedgerError) as error:
-            log.warning("a page cannot read the ledger: %s", cause(error))
+            log.warning("a page cannot read the ledger: %s", error_summary(error))
             return error_response("The ledger's database does not answer. Try again in a moment.", 503)
 
     def close(self) -> None:
         if self._engine:
             self._engine.dispose()
 
-    def _answer(self, path: str, query: QueryParams) -> Answer:
+    def _answer(self, path: str, query: QueryParams) -> PageResponse:
         if path == "style.css":
-            return Answer("\n".join(TEMPLATES.get_template(name).render() for name in STYLES), media_type="text/css")
+            return PageResponse(
+                "\n".join(TEMPLATES.get_template(name).render() for name in STYLES), media_type="text/css"
+            )
         if path not in VIEWS:
             raise PageError("There is no such page.", 404)
         view = VIEWS[path]
@@ -65,8 +67,8 @@ class Site:
             download: CsvDownload = view.download(self._open(), query)
             parts = _csv(download)
             named = {"content-disposition": f'attachment; filename="passgate-{download.name}.csv"'}
-            return Answer(next(parts), media_type="text/csv", headers=named, rest=parts)
-        return Answer(_html(view.page(self._open(), query), path, query))
+            return PageResponse(next(parts), media_type="text/csv", headers=named, rest=parts)
+        return PageResponse(_html(view.page(self._open(), query), path, query))
 
     def _open(self) -> Engine:
         with self._opening:
@@ -74,9 +76,9 @@ class Site:
             return self._engine
 
 
-def error_response(message: str, status: int) -> Answer:
+def error_response(message: str, status: int) -> PageResponse:
     title = {404: "Not found", 503: "Not available just now"}.get(status, "This cannot be shown")
-    return Answer(_html(Page("error.html", title, {"message": message}), None, QueryParams({})), status)
+    return PageResponse(_html(Page("error.html", title, {"message": message}), None, QueryParams({})), status)
 
 
 def _html(page: Page, path: str | None, query: QueryParams) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from passgate.analysis.false_passes import worth
+from passgate.analysis.false_passes import false_pass_bounds
 from passgate.analysis.reports import arm_costs, ledger_reader, success
 from passgate.analysis.reports.columns import FIGURES, Row
 from passgate.analysis.reports.retries import Retries
@@ -40,7 +40,7 @@ def build(
         "mends": list(retries.fix_rates()),
         "anchoring": list(retries.anchoring()),
         "false_passes": [row for tally in tallies for row in success.false_passes(tally)],
-        "worth": worth(connection, scope),
+        "worth": false_pass_bounds(connection, scope),
         "costs": list(arm_costs.costs(tallies, figures)),
         "bakeoff": ranking,
     }

@@ -9,7 +9,7 @@ from typing import Any
 
 from passgate.analysis.evaluation import tasksets
 from passgate.analysis.tuning.ladder_search import Ladder, Search
-from passgate.analysis.tuning.samples import Ask, Log, TuneError
+from passgate.analysis.tuning.samples import Log, SampleKey, TuneError
 from passgate.analysis.tuning.steps import Step
 
 MAX_GAPS = 6
@@ -38,7 +38,7 @@ def _questions(log: Log, search: Search, chosen: Ladder) -> Iterator[tuple[str, 
             known = singles.setdefault(step.first.model, step)
             singles[step.first.model] = min(known, step, key=lambda each: search.climb((each,)).missing.sum())
     for model in sorted({sample.ask.model for sample in log.samples()}):
-        yield f"how {model} does by itself", (singles.setdefault(model, Step(Ask(model, None, "{}"))),)
+        yield f"how {model} does by itself", (singles.setdefault(model, Step(SampleKey(model, None, "{}"))),)
     for index, step in enumerate(chosen):
         retry_temperatures = [
             each.temperature for each in search.plain_steps if each.first == step.first and each.attempts > 1

@@ -10,7 +10,7 @@ from scipy.special import stdtrit
 from passgate.analysis.stats import ALPHA, Floats
 from passgate.analysis.stats.bounds import upper_share
 from passgate.analysis.tuning.ladder_search import Candidates, Scores
-from passgate.analysis.tuning.route_choice import Chooser, Goal, Indexes
+from passgate.analysis.tuning.route_choice import Goal, Indexes, RouteSelector
 
 FOLDS = 5
 REPEATS = 10
@@ -31,7 +31,7 @@ def held_out(
     for repeat in range(REPEATS):
         folds = random.permutation(count) % FOLDS
         for fold in range(FOLDS):
-            chooser = Chooser(candidates, np.flatnonzero(folds != fold), baselines)
+            chooser = RouteSelector(candidates, np.flatnonzero(folds != fold), baselines)
             pick = chooser.choose(goal)
             unmet += pick is None
             chosen = [chooser.baseline, chooser.fallback(goal) if pick is None else pick]

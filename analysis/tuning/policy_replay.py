@@ -9,8 +9,8 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from passgate.analysis.tuning.pooling_key import LADDERS, manner_of
-from passgate.analysis.tuning.samples import Ask, Log, Record, Sample, Trial
+from passgate.analysis.tuning.pooling_key import LADDERS, pooling_key_of
+from passgate.analysis.tuning.samples import Log, Record, Sample, SampleKey, Trial
 from passgate.checks import Candidate, CaseResult, Check, VisibleTests
 from passgate.config import Config, Route
 from passgate.engine.attempt_runner import AttemptRunner
@@ -79,7 +79,7 @@ class _LoggedAttempts:
     def __init__(self, route: Route, log: Log, trial: Trial) -> None:
         self._keys = route.settings.model_dump(mode="json", exclude_defaults=True, warnings=False)
         self._is_live, self._trial, self._is_own = log.is_live, trial, is_own(route, trial)
-        self._pools = trial.shelves()
+        self._pools = trial.samples_by_key()
         self.drawn: list[Sample] = []
         self.is_lacking = False
         self._rows: dict[Reply, Record] = {}
@@ -105,27 +105,27 @@ class _LoggedAttempts:
         return plan
 
     def _draw(self, request: Request, plan: CallPlan, earlier: Sequence[Call]) -> Sample | None:
-        manner = manner_of(self._keys, plan.attempt.model, self._is_live)
-        params = manner.params
+        pooling = pooling_key_of(self._keys, plan.attempt.model, self._is_live)
+        params = pooling.params
         if params is None or self._keys["policy"] not in LADDERS:
             own = {key: value for key, value in plan.attempt.params.items() if self._is_live or key != "temperature"}
             params = json.dumps({"params": own} if own else {}, sort_keys=True, default=str)
-        ask = Ask(plan.attempt.model, None if self._is_live else plan.params.get("temperature"), params)
-        shelf: Sequence[Sample] = self._pools.get(ask, ())
+        key = SampleKey(plan.attempt.model, None if self._is_live else plan.params.get("temperature"), params)
+        pool: Sequence[Sample] = self._pools.get(key, ())
         if list(plan.attempt.messages) != request.body["messages"]:
             last = next((self.drawn[other.plan.number - 1] for other in reversed(earlier) if other.reply), None)
-            shelf = self._repairs(ask._replace(repairs=last.id, wording=manner.wording), plan) if last else ()
+            pool = self._repairs(key._replace(repairs=last.id, wording=pooling.wording), plan) if last else ()
         used = {sample.id for sample in self.drawn}
-        sample = next((each for each in shelf if each.id not in used), None)
+        sample = next((each for each in pool if each.id not in used), None)
         return sample if sample and sample.is_whole and _fits(sample.row, plan) else None
 
-    def _repairs(self, ask: Ask, plan: CallPlan) -> Sequence[Sample]:
+    def _repairs(self, key: SampleKey, plan: CallPlan) -> Sequence[Sample]:
         """A plugin words its own feedback, so a logged repair answers it only if the words were the same."""
-        if ask.wording is not None:
-            return self._pools.get(ask, ())
-        shelves = (shelf for other, shelf in self._pools.items() if other._replace(wording=None) == ask)
+        if key.wording is not None:
+            return self._pools.get(key, ())
+        pools = (pool for other, pool in self._pools.items() if other._replace(wording=None) == key)
         words = plan.attempt.messages[-1].get("content")
-        return [sample for shelf in shelves for sample in shelf if words and sample.row["feedback"] == words]
+        return [sample for pool in pools for sample in pool if words and sample.row["feedback"] == words]
 
     async def call(self, request: Request, exchange: Exchange, relay: Relay | None) -> None:
         row = (sample := self.drawn[exchange.plan.number - 1]).row

@@ -39,7 +39,7 @@ def limits_of(route: Mapping[str, Any]) -> set[str]:
     return {name for each in [route, *steps_of(route)] for name in each.get("limits") or ()}
 
 
-def manner_of(route: Mapping[str, Any], model: str, is_live: bool) -> PoolingKey:
+def pooling_key_of(route: Mapping[str, Any], model: str, is_live: bool) -> PoolingKey:
     """Live, the temperature that was sent is often the client's, so what counts is the one that the step sets.
 
     A live step's limits count too, as its attempts were made under them.

@@ -11,8 +11,8 @@ from passgate.analysis.tuning.coverage_gaps import gaps, route_keys
 from passgate.analysis.tuning.cross_validation import FOLDS, REPEATS, conservative_figures, held_out
 from passgate.analysis.tuning.ladder_search import Candidates, Ladder, Search
 from passgate.analysis.tuning.pooling_key import limits_of
-from passgate.analysis.tuning.route_choice import Chooser, Goal, Indexes
-from passgate.analysis.tuning.samples import COSTS, Ask, Log, TuneError, models_in_order
+from passgate.analysis.tuning.route_choice import Goal, Indexes, RouteSelector
+from passgate.analysis.tuning.samples import COSTS, Log, SampleKey, TuneError, models_in_order
 from passgate.analysis.tuning.steps import MAX_UNKNOWN_SHARE, CostModel, Step, served_outcome
 
 MIN_TASKS = 10
@@ -45,7 +45,7 @@ def build(log: Log, goal: Goal, figure: str, seed: int, taken: Sequence[str] = (
     around: Ladder = ()
     if candidates.ladders:
         baselines, why_no_model = _baselines(log, candidates, goal)
-        chooser = Chooser(candidates, np.arange(log.tasks), baselines)
+        chooser = RouteSelector(candidates, np.arange(log.tasks), baselines)
         chosen, points = chooser.choose(goal), _frontier(candidates, chooser)
         picks, unmet = held_out(candidates, baselines, goal, points, seed)
         routes = [chooser.baseline, chooser.baseline if chosen is None else chosen, *points]
@@ -103,7 +103,7 @@ def _baselines(log: Log, candidates: Candidates, goal: Goal) -> tuple[Indexes, s
     return np.array(singles), None
 
 
-def _frontier(candidates: Candidates, chooser: Chooser) -> dict[int, float]:
+def _frontier(candidates: Candidates, chooser: RouteSelector) -> dict[int, float]:
     """Routes that are the best under some budget, each with such a budget, well clear of its own cost."""
     costs, best = [], -1.0
     for route in np.lexsort((-chooser.accuracy, chooser.cost)):
@@ -124,7 +124,7 @@ def _frontier(candidates: Candidates, chooser: Chooser) -> dict[int, float]:
     return {route: budgets[route][len(budgets[route]) // 2] for route in routes}
 
 
-def _without_interpolated(candidates: Candidates, chooser: Chooser, routes: list[int]) -> list[int]:
+def _without_interpolated(candidates: Candidates, chooser: RouteSelector, routes: list[int]) -> list[int]:
     """Retrying after only some failures lands between two plain routes anyhow. It counts if it beats their line."""
     plain = [route for route in routes if not any(step.exceptions for step in candidates.ladders[route])]
     costs, line = chooser.cost[routes], np.zeros(len(routes))
@@ -162,7 +162,7 @@ def _points(candidates: Candidates, routes: Sequence[int], picks: Indexes) -> It
         }
 
 
-def _label(step: Step, firsts: Collection[Ask]) -> str:
+def _label(step: Step, firsts: Collection[SampleKey]) -> str:
     """A model's parameters are named only where they tell two routes apart."""
     words = [step.first.model]
     if sum(each.model == step.first.model for each in firsts) > 1:

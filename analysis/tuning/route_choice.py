@@ -24,7 +24,7 @@ class Goal:
     most_wrong: float | None = None
 
 
-class Chooser:
+class RouteSelector:
     """The best of many noisy figures flatters its route, and the more knobs a route has, the likelier it is to be
     that one. So the simplest is taken of those within a standard error of the best."""
 

@@ -6,8 +6,8 @@ from functools import cache
 
 from sqlalchemy import Connection, select
 
-from passgate.analysis.tuning.pooling_key import LADDERS, manner_of, steps_of
-from passgate.analysis.tuning.samples import Ask, Record, Sample, fault_of, models_in_order
+from passgate.analysis.tuning.pooling_key import LADDERS, pooling_key_of, steps_of
+from passgate.analysis.tuning.samples import Record, Sample, SampleKey, fault_of, models_in_order
 from passgate.ledger.tables import attempts, requests
 
 BATCH = 500
@@ -34,7 +34,7 @@ class SampleReader:
         self._attempts = select(*columns, attempts.c.feedback.is_not(None).label("has_feedback"))
 
     def samples(self, rows: Sequence[Record], routes: Mapping[str, Record], is_live: bool) -> Samples:
-        pooling_key = cache(lambda arm, model: manner_of(routes[arm], model, is_live))
+        pooling_key = cache(lambda arm, model: pooling_key_of(routes[arm], model, is_live))
         made: Samples = {row["id"]: [] for row in rows}
         for start in range(0, len(rows), BATCH):
             batch = {row["id"]: row for row in rows[start : start + BATCH]}
@@ -43,7 +43,7 @@ class SampleReader:
                 request, earlier = batch[row["request_id"]], made[row["request_id"]]
                 arm = request["arm"] or request["route"]
                 key = pooling_key(arm, row["model"])
-                ask = Ask(row["model"], None if is_live else row["temperature"], key.params)
+                ask = SampleKey(row["model"], None if is_live else row["temperature"], key.params)
                 last = next((each for each in reversed(earlier) if each.fault is None), None)
                 continues_repair = row["action"] == "escalate" and not key.starts_blind and last is not None
                 if row["action"] == "repair" or row["has_feedback"] or continues_repair:

@@ -18,7 +18,7 @@ class TuneError(ValueError):
     """The log or the goal does not allow a search."""
 
 
-class Ask(NamedTuple):
+class SampleKey(NamedTuple):
     """What was asked of a model. Samples of one task with equal asks are draws from one distribution."""
 
     model: str
@@ -32,7 +32,7 @@ class Ask(NamedTuple):
 class Sample:
     id: SampleId
     """Arms that share a first attempt hold it under one id."""
-    ask: Ask
+    ask: SampleKey
     row: Record
     fault: Fault | None
     is_whole: bool
@@ -51,9 +51,9 @@ class Trial:
     skips: Mapping[str, int] = field(default_factory=dict)
     """Models that the engine would not call, for a limit or a long prompt, and after how many of their attempts."""
 
-    def shelves(self) -> dict[Ask, list[Sample]]:
+    def samples_by_key(self) -> dict[SampleKey, list[Sample]]:
         """A sample that is not whole keeps its place: passing over it would favour short replies."""
-        found: dict[Ask, list[Sample]] = {}
+        found: dict[SampleKey, list[Sample]] = {}
         seen = set()
         for samples in (self.own, *self.others):
             for sample in samples:

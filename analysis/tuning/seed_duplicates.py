@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from passgate.analysis.tuning.samples import Ask, Sample, SampleId
+from passgate.analysis.tuning.samples import Sample, SampleId, SampleKey
 
 Unit = Sequence[list[Sample]]
 """Each arm's attempts at one task in one run."""
@@ -34,11 +34,11 @@ def _renamed(sample: Sample, ids: dict[SampleId | None, SampleId]) -> Sample:
     return replace(sample, id=ids.get(sample.id, sample.id), ask=ask)
 
 
-def _seeded(units: Sequence[Unit]) -> set[Ask]:
+def _seeded(units: Sequence[Unit]) -> set[SampleKey]:
     """The asks whose failed replies differ less than half as often under one seed as under two."""
-    pairs: dict[Ask, Counter[tuple[bool, bool]]] = defaultdict(Counter)
+    pairs: dict[SampleKey, Counter[tuple[bool, bool]]] = defaultdict(Counter)
     for unit in units:
-        drawn: dict[Ask, dict[SampleId, tuple[int, Sample]]] = defaultdict(dict)
+        drawn: dict[SampleKey, dict[SampleId, tuple[int, Sample]]] = defaultdict(dict)
         for turn, sample in (each for samples in unit for each in _draws(samples)):
             drawn[sample.ask][sample.id] = turn, sample
         for ask, found in drawn.items():

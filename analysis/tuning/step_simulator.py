@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from passgate.analysis.stats import Floats
-from passgate.analysis.tuning.samples import Ask, Record, Sample, SampleId, Trial
+from passgate.analysis.tuning.samples import Record, Sample, SampleId, SampleKey, Trial
 from passgate.analysis.tuning.steps import MISSING_RESULT, RETRIES, CostModel, Step, TrialResults, served_outcome
 from passgate.checks import failure_rank
 from passgate.reasons import Failure
@@ -29,7 +29,7 @@ class _TrialState(NamedTuple):
     trial: int
     failure: str | None = None
     """What the policy has just heard. None if the step is over."""
-    drawn: tuple[Ask, ...] = ()
+    drawn: tuple[SampleKey, ...] = ()
     barred: frozenset[SampleId | None] = frozenset()
     """The blind call (None), or repairs, that the engine would not send again."""
     last: SampleId | None = None
@@ -40,8 +40,10 @@ class _TrialState(NamedTuple):
 class StepSimulator:
     def __init__(self, trials: Sequence[Trial], cost_model: CostModel) -> None:
         self._trials, self._cost_model = trials, cost_model
-        self._samples_by_ask: Sequence[Mapping[Ask, Sequence[Sample]]] = [trial.shelves() for trial in trials]
-        self._first_attempts: dict[Ask, tuple[Floats, list[_TrialState]]] = {}
+        self._samples_by_ask: Sequence[Mapping[SampleKey, Sequence[Sample]]] = [
+            trial.samples_by_key() for trial in trials
+        ]
+        self._first_attempts: dict[SampleKey, tuple[Floats, list[_TrialState]]] = {}
         self._trees: dict[Step, _Tree] = {}
 
     def simulate(self, step: Step) -> TrialResults:
@@ -58,7 +60,7 @@ class StepSimulator:
             table[:, self._trees[base_step].trials] = self._trees[base_step].outcomes(step).T
         return TrialResults(*table)
 
-    def attempt(self, state: _TrialState, ask: Ask) -> _TrialState:
+    def attempt(self, state: _TrialState, ask: SampleKey) -> _TrialState:
         if ask.repairs in state.barred:
             return state._replace(failure="upstream")  # as the policy hears of an attempt that the engine skips
         draws, turn = self._samples_by_ask[state.trial].get(ask, ()), state.drawn.count(ask)

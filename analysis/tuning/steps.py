@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from passgate.analysis.stats import Floats
-from passgate.analysis.tuning.samples import Ask, Log, Record, Sample
+from passgate.analysis.tuning.samples import Log, Record, Sample, SampleKey
 
 MAX_ATTEMPTS = 10
 MAX_FAILURE_KINDS = 4
@@ -28,7 +28,7 @@ Exceptions = tuple[tuple[str, str], ...]
 
 @dataclass(frozen=True)
 class Step:
-    first: Ask
+    first: SampleKey
     attempts: int = 1
     temperature: float | None = None
     """Of its retries."""
@@ -139,7 +139,7 @@ def candidate_steps(log: Log) -> Iterator[Step]:
         wordings = sorted({each.ask.wording for each in samples if each.ask.wording})
         failed = [each.row["failure"] for each in samples if each.row["failure"] not in (None, "upstream")]
         rules = list(_rules(_most_common(failed, MAX_FAILURE_KINDS), wordings))
-        for first in (Ask(model, temperature, params) for temperature in blind):
+        for first in (SampleKey(model, temperature, params) for temperature in blind):
             yield Step(first)
             for attempts in range(2, min(max(longest[model], 2), MAX_ATTEMPTS) + 1):
                 for retry_temperature in retry_temperatures:

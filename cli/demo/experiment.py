@@ -5,7 +5,7 @@ from typing import Any
 
 from passgate.analysis.evaluation import arms
 from passgate.analysis.evaluation.runner import Evaluation
-from passgate.analysis.evaluation.tasksets import Problem, Secret, TaskSet
+from passgate.analysis.evaluation.tasksets import HiddenTests, Problem, TaskSet
 from passgate.config import Config
 
 NAME = "demo-replayed"
@@ -34,7 +34,7 @@ async def run(config: Config, recorded: Sequence[Any]) -> None:
     tasks = TaskSet(NAME)
     for task, (name, hidden) in zip(recorded, HIDDEN_TESTS.items(), strict=True):
         tasks.problems.append(Problem(task_id=name, language="python", prompt=task["prompt"], tests=None))
-        tasks.secrets[name] = Secret(tests=hidden, solution=None)
+        tasks.secrets[name] = HiddenTests(tests=hidden, solution=None)
     design = arms.Design(
         experiment=NAME,
         arms=config.routes,

@@ -38,7 +38,7 @@ async def show(serve: bool | None = None) -> int:
         async with _replaying(tasks) as upstream, _proxy(Path(folder), upstream) as (url, loaded):
             for task in tasks:
                 request_id = await _ask(url, task["prompt"])
-                if not _tell(*queries.story(queries.open_ledger(loaded.database), request_id)):
+                if not _tell(*queries.request_with_attempts(queries.open_ledger(loaded.database), request_id)):
                     print("\nThe demo needs a sandbox. `passgate doctor` says how to get one.")
                     return 1
             print(ENDING)
@@ -102,7 +102,7 @@ def _tell(request: row_format.Record, attempts: Sequence[row_format.Record]) -> 
     print(f"\n{textwrap.fill(request['prompt'].partition(' Reply with')[0], 100)}")
     for row in attempts:
         print(f"  {row_format.attempt_line(row)}")
-        print(textwrap.indent(row_format.plain(row["code"] or "").rstrip(), "     | ", lambda _: True))
+        print(textwrap.indent(row_format.sanitize(row["code"] or "").rstrip(), "     | ", lambda _: True))
         if row["reason"]:
             print(f"     {row_format.one_line(row['reason'], 600)}")
     return bool(request["verdict"] == "passed")

@@ -147,10 +147,10 @@ async def _log_baseline(config: Config, workspaces: Workspaces) -> None:
         try:
             snapshot = await workspaces.snapshot(root)
             commands = [f"`{target.command}`" for target in await workspaces.targets(snapshot, suite)]
-            log.info("%s", row_format.plain(f"the test command is {' and '.join(commands)}"))
+            log.info("%s", row_format.sanitize(f"the test command is {' and '.join(commands)}"))
             async with asyncio.timeout(BASELINE_TIMEOUT):
                 for each in await workspaces.rehearse(snapshot, suite):
-                    log.info("%s", row_format.plain(f"baseline: {each.account}"))
+                    log.info("%s", row_format.sanitize(f"baseline: {each.account}"))
         except TimeoutError:
             log.info("baseline: it is still being built or tested, and the agent need not wait")
         except Unverifiable:

@@ -20,7 +20,7 @@ _FIGURES = ("prompt_tokens", "completion_tokens", "usd", "joules")
 
 def print_status(line: str) -> None:
     """On stderr, so that the agent's output can be piped on."""
-    print(f"passgate: {row_format.plain(line)}", file=sys.stderr, flush=True)
+    print(f"passgate: {row_format.sanitize(line)}", file=sys.stderr, flush=True)
 
 
 def show(

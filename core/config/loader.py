@@ -145,7 +145,7 @@ def load(path: Path) -> Config:
     document = Document(path)
     # A section whose entries are all commented out reads as null.
     data = {key: value for key, value in document.resolve(document.data).items() if value is not None}
-    keys = [key for key in redaction.in_settings(data) if len(key) >= redaction.SHORTEST_KEY]
+    keys = [key for key in redaction.in_settings(data) if len(key) >= redaction.MIN_KEY_LENGTH]
     redaction.note([*keys, *redaction.in_environment(os.environ)])
     file = validate(document, (), File, data)
     registry = _registry(document, file.plugins)

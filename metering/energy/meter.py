@@ -12,7 +12,7 @@ from typing import Any
 from sqlalchemy.exc import SQLAlchemyError
 
 from passgate.ledger import queries
-from passgate.ledger.database import cause, spool_of
+from passgate.ledger.database import error_summary, spool_of
 from passgate.ledger.writer import Writer
 from passgate.metering.energy.attribution import TAIL_SECONDS, EnergyAttributor, Totals
 from passgate.metering.energy.calibration import MAX_SOLO_CALLS
@@ -72,7 +72,7 @@ class Meter:
                 prompt = row["prompt_tokens"] - (row["cached_tokens"] or 0)
                 self._attributor.costs.observe(row["model"], prompt, row["completion_tokens"], row["joules"])
         except SQLAlchemyError as error:
-            log.warning("meter %s starts without what earlier calls taught it: %s", self._name, cause(error))
+            log.warning("meter %s starts without what earlier calls taught it: %s", self._name, error_summary(error))
         self._tick()
         if self._sampler.watts is not None and not self._attributor.open_spans:
             self._attributor.idle.observe(self._sampler.watts)

@@ -126,7 +126,7 @@ class Sampler:
         readings, asleep = [], []
         for device in self._devices:
             try:
-                readings.append(checked(device.sensor))
+                readings.append(read_validated(device.sensor))
             except Asleep as error:
                 readings.append(Reading(watts=0))
                 asleep.append(error)
@@ -154,7 +154,7 @@ class Sampler:
         )
 
 
-def checked(sensor: Sensor) -> Reading:
+def read_validated(sensor: Sensor) -> Reading:
     reading = sensor.read()
     if reading.watts is None and reading.joules is None:
         raise SensorError(f"{sensor.source} reports neither power nor energy.")

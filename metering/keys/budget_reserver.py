@@ -30,7 +30,7 @@ PATIENT_SECONDS = 1
 SETTLING_SECONDS = 900
 """How long a metered call's figures follow the ledger's."""
 REMEMBERED_RECEIPTS = 256
-MOST_UNFOLDED = 100
+MAX_UNFOLDED = 100
 """Each reservation reads the calls that have not been added to their day, so a busy key does not wait for `_upkeep`."""
 
 
@@ -61,7 +61,7 @@ class _KeyQueue:
     waiting: list[_PendingReservation] = field(default_factory=list)
     worker: asyncio.Task[None] | None = None
     ended: FIFOCache[str, Amount] = field(default_factory=lambda: FIFOCache(REMEMBERED_RECEIPTS))
-    standing: Balance | None = None
+    balance: Balance | None = None
     read_at: float = 0.0
     unfolded: int = 0
 
@@ -88,7 +88,7 @@ class BudgetReserver:
 
     async def _ask(self, key: str, pending: _PendingReservation) -> Reservation | None:
         queue, sizer = self._queues[key], pending.sizer
-        seen = queue.standing if time.monotonic() - queue.read_at < POLL_SECONDS else None
+        seen = queue.balance if time.monotonic() - queue.read_at < POLL_SECONDS else None
         if seen and not sizer.length(seen, day_of(time.time()), is_patient=pending.is_patient):
             return None  # a crowd that waits shares one look
         queue.waiting.append(pending)
@@ -134,7 +134,7 @@ class BudgetReserver:
         queue, now = self._queues[key], time.time()
         receipt = {"id": hold_id, **vars(spent), "is_metered": is_metered, "ended": now, "kept_until": now + kept}
         self._writer.write({receipts.name: [receipt]})
-        queue.ended[hold_id], queue.standing = spent, None
+        queue.ended[hold_id], queue.balance = spent, None
 
     async def run_upkeep(self) -> None:
         while True:
@@ -163,19 +163,19 @@ def _reserve_batch(
     """Each is judged as if it came alone, after those before it. All have the same terms."""
     spend_store.lock(connection, key)
     terms, today = batch[0].sizer.terms, day_of(now := time.time())
-    if queue.unfolded >= MOST_UNFOLDED:
+    if queue.unfolded >= MAX_UNFOLDED:
         spend_store.fold(connection, key, now)
         queue.unfolded = 0
-    standing = Balance(Amount(), Amount())
+    balance = Balance(Amount(), Amount())
     if terms.has_budget:
-        standing = spend_store.standing(connection, key, terms.period.around(today)[0], now, ended)
+        balance = spend_store.read_balance(connection, key, terms.period.around(today)[0], now, ended)
     recent, lapse = spend_store.last_minute(connection, key, now) if terms.tpm else (0, now)
     answers: list[int | Exception | None] = []
     rows = []
     for pending in batch:
         sizer = pending.sizer
         try:
-            length = sizer.length(standing, today, is_patient=pending.is_patient)
+            length = sizer.length(balance, today, is_patient=pending.is_patient)
             if length and terms.tpm and recent and recent + sizer.likely_prompt > terms.tpm:
                 raise refusals.rate_limited(terms.tpm, "tokens", lapse - now)
         except Refused as refused:
@@ -183,8 +183,8 @@ def _reserve_batch(
             continue
         answers.append(length)
         if length:
-            cost, paced = sizer.hold(length, standing), sizer.likely_prompt if terms.tpm else sizer.prompt
-            standing, recent = Balance(standing.spent, standing.held + cost), recent + paced
+            cost, paced = sizer.hold(length, balance), sizer.likely_prompt if terms.tpm else sizer.prompt
+            balance, recent = Balance(balance.spent, balance.reserved + cost), recent + paced
             row = {
                 "id": pending.id,
                 "key": key,
@@ -195,7 +195,7 @@ def _reserve_batch(
             row |= {"usd": cost.usd, "tokens": cost.tokens, "prompt_tokens": paced}
             rows.append(row | {"leased_until": now + LEASE_SECONDS})
     if rows:
-        spend_store.enter(connection, rows)
+        spend_store.insert_holds(connection, rows)
     queue.unfolded += len(rows)
-    queue.standing, queue.read_at = standing if None in answers else None, time.monotonic()
+    queue.balance, queue.read_at = balance if None in answers else None, time.monotonic()
     return answers

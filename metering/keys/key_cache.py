@@ -52,7 +52,7 @@ class KeyCache:
             self.has_keys = self.has_keys or self._edition is not None
 
     def _read(self, connection: Connection) -> tuple[object, dict[str, Key]]:
-        edition = key_store.edition(connection)
+        edition = key_store.version(connection)
         if edition == self._edition:
             return edition, self._keys
         return edition, {key.digest: key for key in key_store.all_keys(connection)}

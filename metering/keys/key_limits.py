@@ -29,7 +29,7 @@ class Period(StrEnum):
         return date(1970, 1, 1), None
 
 
-def worded(name: str, amount: float) -> str:
+def format_budget(name: str, amount: float) -> str:
     if name == "usd":
         return f"${amount:,.6f}".rstrip("0").rstrip(".")
     return f"{amount:,.0f} {'J' if name == 'joules' else name}"

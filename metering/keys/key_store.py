@@ -56,7 +56,7 @@ def _revise(connection: Connection, name: str, **values: object) -> None:
     connection.execute(update(keys).where(keys.c.name == name).values(**values, revision=keys.c.revision + 1))
 
 
-def edition(connection: Connection) -> object:
+def version(connection: Connection) -> object:
     """It differs after any change to any key, and is None if there are none."""
     revisions, latest = connection.execute(_EDITION).one()
     return latest and (revisions, latest)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import date
 
 from passgate.metering import cost_bounds, tokens
-from passgate.metering.keys.key_limits import KeyLimits, worded
+from passgate.metering.keys.key_limits import KeyLimits, format_budget
 from passgate.metering.keys.refusals import refused
 from passgate.metering.keys.spend_store import Amount, Balance
 from passgate.records import Call, CallPlan, Request
@@ -17,10 +17,10 @@ MIN_CUT = 256
 """A length that the client has set is never lowered below this."""
 AMPLE_REPLY = 4096
 ABSURD_LENGTH = 10**7
-MOST_TEMPLATE_TOKENS = 128
+MAX_TEMPLATE_TOKENS = 128
 TOOLS_TOKENS = 1000
 """A provider adds its own instructions on calling tools."""
-ATTACHMENT_TOKENS, MOST_ATTACHMENT_TOKENS = 5000, 20_000
+ATTACHMENT_TOKENS, MAX_ATTACHMENT_TOKENS = 5000, 20_000
 
 
 @dataclass(frozen=True)
@@ -58,17 +58,17 @@ class ReservationSizer:
         written = length * self.replies if self.bounds_length else 0
         return Amount(cost_bounds.max_usd(self.plan, prompt, written), prompt + written)
 
-    def hold(self, length: int, standing: Balance) -> Amount:
-        most, used = self.cost(length, self.longest_prompt), standing.spent + standing.held
+    def hold(self, length: int, balance: Balance) -> Amount:
+        most, used = self.cost(length, self.longest_prompt), balance.spent + balance.reserved
         return Amount(
             most.usd if self.terms.usd is None else max(min(most.usd, self.terms.usd - used.usd), 0),
             most.tokens if self.terms.tokens is None else min(most.tokens, self.terms.tokens - used.tokens),
         )
 
-    def length(self, standing: Balance, today: date, *, is_patient: bool) -> int | None:
+    def length(self, balance: Balance, today: date, *, is_patient: bool) -> int | None:
         """None if calls under way hold too much. Raises Refused if their ending would not help."""
-        self._require_something_left(standing.spent, today)
-        room, scarce = self._room(standing.spent)
+        self._require_something_left(balance.spent, today)
+        room, scarce = self._room(balance.spent)
         asked = min(tokens.length_limit(self.plan.params) or 0, ABSURD_LENGTH)
         least = min(asked, MIN_CUT) if asked else cost_bounds.MIN_USEFUL_REPLY
         if room < least:
@@ -78,7 +78,7 @@ class ReservationSizer:
         else:  # half, so that the next call finds some too
             wanted = asked or cost_bounds.room_in_context(self.plan, self.earlier) or MAX_REPLY
             ideal = int(min(wanted, max(room / 2, min(room, MIN_CUT))))
-        free, _ = self._room(standing.spent + standing.held)
+        free, _ = self._room(balance.spent + balance.reserved)
         if ideal <= free:
             return ideal
         enough = max(min(AMPLE_REPLY, ideal if asked == ideal else ideal / 2), least)
@@ -103,7 +103,7 @@ class ReservationSizer:
                 raise self._spent("is spent", name, today)
 
     def _spent(self, state: str, name: str, today: date) -> Exception:
-        budget = worded(name, getattr(self.terms, name))
+        budget = format_budget(name, getattr(self.terms, name))
         renewal = self.terms.period.around(today)[1]
         renews = f" It is renewed on {renewal} (UTC)." if renewal else ""
         return refused(402, "budget_exceeded", f"This key's budget of {budget} {state}.{renews}")
@@ -118,7 +118,7 @@ def _prompt_sizes(request: Request, plan: CallPlan) -> tuple[int, int]:
     tools = TOOLS_TOKENS if sent.get("tools") or sent.get("functions") else 0
     return (
         max(size.tokens + size.attachments * ATTACHMENT_TOKENS for size in sizes) + tools + cost_bounds.TEMPLATE_TOKENS,
-        max(size.bytes + size.attachments * MOST_ATTACHMENT_TOKENS for size in sizes) + tools + MOST_TEMPLATE_TOKENS,
+        max(size.bytes + size.attachments * MAX_ATTACHMENT_TOKENS for size in sizes) + tools + MAX_TEMPLATE_TOKENS,
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from passgate.ledger.circuit_breaker import CircuitBreaker
-from passgate.ledger.database import unsynced
+from passgate.ledger.database import without_fsync
 from passgate.ledger.writer import Writer
 from passgate.metering.keys.budget_reserver import BudgetReserver
 from passgate.metering.keys.key_cache import KeyCache
@@ -16,7 +16,7 @@ THREADS = 4
 
 class KeyService:
     def __init__(self, writer: Writer) -> None:
-        self._engine = unsynced(writer.engine)
+        self._engine = without_fsync(writer.engine)
         threads = 1 if self._engine.dialect.name == "sqlite" else THREADS  # SQLite's writers would sleep on each other
         self._database = CircuitBreaker(self._engine, "check budgets and rate limits", threads)
         self.cache = KeyCache(writer.engine)

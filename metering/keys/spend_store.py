@@ -29,7 +29,7 @@ from passgate.metering.keys.key_limits import day_of
 MINUTE = 60
 ORPHAN_SECONDS = 600
 """A receipt may outrun its hold, if the replica gave up waiting for the database."""
-LONGEST_WAIT = 30 * 86400
+MAX_WAIT = 30 * 86400
 """For a receipt from a dead replica's spool."""
 BATCH = 2000
 
@@ -60,7 +60,7 @@ _is_recent = case((_is_open, holds.c.leased_until >= _NOW), else_=receipts.c.end
 _recent = select(func.sum(func.coalesce(receipts.c.tokens, holds.c.prompt_tokens)), func.min(receipts.c.ended))
 _LAST_MINUTE = _recent.select_from(_RECEIPTED).where(holds.c.key == _KEY, _is_recent)
 _awaits_its_row = and_(receipts.c.is_metered, attempts.c.number.is_(None))
-_IS_DUE = or_(and_(receipts.c.kept_until <= _NOW, ~_awaits_its_row), holds.c.leased_until < _NOW - LONGEST_WAIT)
+_IS_DUE = or_(and_(receipts.c.kept_until <= _NOW, ~_awaits_its_row), holds.c.leased_until < _NOW - MAX_WAIT)
 _DUE = select(holds.c.id, holds.c.day, _USD, _TOKENS, _JOULES).select_from(_CALLS).where(holds.c.key == _KEY, _IS_DUE)
 
 
@@ -78,7 +78,7 @@ class Amount:
 @dataclass(frozen=True)
 class Balance:
     spent: Amount
-    held: Amount
+    reserved: Amount
     """By calls that are under way."""
 
 
@@ -87,21 +87,21 @@ def lock(connection: Connection, name: str) -> None:
     connection.execute(_LOCK, {"of_key": name})
 
 
-def enter(connection: Connection, new_holds: Sequence[Mapping[str, Any]]) -> None:
+def insert_holds(connection: Connection, new_holds: Sequence[Mapping[str, Any]]) -> None:
     connection.execute(_ENTER, new_holds)
 
 
-def standing(connection: Connection, name: str, since: date, now: float, ended: Mapping[str, Amount]) -> Balance:
+def read_balance(connection: Connection, name: str, since: date, now: float, ended: Mapping[str, Amount]) -> Balance:
     """`ended` has receipts, by id, that may not have arrived yet. A hold whose replica has died counts as spent."""
     asked = {"of_key": name, "since": since}
-    spent = held = Amount()
+    spent = reserved = Amount()
     for hold, leased_until, usd, tokens, joules in connection.execute(_STANDING, asked).all():
         amount = Amount(usd or 0.0, int(tokens or 0), joules)
         if hold is None or hold in ended or leased_until < now:
             spent += ended.get(hold, amount)
         else:
-            held += amount
-    return Balance(spent, held)
+            reserved += amount
+    return Balance(spent, reserved)
 
 
 def last_minute(connection: Connection, name: str, now: float) -> tuple[int, float]:
@@ -121,7 +121,7 @@ def keys_to_fold(connection: Connection, now: float) -> list[str]:
 
 
 def fold(connection: Connection, name: str, now: float) -> None:
-    """Add finished calls to their days, so that `standing` has few rows to read."""
+    """Add finished calls to their days, so that `balance` has few rows to read."""
     lock(connection, name)
     if not (rows := connection.execute(_DUE.limit(BATCH), {"of_key": name, "now": now}).all()):
         return
@@ -140,8 +140,8 @@ def drop_repeated_receipts(connection: Connection, now: float) -> None:
         connection.execute(delete(receipts).where(receipts.c.id.in_(ids)))
 
 
-def in_the_ledger(connection: Connection, names: Collection[str], since: date) -> dict[tuple[str, date], Amount]:
-    """The known cost of these keys' attempts, by day. Those that are still held are left out."""
+def ledger_totals(connection: Connection, names: Collection[str], since: date) -> dict[tuple[str, date], Amount]:
+    """The known cost of these keys' attempts, by day. Those that are still reserved are left out."""
     if not names:
         return {}
     tokens = func.coalesce(attempts.c.prompt_tokens, 0) + func.coalesce(attempts.c.completion_tokens, 0)
@@ -160,7 +160,7 @@ def in_the_ledger(connection: Connection, names: Collection[str], since: date) -
 
 def catch_up(connection: Connection, name: str) -> None:
     """A key's first budget starts from what the key has spent so far."""
-    days = in_the_ledger(connection, [name], day_of(0))
+    days = ledger_totals(connection, [name], day_of(0))
     _write_days(connection, name, {day: amount for (_, day), amount in days.items()})
 
 

@@ -10,7 +10,7 @@ from alembic.migration import MigrationContext
 from sqlalchemy import create_engine, inspect
 
 from passgate.ledger import key_tables, migrations, queries
-from passgate.ledger.database import LedgerError, claim, connect, file_of, parse, spool_of
+from passgate.ledger.database import LedgerError, connect, file_of, parse, spool_of, try_exclusive_lock
 from passgate.ledger.spool import Segment
 from passgate.ledger.tables import Row
 from tests.ledger.test_writer import entry, ids
@@ -41,7 +41,7 @@ def test_a_ledger_of_the_first_release_opens_whole(database):
     segment.append(entry("spooled"))
     segment.close()
     assert ids(database) == ["old", "spooled"]
-    old = queries.story(queries.open_ledger(database), "old")[0]
+    old = queries.request_with_attempts(queries.open_ledger(database), "old")[0]
     assert (old["usd"], old["prompt"], old["bounces"]) == (0.25, "add", None)
     assert ask(database, "SELECT meter, host, seconds, unread_seconds, idle_watts FROM energy") == [
         ("g", "", 60, 1, 16)
@@ -50,9 +50,13 @@ def test_a_ledger_of_the_first_release_opens_whole(database):
 
 def test_a_name_is_claimed_by_one_at_a_time(database):
     one, other = connect(database, create=True), connect(database, create=True)
-    with claim(one, "x") as first, claim(other, "x") as second, claim(other, "y") as third:
+    with (
+        try_exclusive_lock(one, "x") as first,
+        try_exclusive_lock(other, "x") as second,
+        try_exclusive_lock(other, "y") as third,
+    ):
         assert (first, second, third) == (True, False, True)
-    with claim(other, "x") as again:
+    with try_exclusive_lock(other, "x") as again:
         assert again
 
 

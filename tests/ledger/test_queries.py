@@ -12,9 +12,13 @@ from tests.ledger.test_writer import entry, spool
 def test_a_prefix_finds_its_id_whatever_the_databases_order_of_text(database):
     spool(database, *map(entry, ("a-z", "A-y", "a-Y1", "ab")))
     engine = queries.open_ledger(database)
-    assert [queries.story(engine, prefix)[0]["id"] for prefix in ("A", "a-Y", "ab")] == ["A-y", "a-Y1", "ab"]
+    assert [queries.request_with_attempts(engine, prefix)[0]["id"] for prefix in ("A", "a-Y", "ab")] == [
+        "A-y",
+        "a-Y1",
+        "ab",
+    ]
     with pytest.raises(LedgerError, match="several ids"):
-        queries.story(engine, "a-")
+        queries.request_with_attempts(engine, "a-")
 
 
 def test_a_tasks_sums_are_plain_numbers(database):

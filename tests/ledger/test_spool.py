@@ -39,7 +39,7 @@ def test_text_that_a_database_cannot_hold_does_not_block_the_spool(database):
     writer.start()
     writer.write(entry("a", prompt="half \ud83d and \0", tags={"\ud83d": "\0"}))
     writer.close()
-    assert queries.story(queries.open_ledger(database), "a")[0]["prompt"] == "half ? and \ufffd"
+    assert queries.request_with_attempts(queries.open_ledger(database), "a")[0]["prompt"] == "half ? and \ufffd"
     assert ask(database, "SELECT tags ->> '?' FROM requests") == [("\ufffd",)]
     assert set_correct(queries.open_ledger(database), "id", "\0\ud83d", True) == 0
 
@@ -47,9 +47,9 @@ def test_text_that_a_database_cannot_hold_does_not_block_the_spool(database):
 def test_a_number_that_its_column_cannot_hold_is_null(database):
     odd = entry("a", run=2**31, prompt_tokens=10**30, usd=math.nan, joules=math.inf, tags={"n": math.nan})
     spool(database, odd, entry("b", prompt_tokens=2**40))
-    row = queries.story(queries.open_ledger(database), "a")[0]
+    row = queries.request_with_attempts(queries.open_ledger(database), "a")[0]
     assert [row[name] for name in ("run", "prompt_tokens", "usd", "joules", "tags")] == [None] * 4 + [{"n": None}]
-    assert queries.story(queries.open_ledger(database), "b")[0]["prompt_tokens"] == 2**40
+    assert queries.request_with_attempts(queries.open_ledger(database), "b")[0]["prompt_tokens"] == 2**40
 
 
 @pytest.mark.parametrize("fault", [{"route": None}, {"route": {"a": 1}}, {"started_at": 1e30}, {"correct": "maybe"}])

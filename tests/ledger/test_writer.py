@@ -64,7 +64,7 @@ def test_a_settlement_applies_whether_it_comes_before_or_after_its_request(datab
         segment.append(each)
         drain(engine)
     drain(engine)
-    row, (attempt,) = queries.story(engine, "a")
+    row, (attempt,) = queries.request_with_attempts(engine, "a")
     assert (row["joules"], row["usd"], attempt["joules"], attempt["energy_method"]) == (7, 5, 7, "shared")
 
 

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from passgate.proxy.body import MOST_BYTES, MOST_DEPTH
+from passgate.proxy.body import MAX_BYTES, MAX_DEPTH
 from tests.support.proxy import ASK, CHAT, ENDLESS, RIGHT, WRONG, events, until
 from tests.support.upstream import USAGE, Raw, Say, refuse
 
@@ -155,9 +155,9 @@ def _chat(**fields):
         (_chat(passgate={"tests": 7}), 400, "passgate.tests:"),
         (_chat(passgate={"tests": "assert (("}), 400, "passgate.tests"),
         (_chat(passgate={"test": "assert f()"}), 400, "passgate.test:"),
-        (_chat(deep=json.loads("[" * MOST_DEPTH + "]" * MOST_DEPTH)), 400, "nested"),
+        (_chat(deep=json.loads("[" * MAX_DEPTH + "]" * MAX_DEPTH)), 400, "nested"),
         ("[" * 1_000_000, 400, "nested"),
-        (b" " * (MOST_BYTES + 1), 413, "32 MiB"),
+        (b" " * (MAX_BYTES + 1), 413, "32 MiB"),
         (lambda: (b" " * 2**20 for _ in range(33)), 413, "32 MiB"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 25 else "",

@@ -87,7 +87,7 @@ class Proxy:
         return text, chunks[-1].model_extra.get("passgate")
 
     def story(self, request_id):
-        return queries.story(queries.open_ledger(self.database), request_id)
+        return queries.request_with_attempts(queries.open_ledger(self.database), request_id)
 
     def rows(self, count=10_000):
         return queries.latest(queries.open_ledger(self.database), count)

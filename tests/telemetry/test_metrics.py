@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from passgate.telemetry.metrics import FIGURES, MOST_NAMES
+from passgate.telemetry.metrics import FIGURES, MAX_NAMES
 from passgate.telemetry.spool_backlog import SpoolBacklog
 from tests.support.proxy import ALSO_WRONG, CHAT, RIGHT, WRONG, run, until
 from tests.support.upstream import Say, Upstream, refuse
@@ -151,7 +151,7 @@ def test_clients_cannot_add_labels_without_end(tmp_path):
 
     odd = 'a "quoted" \\ name'
     with Upstream(answer) as upstream, Watched(tmp_path, arguments=["--upstream", upstream.url]) as proxy:
-        for name in ["typo", "x" * 201, "new\nline", odd, *(f"m{number}" for number in range(MOST_NAMES + 4)), "m0"]:
+        for name in ["typo", "x" * 201, "new\nline", odd, *(f"m{number}" for number in range(MAX_NAMES + 4)), "m0"]:
             proxy.post(name, CHAT)
         proxy.http.post("/chat/completions", content=b'{"model": "\\ud800", "messages": [{"role": "user"}]}')
         assert proxy.get("/elsewhere").status_code == 404
@@ -159,7 +159,7 @@ def test_clients_cannot_add_labels_without_end(tmp_path):
         assert "/metrics" not in [received.path for received in upstream.received]
     for label in ("route", "model"):
         names = {sample.labels[label] for sample in page.samples if label in sample.labels}
-        assert names == {"other", odd, *(f"m{number}" for number in range(MOST_NAMES - 1))}
+        assert names == {"other", odd, *(f"m{number}" for number in range(MAX_NAMES - 1))}
     assert page("requests_total", route="m0") == 2
     assert page("requests_total") == len(upstream.received) - 1
     assert page("refusals_total", status="404") is None

@@ -15,7 +15,7 @@ from passgate.upstream.wire.dialect import Dialect
 from passgate.upstream.wire.dialects import CHAT
 from passgate.upstream.wire.values import Json, text_of, without
 
-MOST_REPLY_BYTES = 256 * 2**20
+MAX_REPLY_BYTES = 256 * 2**20
 
 
 class ReportedError(UpstreamError):
@@ -62,8 +62,8 @@ class Reply:
 
     def _count(self, data: bytes) -> None:
         self._size += len(data)
-        if self._size > MOST_REPLY_BYTES:
-            raise UpstreamError(f"the reply is over {MOST_REPLY_BYTES >> 20} MiB")
+        if self._size > MAX_REPLY_BYTES:
+            raise UpstreamError(f"the reply is over {MAX_REPLY_BYTES >> 20} MiB")
 
     def _note(self, part: Mapping[str, Any]) -> None:
         if error := part.get("error"):

@@ -94,7 +94,7 @@ class Writer:
         """From the body that the error would have had with a status of its own."""
         raise NotImplementedError
 
-    def summarised(self, events: list[Json], extension: Json) -> list[Json]:
+    def with_summary(self, events: list[Json], extension: Json) -> list[Json]:
         """The closing events, with the `passgate` object where the SDK's helpers show it too."""
         raise NotImplementedError
 

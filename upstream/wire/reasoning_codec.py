@@ -13,15 +13,15 @@ SIGNED = ("thinking_blocks", "reasoning_items", "reasoning_details")
 REASONING = (*SIGNED, "reasoning_content", "reasoning")
 
 
-def seal(signed: Mapping[str, Any]) -> str:
+def encode(signed: Mapping[str, Any]) -> str:
     return PREFIX + base64.b64encode(json.dumps(signed, separators=(",", ":")).encode()).decode()
 
 
-def is_sealed(value: object) -> bool:
+def is_encoded(value: object) -> bool:
     return isinstance(value, str) and value.startswith(PREFIX)
 
 
-def unseal(value: str) -> Json:
+def decode(value: str) -> Json:
     try:
         return json_object(base64.b64decode(value.removeprefix(PREFIX))) or {}
     except ValueError:  # damaged reasoning is no reason to refuse a conversation

@@ -14,7 +14,7 @@ _CHANGES_TESTS = re.compile(
     re.I,
 )
 _CALLS_OFF = re.compile(r"\b(?:stop|never ?mind|leave it|cancel|forget (?:it|that)|enough|hold on|wait)\b", re.I)
-_MOST_CHARACTERS = 20_000
+_MAX_CHARACTERS = 20_000
 
 
 def skips_the_gate(prompt: str) -> bool:
@@ -27,4 +27,4 @@ def interrupts_task(prompt: str) -> bool:
 
 
 def lets_tests_change(prompt: str) -> bool:
-    return any(not match["denied"] for match in _CHANGES_TESTS.finditer(prompt[:_MOST_CHARACTERS]))
+    return any(not match["denied"] for match in _CHANGES_TESTS.finditer(prompt[:_MAX_CHARACTERS]))

@@ -7,7 +7,7 @@ from pathlib import Path
 from passgate.checks import Unverifiable
 from passgate.verify.workspace.git import is_worktree
 
-MOST_DEPTH = 8
+MAX_DEPTH = 8
 
 
 def choose_root(roots: Sequence[Path], folder: str | None) -> Path:
@@ -33,5 +33,5 @@ def choose_root(roots: Sequence[Path], folder: str | None) -> Path:
 
 
 def _worktree(root: Path, parts: Sequence[str]) -> Path | None:
-    inner = (root.joinpath(*parts[:depth]) for depth in range(min(len(parts), MOST_DEPTH), 0, -1))
+    inner = (root.joinpath(*parts[:depth]) for depth in range(min(len(parts), MAX_DEPTH), 0, -1))
     return next(filter(is_worktree, inner), None)

@@ -71,7 +71,7 @@ class SharedStore:
         """Share this key, and some more of what was written in the outage."""
         times = {each: self._unshared[each] for each in (key, *islice(self._unshared, 20)) if each in self._unshared}
         if states := {each: (value, at) for each, at in times.items() if (value := await self._local.get(each))}:
-            await self._database.run(partial(sessions.write, states=states, are_late=True))
+            await self._database.run(partial(sessions.write, states=states, only_if_newer=True))
         for each, at in times.items():
             if self._unshared.get(each) == at:
                 del self._unshared[each]

@@ -12,7 +12,7 @@ from pathlib import Path
 from passgate.verify.task.session_stores import Store
 from passgate.verify.workspace.snapshots import Entry, Snapshot
 
-MOST_BYTES = 8 * 2**20
+MAX_BYTES = 8 * 2**20
 
 
 async def share(store: Store, key: str, baseline: Snapshot, committed: Snapshot | None) -> None:
@@ -28,7 +28,7 @@ async def fetch(store: Store, key: str, root: Path, committed: Snapshot | None) 
 
 def _pack(baseline: Snapshot, committed: Snapshot | None) -> bytes | None:
     changed = {path: baseline.entries.get(path) for path in baseline.changed_from(committed or Snapshot(Path(), {}))}
-    if sum(len(entry.data) for entry in changed.values() if entry) > MOST_BYTES:
+    if sum(len(entry.data) for entry in changed.values() if entry) > MAX_BYTES:
         return None
     files = {path: entry and (entry.kind, base64.b64encode(entry.data).decode()) for path, entry in changed.items()}
     return zlib.compress(json.dumps(files).encode(), 1)

@@ -10,7 +10,7 @@ from passgate.verify.task.session_state import Edits, SessionState, TaskState
 from passgate.verify.task.session_stores import Store
 from passgate.verify.turns.turn import Prompt, text_of
 
-MOST_PROMPT_CHARACTERS = 20_000
+MAX_PROMPT_CHARACTERS = 20_000
 
 
 @dataclass(kw_only=True)
@@ -81,6 +81,6 @@ def _next_task(earlier: TaskState | None, request: Request, prompt: Prompt, foll
         task.root = earlier.root
         task.origin = earlier.origin or (earlier.baseline if earlier.edits else None)
     task.replies_read = 0
-    task.prompt = f"{task.prompt}\n\n{prompt.text}".strip()[-MOST_PROMPT_CHARACTERS:]
+    task.prompt = f"{task.prompt}\n\n{prompt.text}".strip()[-MAX_PROMPT_CHARACTERS:]
     task.skipped = task.skipped or directives.skips_the_gate(prompt.text)
     return task

@@ -16,7 +16,7 @@ from passgate.config.document import MAX_BYTES, ConfigError, named
 from passgate.config.litellm import entries
 from passgate.config.litellm.entries import Entry
 from passgate.config.litellm.includes import listed, mapping, read
-from passgate.providers import MOST_DEPLOYMENTS, SETTLED_BEFORE_PLACING
+from passgate.providers import MAX_DEPLOYMENTS, SETTLED_BEFORE_PLACING
 
 MAX_STEPS = 10
 _SECTIONS = ("router_settings", "litellm_settings", "general_settings", "environment_variables")
@@ -89,8 +89,8 @@ def _groups(data: dict[str, Any], sections: Sections, notes: list[str]) -> dict[
 def _model(name: str, group: Sequence[Entry], notes: list[str]) -> dict[str, Any]:
     if len(group) == 1:
         return group[0].keys
-    if len(group) > MOST_DEPLOYMENTS:
-        raise ValueError(f"{name} has more than {MOST_DEPLOYMENTS} entries")
+    if len(group) > MAX_DEPLOYMENTS:
+        raise ValueError(f"{name} has more than {MAX_DEPLOYMENTS} entries")
     params = [entry.keys.pop("params", {}) for entry in group]
     model, shared = _take_shared([entry.keys for entry in group]), _take_shared(params)
     for entry, own, weight in zip(group, params, _weights(name, group, notes), strict=True):

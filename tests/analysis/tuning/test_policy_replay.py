@@ -87,7 +87,7 @@ def assert_exact(loaded, log, *, as_a_stranger):
         route = loaded.routes[trial.arm]
         assert is_own(route, trial)
         replayed = asyncio.run(replay(loaded, replace(route, version=None) if as_a_stranger else route, log, trial))
-        live, attempts = queries.story(engine, trial.request["id"])
+        live, attempts = queries.request_with_attempts(engine, trial.request["id"])
         assert replayed, (trial.arm, attempts)
         again = ledger_rows.request_row(replayed.result)
         assert {name: again[name] for name in COMPARED} == {name: live[name] for name in COMPARED}

@@ -43,7 +43,7 @@ class Budget:
     def standing(self):
         drain(self.engine)
         with self.engine.connect() as connection:
-            return spend_store.standing(connection, "k", day_of(0), time.time(), {})
+            return spend_store.read_balance(connection, "k", day_of(0), time.time(), {})
 
 
 @asynccontextmanager
@@ -79,7 +79,7 @@ async def test_a_crowd_shares_one_transaction_and_each_call_sees_those_before_it
             event.remove(type(budget.engine), "before_cursor_execute", note)
         assert [end.fault.status for end in ends if isinstance(end, Refused)] == [429] * 40
         assert sum("UNION ALL" in statement and "key_spend" in statement for statement in statements) == 1
-        assert 10_000 < budget.standing().held.tokens <= 12_000
+        assert 10_000 < budget.standing().reserved.tokens <= 12_000
 
 
 async def test_a_crowd_is_held_to_its_tokens_a_minute(ledger):
@@ -102,7 +102,7 @@ async def test_a_client_that_leaves_while_it_is_being_entered_is_charged_nothing
 
 
 async def test_a_busy_key_keeps_few_rows_to_read(ledger, monkeypatch):
-    monkeypatch.setattr(budget_reserver, "MOST_UNFOLDED", 5)
+    monkeypatch.setattr(budget_reserver, "MAX_UNFOLDED", 5)
     monkeypatch.setattr(budget_reserver, "UPKEEP_SECONDS", 3600)
     async with bank_of(ledger, tokens=10**6) as budget:
         for _ in range(23):

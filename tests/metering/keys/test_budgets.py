@@ -220,8 +220,8 @@ def test_a_database_that_is_away_and_a_replica_that_dies(upstream, tmp_path_fact
             first.process.wait()
             held = budgeted.listed()["reserved"]["tokens"]
             after = time.time() + budget_reserver.LEASE_SECONDS
-            standing = spend_store.standing(connection, budgeted.name, day_of(0), after, {})
-            assert held > 3000 and (standing.held.tokens, standing.spent.tokens) == (0, 2 * CALL_TOKENS + held)
+            standing = spend_store.read_balance(connection, budgeted.name, day_of(0), after, {})
+            assert held > 3000 and (standing.reserved.tokens, standing.spent.tokens) == (0, 2 * CALL_TOKENS + held)
             connection.execute(update(holds).values(leased_until=time.time()))  # in place of waiting
         engine.dispose()
         assert budgeted.chat(second, max_tokens=3000).status_code == 200

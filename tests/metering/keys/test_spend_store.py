@@ -78,12 +78,12 @@ def test_a_receipt_counts_once_and_in_its_own_period(database):
     engine = connect(database, create=False)
     with engine.begin() as connection:
         connection.execute(insert(holds), hold | {"prompt_tokens": 9, "leased_until": now - 1})
-        assert spend_store.standing(connection, name, TODAY, now, {}) == Balance(Amount(1, 900), Amount())
+        assert spend_store.read_balance(connection, name, TODAY, now, {}) == Balance(Amount(1, 900), Amount())
         for _ in range(3):
             store(connection, [{"key_receipts": [receipt]}])
-            assert spend_store.standing(connection, name, TODAY, now, {}).spent == Amount(0.5, 70)
+            assert spend_store.read_balance(connection, name, TODAY, now, {}).spent == Amount(0.5, 70)
             spend_store.fold(connection, name, now)
-        assert spend_store.standing(connection, name, date(2027, 1, 1), now, {}).spent == Amount()
+        assert spend_store.read_balance(connection, name, date(2027, 1, 1), now, {}).spent == Amount()
         spend_store.drop_repeated_receipts(connection, now + spend_store.ORPHAN_SECONDS + 1)
         assert connection.scalar(select(func.count()).select_from(receipts)) == 0
     engine.dispose()
@@ -135,7 +135,7 @@ def test_a_change_is_committed_before_the_ledger_is_summed(ledger, monkeypatch):
         return {}
 
     key, seen = Key(ledger), []
-    monkeypatch.setattr(spend_store, "in_the_ledger", summing)
+    monkeypatch.setattr(spend_store, "ledger_totals", summing)
     keys(ledger, "revoke", key.name)
     assert seen[0] is not None
 

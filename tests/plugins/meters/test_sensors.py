@@ -8,7 +8,7 @@ import pynvml
 import pytest
 
 from passgate import SensorError
-from passgate.metering.energy.sampler import checked
+from passgate.metering.energy.sampler import read_validated
 from passgate.plugins.meters import amdgpu, amdsmi, nvml, prometheus
 from tests.support.gpu import SLOT, make_card
 from tests.support.upstream import Raw, Upstream
@@ -43,7 +43,7 @@ def test_every_snapshot_of_a_real_card_gives_its_watts_or_a_reason(shared_data):
             with pytest.raises(SensorError, match=expected):
                 amdgpu.find(sysfs=folder)[0].read()
         else:
-            assert [checked(sensor).watts for sensor in amdgpu.find(sysfs=folder)] == [expected]
+            assert [read_validated(sensor).watts for sensor in amdgpu.find(sysfs=folder)] == [expected]
 
 
 def test_cards_are_chosen_by_address(tmp_path):
@@ -74,7 +74,7 @@ def test_the_other_power_file_and_a_renumbered_hwmon_are_found(tmp_path):
 def test_an_absurd_reading_is_refused(tmp_path):
     make_card(tmp_path, watts=2**32 - 1)
     with pytest.raises(SensorError, match="cannot be right"):
-        checked(amdgpu.find(sysfs=tmp_path)[0])
+        read_validated(amdgpu.find(sysfs=tmp_path)[0])
 
 
 def test_a_card_that_may_sleep_is_given_time_to(tmp_path):

@@ -21,7 +21,7 @@ class MessagesDialect(Dialect):
     codec = ReplyCodec(
         items_field="content",
         read_items=request_reader.assistant,
-        to_events=replies.replayed,
+        to_events=replies.to_events,
         reader=replies.Reader,
         writer=replies.Writer,
     )

@@ -106,7 +106,7 @@ class Reader(events.Reader):
         return (self.whole.get("usage") or {}).get("service_tier")
 
 
-def replayed(whole: Json) -> list[Json]:
+def to_events(whole: Json) -> list[Json]:
     """A whole reply as the events that would have brought it."""
     result = [_message_start(whole)]
     for index, block in enumerate(whole["content"]):
@@ -169,7 +169,7 @@ class Writer(events.Writer):
     def failed(self, body: Json) -> list[Json]:
         return [body]
 
-    def summarised(self, events: list[Json], extension: Json) -> list[Json]:
+    def with_summary(self, events: list[Json], extension: Json) -> list[Json]:
         return [event | extension if event.get("type") in Reader.CLOSING else event for event in events]
 
     def _opening(self) -> list[Json]:
@@ -195,7 +195,7 @@ class Writer(events.Writer):
             own = block.signed.get("thinking_blocks")
             item |= {
                 "thinking": block.text,
-                "signature": own[0]["signature"] if own else reasoning_codec.seal(block.signed),
+                "signature": own[0]["signature"] if own else reasoning_codec.encode(block.signed),
             }
         elif item["type"] in ("tool_use", "text"):
             item |= {"input": tool_input(block.text)} if block.kind == "call" else {"text": block.text}

@@ -103,7 +103,7 @@ class _RequestReader:
                 own = {"thinking_blocks": [pick(block, "type", "thinking", "signature", "data")]}
                 mark = block.get("signature") or block.get("data")
                 signed = (
-                    reasoning_codec.unseal(mark) if mark and reasoning_codec.is_sealed(mark) else own if mark else {}
+                    reasoning_codec.decode(mark) if mark and reasoning_codec.is_encoded(mark) else own if mark else {}
                 )
                 thoughts.append((text_of(block.get("thinking")), signed))
             elif kind == "text" or with_hosted:

@@ -139,7 +139,7 @@ def _accepted(turns: list[Json], concessions: Collection[str]) -> list[Json]:
             elif block["type"] == "tool_result":
                 blocks.append(block | {"tool_use_id": names.of_result(block["tool_use_id"])})
             elif block["type"] not in _THINKING or not (
-                "reasoning" in concessions or reasoning_codec.is_sealed(block.get("signature"))
+                "reasoning" in concessions or reasoning_codec.is_encoded(block.get("signature"))
             ):
                 blocks.append(block)
         if blocks:

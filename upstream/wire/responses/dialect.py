@@ -16,7 +16,7 @@ class ResponsesDialect(Dialect):
     codec = ReplyCodec(
         items_field="output",
         read_items=request_reader.assistant,
-        to_events=replies.replayed,
+        to_events=replies.to_events,
         reader=replies.Reader,
         writer=replies.Writer,
     )

@@ -104,7 +104,7 @@ class Reader(events.Reader):
         return pick(told, *told)
 
 
-def replayed(whole: Json) -> list[Json]:
+def to_events(whole: Json) -> list[Json]:
     """A whole reply as the events that would have brought it."""
     result = _created(whole)
     for index, item in enumerate(whole["output"]):
@@ -227,7 +227,7 @@ class Writer(events.Writer):
             [*self._start(), body | {"type": "error", **told, "param": error.get("param")}, _ended(failure)]
         )
 
-    def summarised(self, events: list[Json], extension: Json) -> list[Json]:
+    def with_summary(self, events: list[Json], extension: Json) -> list[Json]:
         return [*events[:-1], _within(events[-1], extension) | extension]
 
     def _numbered(self, events: list[Json]) -> list[Json]:
@@ -266,7 +266,7 @@ class Writer(events.Writer):
         index = len(self.items) - 1
         item = self.items[index] = self._item(block, index, block.text)
         if block.kind == "reasoning":
-            item["encrypted_content"] = reasoning_codec.seal(block.signed)
+            item["encrypted_content"] = reasoning_codec.encode(block.signed)
         result = []
         for part in _parts(item):
             if item["type"] == "custom_tool_call" or not block.pieces:

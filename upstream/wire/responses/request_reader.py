@@ -97,7 +97,7 @@ class _RequestReader:
     def offer(self, tool: Json, where: str, namespace: Json | None = None) -> list[str]:
         kind = string(tool, "type")
         if kind == "namespace":
-            if len(string(tool, "name")) > 2 * tools.LONGEST_NAME:
+            if len(string(tool, "name")) > 2 * tools.MAX_NAME_LENGTH:
                 raise ValueError("the namespace's name is too long")
             holders = chain([tool], repeat(pick(tool, "name")))  # its description is given once
             members = zip(tool["tools"], holders, strict=False)
@@ -152,7 +152,7 @@ class _RequestReader:
                     thoughts.append(
                         (
                             thought_text(item),
-                            reasoning_codec.unseal(mark) if mark and reasoning_codec.is_sealed(mark) else own,
+                            reasoning_codec.decode(mark) if mark and reasoning_codec.is_encoded(mark) else own,
                         )
                     )
                 elif is_message(item):

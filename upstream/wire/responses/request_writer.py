@@ -13,7 +13,7 @@ from passgate.upstream.wire.values import Json, naming_field, objects, parts_of,
 
 OUR_ITEMS = "_passgate"
 """In the id of each item that no Responses server made, and that none would find."""
-SHORTEST_LENGTH = 16
+MIN_LENGTH = 16
 NAMES = {
     "max_tokens": "max_output_tokens",
     "max_completion_tokens": "max_output_tokens",
@@ -94,8 +94,8 @@ def _accepted(items: list[Json], concessions: Collection[str]) -> list[Json]:
     for item in items:
         foreign = "reasoning" in concessions or OUR_ITEMS in str(item.get("id"))
         if item.get("type") == "reasoning":
-            if reasoning_codec.is_sealed(mark := item.get("encrypted_content")) and "reasoning" not in concessions:
-                accepted += objects(reasoning_codec.unseal(str(mark)).get("reasoning_items"))
+            if reasoning_codec.is_encoded(mark := item.get("encrypted_content")) and "reasoning" not in concessions:
+                accepted += objects(reasoning_codec.decode(str(mark)).get("reasoning_items"))
                 continue
             if foreign:
                 continue
@@ -135,4 +135,4 @@ def _value(key: str, value: Any) -> object:
         ]
     if key == "tool_choice" and not isinstance(value, str):
         return {"type": "function", "name": conversation.functions([value])[0]["name"]}
-    return max(int(value), SHORTEST_LENGTH) if NAMES.get(key) == "max_output_tokens" else value
+    return max(int(value), MIN_LENGTH) if NAMES.get(key) == "max_output_tokens" else value

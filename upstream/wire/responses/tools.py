@@ -6,15 +6,15 @@ from typing import Any
 
 from passgate.upstream.wire.values import Json, function_call, json_object, pick, string, to_json
 
-LONGEST_NAME = 64
+MAX_NAME_LENGTH = 64
 _DEFAULT_NAMESPACE = "functions"
 
 
 def flat_name(namespace: str | None, name: str) -> str:
     flat = f"{namespace}__{name}" if namespace and namespace != _DEFAULT_NAMESPACE else name
-    if len(flat) <= LONGEST_NAME:
+    if len(flat) <= MAX_NAME_LENGTH:
         return flat
-    return f"{hashlib.sha256(flat.encode(errors='replace')).hexdigest()[:8]}_{flat[9 - LONGEST_NAME :]}"
+    return f"{hashlib.sha256(flat.encode(errors='replace')).hexdigest()[:8]}_{flat[9 - MAX_NAME_LENGTH :]}"
 
 
 def as_function(tool: Json, namespace: Json | None) -> tuple[Json, Json]:
