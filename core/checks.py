@@ -92,7 +92,9 @@ class Check:
     set_aside: tuple[str, ...] = ()
     """A repository's tests that failed before the task too, and do not count against it."""
     fixed: tuple[str, ...] = ()
-    """Those that failed before the task, and now pass."""
+    """Those that fail on the code from before the task, and pass on its code: the proof that it did something."""
+    changed_tests: tuple[str, ...] = ()
+    """Those whose old form fails on the task's code, or is gone."""
 
     @staticmethod
     def unverified(reason: Reason) -> "Check":

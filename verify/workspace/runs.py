@@ -99,8 +99,7 @@ class Runs:
         tests = (
             path for path, entry in entries.items() if entry.kind != "link" and self._ecosystems.is_test_code(path)
         )
-        parcels = {entry.digest: entry.data for entry in entries.values()}
-        parcels |= {"listing": snapshot.listing(), "test_files": os.fsencode("".join(f"{path}\0" for path in tests))}
+        parcels = {"listing": snapshot.listing(), "test_files": os.fsencode("".join(f"{path}\0" for path in tests))}
         payload = {
             "work": WORK_FOLDER,
             "marker": f"{TOOLS_FOLDER}/installers",
@@ -117,7 +116,9 @@ class Runs:
             "time_limit": earlier.time_limit if earlier else 0,
         }
         parcels["cache"] = earlier.cache if earlier else b""
-        return Job(environment=target.environment, payload=payload, owner=target.owner, parcels=parcels)
+        return Job(
+            environment=target.environment, payload=payload, owner=target.owner, parcels=snapshot.contents_with(parcels)
+        )
 
 
 def _weight(run: Run) -> int:

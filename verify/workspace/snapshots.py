@@ -54,6 +54,10 @@ class Snapshot:
         lines = (f"{entry.kind} {entry.digest} {path}\0" for path, entry in self.entries.items())
         return "".join(lines).encode(errors="surrogateescape")
 
+    def contents_with(self, others: Mapping[str, bytes]) -> Mapping[str, bytes]:
+        """Each file's content by its digest, and these too."""
+        return {**{entry.digest: entry.data for entry in self.entries.values()}, **others}
+
     def read(self, path: str) -> bytes | None:
         """None if there is no such file, or if a link leads out of the root."""
         entry = self.entries.get(self._resolve(path) or "")

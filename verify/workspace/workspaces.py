@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from cachetools import LRUCache
@@ -12,19 +12,17 @@ from passgate.checks import Check, Unverifiable
 from passgate.jobs import Progress, Sandbox, SandboxSettings, SandboxUnavailable
 from passgate.reasons import Reason
 from passgate.toolchains import Toolchain
-from passgate.verify.workspace import baselines, ignored_files, overall_verdict, projects
+from passgate.verify.workspace import baselines, projects
 from passgate.verify.workspace.ecosystems import Ecosystems
-from passgate.verify.workspace.old_failures import FailureAttribution, TaskScope
-from passgate.verify.workspace.overall_verdict import TargetVerdict
-from passgate.verify.workspace.projects import Layout
+from passgate.verify.workspace.judge import Judge, one_line
+from passgate.verify.workspace.old_failures import TaskScope
 from passgate.verify.workspace.results import Run
-from passgate.verify.workspace.run_comparison import RunComparison
-from passgate.verify.workspace.runs import Runs, Untestable
+from passgate.verify.workspace.runs import Runs
 from passgate.verify.workspace.scanner import Scanner
 from passgate.verify.workspace.settings import Suite
 from passgate.verify.workspace.snapshot_cache import SnapshotCache
 from passgate.verify.workspace.snapshots import Snapshot
-from passgate.verify.workspace.targets import Target, name_of
+from passgate.verify.workspace.targets import Target
 
 __all__ = ["DryRun", "Suite", "TaskScope", "Workspaces"]
 
@@ -32,7 +30,6 @@ log = logging.getLogger("passgate")
 
 MAX_ROOTS = 16
 MAX_WARMING = 8
-MAX_REASON = 700
 
 
 @dataclass(frozen=True)
@@ -47,9 +44,9 @@ class DryRun:
     @property
     def account(self) -> str:
         if self.problem:
-            return _one_line(f"`{self.target.command}` cannot gate a task: {self.problem.detail}")
+            return one_line(f"`{self.target.command}` cannot gate a task: {self.problem.detail}")
         line = f"`{self.target.command}` ran in the sandbox: {self.run.passes} passed, {len(self.run.failures)} failed"
-        return _one_line(f"{line}, such as {self.run.failures[0]}" if self.run.failures else line)
+        return one_line(f"{line}, such as {self.run.failures[0]}" if self.run.failures else line)
 
 
 class Workspaces:
@@ -69,6 +66,7 @@ class Workspaces:
         self._scanners: LRUCache[Path, Scanner] = LRUCache(MAX_ROOTS)
         self._snapshots = recent or SnapshotCache()
         self._runs = Runs(sandbox, self._ecosystems)
+        self._judge = Judge(self._runs, self._ecosystems, self._own_files)
         self._warming: dict[tuple[str, Suite], asyncio.Task[None]] = {}
 
     async def snapshot(self, root: Path) -> Snapshot:
@@ -109,68 +107,13 @@ class Workspaces:
         *,
         tries_new_tests: bool = False,
     ) -> Check:
-        if baseline and baseline.root != tree.root:  # two roots with equal files share one id
-            baseline = await asyncio.to_thread(Snapshot, tree.root, baseline.entries)
-        try:
-            layout = await asyncio.to_thread(projects.describe, baseline or tree, suite, self._ecosystems)
-            committed = (await self._scanner(tree.root)).committed
-            attribution = FailureAttribution(self._ecosystems, baseline, tree, committed, scope) if baseline else None
-            comparisons, unreadable = await asyncio.to_thread(
-                self._comparisons, layout, tree, attribution, tries_new_tests
-            )
-            found = [
-                *await asyncio.gather(*map(_target_verdict, comparisons)),
-                *map(self._unreadable_verdict, layout.unreadable),
-            ]
-            check = await asyncio.to_thread(overall_verdict.combine, found, baseline or tree, tree, self._ecosystems)
-            if unreadable and check.verdict == "passed":
-                raise unreadable
-        except Unverifiable as error:
-            check = Check.unverified(error.reason)
-        return replace(check, reason=check.reason and _one_line(check.reason))
-
-    def _comparisons(
-        self, layout: Layout, tree: Snapshot, attribution: FailureAttribution | None, tries_new_tests: bool
-    ) -> tuple[list[RunComparison], Unverifiable | None]:
-        """Also why the task's lists of packages cannot be read, which may well fail its tests."""
-        comparisons, unreadable, ignored = [], None, self._ignored(layout, tree)
-        for group in layout.groups:
-            target = earlier = layout.target(group)
-            try:
-                target = layout.target_for(group, tree)
-            except Unverifiable as error:
-                unreadable = error
-            comparison = RunComparison(
-                runs=self._runs,
-                ecosystems=self._ecosystems,
-                target=target,
-                earlier_target=earlier,
-                tree=tree,
-                attribution=attribution,
-                ignored=ignored,
-                allow_preexisting=layout.suite.settings.allow_preexisting,
-                tries_new_tests=tries_new_tests,
-            )
-            comparisons.append(comparison)
-        return comparisons, unreadable
-
-    def _unreadable_verdict(self, project: projects.Unreadable) -> TargetVerdict:
-        return TargetVerdict(
-            name=name_of(project.toolchain, project.folder),
-            places=[(self._ecosystems.toolchains[project.toolchain], project.folder)],
-            check=Check.unverified(project.reason),
-            is_testable=False,
-        )
-
-    def _ignored(self, layout: Layout, snapshot: Snapshot) -> Snapshot:
-        root = snapshot.root
-        private = [str(path.relative_to(root)) for path in self._own_files if path.is_relative_to(root)]
-        return Snapshot(root, ignored_files.find(snapshot, layout.settings.files, self._ecosystems, private))
+        committed = (await self._scanner(tree.root)).committed
+        return await self._judge.judge(baseline, tree, suite, scope, committed, tries_new_tests=tries_new_tests)
 
     async def rehearse(self, snapshot: Snapshot, suite: Suite, progress: Progress | None = None) -> list[DryRun]:
         """Run a baseline's tests. With `progress`, a build that failed lately is tried again. Raises Unverifiable."""
         layout = await asyncio.to_thread(projects.describe, snapshot, suite, self._ecosystems)
-        files = await asyncio.to_thread(lambda: snapshot.over(self._ignored(layout, snapshot)))
+        files = await asyncio.to_thread(lambda: snapshot.over(self._judge.ignored(layout, snapshot)))
 
         async def dry_run(target: Target) -> DryRun:
             try:
@@ -201,7 +144,7 @@ class Workspaces:
             log.exception("the first run of the tests in %s broke", baseline.root)
             return
         for problem in problems:  # as an exception, so that the log's redaction can withhold its text
-            cause = Unverifiable(_one_line(problem.detail), code=problem.code)
+            cause = Unverifiable(one_line(problem.detail), code=problem.code)
             log.warning("the workspace %s cannot be tested: %s", baseline.root, cause)
 
     async def _scanner(self, root: Path) -> Scanner:
@@ -209,23 +152,3 @@ class Workspaces:
         if root not in self._scanners:
             self._scanners[root] = Scanner(root, self._ecosystems, self._own_files)
         return self._scanners[root]
-
-
-async def _target_verdict(comparison: RunComparison) -> TargetVerdict:
-    try:
-        check = await comparison.verdict()
-    except Unverifiable as error:
-        check, comparison.is_testable = Check.unverified(error.reason), not isinstance(error, Untestable)
-    places = [(part.toolchain, part.project.folder) for part in comparison.target.parts]
-    return TargetVerdict(
-        name=comparison.target.name,
-        places=places,
-        check=check,
-        unread=comparison.unread,
-        is_testable=comparison.is_testable,
-    )
-
-
-def _one_line(text: str) -> str:
-    """Names and messages from a repository, made safe to print and to store."""
-    return " ".join("".join(c if c.isprintable() else " " for c in text[:MAX_REASON]).split())

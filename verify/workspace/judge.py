@@ -1,0 +1,114 @@
+"""The verdict on a repository's tree against its baseline, over all its projects."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from passgate.checks import Check, Unverifiable
+from passgate.verify.workspace import ignored_files, overall_verdict, projects
+from passgate.verify.workspace.ecosystems import Ecosystems
+from passgate.verify.workspace.old_failures import FailureAttribution, TaskScope
+from passgate.verify.workspace.overall_verdict import TargetVerdict
+from passgate.verify.workspace.projects import Layout
+from passgate.verify.workspace.run_comparison import RunComparison
+from passgate.verify.workspace.runs import Runs, Untestable
+from passgate.verify.workspace.settings import Suite
+from passgate.verify.workspace.snapshots import Snapshot
+from passgate.verify.workspace.targets import name_of
+
+MAX_REASON = 700
+
+
+class Judge:
+    def __init__(self, runs: Runs, ecosystems: Ecosystems, own_files: Sequence[Path]) -> None:
+        self._runs = runs
+        self._ecosystems = ecosystems
+        self._own_files = own_files
+
+    async def judge(
+        self,
+        baseline: Snapshot | None,
+        tree: Snapshot,
+        suite: Suite,
+        scope: TaskScope,
+        committed: Callable[[], Snapshot | None],
+        *,
+        tries_new_tests: bool = False,
+    ) -> Check:
+        if baseline and baseline.root != tree.root:  # two roots with equal files share one id
+            baseline = await asyncio.to_thread(Snapshot, tree.root, baseline.entries)
+        try:
+            layout = await asyncio.to_thread(projects.describe, baseline or tree, suite, self._ecosystems)
+            attribution = FailureAttribution(self._ecosystems, baseline, tree, committed, scope) if baseline else None
+            comparisons, unreadable = await asyncio.to_thread(
+                self._comparisons, layout, tree, attribution, tries_new_tests
+            )
+            found = [
+                *await asyncio.gather(*map(_target_verdict, comparisons)),
+                *map(self._unreadable_verdict, layout.unreadable),
+            ]
+            check = await asyncio.to_thread(overall_verdict.combine, found, baseline or tree, tree, self._ecosystems)
+            if unreadable and check.verdict == "passed":
+                raise unreadable
+        except Unverifiable as error:
+            check = Check.unverified(error.reason)
+        return replace(check, reason=check.reason and one_line(check.reason))
+
+    def _comparisons(
+        self, layout: Layout, tree: Snapshot, attribution: FailureAttribution | None, tries_new_tests: bool
+    ) -> tuple[list[RunComparison], Unverifiable | None]:
+        """Also why the task's lists of packages cannot be read, which may well fail its tests."""
+        comparisons, unreadable, ignored = [], None, self.ignored(layout, tree)
+        for group in layout.groups:
+            target = earlier = layout.target(group)
+            try:
+                target = layout.target_for(group, tree)
+            except Unverifiable as error:
+                unreadable = error
+            comparison = RunComparison(
+                runs=self._runs,
+                ecosystems=self._ecosystems,
+                target=target,
+                earlier_target=earlier,
+                tree=tree,
+                attribution=attribution,
+                ignored=ignored,
+                allow_preexisting=layout.suite.settings.allow_preexisting,
+                tries_new_tests=tries_new_tests,
+            )
+            comparisons.append(comparison)
+        return comparisons, unreadable
+
+    def _unreadable_verdict(self, project: projects.Unreadable) -> TargetVerdict:
+        return TargetVerdict(
+            name=name_of(project.toolchain, project.folder),
+            places=[(self._ecosystems.toolchains[project.toolchain], project.folder)],
+            check=Check.unverified(project.reason),
+            is_testable=False,
+        )
+
+    def ignored(self, layout: Layout, snapshot: Snapshot) -> Snapshot:
+        root = snapshot.root
+        private = [str(path.relative_to(root)) for path in self._own_files if path.is_relative_to(root)]
+        return Snapshot(root, ignored_files.find(snapshot, layout.settings.files, self._ecosystems, private))
+
+
+async def _target_verdict(comparison: RunComparison) -> TargetVerdict:
+    try:
+        check = await comparison.verdict()
+    except Unverifiable as error:
+        check, comparison.is_testable = Check.unverified(error.reason), not isinstance(error, Untestable)
+    places = [(part.toolchain, part.project.folder) for part in comparison.target.parts]
+    return TargetVerdict(
+        name=comparison.target.name,
+        places=places,
+        check=check,
+        unread=comparison.unread,
+        is_testable=comparison.is_testable,
+    )
+
+
+def one_line(text: str) -> str:
+    """Names and messages from a repository, made safe to print and to store."""
+    return " ".join("".join(c if c.isprintable() else " " for c in text[:MAX_REASON]).split())
