@@ -212,7 +212,7 @@ def _record(key: Key, balance: spend_store.Balance, today: date) -> dict[str, An
         "name": key.name,
         **asdict(key.terms),
         "spent": spent,
-        "reserved": {"usd": balance.reserved.usd, "tokens": balance.held.tokens},
+        "reserved": {"usd": balance.reserved.usd, "tokens": balance.reserved.tokens},
         "renews_on": renewal and renewal.isoformat(),
         "created_at": key.created_at,
         "revoked_at": key.revoked_at,

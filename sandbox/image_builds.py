@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 from passgate.jobs import HOME, WORK_FOLDER, Progress, SandboxUnavailable, UserConfig
-from passgate.redaction import SHORTEST_GUESSED
+from passgate.redaction import MIN_GUESSED_KEY_LENGTH
 from passgate.sandbox import network_config
 from passgate.sandbox.backend import NOBODY
 from passgate.sandbox.images import INPUTS, REPOSITORY, Stage
@@ -79,7 +79,7 @@ def _run(api: "APIClient", stage: Stage, progress: Progress) -> None:
     config = network_config.with_host_settings(stage.user_config, f"{INPUTS}/home") if stage.online else UserConfig()
     credentials = network_config.credentials(config)
     # A package may hold a short password by chance, as a word.
-    sought = (secret if len(secret) >= SHORTEST_GUESSED else f":{secret}@" for secret in credentials)
+    sought = (secret if len(secret) >= MIN_GUESSED_KEY_LENGTH else f":{secret}@" for secret in credentials)
     inputs = {"script": _script(stage, config).encode(), "credentials": "\n".join(sought).encode()}
     inputs |= {f"home/{name}": data for name, data in config.files.items()}
     inputs |= {f"files/{name}": data for name, data in stage.files}

@@ -52,4 +52,4 @@ def credentials(config: UserConfig) -> set[str]:
     found = {value for name, value in config.variables.items() if redaction.is_secret(name)}
     for text in (*config.variables.values(), *files):
         found |= {*_IN_ADDRESS.findall(text), *_IN_SETTING.findall(text)}
-    return {form for secret in found for form in (secret, unquote(secret)) if len(form) >= redaction.SHORTEST_KEY}
+    return {form for secret in found for form in (secret, unquote(secret)) if len(form) >= redaction.MIN_KEY_LENGTH}
