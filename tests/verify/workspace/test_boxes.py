@@ -10,7 +10,7 @@ import pytest
 
 from passgate.sandbox.bubblewrap import PYTHON
 from tests.plugins.toolchains.samples import SAMPLES
-from tests.support.repositories import write
+from tests.support.repositories import commit, write
 from tests.support.workspaces import Bench
 
 pytestmark = [pytest.mark.anyio, pytest.mark.slow]
@@ -121,7 +121,7 @@ async def test_bubblewrap_mounts_the_roots_own_virtual_environment_read_only(ins
 @pytest.mark.parametrize("name", ["node", "go"])
 async def test_bubblewrap_uses_the_machines_runtime_and_the_repositorys_packages(root, name):
     sample = SAMPLES[name]
-    write(root, sample.repository)
+    commit(root, sample.repository)  # with no commit, the old red test would be the task's
     if name == "node":
         await asyncio.to_thread(subprocess.run, ["npm", "install", "--ignore-scripts"], cwd=root, check=True)
     async with Bench("bubblewrap") as bench:
