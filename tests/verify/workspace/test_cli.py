@@ -39,6 +39,7 @@ def test_check_gives_each_verdict_with_its_status(tmp_path):
         {
             "verdict": "passed",
             "failure": None,
+            "reason_code": None,
             "reason": None,
             "flags": ["set_aside", "unsealed"],
             "set_aside": ["test_web.test_online"],
