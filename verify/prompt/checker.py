@@ -48,11 +48,11 @@ class Checker:
             check = await self._run(self._command.job(candidate, tests), owner)
             return replace(check, flags=(*check.flags, "unsealed")) if check.verdict == "passed" else check
         language = self._languages[tests.language]
-        check = await self._run(language.job(candidate, tests), owner)
+        check = await self._run(await asyncio.to_thread(language.job, candidate, tests), owner)
         if not self._command or check.verdict == "failed":
             return check
         # Code shares a process with a command's tests and could fool them, so a command can only add a failure.
-        further = await self._run(self._command.job_beside(language, candidate, tests), owner)
+        further = await self._run(self._command.additional_job(language, candidate, tests), owner)
         return check if further.verdict == "passed" else further
 
     async def _run(self, job: Job, owner: str) -> Check:

@@ -64,7 +64,7 @@ class Command:
             environment=self.environment, payload=self._payload(candidate, tests.cases[0].code, needs_report=True)
         )
 
-    def job_beside(self, language: Language, candidate: Candidate, tests: VisibleTests) -> Job:
+    def additional_job(self, language: Language, candidate: Candidate, tests: VisibleTests) -> Job:
         """A further check, in the image of a language whose own judge has run the tests."""
         if tests.language == "python":
             text = python_tests.as_file(tests, self._code_file)

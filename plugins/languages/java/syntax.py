@@ -10,7 +10,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
 from passgate.checks import Block
-from passgate.plugins.languages.java.parser import MAX_UNMONITORED_BYTES, parse_tree
+from passgate.plugins.languages.bounded_parse import MAX_UNMONITORED_BYTES
+from passgate.plugins.languages.java.parser import parse_tree
 from passgate.plugins.languages.java.splitter import BLANK, Chunk, split
 
 if TYPE_CHECKING:

@@ -8,16 +8,15 @@ from itertools import accumulate
 from typing import TYPE_CHECKING
 
 from passgate.checks import Unverifiable
+from passgate.plugins.languages import bounded_parse
 from passgate.plugins.languages.javascript.syntax import DEFINITIONS, Statement, decode, walk
 
 if TYPE_CHECKING:
     from tree_sitter import Node
 
-CHUNK_BYTES = 256
 MAX_CPU_SECONDS = 3
 MAX_DEPTH = 20_000
 
-_UNREADABLE = {0: " ", **dict.fromkeys(range(0xD800, 0xE000), "\ufffd")}  # the stand-ins have as many bytes
 _BRACKETS = {"(": 1, "[": 1, "{": 1, "${": 1, ")": -1, "]": -1, "}": -1}
 _COMMENT = re.compile(r"\s++|//[^\n]*+|/\*.*?(?:\*/|\Z)|\A#![^\n]*+", re.S)
 _GAP = r"(?:\s++|//[^\n]*+|/\*.*?\*/)*+"
@@ -41,18 +40,16 @@ class _BoundedParser:
         import tree_sitter
         import tree_sitter_javascript
 
-        self._parser = tree_sitter.Parser(tree_sitter.Language(tree_sitter_javascript.language()))
+        self._language = tree_sitter.Language(tree_sitter_javascript.language())
         self._chunks_left = 20_000 + size // 8
         self._deadline = time.thread_time() + MAX_CPU_SECONDS
 
+    def _is_spent(self, _errors: int) -> bool:
+        self._chunks_left = self._chunks_left - 1 if time.thread_time() < self._deadline else -1
+        return self._chunks_left < 0
+
     def parse(self, text: str) -> Node:
-        source = text.translate(_UNREADABLE).encode()
-
-        def read(offset: int, _: object) -> bytes:
-            self._chunks_left = self._chunks_left - 1 if time.thread_time() < self._deadline else -1
-            return source[offset : offset + CHUNK_BYTES] if self._chunks_left >= 0 else b""
-
-        root = self._parser.parse(read).root_node
+        root = bounded_parse.parse(self._language, text, self._is_spent)
         if self._chunks_left < 0:
             raise Unverifiable("the text takes too long to parse as JavaScript", code="too_large")
         return root

@@ -59,3 +59,9 @@ def test_threads_parse_side_by_side():
     texts = [[f"f({n}, {line})" for line in range(100)] for n in range(8)]
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(codes, map("\n".join, texts))) == texts
+
+
+def test_a_flood_of_errors_is_one_broken_statement():
+    """Unbounded, tree-sitter's recovery from these takes gigabytes, and ends the process."""
+    text = "f(1);\n" + "x=;" * 60_000
+    assert [code[:6] for code in codes(text)] == ["f(1);", "x=;x=;"]
