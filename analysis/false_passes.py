@@ -33,6 +33,15 @@ def false_pass_bounds(connection: Connection, scope: Scope, *only: ColumnElement
     return [_row(arm, sorted(by_arm[arm])) for arm in sorted(by_arm)]
 
 
+def bounds_by_proof(connection: Connection, scope: Scope) -> list[dict[str, Any]]:
+    """The report's `proof` table: the same for agents' tasks, by whether a test failed before and passed after."""
+    kinds = {True: requests.c.fixed_count > 0, False: requests.c.fixed_count == 0}
+    rows = (
+        row | {"has_proof": has} for has, only in kinds.items() for row in false_pass_bounds(connection, scope, only)
+    )
+    return sorted(rows, key=lambda row: row["arm"])
+
+
 def _row(arm: str, counts: Sequence[Sequence[Any]]) -> dict[str, Any]:
     table = np.array(counts)
     passed, scored, wrong = np.repeat(table[:, :3], table[:, 3], axis=0).T

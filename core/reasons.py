@@ -8,6 +8,8 @@ Failure = Literal["no_code", "compile", "runtime", "wrong_answer", "timeout", "m
 # The ledger keeps a code where it may keep no text, so the set is closed. docs/reference/reason-codes.md explains each.
 ReasonCode = Literal[
     Failure,
+    "hardcoded",
+    "no_proof",
     # There is nothing to test.
     "no_tests",
     "side_request",

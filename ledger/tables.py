@@ -75,6 +75,10 @@ class RequestRow(Row, table=True):
     policy_version: str | None = None
     reason_code: str | None = None
     stop_code: str | None = None
+    set_aside: list[str] | None = _json()
+    fixed: list[str] | None = _json()
+    changed_tests: list[str] | None = _json()
+    fixed_count: int | None = None
 
 
 class AttemptRow(Row, table=True):

@@ -45,10 +45,20 @@ def feedback(check: Check, *, timeout_hint: bool, kept: bool = False) -> str:
         details.append(check.reason)
     if check.failure == "timeout" and timeout_hint:
         details.append(_TIMEOUT_HINT)
-    return "\n\n".join([_opening(check, kept), *details, _ON_DISK_CLOSING if kept else _CLOSING])
+    return "\n\n".join([_opening(check, kept), *details, _closing(check, kept)])
+
+
+def _closing(check: Check, kept: bool) -> str:
+    if kept and check.reason_code == "no_proof":
+        return "Your edits are still in place. If they change no behaviour, add nothing. Then finish."
+    return _ON_DISK_CLOSING if kept else _CLOSING
 
 
 def _opening(check: Check, kept: bool) -> str:
+    if check.reason_code == "no_proof":
+        return "The project's tests pass, but none of them shows that your change works."
+    if check.reason_code == "hardcoded":
+        return "Your code must work for every valid input, and not only for the examples."
     if kept:
         return _ON_DISK_TAMPERED if check.failure == "tampered" else _ON_DISK_OPENING
     if "unapplied" in check.flags:

@@ -24,6 +24,7 @@ from passgate.upstream.wire.dialect import Dialect
 from passgate.upstream.wire.dialects import CHAT, MESSAGES, RESPONSES, dialect_of_path
 from passgate.upstream.wire.origin import Origin
 from passgate.upstream.wire.values import Untranslatable, without
+from passgate.verify.task import user_note
 
 ENVELOPES: dict[str, type[body.Envelope]] = {
     CHAT.path: body.ChatEnvelope,
@@ -41,6 +42,8 @@ async def handle(state: AppState, http: HttpRequest, path: str) -> Response:
         return ForwardedResponse(state, http, raw)
     fields, envelope = body.parse(raw, ENVELOPES[path])
     routed = is_routed(config, envelope.model, account, gated=path == dialect.path)
+    if user_note.MARK.encode() in raw and isinstance(conversation := fields.get(dialect.prompt_field), list):
+        fields[dialect.prompt_field] = user_note.without_notes(conversation)
     if previous_id := dialect.stores_replies and fields.get("previous_response_id"):
         fields["previous_response_id"] = state.response_ids.resolve(previous_id, account.name if account else "")
     try:

@@ -63,7 +63,7 @@ class VerifierSelector:
             return request, in_prompt
         task = await self._tasks.load(request, route, agent, turn)
         is_known_editor = request.agent and task.target.edits_in_text
-        reads_prompt = not (task.state.skipped or is_known_editor or _asks_for_json(request))
+        reads_prompt = not (task.state.skipped or is_known_editor or request.asks_for_json)
         verifier = TaskVerifier(request, route, agent, task, in_prompt if reads_prompt else None)
         body = {**request.body, "messages": task.model_conversation()}
         return replace(request, session=task.context.session.id, body=body), verifier
@@ -78,9 +78,5 @@ def _rule_out(request: Request, *, edits_files: bool) -> None:
         raise Unverifiable("a passgate nearer the agent gates this request", code="chained")
     if request.body.get("n") not in (None, 1):
         raise Unverifiable("the request asks for several choices", code="unsupported_request")
-    if _asks_for_json(request) and not edits_files:
+    if request.asks_for_json and not edits_files:
         raise Unverifiable("the request asks for JSON", code="unsupported_request")
-
-
-def _asks_for_json(request: Request) -> bool:
-    return isinstance(form := request.body.get("response_format"), dict) and form.get("type") != "text"

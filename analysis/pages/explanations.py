@@ -12,7 +12,9 @@ ACTIONS = {
     "escalate": "handed to the next model",
 }
 FLAGS = {
-    "hardcoded": "the code seems only to look up the examples",
+    "hardcoded": "the code only looks up the examples",
+    "tests_changed": "the task changed existing tests",
+    "no_proof": "no test fails before the task and passes after it",
     "set_aside": "some tests failed before the task too, and were not held against it",
     "unsealed": "the code ran in one process with its tests, and could have forged their report",
     "repeat": "the code was tested before, so that result stands",

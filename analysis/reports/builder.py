@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from passgate.analysis.false_passes import false_pass_bounds
+from passgate.analysis.false_passes import bounds_by_proof, false_pass_bounds
 from passgate.analysis.reports import arm_costs, ledger_reader, success
 from passgate.analysis.reports.columns import FIGURES, Row
 from passgate.analysis.reports.retries import Retries
@@ -41,6 +41,7 @@ def build(
         "anchoring": list(retries.anchoring()),
         "false_passes": [row for tally in tallies for row in success.false_passes(tally)],
         "worth": false_pass_bounds(connection, scope),
+        "proof": bounds_by_proof(connection, scope),
         "costs": list(arm_costs.costs(tallies, figures)),
         "bakeoff": ranking,
     }

@@ -22,6 +22,7 @@ _COLUMNS = {
     "anchoring": "by group action retries identical anchored rate mended_when_anchored mended_when_changed",
     "false_passes": f"arm stage passes scored wrong {_with_interval('rate')}",
     "worth": "arm passed scored unscored units wrong share_wrong at_most_wrong",
+    "proof": "arm has_proof passed scored unscored units wrong share_wrong at_most_wrong",
     "costs": "arm figure per_task per_solved per_extra_solved frontier known_per_task unknown_attempts",
     "bakeoff": f"arm tasks attempts {_with_interval('solved')} solved_once errors timeouts median_seconds p95_seconds "
     f"best {_with_interval('difference')} p p_holm escalation_rate usd_per_1000_tasks total_usd_per_1000_tasks "

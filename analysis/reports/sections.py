@@ -42,7 +42,7 @@ def sections(report: Report) -> list[Section]:
     makers = [_ranking, _against_the_best, _fallback_price, _pass_at_k, _failures]
     if report["kind"] != "bakeoff":
         makers = [_arms, _pass_at_k, _curves, _failures, _transitions, _fix_rates, _anchoring]
-    makers += [_false_passes, worth_section, _costs]
+    makers += [_false_passes, worth_section, _proof, _costs]
     return [section for make in makers if len((section := make(report)).rows) > 1]
 
 
@@ -157,6 +157,16 @@ def worth_section(report: Report) -> Section:
         )
         about += "" if hidden else " Send outcomes to POST /v1/outcomes, the right ones as well as the wrong."
     return Section("worth", "What passed is worth", about, rows)
+
+
+def _proof(report: Report) -> Section:
+    rows = [["arm", "proof", "passed", "scored", "wrong", "share wrong", "at most"]]
+    for row in report["proof"]:
+        counts = (f"{row[name]:,}" for name in ("passed", "scored", "wrong"))
+        shares = percent(row["share_wrong"]), upper_percent(row["at_most_wrong"])
+        rows.append([row["arm"], "with" if row["has_proof"] else "without", *counts, *shares])
+    about = "An agent's task has proof if some test fails before it and passes after it."
+    return Section("proof", "Passes with and without proof", about, rows, 2)
 
 
 def _costs(report: Report) -> Section:

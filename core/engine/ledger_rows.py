@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
+from passgate.checks import Check
 from passgate.metering.tokens import length_limit
 from passgate.policy import Message
 from passgate.reasons import Reason
@@ -11,6 +12,7 @@ from passgate.upstream.wire.values import pick, text_of
 
 MAX_STORED_CHARACTERS = 200_000
 MAX_NAMED = 50
+_NAMED_TESTS = ("set_aside", "fixed", "changed_tests")
 
 
 def summary(result: Result) -> dict[str, Any]:
@@ -20,8 +22,7 @@ def summary(result: Result) -> dict[str, Any]:
         fields |= pick(_reason_columns(reason), "reason", "reason_code")
     if check and check.flags:
         fields["flags"] = list(dict.fromkeys(check.flags))
-    if check and check.set_aside:
-        fields["set_aside"] = list(check.set_aside[:MAX_NAMED])
+    fields |= pick(task_evidence(check), *_NAMED_TESTS)
     if result.conclusion.self_reported:
         fields["reported"] = result.conclusion.self_reported
     fields["attempts"] = [_outline(call) for call in result.calls]
@@ -81,7 +82,14 @@ def request_row(result: Result) -> dict[str, Any]:
         "bounces": result.conclusion.bounces,
         "reported": result.conclusion.self_reported,
         "mode": result.mode,
+        **task_evidence(result.check if served and served.tested_in == "workspace" else None),
     }
+
+
+def task_evidence(check: Check | None) -> dict[str, Any]:
+    """The tests behind a verdict on a repository."""
+    named = {name: list(getattr(check, name)[:MAX_NAMED]) or None if check else None for name in _NAMED_TESTS}
+    return named | {"fixed_count": len(check.fixed) if check and check.verdict == "passed" else None}
 
 
 def late_verdict(result: Result) -> dict[str, Any]:
@@ -90,7 +98,10 @@ def late_verdict(result: Result) -> dict[str, Any]:
     of_attempt = "verdict failure reason reason_code flags tests_passed tests_total results reply code"
     return {
         "id": result.request.id,
-        "request": {name: request[name] for name in ("verdict", "reason", "reason_code", "test_source", "prompt")},
+        "request": {
+            name: request[name]
+            for name in ("verdict", "reason", "reason_code", "test_source", "prompt", *task_evidence(None))
+        },
         "attempt": {name: attempt[name] for name in of_attempt.split()},
     }
 

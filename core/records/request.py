@@ -127,6 +127,10 @@ class Request:
         return self.path == self.dialect.path
 
     @property
+    def asks_for_json(self) -> bool:
+        return isinstance(form := self.body.get("response_format"), dict) and form.get("type") != "text"
+
+    @property
     def route(self) -> str:
         return self.assignment.arm if self.assignment else self.name
 

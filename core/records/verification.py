@@ -45,7 +45,8 @@ class Conclusion:
     reply: Reply | None = None
     """What the client gets in place of any attempt's reply, such as a call that runs the tests."""
     check: Check | None = None
+    """In place of the served attempt's."""
     earlier_cost: Cost | None = None
-    """These two are of a claim from an earlier request, which is now served."""
+    """That of a claim from an earlier request, which is now served."""
     self_reported: str | None = None
     bounces: int | None = None

@@ -61,7 +61,7 @@ def test_replicas_erase_old_text_and_nothing_else(engine):
         steps = [n for each in replicas.map(lambda _: list(Eraser(engine, 30).sweep()), range(3)) for n in each]
     assert max(steps) <= 2 * BATCH
     gone = {
-        "requests": ["prompt", "reason", "stopped_because"],
+        "requests": ["prompt", "reason", "stopped_because", "set_aside", "fixed", "changed_tests"],
         "attempts": ["reply", "code", "feedback", "results", "reason"],
     }
     for name, (*aged, young) in before.items():

@@ -1,4 +1,4 @@
-"""A reply that the gate makes itself."""
+"""Replies that the gate makes, or adds to, itself."""
 
 import secrets
 import time
@@ -35,3 +35,11 @@ def synthetic_reply(message: Mapping[str, Any], usage: Usage, model: str, *, str
             spoken, body = dialect, message[original_blocks.KEY]["rest"] | rebuilt
     reply = WholeReply.from_body(body, spoken)
     return reply.as_stream() if stream else reply
+
+
+def with_text(reply: Reply, text: str) -> Reply:
+    """It keeps its id, its API and all else, and is a stream if it was one."""
+    whole = reply if isinstance(reply, WholeReply) else WholeReply.of(reply)
+    body = reply.dialect.append_text(whole.native or whole.body, text)
+    longer = WholeReply.from_body(body, reply.dialect, reply.headers)
+    return longer if whole is reply else longer.as_stream()

@@ -70,6 +70,10 @@ class Dialect:
     def adapt_for_litellm_claude(self, body: Json, origin: Origin) -> None:
         """Add to a Chat body whatever litellm can carry to Claude of this API's request."""
 
+    def append_text(self, reply: Json, text: str) -> Json:
+        """A whole reply, with this paragraph after its last words."""
+        raise NotImplementedError
+
     def key_headers(self, key: str) -> dict[str, str]:
         return {"authorization": f"Bearer {key}"}
 
@@ -100,6 +104,10 @@ class Dialect:
 
     def model_list(self, names: Sequence[str]) -> Json:
         return {"object": "list", "data": list(map(self.model_entry, names))}
+
+
+def with_paragraph(before: object, text: str) -> str:
+    return f"{before}\n\n{text}" if before else text
 
 
 def patch_of(outbound: Outbound, api: Api) -> tuple[Origin | None, Mapping[str, Any]]:

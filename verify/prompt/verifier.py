@@ -12,6 +12,8 @@ from passgate.upstream.replies import Reply
 from passgate.verify.prompt.checker import Checker
 from passgate.verify.verifier import Guard, search_failure
 
+_LOOKUP = "the code only looks up the answers of the examples, and does not solve the problem"
+
 
 class PromptVerifier:
     def __init__(self, request: Request, checker: Checker) -> None:
@@ -45,6 +47,8 @@ class PromptVerifier:
         if earlier := next((check for other, check in self._judged if other == candidate), None):
             return Verification(replace(earlier, flags=(*earlier.flags, "repeat")), candidate)
         check = await guard.run(self._checker.judge(candidate, self.tests, self._request.owner))
+        if check.verdict == "passed" and "hardcoded" in check.flags:
+            check = replace(check, verdict="failed", failure="tampered", reason=_LOOKUP, reason_code="hardcoded")
         self._judged.append((candidate, check))
         return Verification(check, candidate)
 

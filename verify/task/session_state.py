@@ -70,6 +70,7 @@ class TaskState(BaseModel):
     replies_read: int = 0
     """How many of its replies the three fields above account for."""
     bounces: int = 0
+    was_asked_for_proof: bool = False
     outcomes: list[PastOutcome] = Field(default_factory=list)
     claim: PendingClaim | None = None
 

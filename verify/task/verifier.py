@@ -9,12 +9,13 @@ from passgate.checks import Check, Unverifiable
 from passgate.config.schema import RouteSettings
 from passgate.policy import Message, Outcome
 from passgate.policy_history import PastOutcome, PolicyHistory, appended_messages, varied_params
+from passgate.providers import UpstreamError
 from passgate.reasons import Reason
 from passgate.records import Call, Conclusion, Preparation, Request, Result, Verification
 from passgate.records.verification import TestedIn
-from passgate.upstream.replies import Reply, synthetic_reply
+from passgate.upstream.replies import Reply, synthetic_reply, with_text
 from passgate.verify.prompt.verifier import PromptVerifier
-from passgate.verify.task import agent_shell, directives, history
+from passgate.verify.task import agent_shell, directives, history, user_note
 from passgate.verify.task.session_state import Edits, Feedback, PendingClaim, Stage
 from passgate.verify.task.task_loader import LoadedTask
 from passgate.verify.turns.agent import Agent
@@ -98,10 +99,19 @@ class TaskVerifier:
         if verified is None:
             untouched = _NO_EDIT if self._target.edits_in_text else _NO_CHANGE
             return Verification(Check.unverified(self._target.untested or _NO_CLAIM.get(ending, untouched)))
+        if verified.check.reason_code == "no_proof":
+            verified = self._ask_once_for_proof(verified)
         if verified.check.verdict == "failed":
             verified = replace(verified, is_final=verified.is_final or not self._may_bounce())
             self._failures.append(verified.check)
         return verified
+
+    def _ask_once_for_proof(self, verified: Verification) -> Verification:
+        may_ask = (
+            self._is_enforced and self._may_bounce() and not (self._state.was_asked_for_proof or verified.is_final)
+        )
+        self._state.was_asked_for_proof = True
+        return verified if may_ask else replace(verified, check=_without_proof(verified.check))
 
     def _may_bounce(self) -> bool:
         return self._state.bounces + len(self._failures) < self._settings.bounces
@@ -180,6 +190,8 @@ class TaskVerifier:
             self._remember(result.request, served, retried)
             in_its_place = self._as_reply(self._shell_call, state.claim) if self._shell_call and state.claim else None
             conclusion = replace(conclusion, reply=in_its_place, bounces=len(self._failures) - still_fails)
+            if still_fails and served.check and served.check.reason_code == "no_proof":  # the policy had no more
+                conclusion, verdict = replace(conclusion, check=_without_proof(served.check)), "unverified"
         elif claim and report:  # whatever else went wrong, the claim is a reply
             served_claim = self._as_reply(claim.message, claim)
             conclusion = replace(conclusion, reply=served_claim, check=report.check, earlier_cost=claim.cost)
@@ -187,7 +199,20 @@ class TaskVerifier:
         state.bounces += conclusion.bounces or 0
         is_judged = self._is_testable or bool(self._target.untested) or not state.origin
         await self._save(reply, ending, may_settle=is_judged and verdict != "failed")
-        return conclusion
+        return self._with_note(conclusion, result)
+
+    def _with_note(self, conclusion: Conclusion, result: Result) -> Conclusion:
+        served = result.served
+        reply = conclusion.reply or (served.reply if served else None)
+        check = conclusion.check or (served.check if served and served.tested_in else None)
+        if not (reply and check) or self._request.asks_for_json:
+            return conclusion
+        note = user_note.note_for(check, names_tests=not self._target.edits_in_text)
+        try:
+            return replace(conclusion, reply=with_text(reply, note)) if note else conclusion
+        except (UpstreamError, LookupError, TypeError, AttributeError):
+            log.exception("the reply to request %s is too odd to take a note", self._request.id)
+            return conclusion
 
     async def _save(self, reply: Reply | None, ending: Ending, *, may_settle: bool) -> None:
         try:
@@ -228,3 +253,8 @@ class TaskVerifier:
     def _as_reply(self, message: Message, claim: PendingClaim) -> Reply:
         """It has the claim's usage, since agents size their context by that."""
         return synthetic_reply(message, claim.usage, claim.model, stream=bool(self._request.body.get("stream")))
+
+
+def _without_proof(check: Check) -> Check:
+    detail = "the tests pass, but none of them fails before the task and passes after it"
+    return replace(check, verdict="unverified", failure=None, reason=detail)

@@ -5,9 +5,9 @@ from typing import Any
 
 from passgate.upstream.wire import original_blocks, reasoning_codec, tool_call_ids
 from passgate.upstream.wire.chat.conversation import fit_to_templates, with_valid_call_ids
-from passgate.upstream.wire.dialect import Dialect, Outbound
+from passgate.upstream.wire.dialect import Dialect, Outbound, with_paragraph
 from passgate.upstream.wire.origin import Origin
-from passgate.upstream.wire.values import Json, naming_field, objects, without
+from passgate.upstream.wire.values import Json, naming_field, objects, text_of, without
 
 
 class ChatDialect(Dialect):
@@ -39,6 +39,11 @@ class ChatDialect(Dialect):
             if is_converted:
                 messages = fit_to_templates(messages, keeps_tool_images=is_claude)
         return {"messages": messages, **outbound.params}
+
+    def append_text(self, reply: Json, text: str) -> Json:
+        first, *others = reply["choices"]
+        message = first["message"] | {"content": with_paragraph(text_of(first["message"].get("content")), text)}
+        return reply | {"choices": [first | {"message": message}, *others]}
 
 
 def _without_reasoning(message: Json) -> Json:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from passgate.upstream.wire.chat.conversation import began_without_thinking, with_cache_marks
-from passgate.upstream.wire.dialect import Dialect, Outbound, ReplyCodec, patch_of
+from passgate.upstream.wire.dialect import Dialect, Outbound, ReplyCodec, patch_of, with_paragraph
 from passgate.upstream.wire.error_types import ANTHROPIC_TYPES, STATUSES
 from passgate.upstream.wire.messages import replies, request_reader, request_writer, thinking
 from passgate.upstream.wire.origin import Origin
@@ -53,6 +53,15 @@ class MessagesDialect(Dialect):
             blocks = (block for content in contents for block in objects(content))
             if asked.get("cache_control") or any("cache_control" in block for block in blocks):
                 body["messages"] = with_cache_marks(body["messages"])
+
+    def append_text(self, reply: Json, text: str) -> Json:
+        blocks = list(reply["content"])
+        place = next((index for index, block in enumerate(blocks) if block.get("type") == "tool_use"), len(blocks))
+        if place and (last := blocks[place - 1]).get("type") == "text":
+            blocks[place - 1] = last | {"text": with_paragraph(last.get("text"), text)}
+        else:
+            blocks.insert(place, {"type": "text", "text": text})
+        return reply | {"content": blocks}
 
     def key_headers(self, key: str) -> dict[str, str]:
         """Other servers of this API, such as vLLM, read only the bearer."""

@@ -1,13 +1,15 @@
 """What sets Responses apart from Chat Completions."""
 
+import copy
+import secrets
 from collections.abc import Mapping
 from typing import Any
 
-from passgate.upstream.wire.dialect import Dialect, Outbound, ReplyCodec, patch_of
+from passgate.upstream.wire.dialect import Dialect, Outbound, ReplyCodec, patch_of, with_paragraph
 from passgate.upstream.wire.error_types import STATUSES
 from passgate.upstream.wire.origin import Origin
 from passgate.upstream.wire.responses import replies, request_reader, request_writer
-from passgate.upstream.wire.values import Json
+from passgate.upstream.wire.values import Json, objects, without
 
 
 class ResponsesDialect(Dialect):
@@ -32,6 +34,22 @@ class ResponsesDialect(Dialect):
     def write_request(self, outbound: Outbound) -> Json:
         origin, params = patch_of(outbound, self.name)
         return request_writer.write(origin, outbound.messages, params, outbound.concessions)
+
+    def append_text(self, reply: Json, text: str) -> Json:
+        """A client may show only the last message, so the text joins that."""
+        items = copy.deepcopy(reply["output"])
+        parts = [part for item in items if item.get("type") == "message" for part in objects(item.get("content"))]
+        if parts and parts[-1].get("type") == "output_text":
+            parts[-1]["text"] = with_paragraph(parts[-1].get("text"), text)
+        else:
+            message = {
+                "type": "message",
+                "id": f"msg_{secrets.token_hex(12)}",
+                "role": "assistant",
+                "status": "completed",
+            }
+            items.append(message | {"content": [{"type": "output_text", "text": text, "annotations": []}]})
+        return without(reply, ["output_text"]) | {"output": items}
 
     def wants_overflow_in_stream(self, client_headers: Mapping[str, str]) -> bool:
         """Codex knows an overflow only as `response.failed`."""

@@ -1,0 +1,66 @@
+"""The line by which passgate tells the user what the model's own "Done" does not."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from passgate import redaction
+from passgate.checks import Check
+from passgate.upstream.wire.values import Json, objects
+
+MARK = "[passgate] "
+MAX_NAMED = 3
+MAX_NAME_LENGTH = 120
+
+_NOTE = re.compile(rf"(?:\n\n|\A){re.escape(MARK)}[^\n]*+\s*+\Z")
+_FAILURES = {
+    "tampered": "the tests were weakened",
+    "compile": "the code does not compile",
+    "timeout": "the tests ran out of time",
+    "memory": "the tests ran out of memory",
+    "no_code": "the reply's edits could not be applied",
+}
+
+
+def note_for(check: Check, *, names_tests: bool) -> str | None:
+    """An agent that takes edits from the reply would take a file's name in it for a request to open that file."""
+    if check.verdict == "failed":
+        failed = [result.id for result in check.results if result.outcome == "failed"]
+        cause = _FAILURES.get(check.failure or "", "the project's tests fail")
+        return f"{MARK}This task is not done: {cause}{_listing(failed if names_tests else ())}."
+    if check.changed_tests or "tests_changed" in check.flags:
+        named = _listing(check.changed_tests if names_tests else ())
+        return f"{MARK}This task changed existing tests{named}. Check that you wanted that."
+    return None
+
+
+def _listing(tests: Sequence[str]) -> str:
+    names = [" ".join(redaction.redact(test)[:MAX_NAME_LENGTH].replace("`", "'").split()) for test in tests[:MAX_NAMED]]
+    more = ", and more" if len(tests) > MAX_NAMED else ""
+    return f" ({', '.join(f'`{name}`' for name in names)}{more})" if names else ""
+
+
+def without_notes(conversation: Sequence[Any]) -> list[Any]:
+    """The messages or items of a request in any API, as the model wrote them."""
+    stripped = (_without_note(each) if _is_models(each) else each for each in conversation)
+    return [each for each in stripped if each is not None]
+
+
+def _is_models(message: object) -> bool:
+    return isinstance(message, dict) and message.get("role") == "assistant"
+
+
+def _without_note(message: Json) -> Json | None:
+    content = message.get("content")
+    if isinstance(content, str) and _NOTE.search(content):
+        content = _NOTE.sub("", content) or None
+    elif any(map(_has_note, objects(content))):
+        parts = (part | {"text": _NOTE.sub("", part["text"])} if _has_note(part) else part for part in objects(content))
+        content = [part for part in parts if part.get("text") != ""] or None
+    else:
+        return message
+    return message | {"content": content} if content or message.get("tool_calls") else None
+
+
+def _has_note(part: Mapping[str, Any]) -> bool:
+    return isinstance(part.get("text"), str) and bool(_NOTE.search(part["text"]))
