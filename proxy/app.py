@@ -9,7 +9,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse
 
 from passgate.metering.keys.service import KeyService
-from passgate.proxy import body, completions, config_reload, count_tokens, models, monitoring, openapi, outcomes, ui
+from passgate.proxy import body, config_reload, count_tokens, model_endpoints, models, monitoring, openapi, outcomes, ui
 from passgate.proxy.app_state import AppState
 from passgate.proxy.auth import OPENAPI_PATH, Access, AuthMiddleware, account_of
 from passgate.proxy.errors import INTERNAL_ERROR, ApiError, dialect_of
@@ -40,7 +40,7 @@ def create_app(
     for kind in (ApiError, Refused, Untranslatable, HTTPException, ClientDisconnect, Exception):
         app.add_exception_handler(kind, _as_api_error)
 
-    for path in (*completions.ENVELOPES, count_tokens.PATH):
+    for path in (*model_endpoints.ENVELOPES, count_tokens.PATH):
         for prefix in ("/v1", ""):  # a base URL that lacks /v1 must not slip past the gate
             app.add_route(f"{prefix}/{path}", _endpoint(state, path), ["POST"])
 
@@ -76,7 +76,7 @@ def _endpoint(state: AppState, path: str) -> Callable[[Request], Awaitable[Respo
         await _check_rate_limit(request)
         if path == count_tokens.PATH:
             return await count_tokens.handle(state, request)
-        return await completions.handle(state, request, path)
+        return await model_endpoints.handle(state, request, path)
 
     return endpoint
 

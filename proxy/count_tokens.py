@@ -10,8 +10,8 @@ from passgate.providers import UpstreamError
 from passgate.proxy import body, headers
 from passgate.proxy.app_state import AppState
 from passgate.proxy.auth import account_of
-from passgate.proxy.completions import is_routed, origin_of
 from passgate.proxy.errors import ApiError, translate_error
+from passgate.proxy.model_endpoints import origin_of, resolve_name
 from passgate.telemetry import request_context
 from passgate.upstream import faults
 from passgate.upstream.transfer import read_body
@@ -25,7 +25,7 @@ PATH = "messages/count_tokens"
 async def handle(state: AppState, http: Request) -> Response:
     config, account = state.config, account_of(http.scope)
     fields, envelope = body.parse(await body.read_bytes(http), body.MessagesEnvelope)
-    is_routed(config, envelope.model, account, gated=True)
+    resolve_name(config, envelope.model, account, gated=True)
     origin = origin_of(config, http, MESSAGES, fields)
     model = config.model(config.first_model(envelope.model))
     deployed = state.services.load_balancer.healthy_first(config.first_model(envelope.model), model) if model else ()

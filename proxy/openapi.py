@@ -9,7 +9,7 @@ from pydantic.json_schema import models_json_schema
 
 from passgate.proxy import body, count_tokens
 from passgate.proxy.auth import OPENAPI_PATH
-from passgate.proxy.completions import ENVELOPES
+from passgate.proxy.model_endpoints import ENVELOPES
 from passgate.proxy.outcomes import Outcome
 from passgate.upstream.wire.values import Json
 

@@ -1,4 +1,7 @@
-"""The deployments of one model: their load and health, and the calls that wait for one of them."""
+"""The deployments of one model: their load and health, and the calls that wait for one of them.
+
+Failover is in `load_balancer.py`.
+"""
 
 import asyncio
 import math

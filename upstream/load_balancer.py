@@ -1,4 +1,4 @@
-"""Spreads a model's calls over its deployments."""
+"""Spreads a model's calls over its deployments, and fails over from one that refuses."""
 
 import asyncio
 import logging

@@ -78,7 +78,7 @@ class RequestBuilder:
         outbound = Outbound(
             origin=self._origin,
             messages=messages,
-            params={**plan.params, **_STREAM} if plan.is_gathered else plan.params,
+            params={**plan.params, **_STREAM} if plan.is_streamed_internally else plan.params,
             configured=configured,
             concessions=self._concessions,
             litellm_model=self._litellm_model,
@@ -125,8 +125,8 @@ class RequestBuilder:
             del params[blamed]
         elif length and length in plan.droppable and self._is_crowded_by_length(fault):
             del params[length]
-        elif plan.is_gathered and fault.kind == "bad_request" and b"stream" in fault.body.lower():
-            plan = replace(plan, is_gathered=False)
+        elif plan.is_streamed_internally and fault.kind == "bad_request" and b"stream" in fault.body.lower():
+            plan = replace(plan, is_streamed_internally=False)
         else:
             return False
         self.plan = replace(plan, params=params)

@@ -15,7 +15,7 @@ from passgate.verify.task.task_loader import TaskLoader
 from passgate.verify.task.verifier import TaskVerifier
 from passgate.verify.turns.agent import Agent
 from passgate.verify.turns.turn import Turn, text_of
-from passgate.verify.verifier import NothingToVerify, Verifier, search_failure
+from passgate.verify.verifier import NothingToVerify, Verifier, reason_for_search_error
 
 _GENERIC_AGENT = Agent()
 
@@ -45,13 +45,13 @@ class VerifierSelector:
             request = replace(request, agent=name, session=session)
             return await self._choose(request, route, agent, turn)
         except Exception as error:
-            return request, NothingToVerify(search_failure(request, error))
+            return request, NothingToVerify(reason_for_search_error(request, error))
 
     async def _choose(
         self, request: Request, route: RouteSettings, agent: Agent, turn: Turn
     ) -> tuple[Request, Verifier]:
         is_task = request.given_tests is None and route.workspace is not None
-        _rule_out(request, edits_files=is_task and bool(turn.params.get("tools")))
+        _require_gateable(request, edits_files=is_task and bool(turn.params.get("tools")))
         in_prompt = PromptVerifier(request, self.checker(route.sandbox))
         if request.given_tests is not None:
             return request, in_prompt
@@ -69,7 +69,7 @@ class VerifierSelector:
         return replace(request, session=task.context.session.id, body=body), verifier
 
 
-def _rule_out(request: Request, *, edits_files: bool) -> None:
+def _require_gateable(request: Request, *, edits_files: bool) -> None:
     if request.stored_reference("conversation"):
         raise Unverifiable(
             "the upstream would add every attempt to the stored conversation", code="unsupported_request"

@@ -77,7 +77,7 @@ class Guard:
             return Check.unverified(Reason("internal_error", f"the check broke ({type(error).__name__})"))
 
 
-def search_failure(request: Request, error: Exception) -> Reason:
+def reason_for_search_error(request: Request, error: Exception) -> Reason:
     """Why the search for a request's tests ended with this exception."""
     if isinstance(error, Unverifiable):
         return error.reason

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from passgate.checks import Check
 from passgate.config import Config, Route
 from passgate.engine import backoff, limits, planner
-from passgate.engine.metered_call import make_call, open_call, require_permitted, timed
+from passgate.engine.budgeted_call import make_call, open_call, require_permitted, timed
 from passgate.policy import Attempt, Limits, Outcome
 from passgate.reasons import Reason
 from passgate.records import Call, CallPlan, Refused, Result, Skipped, Verification

@@ -26,7 +26,7 @@ OnRequest = Callable[[Mapping[str, Any]], None]
 
 
 @dataclass(frozen=True)
-class Prepared:
+class PreparedRequest:
     """A request that is ready for its first call."""
 
     result: Result
@@ -53,14 +53,14 @@ class Gate:
     async def close(self) -> None:
         await self._late_checks.close()
 
-    async def prepare(self, request: Request) -> Prepared:
+    async def prepare(self, request: Request) -> PreparedRequest:
         """Find what will test the reply. Raises ValueError if the request's own tests are not valid."""
         privacy.note_request(self.config, request)
         route = self.config.route(request.route) if request.is_conversation else None
         if session := not request.session and request.chained_session:
             request = replace(request, session=session)
         if route is None:
-            return Prepared(Result(request=replace(request, session=request.session or self.default_session)))
+            return PreparedRequest(Result(request=replace(request, session=request.session or self.default_session)))
         self._in_flight += 1
         try:
             with self.telemetry.preparing(request):
@@ -69,10 +69,10 @@ class Gate:
         finally:
             self._in_flight -= 1
         result = Result(request=request, route=route, mode=route.settings.mode, preparation=preparation)
-        return Prepared(result, verifier)
+        return PreparedRequest(result, verifier)
 
-    async def answer(self, prepared: Prepared, relay: Relay | None = None) -> None:
-        """Fill in the result. It is in the ledger when this returns, or is cancelled."""
+    async def answer(self, prepared: PreparedRequest, relay: Relay | None = None) -> None:
+        """Fill in the result. Its rows are in the ledger's spool when this returns, or is cancelled."""
         result, verifier, is_verdict_pending = prepared.result, prepared.verifier, False
         self._in_flight += 1
         with self.telemetry.request(result):

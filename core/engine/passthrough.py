@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from passgate.config import Config
 from passgate.engine import limits
-from passgate.engine.metered_call import make_call, open_call, require_permitted, timed
+from passgate.engine.budgeted_call import make_call, open_call, require_permitted, timed
 from passgate.engine.planner import plan_call
 from passgate.policy import Attempt
 from passgate.records import Refused, Result

@@ -66,7 +66,7 @@ def for_batch(plan: CallPlan, place: int, *, is_racing: bool) -> CallPlan:
     if isinstance(seed := params.get("seed"), int) and seed >= 0:
         params["seed"] = seed + place
     can_be_gathered = params.get("n") in (None, 1) and not any(map(params.get, _LOST_BY_GATHERING))
-    return replace(plan, params=params, is_gathered=is_racing and can_be_gathered)
+    return replace(plan, params=params, is_streamed_internally=is_racing and can_be_gathered)
 
 
 def _merge_params(request: Request, model: ModelSettings, attempt: Attempt) -> dict[str, Any]:

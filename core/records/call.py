@@ -35,7 +35,7 @@ class CallPlan:
     """The longest reply that the limits can pay for."""
     max_seconds: float | None = None
     is_passthrough: bool = False
-    is_gathered: bool = False
+    is_streamed_internally: bool = False
     """It is asked for as a stream, so that what it has cost is known if it is cancelled, and is served whole."""
     price: Price | None = None
     only_deployments: tuple[ModelSettings, ...] = ()
@@ -48,7 +48,7 @@ class CallPlan:
 
     @property
     def is_streamed(self) -> bool:
-        return self.is_gathered or bool(self.params.get("stream"))
+        return self.is_streamed_internally or bool(self.params.get("stream"))
 
     @property
     def context(self) -> int | None:

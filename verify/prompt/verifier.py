@@ -10,7 +10,7 @@ from passgate.reasons import Reason
 from passgate.records import Conclusion, Preparation, Request, Result, Verification
 from passgate.upstream.replies import Reply
 from passgate.verify.prompt.checker import Checker
-from passgate.verify.verifier import Guard, search_failure
+from passgate.verify.verifier import Guard, reason_for_search_error
 
 _LOOKUP = "the code only looks up the answers of the examples, and does not solve the problem"
 
@@ -32,7 +32,7 @@ class PromptVerifier:
         except Exception as error:
             if isinstance(error, ValueError) and request.given_tests is not None:
                 raise
-            self._untested = search_failure(request, error)
+            self._untested = reason_for_search_error(request, error)
         return Preparation(tests=self.tests, may_fail=bool(self.tests), may_race=bool(self.tests))
 
     async def check(self, reply: Reply, seconds: float | None) -> Verification:

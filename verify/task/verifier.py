@@ -91,9 +91,9 @@ class TaskVerifier:
         ending = self._ending_of(reply)
         verified = None
         if self._is_testable and self._target.edits_in_text:
-            verified = await self._check_edits(reply, guard)
+            verified = await self._check_claim_in_text(reply, guard)
         elif self._is_testable:
-            verified = await self._check_claim(ending, guard)
+            verified = await self._check_claim_on_disk(ending, guard)
         if verified is None and self._in_prompt and self._has_prompt_tests:
             return await self._in_prompt.check_within(reply, guard)
         if verified is None:
@@ -116,7 +116,7 @@ class TaskVerifier:
     def _may_bounce(self) -> bool:
         return self._state.bounces + len(self._failures) < self._settings.bounces
 
-    async def _check_claim(self, ending: Ending, guard: Guard) -> Verification:
+    async def _check_claim_on_disk(self, ending: Ending, guard: Guard) -> Verification:
         if ending in _NO_CLAIM:
             return Verification(Check.unverified(_NO_CLAIM[ending]))
         if ending == "question" and not self._failures:
@@ -138,7 +138,7 @@ class TaskVerifier:
             raise Unverifiable(detail, code="workspace_unavailable")
         return Check.unverified(Reason("awaiting_agent_shell", "the agent was asked to run the tests"))
 
-    async def _check_edits(self, reply: Reply, guard: Guard) -> Verification | None:
+    async def _check_claim_in_text(self, reply: Reply, guard: Guard) -> Verification | None:
         """None if the reply edits nothing of the workspace."""
         checkout = self._target.checkout
         assert checkout and checkout.before

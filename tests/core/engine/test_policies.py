@@ -140,3 +140,14 @@ def test_several_choices_are_never_judged_as_one(proxy, upstream):
     choices = [{"index": index, "message": {"content": text + "\n"}} for index, text in enumerate((WRONG, RIGHT))]
     upstream.script(Raw({"choices": choices}))
     assert proxy.ask("from-twice")[1]["verdict"] == "unverified"
+
+
+def test_code_that_looks_up_the_examples_is_retried_and_never_passes(proxy, upstream):
+    table = "```python\ndef add(a, b):\n    return {(12, 30): 42, (7, 8): 15}[a, b]\n```"
+    tests = {"tests": "assert add(12, 30) == 42\nassert add(7, 8) == 15"}
+    upstream.script(table, RIGHT)
+    assert proxy.ask("feedback", passgate=tests)[0] == RIGHT
+    assert "not only for the examples" in upstream.bodies[-1]["messages"][-1]["content"]
+    upstream.script(table)
+    told = proxy.ask("single", passgate=tests)[1]
+    assert (told["verdict"], told["reason_code"]) == ("failed", "hardcoded")

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 from sqlalchemy import event, func, select
 
-from passgate.engine.metered_call import open_call
+from passgate.engine.budgeted_call import open_call
 from passgate.engine.planner import plan_call
 from passgate.ledger.key_tables import holds
 from passgate.ledger.spool import drain

@@ -234,3 +234,20 @@ def test_a_ledger_in_the_repository_is_no_change(upstream, tmp_path):
     with Proxy(stock(tmp_path), {"models": {"m": {"base_url": upstream.url}}, "routes": {"r": route}}) as own:
         upstream.script(calls("bash", command="python3 -m pytest -q"), "One test fails.")
         assert ScriptedAgent(own, "r", tmp_path).do("Run the tests.")[1]["reason"] == "the task changed no file"
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_user_is_told_of_a_failure_and_the_model_is_not(proxy, upstream, root, stream):
+    upstream.script(writes(STILL_WRONG), "Done.", "Done, all tests pass.", "You are welcome.")
+    agent = ScriptedAgent(proxy, "once", root, stream=stream)
+    words, _ = agent.do()
+    assert words.startswith("Done, all tests pass.\n\n[passgate] This task is not done: the project's tests fail (`")
+    agent.do("Thanks.")
+    assert {"role": "assistant", "content": "Done, all tests pass."} in upstream.bodies[-1]["messages"]
+
+
+def test_a_pass_names_the_tests_that_it_fixed(proxy, upstream, root):
+    upstream.script(writes(MENDED), "Done.")
+    words, told = ScriptedAgent(proxy, "repair", root).do()
+    row = proxy.story(told["id"])[0]
+    assert (words, told["fixed"], row["fixed"], row["fixed_count"]) == ("Done.", *[["test_cart.test_total"]] * 2, 1)

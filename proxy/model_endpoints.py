@@ -17,7 +17,7 @@ from passgate.proxy.app_state import AppState
 from passgate.proxy.auth import account_of
 from passgate.proxy.errors import ApiError
 from passgate.proxy.forwarding import ForwardedResponse
-from passgate.proxy.responses import StreamedResponse, WholeResponse
+from passgate.proxy.gated_response import GatedResponse, GatedStream
 from passgate.proxy.streams import ChatOutput, NamedOutput
 from passgate.records import Request
 from passgate.upstream.wire.dialect import Dialect
@@ -41,7 +41,7 @@ async def handle(state: AppState, http: HttpRequest, path: str) -> Response:
     if dialect.codec and config.upstream and http.headers.get("content-encoding", "identity") != "identity":
         return ForwardedResponse(state, http, raw)
     fields, envelope = body.parse(raw, ENVELOPES[path])
-    routed = is_routed(config, envelope.model, account, gated=path == dialect.path)
+    routed = resolve_name(config, envelope.model, account, gated=path == dialect.path)
     if user_note.MARK.encode() in raw and isinstance(conversation := fields.get(dialect.prompt_field), list):
         fields[dialect.prompt_field] = user_note.without_notes(conversation)
     if previous_id := dialect.stores_replies and fields.get("previous_response_id"):
@@ -64,13 +64,13 @@ async def handle(state: AppState, http: HttpRequest, path: str) -> Response:
         raise ApiError(400, str(error), "invalid_tests", "passgate.tests") from None
     codec, result = dialect.codec, prepared.result
     output = NamedOutput(result, codec, state.response_ids) if codec else ChatOutput(result)
-    response = (StreamedResponse if envelope.stream and path != "embeddings" else WholeResponse)(gate, prepared, output)
+    response = (GatedStream if envelope.stream and path != "embeddings" else GatedResponse)(gate, prepared, output)
     # A session that the proxy lends to a request that is passed through says nothing of who sent it.
     return state.singleflight.joinable(response, raw, result.request if result.route else request)
 
 
-def is_routed(config: Config, name: str, account: KeyAccount | None, *, gated: bool) -> bool:
-    """Raises ApiError unless the name is a route's or a model's, and the key may use it."""
+def resolve_name(config: Config, name: str, account: KeyAccount | None, *, gated: bool) -> bool:
+    """Whether a route gates it. Raises ApiError unless the name is a route's or a model's, and the key may use it."""
     if not (name or config.upstream):  # a server with one model may need no name
         raise ApiError(400, "model: Field required.", "invalid_type", "model")
     if account and not account.allows_name(name):  # whether or not there is such a name

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from passgate.engine.gate import Gate, Prepared
+from passgate.engine.gate import Gate, PreparedRequest
 from passgate.engine.ledger_rows import summary
 from passgate.proxy import headers
 from passgate.proxy.disconnect import CancellingResponse, body_message, start_message
@@ -25,8 +25,8 @@ KEEPALIVE_SECONDS = 1.0
 REFUSAL_SECONDS = 4.0
 
 
-class WholeResponse(CancellingResponse):
-    def __init__(self, gate: Gate, prepared: Prepared, output: Output) -> None:
+class GatedResponse(CancellingResponse):
+    def __init__(self, gate: Gate, prepared: PreparedRequest, output: Output) -> None:
         super().__init__()
         self.gate = gate
         self.prepared = prepared
@@ -79,7 +79,7 @@ class WholeResponse(CancellingResponse):
         return None
 
 
-class StreamedResponse(WholeResponse):
+class GatedStream(GatedResponse):
     """Events go out as they come, unless the reply is buffered: then signs of life do, and at last the served reply."""
 
     _begun = False
