@@ -63,6 +63,9 @@ class AttachedStream:
         if not self._writer.is_closing():
             self._writer.write(data)
 
+    async def drain(self) -> None:
+        await self._writer.drain()
+
     async def read(self, size: int) -> bytes:
         while len(self._stdout) < size:
             stream, length = CHUNK.unpack(await self._reader.readexactly(CHUNK.size))

@@ -67,7 +67,7 @@ class BoxSpec:
 
 
 class BoxStream(Protocol):
-    """The standard streams of a box's first process."""
+    """The standard streams of a box's first process. With `async drain()` too, files are sent as fast as it reads."""
 
     def write(self, data: bytes) -> None: ...
 

@@ -37,6 +37,9 @@ class BoxProcess:
         if not self._writer.is_closing():
             self._writer.write(data)
 
+    async def drain(self) -> None:
+        await self._writer.drain()
+
     async def read(self, size: int) -> bytes:
         return await self._reader.readexactly(size)
 

@@ -1,14 +1,16 @@
 """One box as the proxy sees it: started, fed jobs one at a time, and removed."""
 
 import asyncio
+import contextlib
 import json
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
 from typing import Literal
 
+from passgate.checks import Unverifiable
 from passgate.jobs import Environment, SandboxSettings, SandboxUnavailable
 from passgate.sandbox.backend import Backend, BoxSpec, BoxStream, in_thread
 from passgate.sandbox.box import wire
@@ -51,6 +53,24 @@ def supervisor_sources() -> dict[str, str]:
     return {f"{package}.{name}": (files(package) / f"{name}.py").read_text("utf-8") for name in names}
 
 
+def _bursts(payload: bytes, parcels: Mapping[str, bytes]) -> Iterator[bytes]:
+    """A job's frame, in pieces. Parcels may be read from disk on demand, so they are never all held at once."""
+
+    def parts() -> Iterator[bytes]:
+        yield payload + b"\n"
+        for name, data in parcels.items():
+            yield wire.LABEL.pack(len(name.encode()), len(data)) + name.encode()
+            yield from (data[start : start + BURST_BYTES] for start in range(0, len(data), BURST_BYTES))
+
+    burst = bytearray(wire.HEADER.pack(wire.JOB, sum(map(len, parts()))))
+    for part in parts():
+        burst += part
+        if len(burst) >= BURST_BYTES:
+            yield bytes(burst)
+            burst.clear()
+    yield bytes(burst)
+
+
 class Box:
     def __init__(self, environment: Environment, settings: SandboxSettings, owner: str | None = None) -> None:
         self.environment = environment
@@ -78,23 +98,22 @@ class Box:
         self.state, self.owner, self.job, self._begun = "busy", job.owner, job, False
         self.first_used, job.is_taken = self.first_used or time.monotonic(), True
         if self.environment.workspace:
-            self._delivering = asyncio.create_task(self._deliver(job.payload, job.parcels))
+            self._delivering = asyncio.create_task(self._deliver(job, _bursts(job.payload, job.parcels)))
         else:
             self._send(wire.JOB, job.payload)
         self._set_deadline(self._grace)
 
-    async def _deliver(self, payload: bytes, parcels: Mapping[str, bytes]) -> None:
-        def pack() -> memoryview:
-            pieces = [payload, b"\n"]
-            for name, data in parcels.items():
-                pieces += [wire.LABEL.pack(len(name.encode()), len(data)), name.encode(), data]
-            return memoryview(b"".join([wire.HEADER.pack(wire.JOB, sum(map(len, pieces))), *pieces]))
-
-        frame = await in_thread(pack)
-        for start in range(0, len(frame), BURST_BYTES):
-            if self._stream and self._deadline:
-                self._stream.write(bytes(frame[start : start + BURST_BYTES]))
-                await asyncio.sleep(0.001)
+    async def _deliver(self, job: QueuedJob, bursts: Iterator[bytes]) -> None:
+        # A plugin's stream need not have `drain`, and then buffers what its box has yet to read.
+        drain = getattr(self._stream, "drain", lambda: asyncio.sleep(0.001))
+        try:
+            while (burst := await in_thread(lambda: next(bursts, None))) and self._stream and self._deadline:
+                self._stream.write(burst)
+                with contextlib.suppress(OSError):  # the reader finds out that the box has gone
+                    await drain()
+        except Unverifiable as error:
+            job.fail(SandboxUnavailable(str(error), code=error.code))
+            self.retire()
 
     def cancel(self) -> None:
         if self._delivering and not self._delivering.done():  # a frame cannot begin inside another

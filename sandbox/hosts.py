@@ -12,7 +12,8 @@ from passgate.jobs import Environment, Job, Progress, SandboxSettings, SandboxUn
 from passgate.reasons import Reason
 from passgate.sandbox.boxes import NotBegun, QueuedJob
 from passgate.sandbox.containers import Containers
-from passgate.sandbox.pooled_sandbox import MAX_TRIES, PooledSandbox, QueueingSandbox, log_headings
+from passgate.sandbox.pool import is_for_repository
+from passgate.sandbox.pooled_sandbox import MAX_TRIES, PooledSandbox, QueueingSandbox, log_headings, queue_of
 
 log = logging.getLogger(__name__)
 
@@ -37,8 +38,13 @@ class _Host:
     address: str
     sandbox: PooledSandbox
     health: defaultdict[Environment, _Health] = field(default_factory=lambda: defaultdict(_Health))
-    jobs: Counter[str] = field(default_factory=Counter)
-    """Running and waiting, by owner."""
+    jobs: Counter[tuple[str, bool]] = field(default_factory=Counter)
+    """Running and waiting, by owner and kind."""
+
+    def load(self, job: Job, pool: int) -> int:
+        """The jobs that this one competes with. Those of the other kind always leave it a box."""
+        same = sum(count for (_, kind), count in self.jobs.items() if kind == is_for_repository(job.environment))
+        return same + max(min(self.jobs.total() - same, pool) - 1, 0)
 
     def is_ready(self, environment: Environment) -> bool:
         return environment in self.sandbox.pool.usable and not self.health[environment].backoff
@@ -106,7 +112,7 @@ class HostedSandbox(QueueingSandbox):
         """The report, or another host that has room for a job which is still waiting."""
         queued = QueuedJob(job.environment, job.owner, payload, job.parcels)
         report = asyncio.create_task(host.sandbox.pool.submit(queued))
-        host.jobs[job.owner] += 1
+        host.jobs[queue_of(job)] += 1
         try:
             while not (await asyncio.wait([report], timeout=None if queued.is_taken else REBALANCE_SECONDS))[0]:
                 if not queued.is_taken and (better := self._better_host(host, job)):
@@ -114,23 +120,23 @@ class HostedSandbox(QueueingSandbox):
             return report.result()
         finally:
             report.cancel()
-            host.jobs -= Counter([job.owner])
+            host.jobs -= Counter([queue_of(job)])
 
     def _better_host(self, host: _Host, job: Job) -> _Host | None:
         pool = self._settings.pool
         with_room = [
-            each for each in self._ready_hosts(job.environment) if each is not host and each.jobs.total() < pool
+            each for each in self._ready_hosts(job.environment) if each is not host and each.load(job, pool) < pool
         ]
-        if host.jobs.total() <= pool:  # a box is starting for it here, so only a ready one is better
+        if host.load(job, pool) <= pool:  # a box is starting for it here, so only a ready one is better
             with_room = [each for each in with_room if each.sandbox.pool.has_idle_box(job.environment, job.owner)]
         return min(with_room, key=partial(self._placement_cost, job), default=None)
 
     def _placement_cost(self, job: Job, host: _Host) -> tuple[int, bool, int, bool]:
         """Room comes first, then a box that need not be replaced, then load, then a box that has the job's files."""
-        load, pool = host.jobs.total(), self._settings.pool
+        load, pool = host.load(job, self._settings.pool), self._settings.pool
         owners = host.sandbox.pool.owners(job.environment)
         boxes = owners.count(job.owner) + owners.count(None)
-        has_box = boxes > host.jobs[job.owner] if load < pool else boxes > 0
+        has_box = boxes > host.jobs[queue_of(job)] if load < pool else boxes > 0
         return load // pool, not has_box, load, job.owner not in owners
 
     def _ready_hosts(self, environment: Environment) -> Sequence[_Host]:

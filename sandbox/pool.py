@@ -17,7 +17,16 @@ TIME_SLICE_SECONDS = 2.0
 """How long an owner who has work keeps a box that others wait for."""
 
 
+def is_for_repository(environment: Environment) -> bool:
+    return environment.workspace is not None
+
+
 class Pool:
+    """Boxes for repositories and boxes for small checks are two kinds.
+
+    Each kind may have `settings.pool` boxes, and both together one more, so neither can take the last from the other.
+    """
+
     def __init__(self, backend: Backend, settings: SandboxSettings) -> None:
         self.usable: set[Environment] = set()
         """Where boxes may be started. An environment drops out when one fails to."""
@@ -98,7 +107,7 @@ class Pool:
         self._grow(now)
 
         loop = asyncio.get_running_loop()
-        if not self._refill_timer and self._latest in self.usable and len(self._boxes) < self._settings.pool:
+        if not self._refill_timer and self._latest in self.usable and self._has_room_for(self._latest):
             self._refill_timer = loop.call_later(REFILL_SECONDS, self._fill)
         if not self._redispatch_timer and self._waiting:
             self._redispatch_timer = loop.call_later(TIME_SLICE_SECONDS, self._redispatch)
@@ -106,13 +115,14 @@ class Pool:
     def _grow(self, now: float) -> None:
         """Slots that are still free go to jobs that would otherwise wait behind a running one."""
         coming = [box for box in self._boxes if box.state in ("starting", "sweeping")]
+        full_kinds = set()
         for job in self._waiting:
             if promised := next((box for box in coming if box.fits(job)), None):
                 coming.remove(promised)
-            elif job.environment in self.usable:
+            elif is_for_repository(job.environment) not in full_kinds and job.environment in self.usable:
                 spare = [box for box in self._idle() if now - box.idle_since > TIME_SLICE_SECONDS]
                 if not self._start_for(job, spare):
-                    break
+                    full_kinds.add(is_for_repository(job.environment))
 
     def _pending(self) -> list[QueuedJob]:
         return [job for job in self._waiting if not (job.is_taken or job.report.done())]
@@ -123,13 +133,19 @@ class Pool:
     def _has_box_for(self, job: QueuedJob) -> bool:
         return any(box.fits(job) for box in self._boxes)
 
+    def _of_kind(self, environment: Environment) -> list[Box]:
+        return [box for box in self._boxes if is_for_repository(box.environment) == is_for_repository(environment)]
+
+    def _has_room_for(self, environment: Environment) -> bool:
+        return len(self._of_kind(environment)) < self._settings.pool and len(self._boxes) <= self._settings.pool
+
     def _redispatch(self) -> None:
         self._redispatch_timer = None
         self._dispatch()
 
     def _fill(self) -> None:
         self._refill_timer = None
-        while self._latest in self.usable and len(self._boxes) < self._settings.pool:
+        while self._latest in self.usable and self._has_room_for(self._latest):
             self._start(Box(self._latest, self._settings), None)
 
     def _start_for(self, job: QueuedJob, idle: Sequence[Box]) -> bool:
@@ -137,8 +153,11 @@ class Pool:
         if job.environment not in self.usable:
             return False
         before = None
-        if len(self._boxes) >= self._settings.pool:
-            if not (spare := [box for box in self._boxes if box.state == "leaving"] or idle):
+        if not self._has_room_for(job.environment):
+            same_kind = self._of_kind(job.environment)
+            replaceable = same_kind if len(same_kind) >= self._settings.pool else list(self._boxes)
+            leaving = [box for box in replaceable if box.state == "leaving"]
+            if not (spare := leaving or [box for box in idle if box in replaceable]):
                 return False
             evicted = min(spare, key=lambda box: box.idle_since)
             evicted.retire()

@@ -13,7 +13,7 @@ from passgate.jobs import Environment, Job, Progress, SandboxSettings, SandboxUn
 from passgate.sandbox.backend import Backend, BoxSpec, in_thread
 from passgate.sandbox.box import wire
 from passgate.sandbox.boxes import NotBegun, QueuedJob, supervisor_sources
-from passgate.sandbox.pool import Pool
+from passgate.sandbox.pool import Pool, is_for_repository
 from passgate.sandbox.verdicts import decide, unverified
 
 log = logging.getLogger(__name__)
@@ -39,13 +39,18 @@ class _Preparation:
             listener(line)
 
 
+def queue_of(job: Job) -> tuple[str, bool]:
+    """Jobs are counted by their owner and their kind."""
+    return job.owner, is_for_repository(job.environment)
+
+
 class QueueingSandbox(ABC):
     """Bounds the jobs and their queue, and turns a report or a fault into a verdict."""
 
     def __init__(self, settings: SandboxSettings, slots: int) -> None:
         self._settings = settings
         self._slots = slots
-        self._jobs: Counter[str] = Counter()
+        self._jobs: Counter[tuple[str, bool]] = Counter()
 
     @property
     @abstractmethod
@@ -60,8 +65,9 @@ class QueueingSandbox(ABC):
         """Raises SandboxUnavailable."""
 
     async def run(self, job: Job) -> Check:
-        # One owner's flood must not shut out another's few jobs.
-        if self._jobs.total() >= self._slots + MAX_WAITING and self._jobs[job.owner] >= self._slots:
+        # One owner's flood must not shut out another's few jobs, nor a flood of repositories a small check.
+        queue = queue_of(job)
+        if self._jobs.total() >= self._slots + MAX_WAITING and self._jobs[queue] >= self._slots:
             return unverified(
                 "sandbox_busy", f"{MAX_WAITING} jobs are already waiting for the sandbox: raise sandbox.pool"
             )
@@ -69,13 +75,13 @@ class QueueingSandbox(ABC):
         payload = json.dumps({"timeout": spec.timeout, **job.payload}).encode()
         if len(payload) > wire.MAX_JOB_BYTES:
             return unverified("too_large", f"the code and its tests are over {wire.MAX_JOB_BYTES // 2**20} MiB")
-        self._jobs[job.owner] += 1
+        self._jobs[queue] += 1
         try:
             report = await self._report(job, payload)
         except SandboxUnavailable as error:
             return unverified(error.code, str(error))
         finally:
-            self._jobs -= Counter([job.owner])
+            self._jobs -= Counter([queue])
         if len(report) > LARGE_REPORT_BYTES:
             return await in_thread(lambda: decide(report, spec))
         return decide(report, spec)
