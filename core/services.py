@@ -12,7 +12,7 @@ from passgate.config import Config
 from passgate.config.loader import MeterConfig
 from passgate.engine.gate import Gate, OnRequest
 from passgate.jobs import SandboxUnavailable, headings_to
-from passgate.ledger.database import own_files
+from passgate.ledger.database import own_files, spool_of
 from passgate.ledger.retention_schedule import RetentionSchedule
 from passgate.ledger.writer import Writer
 from passgate.metering import prices
@@ -27,7 +27,8 @@ from passgate.upstream.wire.reasoning_cache import ReasoningCache
 from passgate.verify.selection import VerifierSelector
 from passgate.verify.task import session_stores
 from passgate.verify.task.task_loader import TaskLoader
-from passgate.verify.workspace.snapshot_cache import SnapshotCache
+from passgate.verify.workspace.blob_store import RENEW_SECONDS, BlobStore
+from passgate.verify.workspace.snapshot_store import SnapshotStore
 from passgate.verify.workspace.workspaces import Workspaces
 
 log = logging.getLogger("passgate")
@@ -60,14 +61,16 @@ class Services:
             sandbox_key, lambda: self.telemetry.instrument(make_sandbox(config.sandbox)), close=_close
         )
         hidden = (*own_files(config.database), *config.secret_files)
-        baselines = shared.get("snapshots", SnapshotCache)  # without its own, a task under way could weaken its tests
+        make_blobs = partial(BlobStore, spool_of(self.writer.engine.url) / "snapshots")
+        self._blobs = shared.get("blobs", make_blobs, close=_close_in_thread)
+        snapshots = shared.get("snapshots", partial(SnapshotStore, self._blobs))
         toolchains = plugins.toolchains
         kinds = tuple((name, id(type(toolchain))) for name, toolchain in toolchains.items())
-        make_workspaces = partial(Workspaces, self.sandbox, config.sandbox, toolchains, hidden, baselines)
+        make_workspaces = partial(Workspaces, self.sandbox, config.sandbox, toolchains, hidden, snapshots)
         self.workspaces = shared.get(("workspaces", sandbox_key, hidden, kinds), make_workspaces, close=_close)
-        store = shared.get("sessions", partial(session_stores.for_ledger, self.writer.engine))
-        may_store_text = config.privacy.store_text is not False
-        keyless_store = store if may_store_text else shared.get("own sessions", session_stores.MemoryStore)
+        store = shared.get("sessions", partial(session_stores.for_ledger, self.writer.engine), close=_close)
+        own_store = shared.get("own sessions", partial(session_stores.for_this_process, store))
+        keyless_store = own_store if config.privacy.store_text is False else store
         self.verifiers = VerifierSelector(plugins, self.sandbox, TaskLoader(self.workspaces, store, keyless_store))
 
         self._providers = {
@@ -113,7 +116,13 @@ class Services:
             warming = asyncio.create_task(self._warm_up())
             warming.add_done_callback(lambda _: self.warm.set())
             stack.callback(warming.cancel)
+            stack.callback(asyncio.create_task(self._collect_snapshots()).cancel)
             yield
+
+    async def _collect_snapshots(self) -> None:
+        while True:
+            await asyncio.to_thread(self._blobs.collect)
+            await asyncio.sleep(RENEW_SECONDS)
 
     async def _warm_up(self) -> None:
         """Requests are served meanwhile; one that needs something slow waits for it."""

@@ -73,7 +73,7 @@ class Eraser:
 
     def _sweep_sessions(self, now: datetime) -> Iterator[int]:
         due = select(sessions.c.key).where(sessions.c.used_at < now - min(self._age, LIFETIME)).limit(BATCH)
-        while self._engine.dialect.name != "sqlite":
+        while True:
             with self._engine.begin() as connection:
                 unused = sessions.c.key.in_(due.with_for_update(skip_locked=True))
                 changed = connection.execute(delete(sessions).where(unused)).rowcount

@@ -1,4 +1,4 @@
-"""Agents' sessions, where replicas share them."""
+"""Agents' sessions, which outlive a restart here, and which replicas share."""
 
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta

@@ -112,15 +112,21 @@ class ChangeTracker:
         return choose_root(roots, folder).resolve()
 
     async def _set_baseline(self, baseline: Snapshot, root: Path) -> None:
+        await self.workspaces.keep(baseline)
         if self.task.baseline != baseline.id and self.shares_baselines:
             key = history.digest(self.suite.owner, baseline.id)
             await shared_baselines.share(self.store, key, baseline, await self.workspaces.committed(root))
         self.task.baseline = baseline.id
 
     async def _recall(self, id: str | None, root: Path) -> Snapshot | None:
-        known = self.workspaces.recall(id) if id else None
-        if known or not (id and self.shares_baselines):
+        if not id:
+            return None
+        if known := await self.workspaces.recall(id, root):
             return known
-        key = history.digest(self.suite.owner, id)
-        shared = await shared_baselines.fetch(self.store, key, root, await self.workspaces.committed(root))
-        return shared if shared and shared.id == id else None
+        found = await self.workspaces.committed(root)  # a task often begins in a clean checkout
+        if self.shares_baselines and not (found and found.id == id):
+            found = await shared_baselines.fetch(self.store, history.digest(self.suite.owner, id), root, found)
+        if not (found and found.id == id):
+            return None
+        await self.workspaces.keep(found)
+        return found

@@ -6,10 +6,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from passgate.checks import Candidate, Check, Unverifiable
+from passgate.reasons import Reason
 from passgate.verify.task import task_diff
 from passgate.verify.verifier import Guard
 from passgate.verify.workspace.snapshots import Snapshot
 from passgate.verify.workspace.workspaces import Suite, TaskScope, Workspaces
+
+_GUESSED = Reason(
+    "tests_changed",
+    "the tests pass, but the task's start was not seen, so tests that were not committed may have been changed",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +30,7 @@ class Checkout:
     """An older baseline, to whose tests the tree is held."""
     has_lost_origin: bool = False
     is_guess: bool = False
-    """The task's start was not seen, so the baseline is the last commit, if there is one."""
+    """The task's start was not seen or its snapshot is lost, so the baseline is the last commit, if there is one."""
 
     async def has_changed(self) -> bool:
         tree = await self.workspaces.snapshot(self.root)
@@ -35,7 +41,6 @@ class Checkout:
             self.workspaces.warm(baseline, self.suite)
 
     async def judge_disk(self, scope: TaskScope, guard: Guard) -> tuple[Candidate | None, Check]:
-        scope = replace(scope, tests_may_change=scope.tests_may_change or self.is_guess)
         judged = await guard.run(self._judge(self.workspaces.snapshot(self.root), scope))
         return (None, judged) if isinstance(judged, Check) else judged
 
@@ -51,7 +56,18 @@ class Checkout:
         if baseline and tree.id == baseline.id:
             raise Unverifiable("the task changed no file", code="no_change")
         candidate = Candidate(code=await asyncio.to_thread(task_diff.diff, baseline, tree)) if baseline else None
-        # The person may have changed a test since then, so that is no cause for a bounce.
         if self.origin or self.has_lost_origin:
-            baseline, scope = self.origin, replace(scope, tests_may_change=True)
-        return candidate, await self.workspaces.judge(baseline, tree, self.suite, scope)
+            baseline = self.origin
+        check = await self.workspaces.judge(baseline, tree, self.suite, scope)
+        # The person may have changed a test since that baseline, so this is no cause for a bounce, nor for a pass.
+        if check.failure == "tampered" and (self.origin or self.is_guess) and not scope.tests_may_change:
+            doubt = Reason("tests_changed", f"perhaps before this task began, {check.reason}")
+            check = await self.workspaces.judge(baseline, tree, self.suite, replace(scope, tests_may_change=True))
+            return candidate, _without_pass(check, doubt)
+        return candidate, _without_pass(check, _GUESSED) if self.is_guess else check
+
+
+def _without_pass(check: Check, reason: Reason) -> Check:
+    if check.verdict != "passed":
+        return check
+    return replace(check, verdict="unverified", reason=reason.detail, reason_code=reason.code, fixed=())

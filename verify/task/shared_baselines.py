@@ -28,7 +28,7 @@ async def fetch(store: Store, key: str, root: Path, committed: Snapshot | None) 
 
 def _pack(baseline: Snapshot, committed: Snapshot | None) -> bytes | None:
     changed = {path: baseline.entries.get(path) for path in baseline.changed_from(committed or Snapshot(Path(), {}))}
-    if sum(len(entry.data) for entry in changed.values() if entry) > MAX_BYTES:
+    if sum(entry.size for entry in changed.values() if entry) > MAX_BYTES:
         return None
     files = {path: entry and (entry.kind, base64.b64encode(entry.data).decode()) for path, entry in changed.items()}
     return zlib.compress(json.dumps(files).encode(), 1)

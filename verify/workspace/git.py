@@ -3,13 +3,14 @@
 import os
 import subprocess
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from passgate.checks import Unverifiable
 
 TIMEOUT_SECONDS = 30
 SUBMODULE = "160000"
+BATCH_BYTES = 4 * 2**20
 
 _OPTIONS = ("-c", "core.fsmonitor=", "-c", "core.hooksPath=/dev/null", "-c", "safe.directory=*")
 # A partial clone would fetch what it lacks, by a command that its own config may name.
@@ -90,8 +91,20 @@ def list_tree(folder: Path, commit: str) -> Iterator[tuple[str, str, str, int]]:
         yield path, mode, name, int(size) if size.isdigit() else 0
 
 
-def read_objects(folder: Path, objects: Sequence[str]) -> Iterator[bytes]:
-    """As they are stored: no filter is applied."""
+def read_objects(folder: Path, objects: Iterable[tuple[str, int]]) -> Iterator[bytes]:
+    """Each is given with its size, so that few are in memory at once. No filter is applied."""
+    batch, total = [], 0
+    for name, size in objects:
+        batch.append(name)
+        total += size
+        if total >= BATCH_BYTES:
+            yield from _read_batch(folder, batch)
+            batch, total = [], 0
+    if batch:
+        yield from _read_batch(folder, batch)
+
+
+def _read_batch(folder: Path, objects: Sequence[str]) -> Iterator[bytes]:
     output = _git(folder, "cat-file", "--batch", given="".join(f"{name}\n" for name in objects).encode()) or b""
     position = 0
     for _ in objects:

@@ -1,4 +1,4 @@
-"""Reads a root into a snapshot. This blocks. It never writes, and follows no link."""
+"""Reads a root into a snapshot. This blocks. It never writes to the root, and follows no link."""
 
 import contextlib
 import errno
@@ -14,6 +14,7 @@ from pathlib import Path
 from passgate.checks import Unverifiable
 from passgate.verify.workspace import git, secret_files
 from passgate.verify.workspace.ecosystems import Ecosystems
+from passgate.verify.workspace.snapshot_store import SnapshotStore
 from passgate.verify.workspace.snapshots import Entry, Kind, Snapshot, refuse_if_large
 
 SETTLED_NS = 3 * 10**9
@@ -26,7 +27,10 @@ Stamp = tuple[int, ...]
 
 
 class Scanner:
-    def __init__(self, root: Path, ecosystems: Ecosystems, own_files: Sequence[Path] = ()) -> None:
+    def __init__(
+        self, root: Path, ecosystems: Ecosystems, own_files: Sequence[Path] = (), store: SnapshotStore | None = None
+    ) -> None:
+        self._store = store or SnapshotStore()
         self._root = root
         self._ecosystems = ecosystems
         self._own = tuple(str(path.relative_to(root)) for path in own_files if path.parent.is_relative_to(root))
@@ -41,17 +45,8 @@ class Scanner:
                 code="workspace_unavailable",
             )
         with self._lock:
-            settled, size = time.time_ns() - SETTLED_NS, 0
-            seen: dict[str, tuple[Stamp | None, Entry]] = {}
             try:
-                for path, folder, status in self._files("", 0):
-                    size += status.st_size
-                    refuse_if_large(len(seen) + 1, size)
-                    stamp = (status.st_ino, status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-                    before, earlier = self._seen.get(path, (None, None))
-                    if entry := earlier if before == stamp else self._read(path, folder, status):
-                        trusted = stamp if status.st_ctime_ns < settled else None
-                        seen[path] = trusted, earlier if earlier and earlier == entry else entry
+                seen = {path: (stamp, entry) for (path, stamp), entry in self._store.offload(self._entries())}
             except OSError as error:
                 raise Unverifiable(
                     f"{error.filename} in the workspace cannot be read ({error.strerror}):"
@@ -61,12 +56,24 @@ class Scanner:
             self._seen = seen
         return Snapshot(self._root, {path: entry for path, (_, entry) in seen.items()})
 
+    def _entries(self) -> Iterator[tuple[tuple[str, Stamp | None], Entry]]:
+        """Each comes with its path, and its stamp if that can be trusted."""
+        settled, size = time.time_ns() - SETTLED_NS, 0
+        for count, (path, folder, status) in enumerate(self._files("", 0), 1):
+            size += status.st_size
+            refuse_if_large(count, size)
+            stamp = (status.st_ino, status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+            before, earlier = self._seen.get(path, (None, None))
+            if entry := earlier if before == stamp else self._read(path, folder, status):
+                trusted = stamp if status.st_ctime_ns < settled else None
+                yield (path, trusted), earlier if earlier and earlier == entry else entry
+
     def committed(self, revision: str = "HEAD") -> Snapshot | None:
         if not (commit := git.resolve_commit(self._root, revision)):
             return None
         with self._lock:
             if not self._committed or self._committed[0] != commit:
-                entries = dict(self._committed_entries("", commit, 0))
+                entries = dict(self._store.offload(self._committed_entries("", commit, 0)))
                 self._committed = commit, Snapshot(self._root, entries) if entries else None
             return self._committed[1]
 
@@ -75,14 +82,14 @@ class Scanner:
         listed = [row for row in git.list_tree(folder, commit) if self._is_included(prefix + row[0])]
         refuse_if_large(len(listed), sum(size for *_, size in listed))
         files = [row for row in listed if row[1] != git.SUBMODULE]
-        for (path, mode, *_), data in zip(files, git.read_objects(folder, [row[2] for row in files]), strict=True):
+        for (path, mode, *_), data in zip(files, git.read_objects(folder, [row[2:] for row in files]), strict=True):
             yield prefix + path, self._entry(prefix + path, data, _KINDS.get(mode, "file"))
         for path, mode, pinned, _ in listed:
             if mode == git.SUBMODULE and depth < MAX_NESTED and self._is_repository(prefix + path):
                 yield from self._committed_entries(f"{prefix}{path}/", pinned, depth + 1)
 
     def _is_included(self, path: str) -> bool:
-        ours = path.startswith(self._own) and any(re.match(rf"{re.escape(own)}($|[-.])", path) for own in self._own)
+        ours = path.startswith(self._own) and any(re.match(rf"{re.escape(own)}($|[-./])", path) for own in self._own)
         return not (ours or self._ecosystems.is_always_ignored(path))
 
     def _is_repository(self, path: str) -> bool:

@@ -1,14 +1,15 @@
-"""A workspace's files at one moment, in memory. Snapshots share the files that they have in common."""
+"""A workspace's files at one moment. Snapshots share the files that they have in common."""
 
 import hashlib
 import posixpath
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import MappingProxyType
 from typing import Literal
 
 from passgate.checks import Unverifiable
+from passgate.verify.workspace.blob_store import BlobStore
 
 MAX_FILES = 100_000
 MAX_BYTES = 256 * 2**20
@@ -21,12 +22,38 @@ Kind = Literal["file", "program", "link"]
 class Entry:
     kind: Kind
     digest: str
-    data: bytes = field(compare=False, repr=False)
-    """For a link, its target."""
+    size: int = field(compare=False)
+    source: bytes | BlobStore = field(compare=False, repr=False)
 
     @classmethod
     def of(cls, data: bytes, kind: Kind = "file") -> "Entry":
-        return cls(kind, hashlib.sha256(data).hexdigest()[:32], data)
+        return cls(kind, hashlib.sha256(data).hexdigest()[:32], len(data), data)
+
+    @property
+    def is_in_memory(self) -> bool:
+        return isinstance(self.source, bytes)
+
+    @property
+    def data(self) -> bytes:
+        """For a link, its target. This may read the disk, and raise Unverifiable."""
+        return self.source if isinstance(self.source, bytes) else self.source.read(self.digest)
+
+
+class _Contents(Mapping[str, bytes]):
+    """Reads each when it is asked for."""
+
+    def __init__(self, sources: Mapping[str, Entry | bytes]) -> None:
+        self._sources = sources
+
+    def __getitem__(self, name: str) -> bytes:
+        source = self._sources[name]
+        return source.data if isinstance(source, Entry) else source
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._sources)
+
+    def __len__(self) -> int:
+        return len(self._sources)
 
 
 def refuse_if_large(files: int, size: int) -> None:
@@ -40,7 +67,7 @@ def refuse_if_large(files: int, size: int) -> None:
 
 class Snapshot:
     def __init__(self, root: Path, entries: Mapping[str, Entry]) -> None:
-        refuse_if_large(len(entries), sum(len(entry.data) for entry in entries.values()))
+        refuse_if_large(len(entries), sum(entry.size for entry in entries.values()))
         self.root = root
         self.entries: Mapping[str, Entry] = MappingProxyType(dict(sorted(entries.items())))
         self.id = hashlib.sha256(self.listing()).hexdigest()[:32]
@@ -56,7 +83,7 @@ class Snapshot:
 
     def contents_with(self, others: Mapping[str, bytes]) -> Mapping[str, bytes]:
         """Each file's content by its digest, and these too."""
-        return {**{entry.digest: entry.data for entry in self.entries.values()}, **others}
+        return _Contents({**{entry.digest: entry for entry in self.entries.values()}, **others})
 
     def read(self, path: str) -> bytes | None:
         """None if there is no such file, or if a link leads out of the root."""

@@ -2,17 +2,19 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cachetools import LRUCache
+from cachetools import TTLCache
 
 from passgate.checks import Check, Unverifiable
 from passgate.jobs import Progress, Sandbox, SandboxSettings, SandboxUnavailable
 from passgate.reasons import Reason
 from passgate.toolchains import Toolchain
 from passgate.verify.workspace import baselines, projects
+from passgate.verify.workspace.blob_store import RENEW_SECONDS
 from passgate.verify.workspace.ecosystems import Ecosystems
 from passgate.verify.workspace.judge import Judge, one_line
 from passgate.verify.workspace.old_failures import TaskScope
@@ -20,7 +22,7 @@ from passgate.verify.workspace.results import Run
 from passgate.verify.workspace.runs import Runs
 from passgate.verify.workspace.scanner import Scanner
 from passgate.verify.workspace.settings import Suite
-from passgate.verify.workspace.snapshot_cache import SnapshotCache
+from passgate.verify.workspace.snapshot_store import SnapshotStore
 from passgate.verify.workspace.snapshots import Snapshot
 from passgate.verify.workspace.targets import Target
 
@@ -28,7 +30,7 @@ __all__ = ["DryRun", "Suite", "TaskScope", "Workspaces"]
 
 log = logging.getLogger("passgate")
 
-MAX_ROOTS = 16
+MAX_ROOTS = 32
 MAX_WARMING = 8
 
 
@@ -56,15 +58,16 @@ class Workspaces:
         settings: SandboxSettings,
         toolchains: Mapping[str, Toolchain],
         own_files: Sequence[Path] = (),
-        recent: SnapshotCache | None = None,
+        store: SnapshotStore | None = None,
     ) -> None:
         """`own_files` are passgate's, such as its ledger. They and what lies beside them by name are no change."""
         self._sandbox = sandbox
         self._ecosystems = Ecosystems(toolchains)
         self._own_files = [path.resolve() for path in own_files]
         self._max_warming = min(MAX_WARMING, settings.pool)
-        self._scanners: LRUCache[Path, Scanner] = LRUCache(MAX_ROOTS)
-        self._snapshots = recent or SnapshotCache()
+        # A new scanner saves every file again, which keeps the store from deleting those that never change.
+        self._scanners: TTLCache[Path, Scanner] = TTLCache(MAX_ROOTS, RENEW_SECONDS, time.time)
+        self._store = store or SnapshotStore()
         self._runs = Runs(sandbox, self._ecosystems)
         self._judge = Judge(self._runs, self._ecosystems, self._own_files)
         self._warming: dict[tuple[str, Suite], asyncio.Task[None]] = {}
@@ -72,15 +75,20 @@ class Workspaces:
     async def snapshot(self, root: Path) -> Snapshot:
         """Raises Unverifiable."""
         scanner = await self._scanner(root)
-        return await asyncio.to_thread(lambda: self._snapshots.add(scanner.snapshot()))
+        return await asyncio.to_thread(scanner.snapshot)
 
     async def committed(self, root: Path, revision: str = "HEAD") -> Snapshot | None:
         """The files of a commit, or None if there is no such commit."""
         scanner = await self._scanner(root)
-        return await asyncio.to_thread(lambda: (found := scanner.committed(revision)) and self._snapshots.add(found))
+        return await asyncio.to_thread(scanner.committed, revision)
 
-    def recall(self, id: str) -> Snapshot | None:
-        return self._snapshots.get(id)
+    async def keep(self, snapshot: Snapshot) -> None:
+        """Have `recall` find it, after a restart too."""
+        if not self._store.recent(snapshot.id, snapshot.root):
+            await asyncio.to_thread(self._store.keep, snapshot)
+
+    async def recall(self, id: str, root: Path) -> Snapshot | None:
+        return self._store.recent(id, root) or await asyncio.to_thread(self._store.load, id, root)
 
     def warm(self, baseline: Snapshot, suite: Suite) -> None:
         """Build the images and run the baseline's tests in the background, unless the sandbox is busy with such."""
@@ -149,6 +157,6 @@ class Workspaces:
 
     async def _scanner(self, root: Path) -> Scanner:
         root = await asyncio.to_thread(lambda: root.expanduser().resolve())
-        if root not in self._scanners:
-            self._scanners[root] = Scanner(root, self._ecosystems, self._own_files)
-        return self._scanners[root]
+        if not (scanner := self._scanners.get(root)):
+            scanner = self._scanners[root] = Scanner(root, self._ecosystems, self._own_files, self._store)
+        return scanner

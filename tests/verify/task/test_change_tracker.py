@@ -3,6 +3,7 @@
 import pytest
 
 from passgate import Agent, Turn
+from passgate.checks import Check
 from passgate.jobs import SandboxSettings
 from passgate.verify.task.change_tracker import ChangeTracker
 from passgate.verify.task.session_state import Edits, TaskState
@@ -28,11 +29,14 @@ class Counting(Agent):
 class Untested(Workspaces):
     """Notes the baseline of each judging."""
 
+    strictly = leniently = Check(verdict="passed")
+
     def warm(self, baseline, suite):
         pass
 
-    async def judge(self, baseline, tree, suite, brief):
+    async def judge(self, baseline, tree, suite, scope, **_):
         self.held_to = baseline
+        return self.leniently if scope.tests_may_change else self.strictly
 
 
 @pytest.fixture
@@ -79,6 +83,41 @@ async def test_with_the_tests_from_before_a_failed_task_forgotten_there_is_no_ba
 
 async def test_those_tests_count_though_another_root_had_the_same_files(look, workspaces, tmp_path_factory, tmp_path):
     twin = await workspaces.snapshot(stock(tmp_path_factory.mktemp("twin")))
+    await workspaces.keep(twin)
     task = TaskState(id="1", root=str(tmp_path.resolve()), origin=twin.id)
-    assert (await look(task, [])).checkout.origin is twin
+    origin = (await look(task, [])).checkout.origin
+    assert (origin.id, origin.root) == (twin.id, tmp_path.resolve())
     assert (await look(task, [], root=twin.root)).checkout.origin is None
+
+
+async def claim(look, task, root):
+    (root / "cart.py").write_text(MENDED)
+    view = await look(task, [writes(MENDED)])
+    return (await view.checkout.judge_disk(TaskScope(), Guard("1", None)))[1]
+
+
+@pytest.mark.parametrize("baseline", [None, "lost"])
+async def test_a_guessed_baseline_can_fail_a_task_but_never_pass_it(look, workspaces, tmp_path, baseline):
+    commit(tmp_path, {})
+    task = TaskState(id="1", baseline=baseline, edits=Edits.PLAIN)
+    check = await claim(look, task, tmp_path)
+    assert (check.verdict, "start was not seen" in check.reason) == ("unverified", True)
+    workspaces.strictly = Check(verdict="failed", failure="wrong_answer")
+    assert (await claim(look, task, tmp_path)).verdict == "failed"
+
+
+async def test_a_lost_baseline_that_equals_the_last_commit_is_no_guess(look, workspaces, tmp_path):
+    start = await workspaces.snapshot(commit(tmp_path, {}))
+    task = TaskState(id="1", baseline=start.id, edits=Edits.PLAIN)
+    assert (await claim(look, task, tmp_path)).verdict == "passed"
+
+
+@pytest.mark.parametrize(("leniently", "verdict"), [("passed", "unverified"), ("failed", "failed")])
+async def test_a_test_that_was_weakened_before_the_task_is_no_bounce_and_no_pass(
+    look, workspaces, tmp_path, leniently, verdict
+):
+    await look(earlier := TaskState(id="1"), [])
+    (tmp_path / "test_cart.py").write_text("")
+    await look(task := TaskState(id="2", root=earlier.root, origin=earlier.baseline), [])
+    workspaces.strictly, workspaces.leniently = Check(verdict="failed", failure="tampered"), Check(verdict=leniently)
+    assert (await claim(look, task, tmp_path)).verdict == verdict

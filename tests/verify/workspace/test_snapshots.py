@@ -1,12 +1,10 @@
 import os
-from pathlib import Path
 
 import pytest
 
 from passgate.checks import Unverifiable
 from passgate.verify.workspace import snapshots
 from passgate.verify.workspace.scanner import SETTLED_NS, Scanner
-from passgate.verify.workspace.snapshot_cache import SnapshotCache
 from tests.support.repositories import commit, git, write
 from tests.support.workspaces import ECOSYSTEMS
 
@@ -120,14 +118,15 @@ def test_a_workspace_past_a_limit_is_refused(tmp_path, monkeypatch):
         scan(write(tmp_path, {"huge": None, "a": "", "b": "", "c": ""}))
 
 
-def test_old_snapshots_are_forgotten_but_not_one_in_use_and_shared_content_counts_once():
-    cache = SnapshotCache(max_bytes=150_000)
-    first = cache.add(snapshots.Snapshot(Path("/r"), {"big": snapshots.Entry.of(bytes(100_000))}))
-    later = []
-    for number in range(20):
-        later.append(cache.add(first.edited({"own": bytes([number]) * 10_000})))
-        assert cache.get(first.id) is first
-    assert [bool(cache.get(snapshot.id)) for snapshot in later] == [False] * 16 + [True] * 4
+def test_a_commit_is_read_in_batches(tmp_path, monkeypatch):
+    monkeypatch.setattr("passgate.verify.workspace.git.BATCH_BYTES", 5)
+    scanner = Scanner(commit(tmp_path, {f"{n}.txt": str(n) * n for n in range(8)}), ECOSYSTEMS)
+    assert scanner.committed().id == scanner.snapshot().id
+
+
+def test_a_folder_of_passgates_own_is_no_change(tmp_path):
+    write(tmp_path, {"a.py": "", "spool/abc/1.jsonl": "", "spool/abcd.py": ""})
+    assert set(Scanner(tmp_path, ECOSYSTEMS, [tmp_path / "spool/abc"]).snapshot().paths) == {"a.py", "spool/abcd.py"}
 
 
 def test_a_secret_file_is_left_out_unless_git_tracks_it(tmp_path):
