@@ -11,15 +11,15 @@ from tests.verify.task import shop
 NOISY = """
 import logging, sys, threading, warnings
 from passgate import Attempt, hookimpl
-from passgate.proxy.answers import Whole
+from passgate.proxy.gated_response import GatedResponse
 
-def own_headers(self, sound=Whole.own_headers):
+def own_headers(self, sound=GatedResponse.own_headers):
     # The engine survives a plugin's faults, so one for uvicorn to report has to be planted.
     if self.result.request.task_id == "break the reply":
         raise RuntimeError("CANARY")
     return sound(self)
 
-Whole.own_headers = own_headers
+GatedResponse.own_headers = own_headers
 
 def noisy(task, *, model: str):
     print("printed\\nin two lines")
