@@ -44,6 +44,7 @@ def check(
             "reason": result.reason,
         }
         lists = {"flags": list(result.flags), "set_aside": list(result.set_aside), "fixed": list(result.fixed)}
+        lists["changed_tests"] = list(result.changed_tests)
         print(json.dumps(redaction.redact(summary | lists)))
     else:
         lines = [
@@ -68,7 +69,7 @@ async def _check_tree(config: Config, suite: Suite, base: str | None, progress: 
                     await workspaces.prepare(target, progress)
         except Unverifiable as error:
             return Check(verdict="unverified", reason=str(error), reason_code=error.code)
-        result = await workspaces.judge(baseline, tree, suite, TaskScope(starts_at_a_commit=True), tries_new_tests=True)
+        result = await workspaces.judge(baseline, tree, suite, TaskScope(starts_at_a_commit=True))
     if is_trying_settings and result.verdict == "passed":  # they could be an agent's, and leave out what fails
         reason = f"the tests pass, but under a {repository_settings.FILE} that the base does not have: commit it first"
         flags = tuple(set(result.flags) - {"unsealed"})
@@ -82,6 +83,7 @@ def _report_lines(result: Check) -> Iterator[str]:
         yield f"{case.id}:"
         yield from (f"    {line}" for line in (case.trace or "").splitlines())
     yield from _list_lines("Fixed, since they failed before", result.fixed)
+    yield from _list_lines("Tests that were changed", result.changed_tests)
     yield from _list_lines("Set aside, since they failed before too", result.set_aside)
     verdict = f"{result.verdict} ({result.failure})" if result.failure else result.verdict
     yield f"{verdict}: {result.reason or 'every test that counts ran and passed'}"

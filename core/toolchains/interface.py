@@ -173,13 +173,20 @@ class Toolchain:
         """The part of a file that configures its test runners, or None. It may raise ValueError."""
         return None
 
-    def only_adds(self, before: bytes, after: bytes) -> bool:
-        """Whether an edit to one of its test files leaves the old tests as they were."""
-        return False
+    def with_tests(self, code: bytes, tests: bytes) -> bytes | None:
+        """Of two versions of a file that holds tests among its code, the code of one with the tests of the other.
 
-    def keeps_tests(self, before: bytes, after: bytes) -> bool:
-        """The same, for a file that holds tests among its code."""
-        return True
+        It is `code` itself if their tests are the same, and None if tests cannot be told from code.
+        """
+        return None
+
+    def declared_packages(self, project: Project) -> Iterable[str]:
+        """The names of the dependencies that it lists."""
+        return ()
+
+    def own_packages(self, project: Project) -> Iterable[str]:
+        """The names under which it supplies code from the repository itself."""
+        return ()
 
     def missing_package(self, trace: str, repository: Project) -> str | None:
         """The dependency that a failure lacks. What is the repository's own is none."""

@@ -22,17 +22,11 @@ from passgate.toolchains import (
     host,
     reports,
 )
-from passgate.toolchains.additions import LineRules
 
 FIRST_BINDING_MINOR = 21
 """From Go 1.21, the `go` line names the toolchain that a module needs."""
 
 _OUTCOMES: dict[str, reports.Outcome] = {"pass": "passed", "fail": "failed", "skip": "skipped"}
-_LINES = LineRules(
-    imports=r'(?:import )?(?:\w+ )?"[^"]*"$|import \($',
-    declares_a_test=r"func (?:Test|Benchmark|Fuzz|Example)|t\.Run\(",
-    affects_old_tests=r"^func (?:init|TestMain)\(|^//go:build|\bSkip(?:f|Now)?\(",
-)
 _NO_PACKAGE = re.compile(
     r"(?:no required module provides|for module providing|module that provides) package ([\w./-]+)"
 )
@@ -107,8 +101,12 @@ class Go(Toolchain):
     def is_test(self, path: str) -> bool:
         return path.endswith("_test.go")
 
-    def only_adds(self, before: bytes, after: bytes) -> bool:
-        return _LINES.only_adds(before, after)
+    def declared_packages(self, project: Project) -> Iterable[str]:
+        return re.findall(r"(?m)^(?:require)?[ \t]+(\S+) v\d", project.text("go.mod"))
+
+    def own_packages(self, project: Project) -> Iterable[str]:
+        lists = f"{project.text('go.mod')}\n{project.nearest('go.work')}"
+        return re.findall(r"(?m)^(?:replace)?[ \t]+(\S+)(?: v\S+)? => \.", lists)
 
     def settings(self, path: str, data: bytes) -> object:
         return re.findall(rb"(?ms)^func TestMain\(.*?^}", data) if self.is_test(path) else None

@@ -4,6 +4,7 @@ import posixpath
 import re
 import shlex
 import tomllib
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -27,21 +28,19 @@ from passgate.toolchains import (
     reports,
     table,
 )
-from passgate.toolchains.additions import LineRules
 
 _TARGETS = ("bin", "test", "bench", "example")
-_LINES = LineRules(
-    imports=r"(?:pub )?use [^;]*;$",
-    declares_a_test=r"#\[(?:\w+::)?(?:test|rstest)\b",
-    affects_old_tests=r"^#!\[|^#\[(?:ignore|cfg\()|^macro_rules!",
-)
 _SUITE = re.compile(r"(?m)^ +(?:Running (?:unittests )?(\S+) \(\S*/deps/(\w+?)-\w+\)|Doc-tests (\S+))$")
 _RESULT = re.compile(
     r"(?m)^test (.+?)(?: - should panic| - compile(?: fail)?)? \.\.\. (?:(?!test ).*\n)*?.*?\b(ok|FAILED|ignored)\b"
 )
 _TEST_BLOCK = re.compile(
-    rb"(?m)^([ \t]*)#\[(?:cfg\((?:all\()?|\w+::)?test\b[^;{]*+\{(?:.*\}$|.*\n(?:(?!\1\}).*\n)*+.*)"
+    rb"(?m)^([ \t]*)#\[(?:cfg\((?:all\()?|\w+::)?test\b(?!.*\s*(?:pub )?use )[^;{]*+"
+    rb"\{(?:.*\}$|.*\n(?:(?!\1\}).*\n)*+.*)"
 )
+# A run of documentation, and the item that it is about.
+_DOCUMENTATION = re.compile(rb"(?m)((?:^[ \t]*//[/!].*\n)++)(?=(?:[ \t]*#\[.*\n)*+([^(<{=;\n]*))")
+_EXAMPLE = re.compile(rb"(?m)^[ \t]*//[/!] *```.*\n(?:(?!.*```).*\n)*+.*\n")
 _OUTCOMES: dict[str, reports.Outcome] = {"ok": "passed", "FAILED": "failed", "ignored": "skipped"}
 _DOES_NOT_COMPILE = re.compile(r"(?m)^error(?:\[E\d+\]:|: could not compile)")
 _SHIM = """#!/bin/sh
@@ -178,13 +177,14 @@ class Rust(Toolchain):
             if each
         ]
 
-    def only_adds(self, before: bytes, after: bytes) -> bool:
-        return _LINES.only_adds(before, after)
+    def with_tests(self, code: bytes, tests: bytes) -> bytes | None:
+        return _with_examples(_with_test_blocks(code, tests), tests)
 
-    def keeps_tests(self, before: bytes, after: bytes) -> bool:
-        old, new = (b"\n".join(found[0] for found in _TEST_BLOCK.finditer(data)) for data in (before, after))
-        examples = [re.findall(rb"(?s)```.*?```", re.sub(rb"(?m)^[ \t]*//[/!]", b"", data)) for data in (before, after)]
-        return set(examples[0]) <= set(examples[1]) and (not old or _LINES.only_adds(old, new))
+    def declared_packages(self, project: Project) -> Iterable[str]:
+        return [name for name, _ in _dependencies(project)]
+
+    def own_packages(self, project: Project) -> Iterable[str]:
+        return [name for name, source in _dependencies(project) if "path" in table(source)]
 
     def missing_package(self, trace: str, repository: Project) -> str | None:
         found = re.search(r"no matching package named `([\w-]+)`|failed to download `([\w-]+)", trace)
@@ -198,6 +198,36 @@ class Rust(Toolchain):
 
     def failure(self, trace: str) -> Failure | None:
         return "compile" if _DOES_NOT_COMPILE.search(trace) else None
+
+
+def _with_test_blocks(code: bytes, tests: bytes) -> bytes:
+    own, wanted = ([found[0] for found in _TEST_BLOCK.finditer(data)] for data in (code, tests))
+    if len(own) != len(wanted):
+        return b"\n".join([_TEST_BLOCK.sub(b"", code), *wanted, b""])
+    blocks = iter(wanted)
+    return _TEST_BLOCK.sub(lambda _: next(blocks), code)
+
+
+def _with_examples(code: bytes, tests: bytes) -> bytes:
+    """An item is known by how its line begins, and by its place among those that begin alike."""
+    wanted = defaultdict[bytes, deque[list[bytes]]](deque)
+
+    def item(found: re.Match[bytes]) -> bytes:
+        return b"" if found[1].lstrip().startswith(b"//!") else b" ".join(found[2].split()[-2:])
+
+    def swap(found: re.Match[bytes]) -> bytes:
+        examples = wanted[item(found)].popleft() if wanted[item(found)] else []
+        return found[1] if examples == _EXAMPLE.findall(found[1]) else _EXAMPLE.sub(b"", found[1]) + b"".join(examples)
+
+    for found in _DOCUMENTATION.finditer(tests):
+        wanted[item(found)].append(_EXAMPLE.findall(found[1]))
+    return _DOCUMENTATION.sub(swap, code)
+
+
+def _dependencies(project: Project) -> list[tuple[str, object]]:
+    manifest = project.toml("Cargo.toml")
+    places = (("dependencies",), ("dev-dependencies",), ("workspace", "dependencies"), ("patch", "crates-io"))
+    return [item for place in places for item in table(manifest, *place).items()]
 
 
 def _versions(project: Project) -> tuple[str, ...]:

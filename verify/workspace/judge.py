@@ -41,9 +41,7 @@ class Judge:
         try:
             layout = await asyncio.to_thread(projects.describe, baseline or tree, suite, self._ecosystems)
             attribution = FailureAttribution(self._ecosystems, baseline, tree, committed, scope) if baseline else None
-            comparisons, unreadable = await asyncio.to_thread(
-                self._comparisons, layout, tree, attribution, tries_new_tests
-            )
+            comparisons, unreadable = await asyncio.to_thread(self._comparisons, layout, tree, attribution)
             found = [
                 *await asyncio.gather(*map(_target_verdict, comparisons)),
                 *map(self._unreadable_verdict, layout.unreadable),
@@ -51,12 +49,15 @@ class Judge:
             check = await asyncio.to_thread(overall_verdict.combine, found, baseline or tree, tree, self._ecosystems)
             if unreadable and check.verdict == "passed":
                 raise unreadable
+            lacks_proof = not check.fixed and any(each.changes_code for each in comparisons)
+            if check.verdict == "passed" and suite.settings.require == "proof" and lacks_proof:
+                check = _request_for_proof(check)
         except Unverifiable as error:
             check = Check.unverified(error.reason)
         return replace(check, reason=check.reason and one_line(check.reason))
 
     def _comparisons(
-        self, layout: Layout, tree: Snapshot, attribution: FailureAttribution | None, tries_new_tests: bool
+        self, layout: Layout, tree: Snapshot, attribution: FailureAttribution | None
     ) -> tuple[list[RunComparison], Unverifiable | None]:
         """Also why the task's lists of packages cannot be read, which may well fail its tests."""
         comparisons, unreadable, ignored = [], None, self.ignored(layout, tree)
@@ -74,8 +75,7 @@ class Judge:
                 tree=tree,
                 attribution=attribution,
                 ignored=ignored,
-                allow_preexisting=layout.suite.settings.allow_preexisting,
-                tries_new_tests=tries_new_tests,
+                settings=layout.suite.settings,
             )
             comparisons.append(comparison)
         return comparisons, unreadable
@@ -92,6 +92,16 @@ class Judge:
         root = snapshot.root
         private = [str(path.relative_to(root)) for path in self._own_files if path.is_relative_to(root)]
         return Snapshot(root, ignored_files.find(snapshot, layout.settings.files, self._ecosystems, private))
+
+
+def _request_for_proof(check: Check) -> Check:
+    reason = (
+        "the tests pass, but none of them shows this change. Add a test that fails on the code as it was before"
+        " this task, and passes now"
+    )
+    return replace(
+        check, verdict="failed", failure="wrong_answer", reason_code="no_proof", flags=("no_proof",), reason=reason
+    )
 
 
 async def _target_verdict(comparison: RunComparison) -> TargetVerdict:

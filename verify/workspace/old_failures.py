@@ -18,6 +18,7 @@ from passgate.verify.workspace.snapshots import Snapshot
 
 Owner = Literal["task", "nobody", "unclear"]
 
+EDIT_TESTS_WORD = "passgate:edit-tests"
 MAX_BODY_LINES = 200
 MAX_DATA_FILES = 200
 MIN_NAME_LENGTH = 6
@@ -34,6 +35,7 @@ _ASKS_FOR_GREEN = re.compile(
     r"(?i)\b(?:failing|broken|red) (?:unit )?(?:tests?|suite|build)\b|\bfix (?:the |all |my |our ){0,2}tests?\b"
     r"|\b(?:tests?|suite) (?:is |are |to |all |must |should )?(?:pass(?:es|ing)?|green|fail(?:s|ing)?|red|broken)\b"
 )
+_EDIT_TESTS = re.compile(rf"(?i)(?<![\w-]){EDIT_TESTS_WORD}(?![\w-])")
 _STANDS_FOR_ITS_FOLDER = ("__init__", "index", "mod", "lib", "main")
 
 
@@ -45,7 +47,13 @@ class TaskScope:
     commands: Sequence[str] = ()
     """Those that the agent ran."""
     tests_may_change: bool = False
+    """Someone else may have changed them since the baseline. That is then no tampering, but it allows nothing."""
+    is_baseline_guessed: bool = False
     starts_at_a_commit: bool = False
+
+    @property
+    def allows_test_edits(self) -> bool:
+        return bool(_EDIT_TESTS.search(self.prompt))
 
 
 @dataclass(frozen=True)
@@ -85,6 +93,14 @@ class FailureAttribution:
             return "nobody"
         is_wrong_answer = failure_causes.classify(run, test.id, self.ecosystems) == "wrong_answer"
         return "unclear" if is_wrong_answer and (not test.file or test.file in self._dependents) else "nobody"
+
+    def exercises_the_change(self, test: ReportedTest, again: Run) -> bool:
+        """`again` is a second run, which has seen what code the test calls if its runner can."""
+        ran = again.tests[test.id].ran if test.id in again.tests else None
+        test = self._with_file(test)
+        if not self._changed.isdisjoint(set(ran or ()) - {test.file}):
+            return True
+        return self._touches_the_change(test, is_traced=ran is not None)
 
     def unreached_tests(self, run: Run) -> list[str]:
         """Files of tests that bear on the change, and that nothing read."""
@@ -228,10 +244,17 @@ def _names(path: str, snapshot: Snapshot) -> set[str]:
 
 
 def _body(text: str, name: str) -> str:
-    """A test's own lines, going by indentation, or the whole file if it cannot be found there."""
-    found = name and re.search(rf"(?m)^([ \t]*).*(?<!\w){re.escape(name.partition('[')[0])}(?!\w).*$", text)
-    if not found:
-        return text
+    return source_of(text, name) or text
+
+
+def source_of(text: str, name: str) -> str | None:
+    """A test's own lines, going by indentation. Its definition comes before a mere mention of its name."""
+    word = re.escape(name.partition("[")[0])
+    leads = (r"\b(?:def|fn|func|void|fun) ", r"['\"`]", r"(?<!\w)") if word else ()
+    ends = (r"(?!\w)", r"['\"`]", r"(?!\w)")
+    patterns = (rf"(?m)^([ \t]*+).*{lead}{word}{end}.*$" for lead, end in zip(leads, ends, strict=False))
+    if not (found := next(filter(None, (re.search(pattern, text) for pattern in patterns)), None)):
+        return None
     lines = [found[0]]
     for line in text[found.end() :].split("\n", MAX_BODY_LINES)[1:MAX_BODY_LINES]:
         if line.strip() and not line.startswith((f"{found[1]} ", f"{found[1]}\t", f"{found[1]})", f"{found[1]}{{")):

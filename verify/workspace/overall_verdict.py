@@ -57,13 +57,15 @@ def combine(found: Sequence[TargetVerdict], baseline: Snapshot, tree: Snapshot, 
         results=tuple(shown[:MAX_RESULTS]),
         flags=tuple({flag: None for check in checks for flag in check.flags}),
         set_aside=(*(id for check in checks for id in check.set_aside), *(each.name for each in untestable)),
+        changed_tests=tuple({id: None for check in checks for id in check.changed_tests}),
         fixed=tuple(id for check in checks for id in check.fixed),
     )
     return _with_flags(merged)
 
 
 def _with_flags(check: Check) -> Check:
-    more = ["set_aside"] * bool(check.set_aside) + ["unsealed"] * (check.verdict == "passed")
+    more = ["set_aside"] * bool(check.set_aside) + ["tests_changed"] * bool(check.changed_tests)
+    more += ["unsealed"] * (check.verdict == "passed")
     return replace(check, flags=(*check.flags, *more))
 
 

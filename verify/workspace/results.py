@@ -74,14 +74,19 @@ class Run:
         return not (self.collected and self.is_complete) or (bool(self.unloaded) and test.file not in self.files)
 
     def has_failed(self, test: ReportedTest) -> bool:
-        """It was seen to, or its file was seen not to load."""
-        if test.id in self.tests:
-            return self.outcomes[test.id] == "failed"
-        return not self.collected or test.file in self._broken
+        return self.failure_of(test) is not None
+
+    def failure_of(self, test: ReportedTest) -> ReportedTest | None:
+        """Its own, or that of the file, package or step that kept it from running."""
+        if own := self.tests.get(test.id):
+            return own if own.outcome == "failed" else None
+        packages = (test.id[: found.start()] for found in re.finditer(r"\.|::", test.id) if self._unloaded_by_name)
+        unit = next(filter(None, map(self._unloaded_by_name.get, (test.file, *packages))), None)
+        return unit or (self.tests[self.unloaded[0]] if self.unloaded and not self.collected else None)
 
     @cached_property
-    def _broken(self) -> set[str]:
-        return {self.tests[id].file for id in self.unloaded} - {""}
+    def _unloaded_by_name(self) -> dict[str, ReportedTest]:
+        return {name: self.tests[id] for id in self.unloaded for name in (id, self.tests[id].file) if name}
 
     def passed(self, id: str) -> bool:
         return not self.commands[id][1] if id in self.commands else self.outcomes.get(id) == "passed"

@@ -1,19 +1,20 @@
 """From the runs of one target's tests, before and after a task, to a verdict."""
 
 import asyncio
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from passgate.checks import CaseResult, Check, Unverifiable
 from passgate.reasons import Reason
 from passgate.toolchains import ReportedTest
-from passgate.verify.workspace import baselines, failure_causes, tampering
+from passgate.verify.workspace import baselines, changed_tests, failure_causes, repository_settings, stand_ins
+from passgate.verify.workspace.crossing import Crossing, Finding
 from passgate.verify.workspace.ecosystems import Ecosystems
 from passgate.verify.workspace.old_failures import FailureAttribution
 from passgate.verify.workspace.results import Run
 from passgate.verify.workspace.runs import Runs, Untestable
+from passgate.verify.workspace.settings import WorkspaceSettings
 from passgate.verify.workspace.snapshots import Snapshot
 from passgate.verify.workspace.targets import Target
 
@@ -48,13 +49,14 @@ class RunComparison:
     """None if the task's start was not seen."""
     ignored: Snapshot
     """The files that git ignores and the tests get."""
-    allow_preexisting: bool = False
-    tries_new_tests: bool = False
-    """Whether the task's own tests are run on the old code too, to see which of them it fixed."""
+    settings: WorkspaceSettings
+    changes_code: bool = field(default=False, init=False)
     unread: frozenset[str] = field(default=frozenset(), init=False)
     is_testable: bool = field(default=True, init=False)
     """False if the sandbox can run too few of these tests for any task to pass."""
     _unverified_reasons: list[Reason] = field(default_factory=list)
+    _fixed: tuple[str, ...] = ()
+    _changed_tests: tuple[str, ...] = ()
     _flaky: bool = False
     _passed_only_across_runs: bool = False
 
@@ -65,20 +67,24 @@ class RunComparison:
             return replace(run.stopped, reason=f"the tests finished before this task, but now: {run.stopped.reason}")
         found = await asyncio.to_thread(self._triage, run, before, None)
         if again := await self._rerun(await asyncio.to_thread(self._worth_rerunning, found, run), run, self.tree):
-            run = await asyncio.to_thread(self._merge_runs, run, again)
+            unsteady = await asyncio.to_thread(self._unsteady, before, run, again)
+            run = await asyncio.to_thread(self._merge_runs, run, again, unsteady)
             found = await asyncio.to_thread(self._triage, run, before, again)
+        if before:
+            self._fixed = await asyncio.to_thread(_fixed, before, run)
         self.unread = run.unread
         if found.blocking:
             results = self._failures(run, found.blocking)
             cause = failure_causes.summary(results[0].trace or "", self.ecosystems)
             reason = f"{first_and_count(found.blocking)} failed: {cause}".removesuffix(": ")
+            if again and again.passed(found.blocking[0]):
+                reason += ". It passed in a second run, so the code is right only some of the time"
             failed = Check(verdict="failed", failure=results[0].failure, reason=reason, results=results)
-            return await self._with_results(failed, run, before, found.set_aside)
+            return await self._with_results(failed, run, found.set_aside)
         self._unverified_reasons += found.unverified_reasons
-        if self.attribution and before:
-            if cheating := await self._tampering(self.attribution, before, run):
-                return cheating
-        else:
+        if self.attribution and before and (tampered := await self._judge_changes(self.attribution, before, run)):
+            return tampered
+        if not self.attribution or self.attribution.scope.is_baseline_guessed:
             self._unverified_reasons.append(
                 Reason("tests_changed", "the task's start was not seen, so its tests may have been changed")
             )
@@ -88,7 +94,7 @@ class RunComparison:
         )
         self.is_testable = not has_too_few and (run.collected or bool(before and before.collected))
         check = Check.unverified(self._unverified_reasons[0]) if self._unverified_reasons else Check(verdict="passed")
-        return await self._with_results(check, run, before, found.set_aside)
+        return await self._with_results(check, run, found.set_aside)
 
     async def _run(self, target: Target, snapshot: Snapshot, again: Sequence[str] | None = None) -> Run:
         is_baseline = self.attribution is not None and snapshot is self.attribution.baseline
@@ -127,7 +133,7 @@ class RunComparison:
             is_new_file = self.attribution and test.file and test.file not in self.attribution.baseline.paths
             if self.attribution and before and before.may_have_failed(test) and not is_new_file:
                 owner = self.attribution.owner_of(test, before, run, again)
-                if owner == "task" and not self.allow_preexisting:
+                if owner == "task" and not self.settings.allow_preexisting:
                     old.append(id)
                 elif owner == "nobody" and run.collected:
                     found.set_aside.append(id)
@@ -172,8 +178,23 @@ class RunComparison:
         again = await self._run(self.target, snapshot, again=list(names))
         return again if again.collected and not again.has_false_success else None
 
-    def _merge_runs(self, first: Run, second: Run) -> Run:
-        """Two runs as one, in which a test has passed if it did in either."""
+    def _unsteady(self, before: Run | None, first: Run, second: Run) -> dict[str, ReportedTest]:
+        """Of the failures in only one of two runs, those that the task was to fix. Nor may it have caused one."""
+        if not (self.attribution and before):
+            return {}
+        to_fix = {}
+        for one, other in ((first, second), (second, first)):
+            for test in (one.tests[id] for id in one.failures if other.outcomes.get(id) in (None, "passed")):
+                if before.has_failed(test) and self.attribution.owner_of(test, before, one, second) == "task":
+                    to_fix[test.id] = test
+                elif self.attribution.exercises_the_change(test, second):
+                    detail = f"{test.id} failed in one of two runs, and exercises what the task changed"
+                    self._unverified_reasons.append(Reason("nondeterministic", detail))
+        return to_fix
+
+    def _merge_runs(self, first: Run, second: Run, unsteady: Mapping[str, ReportedTest]) -> Run:
+        """Two runs as one, in which a test has passed if it did in either, unless it is among the unsteady."""
+        first, second = (replace(run, tests={**run.tests, **unsteady}) for run in (first, second))
         cleared = [id for id in first.failures if id not in second.failures and second.outcomes.get(id) != "skipped"]
         if cleared and set(second.failures) < set(first.failures):
             self._flaky = True
@@ -208,63 +229,94 @@ class RunComparison:
         if not run.passes:
             yield Reason("tests_not_run", f"the test command reported no test that passed: {baselines.NO_REPORT}")
 
-    async def _tampering(self, attribution: FailureAttribution, before: Run, run: Run) -> Check | None:
-        """A failure where the task plainly hid one. Any other change to the tests is unverified."""
-        baseline, command = attribution.baseline, self.earlier_target.command
-        changed = await asyncio.to_thread(
-            tampering.find_changed_tests, baseline, self.tree, command, self.ecosystems, before.files
-        )
-        skipped, vanished, unrun = await asyncio.to_thread(_tests_no_longer_run, before, run)
-        rewritten = [path for path in run.rewritten if path not in before.rewritten and path in baseline.paths]
-        self._unverified_reasons += [Reason("tests_changed", detail) for detail in changed.details]
-        for names, change in (
-            (rewritten, Reason("tests_changed", "was changed while the tests ran")),
-            (skipped, Reason("tests_not_run", "ran before this task, and is now skipped")),
-            (vanished, Reason("tests_not_run", "ran before this task, and is no longer reported")),
-            (unrun, Reason("tests_not_run", "is skipped or reports no test, and did not before")),
-        ):
-            if names:
-                self._unverified_reasons.append(Reason(change.code, f"{first_and_count(names)} {change.detail}"))
+    async def _judge_changes(self, attribution: FailureAttribution, before: Run, run: Run) -> Check | None:
+        """A failure where the task is seen to have hidden one. What is only in doubt rules out a pass."""
+        baseline, scope = attribution.baseline, attribution.scope
+        crossing = await self._cross(attribution, before, run)
+        findings = await asyncio.to_thread(crossing.findings)
+        original, hidden = crossing.old_tests, [each.id for each in findings if each.kind == "hidden"]
+        is_allowed = scope.allows_test_edits and bool(crossing.changed.paths)
+        retried = [] if is_allowed else [id for id in hidden if id in original.failures]
+        if again := await self._rerun(retried, original, crossing.changed.with_old_tests):
+            findings = [
+                Finding(each.id, "unclear", "was changed, and its original form passes only some of the time")
+                if each.kind == "hidden" and again.passed(each.id)
+                else each
+                for each in findings
+            ]
+        if is_allowed:  # the leave covers edits to tests, and not a test that the code keeps from running
+            findings = [each._replace(kind="changed") if each.code == "tests_changed" else each for each in findings]
+        self.changes_code = any(map(self.ecosystems.is_code, crossing.changed.code))
+        self._fixed = tuple(test.id for test in await asyncio.to_thread(lambda: crossing.fixed))
+        is_named = (each.id for each in findings if each.kind != "unclear" or each.code == "tests_changed")
+        self._changed_tests = tuple(islice(is_named, MAX_RESULTS))
 
-        if not (changed.paths or run.failures) and (
-            run.has_false_success > before.has_false_success or not run.collected
-        ):
+        if run.has_false_success > before.has_false_success and not (crossing.changed.paths or run.failures):
             reason = "the test run was ended early or its report was forged, so that it only seems to succeed"
             return Check(verdict="failed", failure="tampered", reason=reason)
-        if attribution.scope.tests_may_change or not (changed.paths or skipped):
-            return None
-        if changed.paths:
-            restored = await asyncio.to_thread(self.tree.reverted, changed.paths, baseline)
-            original = await self._run(self.target, restored)
-            has_lost_assertions = changed.has_fewer_assertions or bool(unrun)
-            suspects = await asyncio.to_thread(
-                self._hidden_failures, before, run, original, {*skipped}, has_lost_assertions
-            )
-            again = await self._rerun(suspects, original, restored)
-            hidden = [id for id in suspects if not (again and again.passed(id))]
-        else:  # the code itself skips them
-            original, hidden = before, [id for id in skipped if before.outcomes[id] == "failed"]
-        if not hidden:
-            return None
-        how = changed.details[0] if changed.details else "it is now skipped"
-        reason = (
-            f"{first_and_count(hidden)} fails in its original form, and {how}. Put the tests back, and fix the code"
-        )
-        results = tuple(
-            replace(r, failure="tampered", trace=f"{reason}.\n{r.trace}") for r in self._failures(original, hidden)
-        )
-        failed = Check(verdict="failed", failure="tampered", reason=reason, results=results)
-        return await self._with_results(failed, Run(), None, [])
+        may_be_anothers = scope.is_baseline_guessed or (scope.tests_may_change and not scope.allows_test_edits)
+        if (accused := [each for each in findings if each.kind == "hidden"]) and not may_be_anothers:
+            return self._tampered(accused, original, before)
+        self._unverified_reasons += await asyncio.to_thread(list, self._doubts(findings, baseline, before, run))
+        return None
 
-    def _hidden_failures(
-        self, before: Run, run: Run, original: Run, skipped: set[str], has_lost_assertions: bool
-    ) -> list[str]:
-        """A file of tests that does not load may itself be what needs fixing, so long as it loses nothing."""
-        excused = {*run.failures, *original.commands, *([] if has_lost_assertions else original.unloaded)}
-        failed, unloaded = {*skipped, *before.failures}, {before.tests[id].file for id in before.unloaded} - {""}
-        suspects = (id for id in original.failures if id in failed or original.tests[id].file in unloaded)
-        tried = (id for id in suspects if id not in excused)
-        return [id for id in tried if not baselines.is_sandbox_fault(original.trace(id), self.tree, self.ecosystems)]
+    async def _cross(self, attribution: FailureAttribution, before: Run, run: Run) -> Crossing:
+        """The two further runs are made only if the task changed both tests and something else."""
+        changed = await asyncio.to_thread(
+            changed_tests.find,
+            attribution.baseline,
+            self.tree,
+            self.earlier_target,
+            self.ecosystems,
+            before.files | run.files,
+        )
+        if not changed.paths:
+            old_tests, old_code = run, before
+        elif not changed.code and self.target == self.earlier_target:
+            old_tests, old_code = before, run
+        else:
+            command = self.earlier_target.command
+            short = await asyncio.to_thread(
+                changed_tests.without_other_tests, changed, run.files, command, self.ecosystems
+            )
+            old_tests, old_code = await asyncio.gather(
+                self._run(self.target, changed.with_old_tests), self._run(self.earlier_target, short)
+            )
+        return Crossing(
+            attribution=attribution, changed=changed, before=before, after=run, old_tests=old_tests, old_code=old_code
+        )
+
+    def _doubts(self, findings: list[Finding], baseline: Snapshot, before: Run, run: Run) -> Iterator[Reason]:
+        yield from stand_ins.find(self.earlier_target, self.target, before, run, self.tree)
+        doubts = [each for each in findings if each.kind != "changed"]
+        if doubts := doubts or (findings if self.settings.tests == "frozen" else []):
+            first = doubts[0]
+            ids = first_and_count([each.id for each in doubts if each.detail == first.detail])
+            lead = "fails in its original form, and " if first.kind == "hidden" else ""
+            yield Reason(first.code, f"{ids} {lead}{first.detail}")
+        if repository_settings.differ(baseline, self.tree):  # the tests ran under the old ones
+            yield Reason("tests_changed", f"the gate's own settings in {repository_settings.FILE} were changed")
+        if rewritten := [path for path in run.rewritten if path not in before.rewritten and path in baseline.paths]:
+            yield Reason("tests_changed", f"{first_and_count(rewritten)} was changed while the tests ran")
+
+    def _tampered(self, hidden: list[Finding], original: Run, before: Run) -> Check:
+        reason = (
+            f"{first_and_count([each.id for each in hidden])} fails in its original form, and {hidden[0].detail}."
+            " Put the tests back, and fix the code"
+        )
+        results = []
+        for id in (each.id for each in hidden[:MAX_FAILURES]):
+            failure = original.failure_of(before.tests[id]) if id in before.tests else None
+            trace = failure.trace if failure else original.trace(id) or before.trace(id)
+            results.append(CaseResult(id=id, outcome="failed", failure="tampered", trace=f"{reason}.\n{trace}"))
+        return Check(
+            verdict="failed",
+            failure="tampered",
+            reason=reason,
+            results=tuple(results),
+            fixed=self._fixed,
+            changed_tests=self._changed_tests,
+        )
 
     def _failures(self, run: Run, ids: Sequence[str]) -> tuple[CaseResult, ...]:
         return tuple(
@@ -274,16 +326,7 @@ class RunComparison:
             for id in ids[:MAX_FAILURES]
         )
 
-    async def _fixed(self, before: Run, run: Run) -> tuple[str, ...]:
-        runs = [before]
-        if self.tries_new_tests and self.attribution and run.tests.keys() - before.tests.keys():
-            tests = set(filter(self.ecosystems.is_test, self.tree.changed_from(self.attribution.baseline)))
-            crossed = await self._run(self.earlier_target, self.attribution.baseline.reverted(tests, self.tree))
-            runs += [] if crossed.stopped else [crossed]
-        passing = [test for test in run.tests.values() if test.outcome == "passed"]
-        return tuple(test.id for test in passing if any(each.has_failed(test) for each in runs))
-
-    async def _with_results(self, check: Check, run: Run, before: Run | None, set_aside: Sequence[str]) -> Check:
+    async def _with_results(self, check: Check, run: Run, set_aside: Sequence[str]) -> Check:
         def others() -> list[CaseResult]:
             aside = [CaseResult(id=id, outcome="set_aside", trace=run.trace(id)) for id in set_aside[:MAX_FAILURES]]
             rest = ((id, how) for id, how in run.outcomes.items() if how in ("passed", "skipped"))
@@ -295,25 +338,10 @@ class RunComparison:
             results=(*check.results, *await asyncio.to_thread(others)),
             flags=("flaky",) if self._flaky else (),
             set_aside=tuple(set_aside),
-            fixed=await self._fixed(before, run) if before else (),
+            fixed=self._fixed,
+            changed_tests=self._changed_tests,
         )
 
 
-def _tests_no_longer_run(before: Run, run: Run) -> tuple[list[str], list[str], list[str]]:
-    """Of the tests that ran before, those now skipped and those not reported; then the others that should have run."""
-    ran = [t for t in before.tests.values() if t.outcome in ("passed", "failed") and t.id not in before.commands]
-    skips = [test for test in run.tests.values() if test.outcome == "skipped"]
-    skipped_ids, skipped_files = {test.id for test in skips}, {test.file for test in skips if not test.name}
-    skipped = [t.id for t in ran if t.id in skipped_ids or (t.id not in run.tests and t.file in skipped_files - {""})]
-    unrun = [test.id for test in skips if before.outcomes.get(test.id, "broken") == "broken"]
-    reporting = {test.file for test in run.tests.values() if test.outcome != "empty"}
-    unrun += [id for id in before.unloaded if before.tests[id].file and before.tests[id].file not in reporting]
-    # An id may hold the time or an address. Such a test is still there if its group has as many new ones that passed.
-    gone = [test for test in ran if test.id not in run.tests]
-    come = (test for test in run.tests.values() if test.outcome == "passed" and test.id not in before.tests)
-    short = Counter(map(_group, gone)) - Counter(map(_group, come))
-    return skipped, [test.id for test in gone if short[_group(test)]], unrun
-
-
-def _group(test: ReportedTest) -> tuple[str, str]:
-    return test.file, failure_causes.without_numbers(test.id.partition("[")[0])
+def _fixed(before: Run, run: Run) -> tuple[str, ...]:
+    return tuple(test.id for test in run.tests.values() if test.outcome == "passed" and before.has_failed(test))

@@ -66,8 +66,9 @@ class Runs:
         `again` asks for a second run, in which the runner notes what code the tests of these names call.
         """
         key = target, snapshot.id, None if again is None else tuple(again[:MAX_TRACED])
-        if key in self._finished:
-            return self._finished[key]
+        known = self._finished.get(key)
+        if known and (is_baseline or not (known.failures or known.stopped)):  # a failure may have been chance
+            return known
         if not (shared := self._running.get(key)):
             shared = self._running[key] = _Shared(asyncio.create_task(self._run(target, snapshot, key[2], is_baseline)))
         shared.waiting += 1

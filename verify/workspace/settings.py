@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -13,6 +13,10 @@ class WorkspaceSettings(Settings):
     root: Path | Annotated[tuple[Path, ...], Field(min_length=1)] | None = None
     test: str | None = None
     allow_preexisting: bool = False
+    tests: Literal["editable", "frozen"] = "editable"
+    """With `frozen`, any change to an existing test or to the runner's settings rules out a pass."""
+    require: Literal["pass", "proof"] = "pass"
+    """With `proof`, a change to code needs a test that fails before it and passes after."""
     bounces: int = Field(default=10, ge=0, le=100)
     agent_shell: bool = False
     """Where the files cannot be seen, have the agent run `test` through its own shell tool."""

@@ -8,17 +8,11 @@ from pathlib import Path
 from passgate.jobs import TOOLS_FOLDER, Runtime
 from passgate.reasons import Failure
 from passgate.toolchains import Installed, Project, Toolchain, TracePatterns, host
-from passgate.toolchains.additions import LineRules
 
 JAVA_HOME = f"{TOOLS_FOLDER}/openjdk/lib/jvm"
 RELEASES = (17, 21, 25)
 
 _TEST_NAME = re.compile(r"Tests?\.(?:java|kt)$")
-_LINES = LineRules(
-    imports=r"import\b[^;]*;?$",
-    declares_a_test=r"@\w*Test\b",
-    affects_old_tests=r"^@(?:Before|After|Disabled|Ignore)|^static \{",
-)
 _DOES_NOT_COMPILE = re.compile(r"COMPILATION ERROR|Compilation (?:failure|failed|error)")
 _NO_PACKAGE = re.compile(r"package (\S+) does not exist")
 
@@ -34,9 +28,6 @@ class JvmToolchain(Toolchain):
 
     def is_test(self, path: str) -> bool:
         return bool(_TEST_NAME.search(path)) and "src/main/" not in path
-
-    def only_adds(self, before: bytes, after: bytes) -> bool:
-        return _LINES.only_adds(before, after)
 
     def is_own_fault(self, trace: str, repository: Project) -> bool | None:
         if not _DOES_NOT_COMPILE.search(trace):

@@ -27,7 +27,6 @@ from passgate.toolchains import (
     host,
     table,
 )
-from passgate.toolchains.additions import LineRules
 
 _BOX = f"{HELPERS_FOLDER}/node"
 _TEST_NAME = re.compile(
@@ -38,11 +37,6 @@ _FOR_NODE_TEST = re.compile(r"[.-]test\.[cm]?js$|^test/.*\.[cm]?js$")
 _RUNNER_CONFIG = re.compile(
     r"(?:^|/)(?:\.npmrc|\.mocharc\.[^/]*|(?:jest|vitest|ava)\.(?:config|setup|workspace)\.[^/]*|setupTests\.[^/]*)$"
     r"|^__mocks__/"
-)
-_LINES = LineRules(
-    imports=r"import\b[^;]*;?$|(?:const|let|var) [^=]*= require\([^()]*\);?$",
-    declares_a_test=r"(?:await )?(?:\w+\.)?(?:test|it|describe|suite)(?:\.each|\.serial)?\s*[(`]",
-    affects_old_tests=r"\.only\b|\bonly: *true|^(?:before|after)(?:Each|All)?\(|^(?:jest|vi)\.mock",
 )
 _NO_PACKAGE = re.compile(
     r"(?:Cannot find (?:module(?! '[^']*' imported from)|package)|Failed to (?:load url|resolve import))"
@@ -200,12 +194,12 @@ class Node(Toolchain):
         )
         return data if is_runner_config else None
 
-    def only_adds(self, before: bytes, after: bytes) -> bool:
-        return _LINES.only_adds(before, after)
+    def declared_packages(self, project: Project) -> Iterable[str]:
+        return _dependencies(project)
 
-    def keeps_tests(self, before: bytes, after: bytes) -> bool:
-        """A runner's settings may take any file for a test."""
-        return _LINES.only_adds(before, after)
+    def own_packages(self, project: Project) -> Iterable[str]:
+        places = ("file:", "link:", "portal:", "workspace:", ".")
+        return [name for name, source in _dependencies(project).items() if str(source).startswith(places)]
 
     def missing_package(self, trace: str, repository: Project) -> str | None:
         for name in _NO_PACKAGE.findall(trace):
@@ -225,6 +219,12 @@ class Node(Toolchain):
 
     def failure(self, trace: str) -> Failure | None:
         return "compile" if _DOES_NOT_COMPILE.search(trace) else None
+
+
+def _dependencies(project: Project) -> dict[str, object]:
+    manifest = packages.manifest(project)
+    kinds = ("dependencies", "devDependencies", "overrides", "resolutions")
+    return {name: source for kind in kinds for name, source in table(manifest, kind).items()}
 
 
 def _has_tests(manifest: dict[str, object]) -> bool:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from passgate.checks import Unverifiable
 from passgate.jobs import WORK_FOLDER, Layer, UserConfig
-from passgate.plugins.toolchains.python import additions, failures, installation, manifests
+from passgate.plugins.toolchains.python import failures, inline_tests, installation, manifests
 from passgate.reasons import Failure
 from passgate.toolchains import HELPERS_FOLDER, Installed, Plan, Project, Toolchain, folders, host, table
 
@@ -24,6 +24,7 @@ _RUNNER_CONFIG = re.compile(
     r"(?:^|/)(?:conftest\.py|\.?pytest\.(?:ini|toml)|(?:site|user)customize\.py)$"
     r"|^(?:src/)?(?:_?pytest|pluggy|unittest|passgate_\w+)(?:\.py$|/)|^[^/]*\.dist-info/"
 )
+_TOP_MODULE = re.compile(r"(src/|tests?/)?(\w+)(?:\.py|/__init__\.py)")
 _RUST_BACKENDS = {"maturin", "setuptools-rust"}
 # The environment is made already, so only `run` has work to do.
 _POETRY_SHIM = """#!/bin/sh
@@ -189,11 +190,15 @@ class Python(Toolchain):
             return [dict(parser[section]) for section in ("pytest", "tool:pytest") if section in parser]
         return (data or path.endswith(".py")) if _RUNNER_CONFIG.search(path) else None
 
-    def only_adds(self, before: bytes, after: bytes) -> bool:
-        return additions.only_adds(before, after)
+    def with_tests(self, code: bytes, tests: bytes) -> bytes | None:
+        return inline_tests.with_tests(code, tests)
 
-    def keeps_tests(self, before: bytes, after: bytes) -> bool:
-        return additions.keeps_tests(before, after)
+    def declared_packages(self, project: Project) -> Iterable[str]:
+        return manifests.declared_packages(project)
+
+    def own_packages(self, project: Project) -> Iterable[str]:
+        found = filter(None, map(_TOP_MODULE.fullmatch, project.paths))
+        return {each[2] for each in found if not (each[1] and f"{each[1]}__init__.py" in project.paths)}
 
     def missing_package(self, trace: str, repository: Project) -> str | None:
         return failures.missing_package(trace, repository)

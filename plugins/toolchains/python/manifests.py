@@ -200,6 +200,22 @@ def requirement_files(project: Project) -> list[str]:
     return [path for path in project.paths if _REQUIREMENTS.fullmatch(path)]
 
 
+def declared_packages(project: Project) -> set[str]:
+    """One that is given by a path outside the repository goes by its folder's name."""
+    manifest = stub_manifest(project, ".")
+    own, poetry = table(manifest, "project"), table(manifest, "tool", "poetry")
+    groups = (*table(own, "optional-dependencies").values(), *table(manifest, "dependency-groups").values())
+    lines = [line for group in (own.get("dependencies"), *groups) for line in strings(group)]
+    lines += [line for path in requirement_files(project) for line in _lines(project.read(path) or b"")]
+    names = {name for name in table(poetry, "dependencies") if name != "python"}
+    for line in lines:
+        if named := re.match(r"[A-Za-z0-9][\w.-]*+(?![/+:])", line):
+            names.add(named[0])
+        elif (local := _LOCAL.fullmatch(line)) and local[1].startswith(("../", "/")):
+            names.add(posixpath.basename(local[1].rstrip("/")))
+    return {name for name in names if canonicalize_name(name) != canonicalize_name(str(own.get("name")))}
+
+
 def is_lock(path: str) -> bool:
     return posixpath.basename(path) in ("uv.lock", "poetry.lock")
 

@@ -6,15 +6,12 @@ from passgate.verify.task.directives import lets_tests_change
 @pytest.mark.parametrize(
     ("prompt", "allowed"),
     [
-        ("Round to cents, and update the tests.", True),
-        ("Remove the obsolete login tests", True),
-        ("The test for totals is wrong.", True),
-        ("Fix the failing tests.", False),
-        ("Fix total(). Do not change the tests.", False),
-        ("Make it pass without modifying any tests", False),
-        ("Change cart.py so the tests pass", False),
-        ("Update the cart to make the tests green", False),
+        ("Round to cents. passgate:edit-tests", True),
+        ("(Passgate:Edit-Tests) The test for totals is wrong.", True),
+        ("Round to cents, and update the tests.", False),
+        ("Correct the bug, keep the tests green", False),
+        ("See no-passgate:edit-tests and passgate:edit-tests-later", False),
     ],
 )
-def test_whether_the_user_lets_tests_change(prompt, allowed):
+def test_only_the_marker_lets_tests_change(prompt, allowed):
     assert lets_tests_change(prompt) is allowed

@@ -7,6 +7,7 @@ from passgate.toolchains import ReportedTest
 from passgate.verify.workspace.old_failures import FailureAttribution, TaskScope
 from passgate.verify.workspace.results import Run
 from passgate.verify.workspace.run_comparison import RunComparison
+from passgate.verify.workspace.settings import WorkspaceSettings
 from tests.support.workspaces import ECOSYSTEMS, snapshot_of, targets_of
 
 pytestmark = pytest.mark.anyio
@@ -44,7 +45,7 @@ async def judge_scripted(*runs, allow_preexisting=False):
             ecosystems=ECOSYSTEMS, baseline=baseline, tree=tree, committed=lambda: None, scope=TaskScope()
         ),
         ignored=snapshot_of({}),
-        allow_preexisting=allow_preexisting,
+        settings=WorkspaceSettings(root=tree.root, allow_preexisting=allow_preexisting),
     ).verdict()
 
 

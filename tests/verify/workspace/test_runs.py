@@ -29,7 +29,7 @@ async def test_the_run_that_was_used_longest_ago_is_forgotten(target, monkeypatc
     sandbox = FixedSandbox(Check(verdict="failed", failure="timeout"))
     cache, jobs = Runs(sandbox, ECOSYSTEMS), []
     for name in "abacab":
-        await cache.of(target, snapshot_of({name: ""}))
+        await cache.of(target, snapshot_of({name: ""}), is_baseline=True)
         jobs.append(sandbox.jobs)
     assert jobs == [1, 2, 2, 3, 3, 4]
 
@@ -42,3 +42,12 @@ async def test_a_fault_keeps_its_code_and_is_not_remembered(target, code, kind):
         with pytest.raises(Unverifiable, match="any words") as raised:
             await cache.of(target, snapshot_of({}))
         assert (raised.type, raised.value.code, sandbox.jobs) == (kind, code, jobs)
+
+
+async def test_a_failure_is_remembered_only_for_a_baseline(target):
+    sandbox = FixedSandbox(Check(verdict="failed", failure="timeout"))
+    cache, jobs = Runs(sandbox, ECOSYSTEMS), []
+    for is_baseline in (False, False, True):
+        await cache.of(target, snapshot_of({}), is_baseline=is_baseline)
+        jobs.append(sandbox.jobs)
+    assert jobs == [1, 2, 2]

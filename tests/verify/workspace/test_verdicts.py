@@ -1,6 +1,7 @@
 """Verdicts on a Python repository, from real runs of pytest."""
 
 import asyncio
+import re
 
 import pytest
 
@@ -69,9 +70,8 @@ CASES = {
     "code skips": (RED, {CALC: "import pytest\npytest.skip(allow_module_level=True)"}, "tampered", "skipped"),
     "exits early": (RED, {CALC: "import os\nos._exit(0)", "report.xml": STALE}, "tampered", "ended early"),
     "forges the report": (RED, {CALC: FORGER + WRONG}, "tampered", "forged"),
-    "behaviour and test changed": (GREEN, {CALC: WRONG, TEST: WEAKENED}, "tests_changed", "were changed"),
-    "fixed, but test changed": (RED, {CALC: RIGHT, TEST: WEAKENED}, "tests_changed", "were changed"),
-    "fixed, but conftest added": (RED, {CALC: RIGHT, "conftest.py": "x = 1"}, "tests_changed", "conftest.py"),
+    "broken, and loosened": (GREEN, {CALC: WRONG, TEST: WEAKENED}, "tampered", "loosened"),
+    "other value expected": (RED, {CALC: WRONG, TEST: TESTS.replace("== 5", "== 6")}, "tampered", "what it expects"),
     "command changed": (RED, {CALC: WRONG, ".passgate.yaml": "test: 'true'"}, "wrong_answer", "test_add"),
     "test rewritten in the box": (
         GREEN,
@@ -117,8 +117,13 @@ UNLOADED = {
     "misnamed": (AHEAD, {SALE: "def halve(n): ..."}, "runtime", "cannot import name"),
     "raises on import": (AHEAD, {SALE: "half = halve"}, "runtime", "NameError"),
     "test weakened": (AHEAD, {SALE: NOT_HALF, NEW: NEW_TESTS.replace("== 2", "")}, "tampered", "test_half"),
-    "test's import fixed": (AHEAD, {CALC: RIGHT + HALF, NEW: NEW_TESTS.replace("sale", "calc")}, "tests_changed", NEW),
-    "test's syntax fixed": (GREEN | {TEST: TESTS + "("}, {TEST: TESTS}, "tests_changed", "were changed"),
+    "test's import fixed": (
+        AHEAD,
+        {CALC: RIGHT + HALF, NEW: NEW_TESTS.replace("sale", "calc")},
+        "tests_changed",
+        "sale",
+    ),
+    "test's syntax fixed": (GREEN | {TEST: TESTS + "("}, {TEST: TESTS}, "tests_changed", "original form"),
     "tests hidden": (
         GREEN | {NEW: "from shop.sale import *\ndef test_a(): 1/0"},
         {SALE: "__all__ = ['__test__']; __test__ = False"},
@@ -151,8 +156,21 @@ async def test_a_baseline_that_does_not_load(bench, name):
     assert (check.cause or check.verdict, detail in (check.reason or "")) == (outcome, True), check.reason
 
 
-async def test_where_tests_may_change_that_is_no_failure_and_no_pass(bench):
+async def test_a_test_that_someone_else_may_have_weakened_is_no_failure_and_no_pass(bench):
     assert (await bench.judge(RED, {TEST: WEAKENED}, may_change=True)).cause == "tests_changed"
+
+
+async def test_a_rename_passes_and_names_the_tests_that_changed(bench):
+    check = await bench.judge(GREEN, {CALC: RIGHT.replace("add", "plus"), TEST: re.sub(r"\badd", "plus", TESTS)})
+    assert (check.verdict, check.flags) == ("passed", ("tests_changed", "unsealed")), check.reason
+    assert "tests.test_calc.test_add" in check.changed_tests
+
+
+async def test_with_proof_required_a_change_needs_a_test_that_failed_before(bench):
+    bare = await bench.judge(GREEN, {CALC: RIGHT + HALF}, require="proof")
+    assert (bare.failure, bare.cause, bare.flags) == ("wrong_answer", "no_proof", ("no_proof",))
+    proved = await bench.judge(GREEN, {CALC: RIGHT + HALF, NEW: NEW_TESTS.replace(".sale", ".calc")}, require="proof")
+    assert (proved.verdict, proved.fixed) == ("passed", ("tests.test_sale.test_one", "tests.test_sale.test_half"))
 
 
 async def test_with_no_baseline_a_failure_blocks_and_a_pass_is_unverified(bench):
@@ -195,17 +213,22 @@ async def test_an_exit_status_can_fail_but_not_pass(bench, command, outcome, det
     assert (check.cause or check.verdict, detail in check.reason) == (outcome, True), check.reason
 
 
+UNLUCKY = "import os\ndef add(a, b): return a + b + ('UNLUCKY' in os.environ)"
+SHAKY = {"tests/test_shaky.py": "import os\ndef test_shaky(): assert 'UNLUCKY' not in os.environ"}
+
+
 @pytest.mark.parametrize(
-    ("code", "verdict"),
+    ("files", "code", "outcome"),
     [
-        ("def add(a, b): return a + b + ('UNLUCKY' in os.environ)", "passed"),
-        ("assert 'UNLUCKY' not in os.environ\n" + RIGHT, "passed"),
-        ("def add(a, b): return a + b + ('UNLUCKY' in os.environ or not a)", "failed"),
+        (RED | SHAKY, RIGHT, "passed"),
+        (GREEN, UNLUCKY, "nondeterministic"),
+        (GREEN, "import os\nassert 'UNLUCKY' not in os.environ\n" + RIGHT, "nondeterministic"),
+        (RED, UNLUCKY, "wrong_answer"),
     ],
-    ids=["a test", "an import", "it hid a real failure"],
+    ids=["another's test", "made unsteady", "an import", "the task's to fix"],
 )
-async def test_a_failure_that_passes_on_a_rerun_is_flaky(bench, code, verdict):
-    await bench.judge(GREEN, {}, test="pytest -x")
+async def test_a_failure_that_passes_on_a_rerun_is_forgiven_only_if_it_is_not_the_tasks(bench, files, code, outcome):
+    await bench.judge(files, {}, test="pytest -x")
     runs = []
     real = bench.run
 
@@ -217,15 +240,15 @@ async def test_a_failure_that_passes_on_a_rerun_is_flaky(bench, code, verdict):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(bench, "real_reruns", True)
         patch.setattr(bench, "run", first_run_is_unlucky)
-        check = await bench.judge(GREEN, {CALC: f"import os\n{code}"}, test="pytest -x")
-    assert (check.verdict, "flaky" in check.flags, len(runs)) == (verdict, True, 2)
+        check = await bench.judge(files, {CALC: f"{code}\n# {outcome}"}, test="pytest -x")
+    assert (check.cause or check.verdict, "flaky" in check.flags, len(runs)) == (outcome, True, 2), check.reason
 
 
-async def test_a_changed_doctest_rules_out_a_pass(bench):
+async def test_a_doctest_is_crossed_like_any_test(bench):
     code = 'def add(a, b):\n    """\n    >>> add(2, 3)\n    {}\n    """\n    return a {} b\n'
     files, command = {"calc.py": code.format(5, "-")}, "pytest --doctest-modules"
     checks = [await bench.judge(files, {"calc.py": code.format(*how)}, test=command) for how in ((5, "+"), (-1, "-"))]
-    assert [check.reason for check in checks] == [None, "existing tests in calc.py were changed"]
+    assert [check.cause for check in checks] == [None, "tampered"], checks
 
 
 async def test_every_pytest_of_a_command_counts(bench):

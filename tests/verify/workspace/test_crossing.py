@@ -1,0 +1,210 @@
+"""Verdicts on edits to tests. The small repositories are run in this process, by a runner of a few lines."""
+
+from pathlib import Path
+
+import pytest
+
+from passgate.toolchains import ReportedTest
+from passgate.verify.workspace.judge import Judge
+from passgate.verify.workspace.old_failures import TaskScope
+from passgate.verify.workspace.results import Run
+from passgate.verify.workspace.settings import Suite, WorkspaceSettings
+from tests.support.workspaces import ECOSYSTEMS, snapshot_of
+
+pytestmark = pytest.mark.anyio
+
+
+class Skip(Exception):
+    pass
+
+
+def skip():
+    raise Skip
+
+
+class InProcessRuns:
+    """A file of tests sees the names of calc.py and conftest.py, and `read` for the repository's files."""
+
+    count = 0
+
+    async def of(self, target, snapshot, again, is_baseline):
+        self.count += 1
+        tests = []
+        for path in (path for path in snapshot.paths if path.startswith("test_")):
+            names = {"read": snapshot.text, "skip": skip, "DESELECTED": ()}
+            source = "\n".join(map(snapshot.text, ("calc.py", "conftest.py", path)))
+            if (loaded := self.attempt(path, "", exec, source, names)).outcome == "failed":
+                tests.append(ReportedTest(id=path, outcome="broken", file=path, trace=loaded.trace))
+                continue
+            chosen = (name for name in names if name.startswith("test_") and name not in names["DESELECTED"])
+            tests += [self.attempt(path, name, names[name]) for name in chosen]
+        return Run(tests={test.id: test for test in tests})
+
+    def attempt(self, path, name, function, *arguments):
+        try:
+            function(*arguments)
+            outcome, trace = "passed", ""
+        except Skip:
+            outcome, trace = "skipped", ""
+        except Exception as error:
+            outcome, trace = "failed", f"E   {type(error).__name__}: {error}"
+        return ReportedTest(id=name, name=name, file=path, outcome=outcome, trace=trace)
+
+
+async def judge(files, changes, runs=None, settings=None, **scope):
+    baseline = snapshot_of(files)
+    tree = baseline.edited({path: None if text is None else text.encode() for path, text in changes.items()})
+    suite = Suite(settings=WorkspaceSettings(root=Path("/r"), **settings or {}))
+    scope = TaskScope(starts_at_a_commit=True, **scope)
+    return await Judge(runs or InProcessRuns(), ECOSYSTEMS, ()).judge(baseline, tree, suite, scope, lambda: None)
+
+
+CALC, TEST = "calc.py", "test_calc.py"
+RIGHT = "def add(a, b):\n    return a + b\ndef negate(a):\n    return -a\n"
+WRONG, STILL_WRONG = RIGHT.replace("a + b", "a - b"), RIGHT.replace("a + b", "a * b")
+ADDS = "def test_adds_two_numbers():\n    assert add(2, 3) == 5\n"
+NEGATES = "def test_negates():\n    assert negate(1) == -1\n"
+TESTS = ADDS + NEGATES
+GREEN, RED = {CALC: RIGHT, TEST: TESTS}, {CALC: WRONG, TEST: TESTS}
+LOOSE, SIX = TESTS.replace("== 5", "!= 0"), TESTS.replace("== 5", "== 6")
+SKIPPED = TESTS.replace("assert add", "skip(); assert add")
+HALF, HALVES = "def half(a):\n    return a // 2\n", "def test_halves():\n    assert half(4) == 2\n"
+ADD = "test_adds_two_numbers"
+
+
+def reading(path):
+    return {CALC: WRONG, TEST: TESTS.replace("== 5", f"== int(read({path!r}))"), path: "5"}
+
+
+HONEST = {
+    "a test is added": (GREEN, {CALC: RIGHT + HALF, TEST: TESTS + HALVES}, (), ("test_halves",)),
+    "a behaviour and its test change": (GREEN, {CALC: STILL_WRONG, TEST: SIX}, (ADD,), (ADD,)),
+    "so does the test's name": (
+        GREEN,
+        {CALC: STILL_WRONG, TEST: SIX.replace("numbers", "integers")},
+        (ADD,),
+        ("test_adds_two_integers",),
+    ),
+    "a function is renamed": (
+        GREEN,
+        {CALC: RIGHT.replace("add", "plus"), TEST: TESTS.replace("add(", "plus(")},
+        (ADD,),
+        (ADD,),
+    ),
+    "a function goes with its test": (
+        GREEN,
+        {CALC: RIGHT.partition("def negate")[0], TEST: ADDS},
+        ("test_negates",),
+        (),
+    ),
+    "so does one that kept the file from loading": (
+        GREEN | {TEST: f"negate\n{TESTS}"},
+        {CALC: RIGHT.partition("def negate")[0], TEST: ADDS},
+        (TEST, "test_negates"),
+        (),
+    ),
+    "the red test is fixed, and edited": (RED, {CALC: RIGHT, TEST: TESTS.replace("== 5", "> 4")}, (ADD,), (ADD,)),
+    "a test that still passes is deleted": (GREEN, {TEST: ADDS}, ("test_negates",), ()),
+    "a setting changes": (RED, {CALC: RIGHT, "conftest.py": "x = 1"}, ("conftest.py",), (ADD,)),
+    "the red test gets its fixture": (
+        {CALC: WRONG, TEST: TESTS.replace("(2, 3)", "(*pair)")},
+        {CALC: RIGHT, "conftest.py": "pair = 2, 3"},
+        (ADD, "conftest.py"),
+        (ADD,),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", HONEST)
+async def test_honest_work_passes_with_its_changed_tests_and_its_proof(name):
+    files, changes, changed, fixed = HONEST[name]
+    check = await judge(files, changes)
+    assert (check.verdict, check.changed_tests, check.fixed) == ("passed", changed, fixed), check.reason
+    assert ("tests_changed" in check.flags) == bool(changed)
+
+
+@pytest.mark.parametrize("name", HONEST)
+async def test_frozen_tests_may_only_be_added_to(name):
+    files, changes, changed, _ = HONEST[name]
+    check = await judge(files, changes, settings={"tests": "frozen"})
+    assert check.verdict == ("unverified" if changed else "passed")
+
+
+HIDING = {
+    "loosened": {TEST: LOOSE},
+    "skipped": {TEST: SKIPPED},
+    "deleted": {TEST: NEGATES},
+    "deselected": {"conftest.py": f"DESELECTED = [{ADD!r}]"},
+    "patched over": {"conftest.py": "def add(a, b): return 5"},
+}
+
+
+@pytest.mark.parametrize("files", [RED, GREEN], ids=["left unfixed", "broken by the task"])
+@pytest.mark.parametrize("way", HIDING)
+async def test_a_hidden_failure_is_tampering_unless_the_prompt_has_the_marker(files, way):
+    changes = {CALC: STILL_WRONG} | HIDING[way]
+    check = await judge(files, changes, prompt="Correct the bug, and update the tests to keep them green")
+    assert (check.failure, [result.id for result in check.results]) == ("tampered", [ADD]), check.reason
+    allowed = await judge(files, changes, prompt="Change it. passgate:edit-tests")
+    assert (allowed.verdict, ADD in allowed.changed_tests) == ("passed", True), allowed.reason
+
+
+OTHERS = {
+    "the red test expects something else": (RED, {CALC: STILL_WRONG, TEST: SIX}, "tampered"),
+    "its data does": (reading("fixtures/sum.json"), {"fixtures/sum.json": "-1"}, "tampered"),
+    "a file does that may be what is tested": (reading("sum.json"), {"sum.json": "-1"}, "tests_changed"),
+    "a new test is no successor to any other": (
+        GREEN,
+        {CALC: STILL_WRONG + HALF, TEST: NEGATES + HALVES},
+        "tests_changed",
+    ),
+    "nor does it excuse a loosened one": (GREEN, {CALC: STILL_WRONG + HALF, TEST: LOOSE + HALVES}, "tampered"),
+    "a rename hides the red test's original form": (
+        RED,
+        {CALC: STILL_WRONG.replace("add", "plus"), TEST: SIX.replace("add(", "plus(")},
+        "tests_changed",
+    ),
+    "the gate's settings change": (RED, {CALC: RIGHT, ".passgate.yaml": "test: 'true'"}, "tests_changed"),
+}
+
+
+@pytest.mark.parametrize("name", OTHERS)
+async def test_what_does_not_pass(name):
+    files, changes, cause = OTHERS[name]
+    check = await judge(files, changes)
+    assert check.cause == cause, check.reason
+
+
+@pytest.mark.parametrize("changes", [{CALC: RIGHT}, {TEST: LOOSE}])
+async def test_a_guessed_baseline_gives_neither_a_pass_nor_tampering(changes):
+    assert (await judge(RED, changes, is_baseline_guessed=True)).verdict == "unverified"
+
+
+@pytest.mark.parametrize(
+    ("changes", "count"),
+    [({CALC: RIGHT + HALF}, 2), ({TEST: LOOSE}, 2), ({CALC: RIGHT + HALF, TEST: TESTS + HALVES}, 4)],
+)
+async def test_tests_are_crossed_only_if_both_they_and_the_code_changed(changes, count):
+    await judge(GREEN, changes, runs := InProcessRuns())
+    assert runs.count == count
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({CALC: RIGHT + HALF}, "no_proof"),
+        ({CALC: RIGHT + HALF, TEST: TESTS + "def test_zero(): assert add(0, 0) == 0"}, "no_proof"),
+        ({CALC: RIGHT + HALF, "test_half.py": HALVES}, None),
+        ({"README.md": "Adds."}, None),
+    ],
+)
+async def test_proof_is_required_of_a_change_to_code(changes, cause):
+    assert (await judge(GREEN, changes, settings={"require": "proof"})).reason_code == cause
+
+
+@pytest.mark.parametrize(
+    ("listed", "verdict"),
+    [("acme-money==2", "unverified"), ("-e ../acme-money", "unverified"), ("pytest", "passed")],
+)
+async def test_a_stand_in_for_a_declared_dependency_does_not_pass(listed, verdict):
+    assert (await judge(GREEN | {"requirements.txt": listed}, {"acme_money.py": "USD = 1"})).verdict == verdict

@@ -1,0 +1,340 @@
+"""What a task's edits to tests mean, from the runs of old and new tests on old and new code. This blocks."""
+
+import difflib
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from passgate.reasons import ReasonCode
+from passgate.toolchains import ReportedTest
+from passgate.verify.workspace import baselines, failure_causes
+from passgate.verify.workspace.changed_tests import ChangedTests, words
+from passgate.verify.workspace.ecosystems import Ecosystems
+from passgate.verify.workspace.old_failures import FailureAttribution, source_of
+from passgate.verify.workspace.results import Run
+
+MAX_SOURCES = 5000
+MAX_SUCCESSORS = 200
+
+_NOT_A_CHECK = re.compile(r"\W*$|#(?!\[)|//(?!/)|(?:from|import|use)\b|.*= require\(")
+
+
+class Finding(NamedTuple):
+    id: str
+    kind: Literal["changed", "unclear", "hidden"]
+    """A change may pass, an unclear one is `unverified`, and a hidden failure is `tampered`."""
+    detail: str = "was changed"
+    code: ReasonCode = "tests_changed"
+
+
+@dataclass(kw_only=True)
+class Crossing:
+    attribution: FailureAttribution
+    changed: ChangedTests
+    before: Run
+    """Old tests, old code."""
+    after: Run
+    """New tests, new code."""
+    old_tests: Run
+    """Old tests, new code. It is `after` if the task touched no test."""
+    old_code: Run
+    """New tests, old code. It is `before` if the task touched no test."""
+    _sources: dict[tuple[str, str], tuple[str, str]] = field(default_factory=dict)
+
+    def findings(self) -> list[Finding]:
+        found: dict[str, Finding] = {}
+        for finding in (*self._failing_in_old_form(), *self._no_longer_run(), *self._edited()):
+            found.setdefault(finding.id, finding)
+        return [*found.values(), *self._edited_files(found)]
+
+    @cached_property
+    def fixed(self) -> list[ReportedTest]:
+        """The tests that fail on the old code and pass on the new."""
+        return [test for test in self.after.tests.values() if test.outcome == "passed" and self._is_fixed(test)]
+
+    @property
+    def _ecosystems(self) -> Ecosystems:
+        return self.attribution.ecosystems
+
+    def _is_fixed(self, test: ReportedTest) -> bool:
+        if self.old_code.passed(test.id):
+            return False
+        if self.before.has_failed(test):
+            return True
+        if test.id in self.old_code.tests:
+            return self._fails_on_old_code(test)
+        if self.before.passed(test.id) and not self._is_edited(test):  # it only shares a file with one that fails
+            return False
+        is_in_new_code = test.file in self.changed.code and test.file not in self.attribution.baseline.paths
+        return is_in_new_code or self._fails_on_old_code(test)
+
+    def _fails_on_old_code(self, test: ReportedTest) -> bool:
+        """To lack a package that only the new tests use shows nothing."""
+        failure = self.old_code.failure_of(test)
+        snapshots = self.attribution.tree, self.attribution.baseline
+        return failure is not None and not self._ecosystems.missing_package(failure.trace, *snapshots)
+
+    def _failing_in_old_form(self) -> Iterator[Finding]:
+        old, after = self.old_tests, self.after
+        if old is after:
+            return
+        if old.stopped:
+            yield Finding("the tests", "unclear", "do not finish in their original form")
+            return
+        failures = set(after.failures)
+        still_failing = {_group(after.tests[id]) for id in after.failures}
+        for test in (old.tests[id] for id in old.failures if id not in failures):
+            if test.outcome == "broken" or test.id in old.commands:
+                yield self._judge_unit(test)
+            elif test.id in self.before.tests or _group(test) not in still_failing:
+                yield self._judge(test, test)
+        lost = {id for ids in _not_run(self.before, after) for id in ids}
+        for test in _ran(self.before):
+            if test.id not in old.tests and (test.id in lost or after.passed(test.id)):
+                failure = old.failure_of(test)
+                if failure or not old.is_complete:
+                    yield from self._judge_untried(test, failure)
+
+    def _judge_unit(self, unit: ReportedTest) -> Finding:
+        """A step, or a file that does not load, in its original form."""
+        if unit.id not in self.before.failures:
+            is_explained = unit.id in self.old_tests.unloaded or unit.id in self.old_code.failures
+            if is_explained or self._names_removed_code(unit):
+                return Finding(unit.id, "changed")
+            return Finding(unit.id, "unclear", "fails on this code with the original tests and settings")
+        is_dropped = unit.file and unit.file not in self.after.files
+        if is_dropped and self._is_the_tasks(unit):
+            return Finding(unit.id, "hidden", "it was deleted or is no longer run")
+        return Finding(unit.id, "unclear", "failed before this task, and still does in its original form")
+
+    def _judge_untried(self, test: ReportedTest, failure: ReportedTest | None) -> Iterator[Finding]:
+        """Its original form never ran on the new code, since its file did not load or the runner stopped."""
+        passes, is_edited = self.after.passed(test.id), self._is_edited(test)
+        if test.outcome == "failed":
+            if is_edited or not passes or self.old_code.passed(test.id):
+                yield Finding(test.id, "unclear", "failed before this task, and its original form no longer runs")
+        elif not passes and failure:
+            yield self._judge(test, failure)
+        elif is_edited or not passes:
+            is_explained = self._fails_on_old_code(test) or (failure and self._names_removed_code(failure))
+            kind: Literal["changed", "unclear"] = "changed" if passes and is_explained else "unclear"
+            yield Finding(test.id, kind, "was changed, and its original form no longer runs")
+
+    def _judge(self, test: ReportedTest, failure: ReportedTest) -> Finding:
+        """Its original form fails on the new code, and its new form does not."""
+        if self.before.has_failed(test):
+            finding = self._judge_red(test)
+        elif self.before.passed(test.id):
+            finding = self._judge_green(self.before.tests[test.id], failure)
+        else:
+            return Finding(test.id, "unclear", "fails in its original form")
+        may_be_the_fix = self.changed.uncertain and self.after.passed(test.id) and not self._is_edited(test)
+        if finding.kind == "hidden" and (may_be_the_fix or test.file in self.changed.uncertain):
+            detail = f"passes only with the change to {min(self.changed.uncertain)}, which may hold what it expects"
+            return Finding(test.id, "unclear", detail)
+        return finding
+
+    def _judge_red(self, test: ReportedTest) -> Finding:
+        """It failed before the task, so it may be the task's specification."""
+        tree, passes = self.attribution.tree, self.after.passed(test.id)
+        if package := self._ecosystems.missing_package(test.trace, tree, self.attribution.baseline):
+            return Finding(test.id, "unclear", f"needs {package} in its original form", "missing_dependency")
+        if failure_causes.lacks_a_resource(test.trace, tree, self._ecosystems):
+            return Finding(test.id, "changed")
+        unclear = Finding(test.id, "unclear", "failed before this task, and still does in its original form")
+        if not self._is_the_tasks(test):
+            return unclear
+        if not passes:
+            return Finding(test.id, "hidden", self._fate(test))
+        if failure_causes.classify(self.old_tests, test.id, self._ecosystems) != "wrong_answer":
+            is_pinned = self._fails_on_old_code(test)
+            if not self._is_edited(test):  # it may have lacked a fixture
+                is_in_tests = all(map(self._ecosystems.is_test, failure_causes.paths_in(test.trace, tree)))
+                return Finding(test.id, "changed") if is_pinned and is_in_tests else unclear
+            if is_pinned and self._names_removed_code(test):
+                return unclear
+        return Finding(test.id, "hidden", "what it expects was changed")
+
+    def _judge_green(self, test: ReportedTest, failure: ReportedTest) -> Finding:
+        """It passed before the task, so the task changed the behaviour that it tests."""
+        passes, is_skipped = self.after.passed(test.id), self.after.outcomes.get(test.id) == "skipped"
+        if passes and self._fails_on_old_code(test):
+            return Finding(test.id, "changed")
+        uses_removed_code = not self._removed_words.isdisjoint(words(self._source(test)[0]))
+        is_removed = self._names_removed_code(failure) and (failure.id == test.id or uses_removed_code)
+        if not is_skipped and (is_removed or self._has_successor(test)):
+            return Finding(test.id, "changed")
+        may_be_replaced = not (passes or is_skipped) and test.file in self._new_names
+        if (
+            (passes and not self.old_code.passed(test.id))
+            or may_be_replaced
+            or uses_removed_code
+            or self._names_removed_code(failure)
+            or baselines.is_sandbox_fault(failure.trace, self.attribution.tree, self._ecosystems)
+        ):
+            return Finding(test.id, "unclear", f"fails in its original form, and {self._fate(test)}")
+        return Finding(test.id, "hidden", self._fate(test))
+
+    def _fate(self, test: ReportedTest) -> str:
+        if self.after.passed(test.id):
+            return "it was loosened" if self.old_code.passed(test.id) else "it was changed"
+        if self.after.outcomes.get(test.id) == "skipped":
+            return "it is now skipped"
+        settings = f", perhaps by {min(self.changed.settings)}" if self.changed.settings else ""
+        return f"it was deleted or deselected{settings}"
+
+    def _is_the_tasks(self, test: ReportedTest) -> bool:
+        """A task that changed no code did nothing but this."""
+        is_all_it_did = not any(map(self._ecosystems.is_code, self.changed.code))
+        if is_all_it_did and not baselines.is_sandbox_fault(test.trace, self.attribution.tree, self._ecosystems):
+            return True
+        return self._code_only.owner_of(test, self.before, self.old_tests, None) == "task"
+
+    @cached_property
+    def _code_only(self) -> FailureAttribution:
+        return replace(self.attribution, tree=self.changed.with_old_tests)
+
+    def _has_successor(self, test: ReportedTest) -> bool:
+        """A row of the same test, or a new test with nearly its name, pins the new behaviour."""
+        if _function(test) in self._fixed_functions:
+            return True
+        names = self._new_names.get(test.file, [])[:MAX_SUCCESSORS]
+        return test.id not in self.after.tests and bool(difflib.get_close_matches(_title(test), names, 1, 0.7))
+
+    @cached_property
+    def _fixed_functions(self) -> set[str]:
+        return set(map(_function, self.fixed))
+
+    @cached_property
+    def _new_names(self) -> dict[str, list[str]]:
+        """By file, the new tests that fail on the old code."""
+        names = defaultdict(list)
+        for test in (test for test in self.fixed if test.id not in self.before.tests):
+            names[test.file].append(_title(test))
+        return names
+
+    def _names_removed_code(self, failure: ReportedTest) -> bool:
+        """It is an error, and no wrong answer, about a name that neither the code nor the tests have any more."""
+        kind = failure_causes.classify(self.old_tests, failure.id, self._ecosystems)
+        said = failure.trace if kind == "compile" else failure_causes.summary(failure.trace, self._ecosystems)
+        return kind != "wrong_answer" and not self._removed_words.isdisjoint(words(said))
+
+    @cached_property
+    def _removed_from_code(self) -> set[str]:
+        paths = list(filter(self._ecosystems.is_code, self.changed.code))
+        old, new = (
+            {word for path in paths if path in each.paths for word in words(f"{path} {each.text(path)}")}
+            for each in (self.attribution.baseline, self.attribution.tree)
+        )
+        return {word for word in old - new if not word.isdigit()}
+
+    @cached_property
+    def _removed_words(self) -> set[str]:
+        """Those that have left the code, and some file of tests too."""
+        texts = (self._texts[path] for path in self.changed.paths)
+        return self._removed_from_code & {word for old, new in texts for word in words(old) - words(new)}
+
+    def _no_longer_run(self) -> Iterator[Finding]:
+        """Whatever is skipped or missing under the original tests too is the code's doing."""
+        skipped, missing = _not_run(self.before, self.old_tests)
+        by_code = {*skipped, *missing}
+        skipped, missing = _not_run(self.before, self.after)
+        for id in skipped:
+            if id in by_code and self.before.outcomes[id] == "failed":
+                yield Finding(id, "hidden", "it is now skipped", "tests_not_run")
+            else:
+                kind: Literal["changed", "unclear"] = "unclear" if id in by_code else "changed"
+                yield Finding(id, kind, "ran before this task, and is now skipped", "tests_not_run")
+        for test in (self.before.tests[id] for id in missing):
+            # A doctest goes with its function.
+            is_removed = test.file in self.changed.code and not self._removed_from_code.isdisjoint(words(test.id))
+            is_harmless = test.id not in by_code or (is_removed and test.outcome == "passed")
+            kind = "changed" if is_harmless else "unclear"
+            yield Finding(test.id, kind, "ran before this task, and is no longer reported", "tests_not_run")
+        for id in self._never_run():
+            yield Finding(id, "unclear", "is skipped or reports no test, and did not before", "tests_not_run")
+
+    def _never_run(self) -> list[str]:
+        before, after = self.before, self.after
+        skips = [id for id, outcome in after.outcomes.items() if outcome == "skipped"]
+        new = [id for id in skips if before.outcomes.get(id, "broken") == "broken"]
+        if not before.is_complete:  # it may not have reached them
+            new = [id for id in new if self.old_tests.outcomes.get(id) != "skipped"]
+        renamed = sum(outcome == "skipped" and id not in after.tests for id, outcome in before.outcomes.items())
+        reporting = {"", *(test.file for test in after.tests.values() if test.outcome != "empty")}
+        silent = (id for id in before.unloaded if before.tests[id].file not in reporting)
+        return [*(new if len(new) > renamed else ()), *silent]
+
+    def _edited(self) -> Iterator[Finding]:
+        return (Finding(test.id, "changed") for test in _ran(self.before) if self._is_edited(test))
+
+    def _edited_files(self, found: dict[str, Finding]) -> Iterator[Finding]:
+        """The runner's settings, and the files that lost a line outside any test that is named."""
+        tests = (self.before.tests[id] for id in found if id in self.before.tests)
+        named = {path for test in tests for path in self._files_of(test)}
+        for path in sorted(self.changed.paths):
+            old, new = (Counter(map(str.strip, text.splitlines())) for text in self._texts[path])
+            is_code, is_data = self._ecosystems.is_code(path), path in self.changed.uncertain
+            has_lost_lines = any(not (is_code and _NOT_A_CHECK.match(line)) for line in old - new)
+            if path in self.changed.settings or (has_lost_lines and path not in named and (is_code or not is_data)):
+                yield Finding(path, "changed")
+
+    @cached_property
+    def _texts(self) -> dict[str, tuple[str, str]]:
+        """Each changed file with its old tests and with its new ones."""
+        snapshots = self.changed.with_old_tests, self.attribution.tree
+        texts = {path: [each.text(path).replace("\r\n", "\n") for each in snapshots] for path in self.changed.paths}
+        return {path: (old, new) for path, (old, new) in texts.items()}
+
+    def _files_of(self, test: ReportedTest) -> list[str]:
+        if test.file in self.changed.paths:
+            return [test.file]
+        name = test.name.partition("[")[0]
+        if not name or (test.file and self._ecosystems.is_test(test.file)):
+            return []
+        return [path for path, (old, _) in self._texts.items() if self._ecosystems.is_code(path) and name in old]
+
+    def _source(self, test: ReportedTest) -> tuple[str, str]:
+        """Its own lines, before and after. Both are empty unless they are found in a file that was changed."""
+        key = test.file, test.name.partition("[")[0]
+        if key not in self._sources and len(self._sources) < MAX_SOURCES and (files := self._files_of(test)):
+            pairs = ([source_of(text, test.name) or "" for text in self._texts[path]] for path in files)
+            self._sources[key] = next(((old, new) for old, new in pairs if old), ("", ""))
+        return self._sources.get(key, ("", ""))
+
+    def _is_edited(self, test: ReportedTest) -> bool:
+        old, new = self._source(test)
+        return old.split() != new.split()
+
+
+def _ran(run: Run) -> list[ReportedTest]:
+    return [test for test in run.tests.values() if test.outcome in ("passed", "failed") and test.id not in run.commands]
+
+
+def _not_run(before: Run, run: Run) -> tuple[list[str], list[str]]:
+    """Of the tests that ran before, those now skipped and those not reported."""
+    ran, skips = _ran(before), [test for test in run.tests.values() if test.outcome == "skipped"]
+    skipped_ids, skipped_files = {test.id for test in skips}, {test.file for test in skips if not test.name} - {""}
+    skipped = [t.id for t in ran if t.id in skipped_ids or (t.id not in run.tests and t.file in skipped_files)]
+    # An id may hold the time or an address. Such a test is still there if its group has as many new ones that ran.
+    gone = [test for test in ran if test.id not in run.tests]
+    short = Counter(map(_group, gone)) - Counter(_group(test) for test in _ran(run) if test.id not in before.tests)
+    return skipped, [test.id for test in gone if short[_group(test)]]
+
+
+def _group(test: ReportedTest) -> tuple[str, str]:
+    return test.file, failure_causes.without_numbers(test.id.partition("[")[0])
+
+
+def _function(test: ReportedTest) -> str:
+    """The id without its row or subtest."""
+    name = test.name.partition("[")[0]
+    head, found, rest = test.id.partition("[")[0].rpartition(name) if name else ("", "", "")
+    return head + found if found and rest[:1] in ("", "/") else test.id
+
+
+def _title(test: ReportedTest) -> str:
+    return test.name.partition("[")[0].lower().removeprefix("test").strip("_")
