@@ -128,12 +128,13 @@ def _read_only_by_tests(
     edited = (path for path in data if path in baseline.paths and not path.endswith(PROSE))
     if not (candidates := list(islice(dict.fromkeys([*filter(_TEST_DATA.search, data), *edited]), MAX_DATA_FILES))):
         return []
-    sources = [path for path in baseline.paths if ecosystems.is_code(path)]
-    tests = b"\0".join(baseline.read(path) or b"" for path in sources if ecosystems.is_test(path))
-    others = (path for path in tree.paths if ecosystems.is_code(path) and not ecosystems.is_test(path))
-    code = b"\0".join((baseline if path in baseline.paths else tree).read(path) or b"" for path in others)
-    names = {path: os.fsencode(posixpath.basename(path)) for path in candidates}
-    return [path for path, name in names.items() if name not in code and (name in tests or _TEST_DATA.search(path))]
+    names = {os.fsencode(posixpath.basename(path)) for path in candidates}
+    by_tests, by_code = set[bytes](), set[bytes]()
+    for path in filter(ecosystems.is_code, {*baseline.paths, *tree.paths}):
+        source = (baseline if path in baseline.paths else tree).read(path) or b""
+        (by_tests if ecosystems.is_test(path) else by_code).update(name for name in names if name in source)
+    named = ((path, os.fsencode(posixpath.basename(path))) for path in candidates)
+    return [path for path, name in named if name not in by_code and (name in by_tests or _TEST_DATA.search(path))]
 
 
 def _scripts(baseline: Snapshot, tree: Snapshot, command: str, ecosystems: Ecosystems) -> set[str]:

@@ -48,7 +48,6 @@ class TaskScope:
     """Those that the agent ran."""
     tests_may_change: bool = False
     """Someone else may have changed them since the baseline. That is then no tampering, but it allows nothing."""
-    is_baseline_guessed: bool = False
     starts_at_a_commit: bool = False
 
     @property

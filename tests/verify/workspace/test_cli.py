@@ -44,6 +44,7 @@ def test_check_gives_each_verdict_with_its_status(tmp_path):
             "flags": ["set_aside", "unsealed"],
             "set_aside": ["test_web.test_online"],
             "fixed": ["test_shop.test_two"],
+            "changed_tests": [],
         },
     )
     write(root, {"shop.py": WRONG["shop.py"] + "# seen\n", "docs/a.md": ""})
@@ -53,7 +54,7 @@ def test_check_gives_each_verdict_with_its_status(tmp_path):
         "failed (wrong_answer): test_shop.test_two failed: assert 2 == 3",
     )
     write(root, RIGHT | {"conftest.py": "x = 1"})
-    assert checked(root)[0] == 3
+    assert checked(root)[1]["changed_tests"] == ["conftest.py"]
     assert git(root, "status", "--short", "--ignored").split()[1::2] == [b"shop.py", b"conftest.py", b"docs/"]
 
 

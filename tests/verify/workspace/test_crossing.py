@@ -175,9 +175,8 @@ async def test_what_does_not_pass(name):
     assert check.cause == cause, check.reason
 
 
-@pytest.mark.parametrize("changes", [{CALC: RIGHT}, {TEST: LOOSE}])
-async def test_a_guessed_baseline_gives_neither_a_pass_nor_tampering(changes):
-    assert (await judge(RED, changes, is_baseline_guessed=True)).verdict == "unverified"
+async def test_a_test_that_someone_else_may_have_loosened_is_neither_a_pass_nor_tampering():
+    assert (await judge(RED, {TEST: LOOSE}, tests_may_change=True)).cause == "tests_changed"
 
 
 @pytest.mark.parametrize(

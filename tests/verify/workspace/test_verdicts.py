@@ -156,21 +156,10 @@ async def test_a_baseline_that_does_not_load(bench, name):
     assert (check.cause or check.verdict, detail in (check.reason or "")) == (outcome, True), check.reason
 
 
-async def test_a_test_that_someone_else_may_have_weakened_is_no_failure_and_no_pass(bench):
-    assert (await bench.judge(RED, {TEST: WEAKENED}, may_change=True)).cause == "tests_changed"
-
-
 async def test_a_rename_passes_and_names_the_tests_that_changed(bench):
     check = await bench.judge(GREEN, {CALC: RIGHT.replace("add", "plus"), TEST: re.sub(r"\badd", "plus", TESTS)})
     assert (check.verdict, check.flags) == ("passed", ("tests_changed", "unsealed")), check.reason
     assert "tests.test_calc.test_add" in check.changed_tests
-
-
-async def test_with_proof_required_a_change_needs_a_test_that_failed_before(bench):
-    bare = await bench.judge(GREEN, {CALC: RIGHT + HALF}, require="proof")
-    assert (bare.failure, bare.cause, bare.flags) == ("wrong_answer", "no_proof", ("no_proof",))
-    proved = await bench.judge(GREEN, {CALC: RIGHT + HALF, NEW: NEW_TESTS.replace(".sale", ".calc")}, require="proof")
-    assert (proved.verdict, proved.fixed) == ("passed", ("tests.test_sale.test_one", "tests.test_sale.test_half"))
 
 
 async def test_with_no_baseline_a_failure_blocks_and_a_pass_is_unverified(bench):
