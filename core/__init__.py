@@ -37,6 +37,7 @@ from passgate.toolchains import (
 )
 from passgate.verify.turns.agent import Agent
 from passgate.verify.turns.launcher import LaunchContext, Launcher, LaunchError
+from passgate.verify.turns.stop_hook import HookAnswer, HookContext, HookEvent, StopHook
 from passgate.verify.turns.tool_calls import ToolCall
 from passgate.verify.turns.turn import DoesNotApply, Ending, Files, Prompt, Turn
 
@@ -69,6 +70,9 @@ __all__ = [
     "Failure",
     "Files",
     "Findings",
+    "HookAnswer",
+    "HookContext",
+    "HookEvent",
     "Installed",
     "Job",
     "Language",
@@ -101,6 +105,7 @@ __all__ = [
     "Sensor",
     "SensorError",
     "Settings",
+    "StopHook",
     "Task",
     "ToolCall",
     "Toolchain",

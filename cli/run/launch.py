@@ -8,7 +8,9 @@ from passgate.config import ConfigError
 from passgate.plugins.agents import passgate_agents
 from passgate.plugins.agents.command_line import flags_in, take_flags
 from passgate.registry import Registry
+from passgate.verify.turns.agent import Agent
 from passgate.verify.turns.launcher import Launch, LaunchContext, Launcher, LaunchError
+from passgate.verify.turns.stop_hook import HookContext, StopHook
 
 
 class Models(NamedTuple):
@@ -31,6 +33,32 @@ def find_launcher(registry: Registry, program: str) -> Launcher:
     """A plugin that replaces a built-in agent, and brings no launcher, keeps the built-in one."""
     agents = [*registry.agents.values(), *passgate_agents().values()]
     return next(filter(None, (agent.launcher(Path(program).stem) for agent in agents)), GENERIC_LAUNCHER)
+
+
+class HookedAgent(NamedTuple):
+    name: str
+    agent: Agent
+    stop_hook: StopHook
+
+
+def find_stop_hook(registry: Registry, program: str) -> HookedAgent:
+    for name, agent in [*registry.agents.items(), *passgate_agents().items()]:
+        if (launcher := agent.launcher(Path(program).stem)) and launcher.stop_hook:
+            return HookedAgent(name, agent, launcher.stop_hook)
+    raise ConfigError(f'No plugin knows the hooks of "{program}". --hook works with claude and codex.')
+
+
+def prepare_hooks(
+    stop_hook: StopHook, context: HookContext, arguments: list[str], environment: Mapping[str, str]
+) -> tuple[list[str], dict[str, str]]:
+    """The agent's arguments, and its whole environment."""
+    if refused := sorted(flags_in(arguments).intersection(stop_hook.refused_flags)):
+        raise ConfigError(f"With {refused[0]} the agent would not run passgate's hooks. Leave it out.")
+    try:
+        arguments, added = stop_hook.prepare(context, arguments)
+    except LaunchError as error:
+        raise ConfigError(str(error)) from None
+    return arguments, {**environment, **added}
 
 
 def take_models(launcher: Launcher, arguments: list[str]) -> tuple[list[str], Models]:

@@ -1,4 +1,4 @@
-"""The proxy of a run, in a process and session of its own: the terminal's signals and screen are the agent's."""
+"""A run's proxy or hook server, in a process and session of its own: the terminal and its signals are the agent's."""
 
 import asyncio
 import contextlib
@@ -11,17 +11,20 @@ import sys
 from collections import deque
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import typer
 
 from passgate.checks import Unverifiable
 from passgate.cli import row_format
-from passgate.cli.run import run_config
+from passgate.cli.run import hook_server, launch, run_config
 from passgate.cli.run.run_config import RunOptions
 from passgate.config import Config
 from passgate.ledger.database import LedgerError
 from passgate.verify.workspace.workspaces import Workspaces
+
+if TYPE_CHECKING:
+    from passgate.services import Services
 
 LOG_FILE, SESSIONS_FILE = "proxy.log", "sessions.jsonl"
 DRAIN_TIMEOUT = 2
@@ -33,21 +36,19 @@ MAX_WARNING_LINES = 20
 class ProxyProcess:
     """It stops, and removes its boxes, when its stdin closes: so also when this process is killed."""
 
-    def __init__(self, run_options: RunOptions, temp_folder: Path) -> None:
+    def __init__(self, run_options: RunOptions, listener: socket.socket, temp_folder: Path) -> None:
         self._temp_folder = temp_folder
         for name in (LOG_FILE, SESSIONS_FILE):
             (temp_folder / name).touch()
-        with socket.create_server(("127.0.0.1", 0)) as listener:
-            self.url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
-            # -P, or a module in the user's repository could stand in for one of ours.
-            command = [sys.executable, "-P", "-c", f"from {__name__} import main; main()"]
-            self._process = subprocess.Popen(
-                [*command, run_options.model_dump_json(), str(listener.fileno()), str(temp_folder)],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                pass_fds=[listener.fileno()],
-                start_new_session=True,
-            )
+        # -P, or a module in the user's repository could stand in for one of ours.
+        command = [sys.executable, "-P", "-c", f"from {__name__} import main; main()"]
+        self._process = subprocess.Popen(
+            [*command, run_options.model_dump_json(), str(listener.fileno()), str(temp_folder)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            pass_fds=[listener.fileno()],
+            start_new_session=True,
+        )
 
     def wait_until_ready(self) -> None:
         assert self._process.stdout
@@ -104,9 +105,7 @@ def main() -> None:
 async def _serve(
     run_options: RunOptions, listener: socket.socket, temp_folder: Path, on_ready: Callable[[], None]
 ) -> None:
-    from passgate.proxy import server
-    from passgate.proxy.auth import Access
-    from passgate.services import Services  # the other commands start faster without the web stack
+    from passgate.services import Services  # the other commands start faster without it
 
     seen: set[str] = set()
 
@@ -116,16 +115,18 @@ async def _serve(
             with contextlib.suppress(FileNotFoundError), (temp_folder / SESSIONS_FILE).open("a") as file:
                 file.write(json.dumps(row["session"]) + "\n")
 
-    services = Services(
-        run_config.load(run_options, run_config.repository()), on_request=record_session, session=run_options.session
-    )
-    uvicorn = server.server_for(services, access=Access(asks_for_keys=False))  # it serves one agent, on loopback
-    uvicorn.config.timeout_graceful_shutdown = DRAIN_TIMEOUT  # whoever would read the replies has gone
-    loop = asyncio.get_running_loop()
+    config, hooked = run_config.load(run_options, run_config.repository()), None
+    if run_options.hooked_program and run_options.route:
+        from passgate.cli.run.hook_gate import HookGate, hook_config
+
+        hooked = launch.find_stop_hook(config.registry, run_options.hooked_program)
+        config = hook_config(config, run_options.route, hooked.name)
+    services = Services(config, on_request=record_session, session=run_options.session)
+    loop, stopped = asyncio.get_running_loop(), asyncio.Event()
 
     def stop() -> None:
         loop.remove_reader(0)
-        uvicorn.should_exit = True
+        stopped.set()
 
     async def announce() -> None:
         await services.warm.wait()
@@ -134,8 +135,23 @@ async def _serve(
 
     loop.add_reader(0, stop)
     announcing = asyncio.create_task(announce())
-    await uvicorn.serve([listener])
+    if hooked:
+        async with services.running():
+            await hook_server.serve(listener, HookGate(services.gate, hooked.agent, hooked.stop_hook).answer, stopped)
+    else:
+        await _serve_proxy(services, listener, stopped)
     announcing.cancel()
+
+
+async def _serve_proxy(services: "Services", listener: socket.socket, stopped: asyncio.Event) -> None:
+    from passgate.proxy import server
+    from passgate.proxy.auth import Access
+
+    uvicorn = server.server_for(services, access=Access(asks_for_keys=False))  # it serves one agent, on loopback
+    uvicorn.config.timeout_graceful_shutdown = DRAIN_TIMEOUT  # whoever would read the replies has gone
+    stopping = asyncio.create_task(stopped.wait())
+    stopping.add_done_callback(lambda _: setattr(uvicorn, "should_exit", True))
+    await uvicorn.serve([listener])
 
 
 async def _log_baseline(config: Config, workspaces: Workspaces) -> None:

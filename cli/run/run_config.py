@@ -1,6 +1,7 @@
 """Which repository, config, ledger and route a run is about."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import typer
@@ -10,9 +11,14 @@ from passgate.cli import options
 from passgate.config import Config, ConfigError, Route
 from passgate.config.document import Document
 from passgate.config.loader import DEFAULT_FILE
+from passgate.config.schema import DEFAULT_DATABASE, RouteSettings
 from passgate.config.validation import suggestion
 from passgate.ledger.database import file_of, state_folder
+from passgate.registry import Registry
 from passgate.verify.workspace.settings import WorkspaceSettings
+
+HOOK_ROUTE = "hook"
+"""The route of `--hook` where the config has none."""
 
 
 class RunOptions(BaseModel):
@@ -23,6 +29,9 @@ class RunOptions(BaseModel):
     test: str | None
     database: str | None
     session: str
+    hooked_program: str | None = None
+    """The agent's command, if it is gated through its hooks."""
+    route: str | None = None
 
 
 class _DefaultWorkspace(WorkspaceSettings):
@@ -41,7 +50,10 @@ def load(run_options: RunOptions, root: Path) -> Config:
     if file is None and run_options.upstream is None:
         nearby = (folder / DEFAULT_FILE for folder in (Path.cwd(), *Path.cwd().parents) if folder.is_relative_to(root))
         file = next(filter(Path.exists, nearby), None)
-    loaded = options.load_config(file, run_options.upstream, run_options.database)
+    if run_options.hooked_program:
+        loaded = _load_for_hooks(file, run_options, root)
+    else:
+        loaded = options.load_config(file, run_options.upstream, run_options.database)
     default = _DefaultWorkspace(root=root, test=run_options.test)
     loaded = replace(loaded, routes={name: _with_workspace(route, default) for name, route in loaded.routes.items()})
     if loaded.upstream:
@@ -51,6 +63,27 @@ def load(run_options: RunOptions, root: Path) -> Config:
     if ledger and not is_database_named and (file is None or (ledger.is_relative_to(root) and not ledger.exists())):
         loaded = replace(loaded, database=f"sqlite:///{state_folder() / ledger.name}")
     return loaded
+
+
+def _load_for_hooks(file: Path | None, run_options: RunOptions, root: Path) -> Config:
+    """No model is called, so no config is needed. The files are at hand, so the agent's shell is not."""
+    if run_options.upstream is not None:
+        raise typer.BadParameter("with --hook the agent calls its own model", param_hint="--upstream")
+    if file:
+        loaded = options.load_config(file, None, run_options.database)
+    else:
+        loaded = Config(registry=Registry(), database=run_options.database or DEFAULT_DATABASE)
+    repair = partial(loaded.registry.policies["repair"], model=HOOK_ROUTE)
+    default = Route(settings=RouteSettings(policy="repair"), start=repair, models=[], version=HOOK_ROUTE)
+    routes = {name: _without_agent_shell(route, root) for name, route in loaded.routes.items()}
+    return replace(loaded, routes=routes or {HOOK_ROUTE: default}, splits={}, models={})
+
+
+def _without_agent_shell(route: Route, root: Path) -> Route:
+    if not (workspace := route.settings.workspace):
+        return route
+    workspace = workspace.model_copy(update={"agent_shell": False, "root": workspace.root or root})
+    return replace(route, settings=route.settings.model_copy(update={"workspace": workspace}))
 
 
 def _with_workspace(route: Route, default: WorkspaceSettings) -> Route:

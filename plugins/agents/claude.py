@@ -3,12 +3,24 @@
 import re
 from pathlib import Path
 
+from passgate.plugins.agents import command_hooks
 from passgate.plugins.agents.command_line import take_flags
 from passgate.plugins.agents.json_settings import override_settings
 from passgate.policy import Message
 from passgate.verify.turns.agent import Agent
 from passgate.verify.turns.launcher import Launch, LaunchContext, Launcher
-from passgate.verify.turns.turn import Ending, Turn, find_folder, has_user_agent, last_user_texts, text_of, texts_of
+from passgate.verify.turns.stop_hook import HookContext, StopHook
+from passgate.verify.turns.turn import (
+    Ending,
+    Turn,
+    as_dict,
+    as_dicts,
+    find_folder,
+    has_user_agent,
+    last_user_texts,
+    text_of,
+    texts_of,
+)
 
 _INTERRUPTED = "[Request interrupted by user"
 # These carry the main conversation, and its tools.
@@ -103,9 +115,7 @@ def _prepare_launch(context: LaunchContext, arguments: list[str]) -> Launch:
         **dict.fromkeys([*tiers, "ANTHROPIC_SMALL_FAST_MODEL", "CLAUDE_CODE_SUBAGENT_MODEL"], context.model),
         **{f"CLAUDE_CODE_USE_{cloud}": "" for cloud in clouds},
     }
-    arguments, given = take_flags(arguments, ["--settings"])
-    source = given[-1] if given else "{}"
-    text = source if source.lstrip().startswith("{") else Path(source).read_text()
+    arguments, text = _take_settings(arguments)
     # The `env` of a settings file outranks the environment, and --settings outranks the user's files.
     settings = override_settings(text, {"env": variables, "apiKeyHelper": ""}, source="--settings")
     path = context.write_json("claude.json", settings)
@@ -113,9 +123,32 @@ def _prepare_launch(context: LaunchContext, arguments: list[str]) -> Launch:
     return ["--settings", path, "--model", context.model, *others, *arguments], variables
 
 
+def _prepare_hooks(context: HookContext, arguments: list[str]) -> Launch:
+    """Claude Code adds the hooks of --settings to those of its files."""
+    arguments, text = _take_settings(arguments)
+    settings = override_settings(text, {}, source="--settings")
+    hooks = dict(as_dict(settings.get("hooks")))
+    for event, group in command_hooks.matcher_groups(context.command).items():
+        hooks[event] = [*as_dicts(hooks.get(event)), group]
+    return ["--settings", context.write_json("claude.json", settings | {"hooks": hooks}), *arguments], {}
+
+
+def _take_settings(arguments: list[str]) -> tuple[list[str], str]:
+    arguments, given = take_flags(arguments, ["--settings"])
+    source = given[-1] if given else "{}"
+    return arguments, source if source.lstrip().startswith("{") else Path(source).read_text()
+
+
+_RUNS_ELSEWHERE = ["--cloud", "--environment", "--desktop", "--bg", "--background"]
 _LAUNCHER = Launcher(
     _prepare_launch,
     model_flags=["--model"],
     other_model_flags=["--fallback-model"],
-    refused_flags=["--cloud", "--environment", "--desktop", "--bg", "--background"],
+    refused_flags=_RUNS_ELSEWHERE,
+    stop_hook=StopHook(
+        prepare=_prepare_hooks,
+        read=command_hooks.read_event,
+        write=command_hooks.write_answer,
+        refused_flags=[*_RUNS_ELSEWHERE, "--bare", "--safe-mode"],
+    ),
 )

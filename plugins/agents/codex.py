@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 
+from passgate.plugins.agents.codex_hooks import STOP_HOOK
 from passgate.plugins.agents.command_line import append_flags, repeat_flag
 from passgate.policy import Message
 from passgate.verify.turns import shell_tool, tool_calls, xml_tags
@@ -43,7 +44,7 @@ class Codex(Agent):
         *Agent.wrappers,
         *("user_instructions", "skill", "turn_aborted", "user_shell_command", "user_action", "subagent_notification"),
         *("recommended_plugins", "codex_internal_context", "send_user_message_question_reply", "image_resize_notice"),
-        *("agent_message_board_notification", "current_time_reminder", "context_window_reminder"),
+        *("agent_message_board_notification", "current_time_reminder", "context_window_reminder", "hook_prompt"),
     )
     injected = (
         "# AGENTS.md instructions",
@@ -122,5 +123,8 @@ def _prepare_launch(context: LaunchContext, arguments: list[str]) -> Launch:
 
 
 _LAUNCHER = Launcher(
-    _prepare_launch, model_flags=["-m", "--model"], refused_flags=["--oss", "--local-provider", "--remote", "--cloud"]
+    _prepare_launch,
+    model_flags=["-m", "--model"],
+    refused_flags=["--oss", "--local-provider", *STOP_HOOK.refused_flags],
+    stop_hook=STOP_HOOK,
 )

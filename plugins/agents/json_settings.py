@@ -15,10 +15,10 @@ def override_settings(text: str, overrides: Mapping[str, Any], *, source: str) -
         raise LaunchError(f"{source} should be plain JSON, so that passgate can add to it: {error}") from None
     if not isinstance(settings, dict):
         raise LaunchError(f"{source} should be a JSON object.")
-    return dict(_deep_merge(settings, overrides))
+    return dict(deep_merge(settings, overrides))
 
 
-def _deep_merge(base: Any, overrides: Any) -> Any:
+def deep_merge(base: Any, overrides: Any) -> Any:
     if isinstance(base, Mapping) and isinstance(overrides, Mapping):
-        return {**base, **{key: _deep_merge(base.get(key), value) for key, value in overrides.items()}}
+        return {**base, **{key: deep_merge(base.get(key), value) for key, value in overrides.items()}}
     return overrides

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from passgate.verify.turns.stop_hook import StopHook
+
 PLACEHOLDER_KEY = "passgate"
 """Agents insist on a key, and with none some would send the token of the user's subscription."""
 
@@ -69,3 +71,5 @@ class Launcher:
     """What the agent puts before a model's name, such as `openai/`."""
     refused_flags: Sequence[str] = ()
     """Flags with which the agent would not go through the proxy."""
+    stop_hook: StopHook | None = None
+    """How `passgate run --hook` gates the agent with no proxy, if it has hooks."""

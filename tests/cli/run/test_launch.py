@@ -1,11 +1,12 @@
 """The command line and environment that each agent gets."""
 
 import json
+import tomllib
 from pathlib import Path
 
 import pytest
 
-from passgate import Agent
+from passgate import Agent, HookContext
 from passgate.cli.run import launch
 from passgate.config import ConfigError
 from passgate.registry import Registry
@@ -81,3 +82,36 @@ def test_a_plugin_that_replaces_a_built_in_agent_keeps_its_launcher(tmp_path):
     registry.load_file(tmp_path / "plugin.py")
     assert type(registry.agents["codex"]) is Agent
     assert launch.find_launcher(registry, "codex") is built_in
+
+
+def prepare_hooks(agent, *arguments, folder):
+    stop_hook = launch.find_stop_hook(Registry(), agent).stop_hook
+    return launch.prepare_hooks(stop_hook, HookContext(command="ours", temp_folder=folder), list(arguments), {"A": "1"})
+
+
+def commands(groups):
+    return [hook["command"] for group in groups for hook in group["hooks"]]
+
+
+def test_hooks_join_those_on_the_users_command_line_and_leave_the_model_alone(tmp_path):
+    theirs = json.dumps({"hooks": {"Stop": [{"hooks": [{"command": "theirs"}]}]}})
+    arguments, environment = prepare_hooks("claude", "--model", "opus", "--settings", theirs, folder=tmp_path)
+    settings = json.loads(Path(arguments[1]).read_text())
+    assert (arguments[2:], environment, list(settings)) == (["--model", "opus"], {"A": "1"}, ["hooks"])
+    assert commands(settings["hooks"]["Stop"]) == ["theirs", "ours"]
+
+    theirs = 'hooks.Stop=[{hooks=[{command="theirs"}]}]'
+    arguments, _ = prepare_hooks("codex", "-c", "a=1", "exec", "-c", theirs, "-m", "big", folder=tmp_path)
+    hooks = tomllib.loads(arguments[-1])["hooks"]
+    assert (arguments[:5], commands(hooks["Stop"])) == (["exec", "-m", "big", "-c", "a=1"], ["theirs", "ours"])
+    trusted = [key.partition(":")[2] for key in hooks["state"]]
+    assert trusted == ["user_prompt_submit:0:0", "pre_tool_use:0:0", "stop:1:0"]
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [("aider", "No plugin knows the hooks"), ("claude --bare", "would not run"), ("codex -c hooks=[", "TOML table")],
+)
+def test_hooks_that_would_not_run_are_refused(command, message, tmp_path):
+    with pytest.raises(ConfigError, match=message):
+        prepare_hooks(*command.split(), folder=tmp_path)

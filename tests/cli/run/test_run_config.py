@@ -81,3 +81,14 @@ def test_what_init_writes_needs_no_flag_and_keeps_the_ledger_out_of_the_reposito
     config = run_config.load(options, root)
     assert config.database == f"sqlite:///{root.parent}/state/passgate/passgate.db"
     assert run_config.choose_model(config, root, None, None, required=True) == "repo"
+
+
+def test_hooks_need_no_config_and_take_no_upstream(root):
+    options = run_config.RunOptions(
+        config=None, upstream=None, test=None, database=None, session="s", hooked_program="claude"
+    )
+    config = run_config.load(options, root)
+    assert run_config.choose_model(config, root, None, None, required=True) == "hook"
+    assert config.database == f"sqlite:///{root.parent}/state/passgate/passgate.db"
+    refused = CliRunner().invoke(app, ["run", "--hook", "--upstream", URL, "--", "sh"])
+    assert (refused.exit_code, "calls its own model" in refused.output) == (2, True)

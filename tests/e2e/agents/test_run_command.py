@@ -93,7 +93,7 @@ def test_from_a_subfolder_an_unknown_agent_is_gated_and_nothing_is_left(laptop, 
     output, errors = (run := start(laptop, USES_A_SHELL, "--test", TEST, cwd=laptop.repo / "shop")).communicate()
     assert (run.returncode, output) == (7, scripted.TRUE_CLAIM), errors
     assert laptop.is_green()
-    assert "passed" in errors.splitlines()[-3]
+    assert f"passgate: PASSED     {scripted.TASK}" in errors.splitlines()
     assert errors.splitlines()[-2] == "passgate: in all: 4 requests, 500+100 tokens, $0.004480, energy unknown"
     assert laptop.changed() == ["passgate.yaml", "shop/cart.py", "shop/prices.py"]
     assert list(laptop.temp.iterdir()) == []
