@@ -6,6 +6,7 @@ import threading
 import pytest
 
 from passgate.upstream.replies import NamedStream, StreamedReply, WholeReply
+from passgate.upstream.wire.dialects import DIALECTS
 from tests.support.proxy import ALSO_WRONG, ASK, CHAT, RIGHT, WRONG, steps, until
 from tests.support.upstream import USAGE, Say, refuse
 from tests.upstream.wire.servers import Chat, Messages, Responses, Turn, encoded
@@ -33,7 +34,7 @@ def test_the_first_pass_wins_and_the_rest_are_cancelled_and_metered(proxy, upstr
 def test_a_gathered_stream_is_the_reply_that_would_have_come_whole(api, server):
     scripted = server(Turn("Let me look.", "Hmm.", [("call_1", "look", {"path": "é.png"}), ("call_2", "look", {})]))
     body = {"model": "m", "stream_options": {"include_usage": True}}
-    stream = (StreamedReply if api == "chat" else NamedStream)({"content-type": "text/event-stream"}, api)
+    stream = (StreamedReply if api == "chat" else NamedStream)({"content-type": "text/event-stream"}, DIALECTS[api])
     stream.feed(b"".join(map(encoded, scripted.events(body))))
     stream.close()
     assert json.loads(WholeReply.of(stream).raw) == scripted.whole(body)
