@@ -18,7 +18,7 @@ from passgate.sandbox.box import wire
 GRACE_SECONDS = 5
 """How long a supervisor may take to accept a job, to stop one, or to sweep."""
 WORKSPACE_GRACE_SECONDS = 60
-BURST_BYTES = 2**20
+BURST_BYTES = 2**18
 
 
 class BoxLost(SandboxUnavailable):
@@ -55,19 +55,16 @@ def supervisor_sources() -> dict[str, str]:
 
 def _bursts(payload: bytes, parcels: Mapping[str, bytes]) -> Iterator[bytes]:
     """A job's frame, in pieces. Parcels may be read from disk on demand, so they are never all held at once."""
-
-    def parts() -> Iterator[bytes]:
-        yield payload + b"\n"
-        for name, data in parcels.items():
-            yield wire.LABEL.pack(len(name.encode()), len(data)) + name.encode()
-            yield from (data[start : start + BURST_BYTES] for start in range(0, len(data), BURST_BYTES))
-
-    burst = bytearray(wire.HEADER.pack(wire.JOB, sum(map(len, parts()))))
-    for part in parts():
-        burst += part
-        if len(burst) >= BURST_BYTES:
-            yield bytes(burst)
-            burst.clear()
+    sizes = parcels.sizes() if hasattr(parcels, "sizes") else map(len, parcels.values())
+    length = len(payload) + 1 + sum(sizes) + sum(wire.LABEL.size + len(name.encode()) for name in parcels)
+    burst = bytearray(wire.HEADER.pack(wire.JOB, length) + payload + b"\n")
+    for name, data in parcels.items():
+        burst += wire.LABEL.pack(len(name.encode()), len(data)) + name.encode()
+        for start in range(0, len(data), BURST_BYTES):
+            burst += data[start : start + BURST_BYTES]
+            if len(burst) >= BURST_BYTES:
+                yield bytes(burst)
+                burst.clear()
     yield bytes(burst)
 
 
@@ -109,6 +106,8 @@ class Box:
         try:
             while (burst := await in_thread(lambda: next(bursts, None))) and self._stream and self._deadline:
                 self._stream.write(burst)
+                if self.state == "busy":  # a box that goes on reading has not stopped answering
+                    self._set_deadline(self._grace)
                 with contextlib.suppress(OSError):  # the reader finds out that the box has gone
                     await drain()
         except Unverifiable as error:

@@ -86,6 +86,9 @@ async def test_a_flood_of_one_kind_leaves_a_box_for_the_other(monkeypatch, slow,
 
 
 class Generated(dict):
+    def sizes(self):
+        return [2**19] * 60
+
     def items(self):
         return ((str(n), bytes(2**19)) for n in range(60))
 

@@ -58,16 +58,9 @@ class Checkout:
         candidate = Candidate(code=await asyncio.to_thread(task_diff.diff, baseline, tree)) if baseline else None
         if self.origin or self.has_lost_origin:
             baseline = self.origin
+        # The person may have changed a test since such a baseline, so that is no cause for a bounce.
+        scope = replace(scope, tests_may_change=bool(self.origin or self.is_guess))
         check = await self.workspaces.judge(baseline, tree, self.suite, scope)
-        # The person may have changed a test since that baseline, so this is no cause for a bounce, nor for a pass.
-        if check.failure == "tampered" and (self.origin or self.is_guess) and not scope.tests_may_change:
-            doubt = Reason("tests_changed", f"perhaps before this task began, {check.reason}")
-            check = await self.workspaces.judge(baseline, tree, self.suite, replace(scope, tests_may_change=True))
-            return candidate, _without_pass(check, doubt)
-        return candidate, _without_pass(check, _GUESSED) if self.is_guess else check
-
-
-def _without_pass(check: Check, reason: Reason) -> Check:
-    if check.verdict != "passed":
-        return check
-    return replace(check, verdict="unverified", reason=reason.detail, reason_code=reason.code, fixed=())
+        if self.is_guess and check.verdict == "passed":
+            check = replace(check, verdict="unverified", reason=_GUESSED.detail, reason_code=_GUESSED.code, fixed=())
+        return candidate, check

@@ -16,8 +16,6 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from cachetools import LRUCache
-
 from passgate.checks import Unverifiable
 from passgate.verify.workspace import encryption
 
@@ -28,7 +26,6 @@ RENEW_SECONDS = 3600
 LIFETIME_SECONDS = 86_400 + 2 * RENEW_SECONDS
 MIN_FREE_BYTES = 256 * 2**20
 """The disk's last room is left to the ledger and to the agent."""
-CACHE_BYTES, MAX_CACHED_BYTES = 24 * 2**20, 2**20
 BUSY_SECONDS = 5
 PAUSE_SECONDS = 30
 """No write is tried for this long after one has failed, as each may wait for another process."""
@@ -48,8 +45,6 @@ class BlobStore:
         """Nothing is made until it is needed."""
         self._file = folder / "snapshots.db"
         self._reader, self._writer = _Database(self._file), _Database(self._file)  # a read waits for no write
-        self._cache: LRUCache[str, bytes] = LRUCache(CACHE_BYTES, lambda data: len(data) + 200)
-        self._cache_lock = threading.Lock()
         self._retry_at = 0.0
 
     def save(self, contents: Mapping[str, bytes]) -> bool:
@@ -82,9 +77,7 @@ class BlobStore:
 
     def read(self, digest: str) -> bytes:
         """Raises Unverifiable."""
-        with self._cache_lock:
-            if (data := self._cache.get(digest)) is not None:
-                return data
+        data = None
         with suppress(*_FAULTS):
             row = self._reader.first("SELECT data FROM blobs WHERE name = ?", _name(digest))
             if row and (data := encryption.decrypt(_key(digest), row[0])) is None:
@@ -92,9 +85,6 @@ class BlobStore:
                     _delete(database, [(_name(digest),)])
         if data is None:
             raise Unverifiable(f"a file's copy in {self._file} is gone or damaged", code="workspace_unavailable")
-        if len(data) <= MAX_CACHED_BYTES:
-            with self._cache_lock:
-                self._cache[digest] = data
         return data
 
     def collect(self) -> None:

@@ -40,7 +40,7 @@ class Entry:
 
 
 class _Contents(Mapping[str, bytes]):
-    """Reads each when it is asked for."""
+    """Reads each when it is asked for. With `sizes`, a sandbox need not read them to learn how much it will send."""
 
     def __init__(self, sources: Mapping[str, Entry | bytes]) -> None:
         self._sources = sources
@@ -48,6 +48,9 @@ class _Contents(Mapping[str, bytes]):
     def __getitem__(self, name: str) -> bytes:
         source = self._sources[name]
         return source.data if isinstance(source, Entry) else source
+
+    def sizes(self) -> Iterator[int]:
+        return (source.size if isinstance(source, Entry) else len(source) for source in self._sources.values())
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._sources)

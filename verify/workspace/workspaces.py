@@ -106,17 +106,9 @@ class Workspaces:
         """Raises SandboxUnavailable."""
         await self._sandbox.prepare(target.environment, progress)
 
-    async def judge(
-        self,
-        baseline: Snapshot | None,
-        tree: Snapshot,
-        suite: Suite,
-        scope: TaskScope,
-        *,
-        tries_new_tests: bool = False,
-    ) -> Check:
+    async def judge(self, baseline: Snapshot | None, tree: Snapshot, suite: Suite, scope: TaskScope) -> Check:
         committed = (await self._scanner(tree.root)).committed
-        return await self._judge.judge(baseline, tree, suite, scope, committed, tries_new_tests=tries_new_tests)
+        return await self._judge.judge(baseline, tree, suite, scope, committed)
 
     async def rehearse(self, snapshot: Snapshot, suite: Suite, progress: Progress | None = None) -> list[DryRun]:
         """Run a baseline's tests. With `progress`, a build that failed lately is tried again. Raises Unverifiable."""

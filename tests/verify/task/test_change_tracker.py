@@ -29,14 +29,14 @@ class Counting(Agent):
 class Untested(Workspaces):
     """Notes the baseline of each judging."""
 
-    strictly = leniently = Check(verdict="passed")
+    check = Check(verdict="passed")
 
     def warm(self, baseline, suite):
         pass
 
     async def judge(self, baseline, tree, suite, scope, **_):
-        self.held_to = baseline
-        return self.leniently if scope.tests_may_change else self.strictly
+        self.held_to, self.scope = baseline, scope
+        return self.check
 
 
 @pytest.fixture
@@ -102,7 +102,7 @@ async def test_a_guessed_baseline_can_fail_a_task_but_never_pass_it(look, worksp
     task = TaskState(id="1", baseline=baseline, edits=Edits.PLAIN)
     check = await claim(look, task, tmp_path)
     assert (check.verdict, "start was not seen" in check.reason) == ("unverified", True)
-    workspaces.strictly = Check(verdict="failed", failure="wrong_answer")
+    workspaces.check = Check(verdict="failed", failure="wrong_answer")
     assert (await claim(look, task, tmp_path)).verdict == "failed"
 
 
@@ -112,12 +112,11 @@ async def test_a_lost_baseline_that_equals_the_last_commit_is_no_guess(look, wor
     assert (await claim(look, task, tmp_path)).verdict == "passed"
 
 
-@pytest.mark.parametrize(("leniently", "verdict"), [("passed", "unverified"), ("failed", "failed")])
-async def test_a_test_that_was_weakened_before_the_task_is_no_bounce_and_no_pass(
-    look, workspaces, tmp_path, leniently, verdict
-):
+async def test_only_against_its_own_baseline_is_a_change_to_a_test_the_tasks(look, workspaces, tmp_path):
     await look(earlier := TaskState(id="1"), [])
-    (tmp_path / "test_cart.py").write_text("")
+    await claim(look, earlier, tmp_path)
+    assert not workspaces.scope.tests_may_change
+    (tmp_path / "cart.py").write_text("")
     await look(task := TaskState(id="2", root=earlier.root, origin=earlier.baseline), [])
-    workspaces.strictly, workspaces.leniently = Check(verdict="failed", failure="tampered"), Check(verdict=leniently)
-    assert (await claim(look, task, tmp_path)).verdict == verdict
+    await claim(look, task, tmp_path)
+    assert (workspaces.held_to.id, workspaces.scope.tests_may_change) == (earlier.baseline, True)
