@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from passgate.cli import options
+from passgate.cli.private_file import open_private
 from passgate.config import load_for_analysis
 from passgate.ledger import export as writers
 from passgate.ledger.database import file_of
@@ -54,7 +55,7 @@ def export(
     if form == Format.parquet and not output and sys.stdout.isatty():
         raise typer.BadParameter("Parquet is not text: name a file with --output")
     try:
-        destination = output.open("wb") if output else nullcontext(sys.stdout.buffer)
+        destination = open_private(output) if output else nullcontext(sys.stdout.buffer)
     except OSError as error:
         raise typer.BadParameter(f"{output}: {error.strerror}", param_hint="--output") from None
     with destination as file:

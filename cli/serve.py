@@ -14,6 +14,7 @@ from passgate.cli import options
 from passgate.cli.log_format import Format, FormatOption, start_logging
 from passgate.config.loader import DEFAULT_FILE
 from passgate.metering.keys import key_store
+from passgate.metering.keys.keyed_marker import KeyedMarker
 
 log = logging.getLogger("passgate")
 
@@ -21,6 +22,10 @@ DEFAULT_PORT = 4100
 _EXPOSED = (
     "Listening on %s with no keys would let whoever reaches it use your models. Either make a key with "
     "`passgate keys create NAME`, or allow this with --allow-keyless (or PASSGATE_ALLOW_KEYLESS=1)."
+)
+_HAD_KEYS = (
+    "This proxy has had keys, and its database has none now. Either make one with `passgate keys create NAME`, "
+    "or serve without keys by deleting %s."
 )
 
 
@@ -32,7 +37,9 @@ def serve(
     database: options.Database = None,
     allow_keyless: Annotated[
         bool,
-        typer.Option("--allow-keyless", envvar="PASSGATE_ALLOW_KEYLESS", help="Listen beyond loopback with no keys."),
+        typer.Option(
+            "--allow-keyless", envvar="PASSGATE_ALLOW_KEYLESS", help="With no keys, serve other users and machines."
+        ),
     ] = False,
     allow_host: Annotated[
         list[str] | None,
@@ -62,12 +69,13 @@ def serve(
         log.error("Cannot listen on %s port %s: %s. Choose another with --host or --port.", host, port, cause)
         raise typer.Exit(2) from None
     services, say = Services(loaded, on_request=output.request), output.say
-    needs_keys = not (allow_keyless or ipaddress.ip_address(listener.getsockname()[0]).is_loopback)
+    marker, is_loopback = KeyedMarker(file), ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+    needs_keys = not allow_keyless and (marker.is_set() or not is_loopback)
     if needs_keys and _has_no_keys(services.writer.engine):
-        log.error(_EXPOSED, host)
+        log.error(*((_HAD_KEYS, marker.path) if is_loopback else (_EXPOSED, host)))
         raise typer.Exit(2)
     hosts = frozenset(name.lower() for name in allow_host or ())
-    access = Access(is_exposed=allow_keyless, needs_keys=needs_keys, hosts=hosts)
+    access = Access(is_exposed=allow_keyless, needs_keys=needs_keys, hosts=hosts, marker=marker)
     say(f"passgate is listening: set your agent's base URL to {server.base_url(listener)}")
     if loaded.upstream:
         say(f"gating every model of {loaded.upstream}")

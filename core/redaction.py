@@ -2,9 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TypeVar, cast
 from urllib.parse import quote, unquote, unquote_plus
+
+from passgate import key_formats
 
 T = TypeVar("T")
 
@@ -41,17 +43,27 @@ def _forms(secret: str) -> Iterator[str]:
 
 
 def redact(value: T) -> T:
-    """Text, or any JSON value."""
+    """Text, or any JSON value, without the keys that were noted."""
+    return _map_text(value, _without_known)
+
+
+def scrub(value: T) -> T:
+    """The same, and without anything else that has the format of a key."""
+    return _map_text(value, lambda text: key_formats.replace_keys(_without_known(text), MARK))
+
+
+def _map_text(value: T, change: Callable[[str], str]) -> T:
     if isinstance(value, dict):
-        return cast(T, {key: redact(item) for key, item in value.items()})
+        return cast(T, {key: _map_text(item, change) for key, item in value.items()})
     if isinstance(value, list):
-        return cast(T, [redact(item) for item in value])
-    if not isinstance(value, str):
-        return value
-    text: str = value
+        return cast(T, [_map_text(item, change) for item in value])
+    return cast(T, change(value)) if isinstance(value, str) else value
+
+
+def _without_known(text: str) -> str:
     for secret in _known:
         text = text.replace(secret, MARK)
-    return cast(T, text)
+    return text
 
 
 def redact_error(body: bytes) -> bytes:

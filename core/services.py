@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -51,6 +51,7 @@ class Services:
         self.config, plugins = config, config.registry
         self._shared = shared = ServiceRegistry(earlier)
         self.warm = asyncio.Event()
+        self._retry: asyncio.Task[None] | None = None
         self.telemetry = shared.get("telemetry", Telemetry, close=_close_in_thread)
         self.writer = shared.get("writer", partial(Writer, config.database), start=_start, close=_close_in_thread)
         self._retention = shared.get("retention", partial(RetentionSchedule, self.writer.engine), close=_close)
@@ -116,6 +117,7 @@ class Services:
             warming = asyncio.create_task(self._warm_up())
             warming.add_done_callback(lambda _: self.warm.set())
             stack.callback(warming.cancel)
+            stack.callback(lambda: self._retry and self._retry.cancel())
             stack.callback(asyncio.create_task(self._collect_snapshots()).cancel)
             yield
 
@@ -123,6 +125,19 @@ class Services:
         while True:
             await asyncio.to_thread(self._blobs.collect)
             await asyncio.sleep(RENEW_SECONDS)
+
+    def lacks_required_sandbox(self) -> bool:
+        """Whether a route that serves only tested code cannot test. It then tries again, as no request may come."""
+        routes = (route.settings for route in self.config.routes.values())
+        is_required = any(each.on_failure == "error" and each.mode == "enforce" for each in routes)
+        is_lacking = is_required and self.sandbox.is_usable is False
+        if is_lacking and (self._retry is None or self._retry.done()):
+            self._retry = asyncio.create_task(self._retry_sandbox())
+        return is_lacking
+
+    async def _retry_sandbox(self) -> None:
+        with suppress(SandboxUnavailable):
+            await self.verifiers.checker(self.config.route_sandboxes[0]).prepare(headings_to(log.info))
 
     async def _warm_up(self) -> None:
         """Requests are served meanwhile; one that needs something slow waits for it."""

@@ -78,6 +78,7 @@ class RequestRow(Row, table=True):
     set_aside: list[str] | None = _json()
     fixed: list[str] | None = _json()
     changed_tests: list[str] | None = _json()
+    skipped: list[dict[str, str]] | None = _json()
     fixed_count: int | None = None
 
 

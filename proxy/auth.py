@@ -1,5 +1,6 @@
 """Who may make a request. It stands before the router, so a route that nobody has thought of is closed too."""
 
+import asyncio
 import base64
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,8 +11,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from passgate.metering.keys.account import KeyAccount
 from passgate.metering.keys.key_limits import Key, Role
 from passgate.metering.keys.key_store import SECRET
+from passgate.metering.keys.keyed_marker import KeyedMarker
 from passgate.metering.keys.service import KeyService
-from passgate.proxy import cross_origin
+from passgate.proxy import cross_origin, peer_user
 from passgate.proxy.app_state import AppState
 from passgate.proxy.errors import ApiError, dialect_of
 
@@ -27,9 +29,10 @@ class Access:
     asks_for_keys: bool = True
     """False for a proxy that serves only the command that started it."""
     is_exposed: bool = False
-    """Other machines may call it while it has no keys."""
+    """Other users and machines may call it while it has no keys."""
     needs_keys: bool = False
-    """It listens beyond loopback, and so is closed even if the database turns out to have no key."""
+    """It listens beyond loopback or has had keys, and so is closed even if the database turns out to have none."""
+    marker: KeyedMarker | None = None
     hosts: frozenset[str] = frozenset()
 
 
@@ -57,6 +60,7 @@ class AuthMiddleware:
         self._state = state
         self._keys = keys
         self._access = access
+        self._unset_marker = access.marker
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http" and not (scope["method"] == "GET" and scope["path"] in _OPEN_PATHS):
@@ -76,6 +80,9 @@ class AuthMiddleware:
             key = await cache.find(secret) if secret else None
             if cache.has_keys is None or (secret and not key and cache.has_keys and cache.is_stale):
                 raise ApiError(503, "The database that keeps the keys is unavailable.", "ledger_busy", headers=_SOON)
+            if cache.has_keys and (marker := self._unset_marker):
+                self._unset_marker = None
+                await asyncio.to_thread(marker.set)
             if cache.has_keys or access.needs_keys:
                 key = _checked(key, role, is_given=any(name in headers for name in _CARRIERS))
                 _remove_secrets(scope)
@@ -83,6 +90,9 @@ class AuthMiddleware:
                 return KeyAccount(
                     name=key.name, terms=key.terms, config=config, service=self._keys, presented=secret or b""
                 )
+        if not (access.is_exposed or peer_user.is_owner(scope["client"], scope["server"])):
+            message = "This proxy serves only the user who started it. Ask them for a key, or for --allow-keyless."
+            raise ApiError(403, message, "other_user")
         is_page = role == Role.ANALYST and scope["path"] != "/metrics"
         if error := cross_origin.refusal(headers, is_page=is_page, trusted=access.hosts, is_exposed=access.is_exposed):
             raise error

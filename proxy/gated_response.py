@@ -23,6 +23,8 @@ log = logging.getLogger("passgate")
 KEEPALIVE_SECONDS = 1.0
 # Once a stream has begun its status is fixed, so an upstream gets this long to turn the request down.
 REFUSAL_SECONDS = 4.0
+_OUR_FAULTS = ("sandbox_unavailable", "sandbox_busy", "build_failed", "internal_error")
+_NO_RETRY = {"x-should-retry": "false"}  # each retry would pay for another reply that nothing can test
 
 
 class GatedResponse(CancellingResponse):
@@ -74,8 +76,12 @@ class GatedResponse(CancellingResponse):
             if len(result.calls) > 1:  # or the official SDKs would multiply our retries by theirs
                 waits["x-should-retry"] = "false"
             return ApiError(502, f"No attempt brought a reply: {detail}", "no_reply", headers=waits)
-        if result.verdict == "failed" and result.route and result.route.settings.on_failure == "error":
+        if not (result.route and result.route.settings.on_failure == "error" and result.is_buffered):
+            return None
+        if result.verdict == "failed":
             return ApiError(422, f"No attempt passed the tests: {detail}", "tests_failed")
+        if reason and reason.code in _OUR_FAULTS:
+            return ApiError(503, f"The reply could not be tested: {detail}", "not_tested", headers=_NO_RETRY)
         return None
 
 

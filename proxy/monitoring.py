@@ -33,6 +33,8 @@ def add_routes(app: FastAPI, state: AppState) -> None:
     @app.get("/ready")
     async def ready() -> Response:
         status = "stopping" if app.state.is_stopping() else "ready" if warm.is_set() else "starting"
+        if status == "ready" and state.services.lacks_required_sandbox():
+            status = "no_sandbox"
         return JSONResponse({"status": status, **_readiness(state)}, 200 if status == "ready" else 503)
 
     @app.get("/metrics")

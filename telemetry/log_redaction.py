@@ -42,11 +42,11 @@ def _redact(record: logging.LogRecord) -> None:
         record.args = tuple(a.code if isinstance(a, Unverifiable) else a for a in record.args)
     with suppress(TypeError, ValueError, KeyError):  # a faulty format is the handler's to report
         message = record.getMessage()
-        if (redacted := redaction.redact(message)) != message:
+        if (redacted := redaction.scrub(message)) != message:
             record.msg, record.args = redacted, ()
     if record.exc_info and (error := record.exc_info[1]):
         whole = "".join(traceback.format_exception(error))
-        shown = redaction.redact("".join(_without_messages(error)) if _withholds_text else whole)
+        shown = redaction.scrub("".join(_without_messages(error)) if _withholds_text else whole)
         if shown != whole:
             record.exc_info, record.exc_text = None, shown.rstrip()
 

@@ -35,6 +35,8 @@ def explain_request(request: Record, attempts: Sequence[Record], earlier_bounces
         yield f"Earlier in its task, the gate held back {_failed_replies(earlier_bounces)}."
     if request["bounces"]:
         yield f"Here the gate held back {_failed_replies(request['bounces'])}, and asked again."
+    for skipped in request["skipped"] or ():
+        yield f"A call to {skipped['model']} was skipped: {skipped['reason_code']}."
     if attempts:
         yield from _ending(request, len(attempts))
     if request["stopped_because"] and request["stopped_because"] != request["reason"]:

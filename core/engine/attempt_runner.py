@@ -27,6 +27,7 @@ class AttemptRunner:
     first_model: str | None = None
     bounced: Attempt | None = None
     """The attempt of an earlier request whose failure this one answers."""
+    is_halted: bool = False
     _overflow: Fault | None = None
     _refusal: Fault | None = None
 
@@ -46,12 +47,15 @@ class AttemptRunner:
         except Refused as refused:
             if self._refusal is None or refused.fault.status != 403:  # a spent budget says more
                 self._refusal = refused.fault
+            # Stepping over a model that a budget cannot count would send its prompts elsewhere, unnoticed.
+            self.is_halted = refused.fault.detail.get("code") == "model_has_no_price"
             raise Skipped(str(refused), refused.fault.reason.code) from None
         self.result.stop_reason = None
         return call
 
     def skip(self, attempt: Attempt, reason: Reason) -> Outcome:
         self.result.stop_reason = reason
+        self.result.skipped.append((attempt.model, reason))
         return Outcome(attempt=attempt, check=_upstream_failure(reason))
 
     async def run(self, call: Call) -> Outcome | None:

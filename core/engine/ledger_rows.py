@@ -75,6 +75,7 @@ def request_row(result: Result) -> dict[str, Any]:
         "tests_left_out": tests.left_out if tests else None,
         "served_attempt": served.plan.number if served else None,
         "stopped_because": result.stop_reason.detail if result.stop_reason else None,
+        "skipped": _skipped(result),
         "stop_code": result.stop_reason.code if result.stop_reason else None,
         "prompt": result.preparation.prompt if tested_in else _text(request.body["messages"][-1]) if tests else None,
         "agent": request.agent,
@@ -150,6 +151,11 @@ def _attempt_row(result: Result, call: Call) -> dict[str, Any]:
 
 def _reason_columns(reason: Reason | None) -> dict[str, str | None]:
     return {"reason": reason.detail or None if reason else None, "reason_code": reason.code if reason else None}
+
+
+def _skipped(result: Result) -> list[dict[str, str]] | None:
+    distinct = dict.fromkeys((model, reason.code) for model, reason in result.skipped)
+    return [{"model": model, "reason_code": code} for model, code in distinct] or None
 
 
 def _tested_in(result: Result) -> str | None:

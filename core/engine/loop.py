@@ -37,6 +37,8 @@ class Loop:
             while len(self._retried) < MAX_ATTEMPTS and not (request.is_chained and result.calls):
                 if (outcomes := await self._next(policy)) is None:
                     return self._retried
+                if self._runner.is_halted:
+                    break
                 for outcome in outcomes:
                     self._tell(policy, outcome)
         except StopIteration:

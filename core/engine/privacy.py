@@ -31,4 +31,4 @@ def scrub(config: Config, request: Request, entry: Entry, logged_row: dict[str, 
     for table, row in rows:
         for name in text_columns.TEXT[table]:
             if row.get(name):
-                row[name] = redaction.redact(row[name]) if is_stored else None
+                row[name] = redaction.scrub(row[name]) if is_stored else None

@@ -32,6 +32,8 @@ class Result:
     mode: Literal["enforce", "observe"] | None = None
     preparation: Preparation = field(default_factory=Preparation)
     calls: list[Call] = field(default_factory=list)
+    skipped: list[tuple[str, Reason]] = field(default_factory=list)
+    """The model of each attempt that was not made, and why."""
     winner: Call | None = None
     """Of attempts that ran at once."""
     client_fault: Fault | None = None

@@ -65,7 +65,8 @@ class KeyAccount:
             return any(map(self._can_be_served, self.config.splits[name].split))
         route = self.config.route(name)
         models = [model for each in (route.models if route else [name]) if (model := self.config.model(each))]
-        return not models or any((model.local or self.terms.external) and self._can_count(model) for model in models)
+        first = next((model for model in models if model.local or self.terms.external), None)
+        return not models or (first is not None and self._can_count(first))
 
     def _can_count(self, model: ModelSettings) -> bool:
         return self.terms.usd is None or is_priced(model, self.config.electricity)

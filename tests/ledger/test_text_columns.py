@@ -8,7 +8,7 @@ from passgate.ledger.tables import TABLES, UtcTime
 # Names from the config, words of our own, hashes, and the labels that a client chose to attach.
 NOT_TEXT = {
     "requests": "id route policy key session tags experiment arm task_id test_source verdict model path language unit"
-    " agent task reported mode policy_version reason_code stop_code",
+    " agent task reported mode policy_version reason_code stop_code skipped",
     "attempts": "request_id model action verdict failure flags finish_reason tokens_source price price_source meter"
     " energy_method energy_source borrowed_from deployment reason_code",
     "energy": "meter source host",

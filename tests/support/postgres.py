@@ -120,9 +120,10 @@ def ask(url, sql):
 
 @pytest.fixture(scope="session", autouse=True)
 def spools(tmp_path_factory):
-    """No test's rows wait in the home folder."""
+    """No test's rows or state end up in the home folder."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PASSGATE_SPOOL", str(tmp_path_factory.mktemp("spools")))
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         yield
 
 

@@ -35,7 +35,7 @@ def note_for(check: Check, *, names_tests: bool) -> str | None:
 
 
 def _listing(tests: Sequence[str]) -> str:
-    names = [" ".join(redaction.redact(test)[:MAX_NAME_LENGTH].replace("`", "'").split()) for test in tests[:MAX_NAMED]]
+    names = [" ".join(redaction.scrub(test)[:MAX_NAME_LENGTH].replace("`", "'").split()) for test in tests[:MAX_NAMED]]
     more = ", and more" if len(tests) > MAX_NAMED else ""
     return f" ({', '.join(f'`{name}`' for name in names)}{more})" if names else ""
 

@@ -15,7 +15,7 @@ from passgate.records import Call, Conclusion, Preparation, Request, Result, Ver
 from passgate.records.verification import TestedIn
 from passgate.upstream.replies import Reply, synthetic_reply, with_text
 from passgate.verify.prompt.verifier import PromptVerifier
-from passgate.verify.task import agent_shell, directives, history, user_note
+from passgate.verify.task import agent_shell, directives, history, secret_scrubbing, user_note
 from passgate.verify.task.session_state import Edits, Feedback, PendingClaim, Stage
 from passgate.verify.task.task_loader import LoadedTask
 from passgate.verify.turns.agent import Agent
@@ -67,9 +67,10 @@ class TaskVerifier:
         tests = (await self._in_prompt.prepare()).tests if self._in_prompt else None
         needs_call = report is None or (report.check.verdict == "failed" and self._may_bounce())
         if needs_call and self._is_enforced and report and (claim := state.claim):
-            self._failures.append(report.check)
+            failure = await self._scrubbed(report.check)
+            self._failures.append(failure)
             reply = text_of(claim.message)
-            new_failure = PastOutcome(check=report.check, params=claim.params, reply=reply, cost=claim.cost, kept=True)
+            new_failure = PastOutcome(check=failure, params=claim.params, reply=reply, cost=claim.cost, kept=True)
         return Preparation(
             tests=tests,
             may_fail=bool(tests) or self._is_testable,
@@ -99,12 +100,19 @@ class TaskVerifier:
         if verified is None:
             untouched = _NO_EDIT if self._target.edits_in_text else _NO_CHANGE
             return Verification(Check.unverified(self._target.untested or _NO_CLAIM.get(ending, untouched)))
+        if verified.tested_in:
+            verified = replace(verified, check=await self._scrubbed(verified.check))
         if verified.check.reason_code == "no_proof":
             verified = self._ask_once_for_proof(verified)
         if verified.check.verdict == "failed":
             verified = replace(verified, is_final=verified.is_final or not self._may_bounce())
             self._failures.append(verified.check)
         return verified
+
+    async def _scrubbed(self, check: Check) -> Check:
+        if self._target.checkout:
+            await asyncio.to_thread(secret_scrubbing.note_secret_files, self._target.checkout.root)
+        return await asyncio.to_thread(secret_scrubbing.scrubbed, check)
 
     def _ask_once_for_proof(self, verified: Verification) -> Verification:
         may_ask = (

@@ -1,4 +1,4 @@
-"""The tests behind a task's verdict."""
+"""The tests behind a task's verdict, and the attempts that were skipped."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -8,6 +8,6 @@ down_revision = "6"
 
 
 def upgrade() -> None:
-    for name in ("set_aside", "fixed", "changed_tests"):
+    for name in ("set_aside", "fixed", "changed_tests", "skipped"):
         op.add_column("requests", sa.Column(name, sa.JSON(none_as_null=True)))
     op.add_column("requests", sa.Column("fixed_count", sa.Integer()))

@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from tests.support.keys import Key, code
-from tests.support.proxy import ASK, RIGHT, WRONG, Proxy, steps, until
+from tests.support.proxy import ASK, RIGHT, WRONG, Proxy, until
 from tests.support.sandboxes import require_engine
 from tests.support.upstream import Raw, Say, refuse
 from tests.upstream.wire.servers import Turn
@@ -52,10 +52,15 @@ def test_retries_stop_where_the_budget_does_and_the_best_reply_is_served(proxy, 
     assert code(key.chat(proxy, "again", ASK, max_tokens=20, stream=True)) == (402, "budget_exceeded")
 
 
-def test_a_budget_in_dollars_steps_over_a_model_with_no_price(proxy, upstream):
-    upstream.answer = lambda body: Say(RIGHT)
-    told = Key(proxy.database, "--usd", 1).chat(proxy, "up", ASK).json()["passgate"]
-    assert steps(told) == [("paid", "first", "passed")]
+def test_a_budget_in_dollars_sends_no_prompt_past_a_model_with_no_price(proxy, upstream):
+    upstream.received.clear()
+    refused = Key(proxy.database, "--usd", 1).chat(proxy, "up", ASK)
+    assert (code(refused), upstream.received) == ((403, "model_has_no_price"), [])
+    [skipped] = proxy.story(refused.headers["x-passgate-id"])[0]["skipped"]
+    assert (
+        skipped["reason_code"] == "forbidden"
+        and f'"{skipped["model"]}" has no price' in refused.json()["error"]["message"]
+    )
 
 
 def test_a_races_losers_are_charged_by_the_winners_prompt_and_speed(proxy, upstream):
