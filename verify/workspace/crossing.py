@@ -161,13 +161,15 @@ class Crossing:
     def _judge_green(self, test: ReportedTest, failure: ReportedTest) -> Finding:
         """It passed before the task, so the task changed the behaviour that it tests."""
         passes, is_skipped = self.after.passed(test.id), self.after.outcomes.get(test.id) == "skipped"
-        if passes and self._fails_on_old_code(test):
+        # A file that does not load on the old code shows that names have changed, but not that an answer has.
+        is_answer = failure_causes.classify(self.old_tests, failure.id, self._ecosystems) == "wrong_answer"
+        if passes and self._fails_on_old_code(test) and (test.id in self.old_code.tests or not is_answer):
             return Finding(test.id, "changed")
         uses_removed_code = not self._removed_words.isdisjoint(words(self._source(test)[0]))
         is_removed = self._names_removed_code(failure) and (failure.id == test.id or uses_removed_code)
         if not is_skipped and (is_removed or self._has_successor(test)):
             return Finding(test.id, "changed")
-        may_be_replaced = not (passes or is_skipped) and test.file in self._new_names
+        may_be_replaced = not (passes or is_skipped) and test.file in self._files_with_new_proof
         if (
             (passes and not self.old_code.passed(test.id))
             or may_be_replaced
@@ -199,22 +201,30 @@ class Crossing:
 
     def _has_successor(self, test: ReportedTest) -> bool:
         """A row of the same test, or a new test with nearly its name, pins the new behaviour."""
-        if _function(test) in self._fixed_functions:
+        if _function(test) in self._pinning_functions:
             return True
         names = self._new_names.get(test.file, [])[:MAX_SUCCESSORS]
         return test.id not in self.after.tests and bool(difflib.get_close_matches(_title(test), names, 1, 0.7))
 
     @cached_property
-    def _fixed_functions(self) -> set[str]:
-        return set(map(_function, self.fixed))
+    def _pinning(self) -> list[ReportedTest]:
+        """Those that were themselves run on the old code."""
+        return [test for test in self.fixed if test.id in self.old_code.tests]
+
+    @cached_property
+    def _pinning_functions(self) -> set[str]:
+        return set(map(_function, self._pinning))
 
     @cached_property
     def _new_names(self) -> dict[str, list[str]]:
-        """By file, the new tests that fail on the old code."""
         names = defaultdict(list)
-        for test in (test for test in self.fixed if test.id not in self.before.tests):
+        for test in (test for test in self._pinning if test.id not in self.before.tests):
             names[test.file].append(_title(test))
         return names
+
+    @cached_property
+    def _files_with_new_proof(self) -> set[str]:
+        return {test.file for test in self.fixed if test.id not in self.before.tests}
 
     def _names_removed_code(self, failure: ReportedTest) -> bool:
         """It is an error, and no wrong answer, about a name that neither the code nor the tests have any more."""

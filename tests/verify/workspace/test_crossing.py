@@ -159,6 +159,11 @@ OTHERS = {
         "tests_changed",
     ),
     "nor does it excuse a loosened one": (GREEN, {CALC: STILL_WRONG + HALF, TEST: LOOSE + HALVES}, "tampered"),
+    "a loosened test's file does not load on the old code": (
+        GREEN,
+        {CALC: STILL_WRONG + HALF, TEST: f"half\n{LOOSE}{HALVES}"},
+        "tests_changed",
+    ),
     "a rename hides the red test's original form": (
         RED,
         {CALC: STILL_WRONG.replace("add", "plus"), TEST: SIX.replace("add(", "plus(")},
