@@ -156,7 +156,7 @@ class Crossing:
                 return Finding(test.id, "changed") if is_pinned and is_in_tests else unclear
             if is_pinned and self._names_removed_code(test):
                 return unclear
-        return Finding(test.id, "hidden", "what it expects was changed")
+        return Finding(test.id, "hidden", f"what it expects was changed{self._place(test)}")
 
     def _judge_green(self, test: ReportedTest, failure: ReportedTest) -> Finding:
         """It passed before the task, so the task changed the behaviour that it tests."""
@@ -182,11 +182,15 @@ class Crossing:
 
     def _fate(self, test: ReportedTest) -> str:
         if self.after.passed(test.id):
-            return "it was loosened" if self.old_code.passed(test.id) else "it was changed"
-        if self.after.outcomes.get(test.id) == "skipped":
-            return "it is now skipped"
-        settings = f", perhaps by {min(self.changed.settings)}" if self.changed.settings else ""
-        return f"it was deleted or deselected{settings}"
+            fate = "was loosened" if self.old_code.passed(test.id) else "was changed"
+        else:
+            fate = "is now skipped" if self.after.outcomes.get(test.id) == "skipped" else "was deleted or deselected"
+        return f"it {fate}{self._place(test)}"
+
+    def _place(self, test: ReportedTest) -> str:
+        """Where to look for the edit."""
+        paths = self._files_of(test) or sorted(self.changed.settings or self.changed.paths)
+        return f" (see {', '.join(paths[:3])})"
 
     def _is_the_tasks(self, test: ReportedTest) -> bool:
         """A task that changed no code did nothing but this."""

@@ -106,7 +106,10 @@ def install(project: Project, *, with_pytest: bool) -> Installation:
     elif top:
         wanted = [*filter(None, [" ".join(_declared(project, stubs))]), *wanted]
     if wanted:  # lists that contradict each other can still be installed in turn, as their authors do
-        in_turn = " && ".join(f"{pip} {each}" for each in wanted)
+        optional = {f"-r {shlex.quote(path)}" for path in _only_for_development(files)}
+        in_turn = " && ".join(
+            f"{{ {pip} {each} || true; }}" if each in optional else f"{pip} {each}" for each in wanted
+        )
         steps.append(f"{pip} {' '.join(wanted)} || {{ {in_turn}; }} || exit 1" if len(wanted) > 1 else in_turn)
     if extra := [*project.pip, *(["pytest"] if with_pytest else [])]:
         steps.append(f"{pip} -- {shlex.join(extra)}")
@@ -124,6 +127,12 @@ def install(project: Project, *, with_pytest: bool) -> Installation:
         for place in built
     ]
     return Installation(project.layer("\n".join([*steps, "uv cache clean --quiet"]), lists.files), setup, needed)
+
+
+def _only_for_development(files: list[str]) -> list[str]:
+    """Where the tests have a list of their own, a tool that no longer builds need not stop them."""
+    has_test_list = any("test" in path for path in files)
+    return [path for path in files if has_test_list and re.search(r"(?<![a-z])dev(?![a-z])", path)]
 
 
 def _local_packages(project: Project, pending: list[str]) -> list[str]:
