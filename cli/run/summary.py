@@ -23,7 +23,6 @@ from passgate.ledger.tables import attempts, requests
 TASK_FAILED = 1
 MAX_TITLE_LENGTH = 58
 _UNFINISHED = (*MID_TASK, "question", "cancelled")
-_ABANDONED = "its last claim was bounced, and the agent made no other"
 _TEST_COLUMNS = ("set_aside", "fixed", "changed_tests")
 _COLOURS = {"passed": "green", "failed": "red", "unverified": "yellow"}
 _FIGURES = ("prompt_tokens", "completion_tokens", "usd", "joules")
@@ -105,10 +104,18 @@ def _print_tasks(tasks: Sequence[Mapping[str, Any]], *, by_hook: bool) -> None:
         word = word if os.environ.get("NO_COLOR") else typer.style(word, fg=_COLOURS[verdict], bold=True)
         title = row_format.one_line(task["prompt"] or f"task {task['task'][:8]}", MAX_TITLE_LENGTH)
         typer.echo(f"passgate: {word} {title}", err=True)  # it drops the colour unless this is a terminal
-        is_abandoned = task["failed"] and task["reason_code"] in _UNFINISHED
-        details = verdict_format.details({**task, "reason_code": None, "reason": _ABANDONED} if is_abandoned else task)
+        details = verdict_format.details(_in_hindsight(task))
         for label, value in [*details, *_effort(task, by_hook=by_hook)]:
             print_status(verdict_format.detail_line(label, value))
+
+
+def _in_hindsight(task: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The agent has ended, so no task is under way any more."""
+    if task["failed"] and task["reason_code"] in _UNFINISHED:
+        return {**task, "reason_code": None, "reason": "its last claim was bounced, and the agent made no other"}
+    if task["reason_code"] in MID_TASK:
+        return {**task, "reason": "the agent ended before a claim could be tested"}
+    return task
 
 
 def _effort(task: Mapping[str, Any], *, by_hook: bool) -> list[tuple[str, str]]:

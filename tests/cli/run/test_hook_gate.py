@@ -142,9 +142,12 @@ async def test_only_a_claim_about_changed_files_is_bounced(session):
 
 async def test_the_markers_in_the_prompt_work(session):
     async with session.gated():
-        await session.prompt(f"{TASK} passgate:edit-tests")
+        await session.prompt()
         (session.root / "test_cart.py").write_text(shop.TESTS.replace("== 5", "== 2"))
-        assert list(await session.stop(shop.STILL_WRONG)) == ["systemMessage"]
+        assert "weaken" in (await session.stop(shop.STILL_WRONG))["reason"]
+        await session.prompt("The test was wrong. passgate:edit-tests")
+        notice = (await session.stop())["systemMessage"]
+        assert notice.startswith("passgate: passed\n  tests changed  test_cart.test_total")
         await session.prompt("Break it, passgate:skip")
         skipped = await session.stop("raise SystemError")
     assert (list(skipped), "opted_out" in skipped["systemMessage"]) == (["systemMessage"], True)
