@@ -5,6 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 _QUOTED = r"""\\.?|'[^']*+'?|"(?:[^"\\]++|\\.)*+"?"""
+MAX_PARSED = 50_000
+"""Of a longer script, the rest may do anything. Parsing runs on the event loop."""
+
 _TOKEN = re.compile(
     r"\\\n|#[^\n]*+|\(\([^()]*+\)\)|\[\[ [^\[\]\n]*+\]\]"
     r"|(?P<redirect>&>>?|\d?>[>&|]?|<<[<-]?|\d?<&?)|(?P<end>[\n;|&()])"
@@ -58,7 +61,7 @@ def is_project_file(path: str) -> bool | None:
 
 
 def script_writes(script: str, depth: int = 0) -> bool | None:
-    answers: list[bool | None] = []
+    answers: list[bool | None] = [None] if len(script) > MAX_PARSED else []
     in_temp_folder = False
     for command in parse_commands(script):
         if command.words[:1] == ["cd"]:
@@ -71,6 +74,7 @@ def script_writes(script: str, depth: int = 0) -> bool | None:
 
 
 def parse_commands(script: str) -> Iterator[SimpleCommand]:
+    script = script[:MAX_PARSED]
     commands = [SimpleCommand()]
     heredocs: list[tuple[SimpleCommand, str]] = []
     position, redirect = 0, ""

@@ -95,7 +95,7 @@ async def test_a_known_key_costs_no_query_and_a_flood_of_wrong_ones_shares_one(l
     await (directory := KeyCache(engine)).refresh()
     event.listen(engine, "before_cursor_execute", lambda *seen: queries.append(seen))
     found = await directory.find(key.secret.encode())
-    account = KeyAccount(name=found.name, terms=found.terms, config=None, keyring=None, presented=b"")
+    account = KeyAccount(name=found.name, terms=found.terms, config=None, service=None, presented=b"")
     await account.pace()
     await account.reserve(None, None, [])
     assert not queries
@@ -144,7 +144,7 @@ def test_a_workspace_is_allowed_by_where_it_really_is(tmp_path, ledger):
     (tmp_path / "ours").mkdir()
     (tmp_path / "ours/link").symlink_to(tmp_path / "ours-not")
     terms = KeyLimits(workspaces=Key(ledger, "--workspace", tmp_path / "ours").listed()["workspaces"])
-    account = KeyAccount(name="k", terms=terms, config=None, keyring=None, presented=b"")
+    account = KeyAccount(name="k", terms=terms, config=None, service=None, presented=b"")
     roots = ("ours", "ours/shop", "ours-not", "ours/link", "ours/..")
     assert [account.allows_root(tmp_path / root) for root in roots] == [True, True, False, False, False]
 
