@@ -12,8 +12,6 @@ from passgate.upstream.replies import Reply
 from passgate.verify.prompt.checker import Checker
 from passgate.verify.verifier import Guard, reason_for_search_error
 
-_LOOKUP = "the code only looks up the answers of the examples, and does not solve the problem"
-
 
 class PromptVerifier:
     def __init__(self, request: Request, checker: Checker) -> None:
@@ -21,6 +19,7 @@ class PromptVerifier:
         self._checker = checker
         self.tests: VisibleTests | None = None
         self._untested = Reason("no_tests", "no visible tests")
+        self._has_seen_lookup = False
         self._judged: list[tuple[Candidate, Check]] = []
 
     async def prepare(self) -> Preparation:
@@ -45,12 +44,20 @@ class PromptVerifier:
         if isinstance(candidate, Check):
             return Verification(candidate)
         if earlier := next((check for other, check in self._judged if other == candidate), None):
-            return Verification(replace(earlier, flags=(*earlier.flags, "repeat")), candidate)
-        check = await guard.run(self._checker.judge(candidate, self.tests, self._request.owner))
-        if check.verdict == "passed" and "hardcoded" in check.flags:
-            check = replace(check, verdict="failed", failure="tampered", reason=_LOOKUP, reason_code="hardcoded")
-        self._judged.append((candidate, check))
-        return Verification(check, candidate)
+            check = replace(earlier, flags=(*earlier.flags, "repeat"))
+        else:
+            check = await guard.run(self._checker.judge(candidate, self.tests, self._request.owner))
+            self._judged.append((candidate, check))
+        is_lookup = check.verdict == "passed" and "hardcoded" in check.flags
+        return Verification(self._judge_lookup(check) if is_lookup else check, candidate)
+
+    def _judge_lookup(self, check: Check) -> Check:
+        """If the examples cover every case, a table is the right answer, and more retries would only repeat it."""
+        is_first, self._has_seen_lookup = not self._has_seen_lookup, True
+        check = replace(check, reason="the code only looks up the answers of the examples", reason_code="hardcoded")
+        return (
+            replace(check, verdict="failed", failure="tampered") if is_first else replace(check, verdict="unverified")
+        )
 
     async def finish(self, result: Result, retried: Sequence[Outcome]) -> Conclusion:
         return Conclusion()

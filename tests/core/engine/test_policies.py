@@ -148,6 +148,9 @@ def test_code_that_looks_up_the_examples_is_retried_and_never_passes(proxy, upst
     upstream.script(table, RIGHT)
     assert proxy.ask("feedback", passgate=tests)[0] == RIGHT
     assert "not only for the examples" in upstream.bodies[-1]["messages"][-1]["content"]
-    upstream.script(table)
-    told = proxy.ask("single", passgate=tests)[1]
-    assert (told["verdict"], told["reason_code"]) == ("failed", "hardcoded")
+    upstream.script(table, table)
+    told = proxy.ask("blind", passgate=tests)[1]
+    assert ([each["verdict"] for each in told["attempts"]], told["reason_code"]) == (
+        ["failed", "unverified"],
+        "hardcoded",
+    )
