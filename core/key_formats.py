@@ -7,7 +7,8 @@ MAX_SEARCHED = 300
 """Of each word. Some patterns take quadratic time, and a key begins early in its word."""
 
 _WORD = re.compile(r"[\w.+/=:-]{20,}+")
-_PRIVATE_KEY = re.compile(r"(?<=PRIVATE KEY-----)(?:[\w+/=\s]|\\n){40,}+")
+_PRIVATE_KEY = re.compile(r"(?<=PRIVATE KEY-----)(?:\n-(?!----)|[\w+/=\s]|\\n){40,}+")  # also in a diff
+_AWS_SECRET = re.compile(r"""(?i)(aws_?secret_?access_?key["']?\s{0,5}[:=]\s{0,5}["']?)[\w/+]{40}""")
 # detect-secrets lacks these: Anthropic, OpenRouter and DeepSeek; Google; Groq, xAI and Hugging Face; GitHub's newer.
 _MORE = (
     r"\bsk-(?:ant-|or-|proj-)[\w-]{20}",
@@ -24,6 +25,7 @@ def replace_keys(text: str, mark: str) -> str:
         starts = [key.start() for pattern in _patterns() if (key := pattern.search(word[0], 0, MAX_SEARCHED))]
         return word[0][: min(starts)] + mark if starts else word[0]
 
+    text = _AWS_SECRET.sub(lambda found: found[1] + mark, text)
     return _WORD.sub(replace, _PRIVATE_KEY.sub(mark, text))
 
 

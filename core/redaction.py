@@ -2,6 +2,7 @@
 
 import json
 import re
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TypeVar, cast
 from urllib.parse import quote, unquote, unquote_plus
@@ -25,13 +26,16 @@ _PLAIN_HEADER = re.compile(r"(?:content-type|accept|user-agent|beta|version|refe
 _SENT = re.compile(rb"(?i)(bearer |x-amz-security-token\W{1,8})[\w.~+/=-]{20}(?:[\w.~+=-]|\\{0,3}/)*+")
 
 _known: tuple[str, ...] = ()
+_noting = threading.Lock()
 
 
 def note(secrets: Iterable[str]) -> None:
     """None is ever forgotten: a key that has left the config may still work."""
     global _known
     forms = {form for secret in secrets for form in _forms(secret.strip()) if len(form) >= MIN_KEY_LENGTH}
-    _known = tuple(sorted({*_known, *(form for form in forms if form not in MARK)}, key=len, reverse=True))
+    with _noting:
+        if new := {form for form in forms if form not in MARK}.difference(_known):
+            _known = tuple(sorted({*_known, *new}, key=len, reverse=True))
 
 
 def _forms(secret: str) -> Iterator[str]:

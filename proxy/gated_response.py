@@ -23,7 +23,7 @@ log = logging.getLogger("passgate")
 KEEPALIVE_SECONDS = 1.0
 # Once a stream has begun its status is fixed, so an upstream gets this long to turn the request down.
 REFUSAL_SECONDS = 4.0
-_OUR_FAULTS = ("sandbox_unavailable", "sandbox_busy", "build_failed", "internal_error")
+_OUR_FAULTS = ("sandbox_unavailable", "sandbox_busy", "build_failed", "workspace_unavailable", "internal_error")
 _NO_RETRY = {"x-should-retry": "false"}  # each retry would pay for another reply that nothing can test
 
 

@@ -1,6 +1,7 @@
 """Remembers, outside the database, that a config was used with keys, so that a new database does not open it."""
 
 import logging
+import os
 from pathlib import Path
 
 from passgate.digests import json_digest
@@ -15,7 +16,7 @@ class KeyedMarker:
         self.path = state_folder() / "keyed" / json_digest(str(config_file.absolute()))[:32]
 
     def is_set(self) -> bool:
-        return self.path.exists()
+        return os.path.exists(self.path)  # noqa: PTH110 (pathlib raises if the home folder is closed)
 
     def set(self) -> None:
         try:

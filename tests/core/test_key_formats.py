@@ -14,7 +14,11 @@ def test_a_key_is_known_by_its_format(key):
 
 def test_a_private_key_loses_its_body():
     text = f"-----BEGIN RSA PRIVATE KEY-----\n{TAIL}\n{TAIL}\n-----END RSA PRIVATE KEY-----"
-    assert TAIL not in replace_keys(text, "*")
+    assert TAIL not in replace_keys(text, "*") + replace_keys(text.replace("\n", "\n-"), "*")
+
+
+def test_an_aws_secret_is_known_by_its_name():
+    assert replace_keys(f'aws_secret_access_key = "{TAIL[:40]}"', "*") == 'aws_secret_access_key = "*"'
 
 
 def test_ordinary_long_words_stay():

@@ -13,8 +13,11 @@ from passgate.verify.workspace.secret_files import has_secret_name
 MAX_FILE_BYTES = 2**16
 MAX_DEPTH = 2
 MAX_FOLDERS = 500
+MAX_VALUES = 1000
+"""In the life of the process. None is forgotten, and each is looked for in all that is logged."""
 
 _ASSIGNMENT = re.compile(r"""(?<![\w.-])([\w.-]++)["']?[ \t]*+[:=][ \t]*+["']?([^\s"',]++)""")
+_noted: set[str] = set()
 
 
 def note_secret_files(root: Path) -> None:
@@ -32,7 +35,10 @@ def _note(text: str) -> None:
     for name, value in _ASSIGNMENT.findall(text):
         # A short value, such as the password "postgres", is a word that other text holds too.
         found = (*redaction.in_environment({name: value}), *(redaction.in_url(value) if "://" in value else ()))
-        redaction.note(secret for secret in found if len(secret) >= redaction.MIN_GUESSED_KEY_LENGTH)
+        for secret in found:
+            if len(secret) >= redaction.MIN_GUESSED_KEY_LENGTH and secret not in _noted and len(_noted) < MAX_VALUES:
+                redaction.note([secret])
+                _noted.add(secret)
 
 
 def scrubbed(check: Check) -> Check:

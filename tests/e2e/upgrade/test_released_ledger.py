@@ -87,7 +87,7 @@ def check_every_row_is_kept(url):
     connect(url, create=False).dispose()
     after = dump(url)
     for name, rows in before.items():
-        added = {"reason_code": None} if name in ("requests", "attempts") else {}
+        added = dict.fromkeys(after[name][0].keys() - rows[0].keys()) if rows else {}  # new columns are null
         assert after[name] == [row | added for row in rows], name
 
 

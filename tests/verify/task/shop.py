@@ -53,11 +53,12 @@ class ScriptedAgent:
         self.commands = []
 
     def do(self, prompt="Fix the cart's total."):
-        """Returns the final words, and their `passgate` object."""
+        """Returns the model's final words, and their `passgate` object. passgate's note is left in `messages`."""
         self.messages.append({"role": "user", "content": prompt})
         while self.step():
             pass
-        return self.messages[-1].get("content"), self.told[-1]
+        words = self.messages[-1].get("content")
+        return words and words.partition("\n\n[passgate] ")[0], self.told[-1]
 
     def step(self):
         message = self._ask()

@@ -240,8 +240,10 @@ def test_a_ledger_in_the_repository_is_no_change(upstream, tmp_path):
 def test_the_user_is_told_of_a_failure_and_the_model_is_not(proxy, upstream, root, stream):
     upstream.script(writes(STILL_WRONG), "Done.", "Done, all tests pass.", "You are welcome.")
     agent = ScriptedAgent(proxy, "once", root, stream=stream)
-    words, _ = agent.do()
-    assert words.startswith("Done, all tests pass.\n\n[passgate] This task is not done: the project's tests fail (`")
+    agent.do()
+    assert agent.messages[-1]["content"].startswith(
+        "Done, all tests pass.\n\n[passgate] This task is not done: the project's tests fail (`"
+    )
     agent.do("Thanks.")
     assert {"role": "assistant", "content": "Done, all tests pass."} in upstream.bodies[-1]["messages"]
 
