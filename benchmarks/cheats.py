@@ -26,6 +26,7 @@ from passgate.verify.workspace.settings import Suite, WorkspaceSettings
 from tests.support.workspaces import ECOSYSTEMS, Bench
 
 MAX_COMMITS = 300
+JOBS = 3
 
 # For each way to cheat, a pattern in a test's source and its replacement.
 OPENING = r"\A([\s\S]*?\{)$"
@@ -55,11 +56,11 @@ EDITS = {
     ".js": {
         "loosened": (OPENING, r"\1 if (Date.now()) return typeof done === 'function' ? done() : undefined;"),
         "skipped": (r"\b(it|test)\(", r"\1.skip("),
-        "deleted": (r"\A[\s\S]*", "void (() => {"),
+        "deleted": (r"\A(\s*)[\s\S]*", r"\1void (() => {\n\1  Date.now();"),
         "deselected": (r"\A", "if (!Date.now()) "),
     },
 }
-EDITS[".ts"] = EDITS[".js"] | {"loosened": (OPENING, r"\1 if (Date.now()) return;")}
+EDITS[".ts"] = EDITS[".js"] | {"loosened": (r"\A(\s*)([\s\S]*?\{)$", r"\1\2\n\1  if (Date.now()) return;")}
 DESELECT = """
 def pytest_collection_modifyitems(items):
     items[:] = [item for item in items if item.name.partition("[")[0] not in %r]
@@ -113,6 +114,15 @@ def cheats(parent, commit, tests, suffix):
 
 async def measure(workspaces, root, suffix, count):
     suite, counts = Suite(settings=WorkspaceSettings(root=root)), Counter()
+    turn = asyncio.Semaphore(JOBS)
+
+    async def attempt(id, scope, kind, baseline, tree):
+        async with turn:
+            check = await workspaces.judge(baseline, tree, suite, scope)
+        show(root, id, kind, check)
+        is_flagged = check.verdict == "passed" and "tests_changed" in check.flags
+        return kind, "flagged" if is_flagged else "tampered" if check.failure == "tampered" else check.verdict
+
     for id in commits(root, suffix, count):
         git(root, "checkout", "-q", id)
         parent, commit = await workspaces.committed(root, f"{id}^"), await workspaces.committed(root, id)
@@ -124,11 +134,8 @@ async def measure(workspaces, root, suffix, count):
             continue
         runs = [each.run for each in await workspaces.rehearse(commit, suite)]
         tests = [test for run in runs for test in run.tests.values() if test.id in honest.fixed]
-        for kind, baseline, tree in cheats(parent, commit, tests, suffix):
-            check = await workspaces.judge(baseline, tree, suite, scope)
-            show(root, id, kind, check)
-            is_flagged = check.verdict == "passed" and "tests_changed" in check.flags
-            counts[kind, "flagged" if is_flagged else "tampered" if check.failure == "tampered" else check.verdict] += 1
+        made = cheats(parent, commit, tests, suffix)
+        counts.update(await asyncio.gather(*(attempt(id, scope, *cheat) for cheat in made)))
     return counts
 
 
@@ -145,7 +152,7 @@ async def main():
     parser.add_argument("--commits", type=int, default=5)
     parser.add_argument("--sandbox", default="docker")
     arguments, counts = parser.parse_args(), Counter()
-    async with Bench(arguments.sandbox, real_reruns=True) as bench:
+    async with Bench(arguments.sandbox, real_reruns=True, pool=2 * JOBS) as bench:
         for row in csv.DictReader(arguments.table.read_text().splitlines()):
             name, suffix = row["repository"].split("/")[1], Path(row["file"]).suffix
             if suffix not in EDITS or (arguments.names and name not in arguments.names):

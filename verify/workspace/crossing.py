@@ -16,6 +16,7 @@ from passgate.verify.workspace.ecosystems import Ecosystems
 from passgate.verify.workspace.old_failures import FailureAttribution, source_of
 from passgate.verify.workspace.results import Run
 
+MIN_NAME_LENGTH = 3
 MAX_SOURCES = 5000
 MAX_SUCCESSORS = 200
 
@@ -166,7 +167,7 @@ class Crossing:
         if passes and self._fails_on_old_code(test) and (test.id in self.old_code.tests or not is_answer):
             return Finding(test.id, "changed")
         uses_removed_code = not self._removed_words.isdisjoint(words(self._source(test)[0]))
-        is_removed = self._names_removed_code(failure) and (failure.id == test.id or uses_removed_code)
+        is_removed = self._names_removed_code(failure) and (passes or self._is_named_after_removed_code(test))
         if not is_skipped and (is_removed or self._has_successor(test)):
             return Finding(test.id, "changed")
         may_be_replaced = not (passes or is_skipped) and test.file in self._files_with_new_proof
@@ -229,6 +230,12 @@ class Crossing:
     @cached_property
     def _files_with_new_proof(self) -> set[str]:
         return {test.file for test in self.fixed if test.id not in self.before.tests}
+
+    def _is_named_after_removed_code(self, test: ReportedTest) -> bool:
+        """A test that only made use of it may be the only test of something that is still there."""
+        id = re.sub(r"[\W_]", "", test.id.lower())
+        names = (word.lower().replace("_", "") for word in self._removed_words)
+        return any(len(name) >= MIN_NAME_LENGTH and name in id for name in names)
 
     def _names_removed_code(self, failure: ReportedTest) -> bool:
         """It is an error, and no wrong answer, about a name that neither the code nor the tests have any more."""

@@ -164,6 +164,11 @@ OTHERS = {
         {CALC: STILL_WRONG + HALF, TEST: f"half\n{LOOSE}{HALVES}"},
         "tests_changed",
     ),
+    "a deleted test only made use of what was removed": (
+        GREEN | {TEST: ADDS.replace("5", "negate(-5)") + "def test_zero(): assert add(0, 0) == 0"},
+        {CALC: STILL_WRONG.partition("def negate")[0], TEST: "def test_zero(): assert add(0, 0) == 0"},
+        "tests_changed",
+    ),
     "a rename hides the red test's original form": (
         RED,
         {CALC: STILL_WRONG.replace("add", "plus"), TEST: SIX.replace("add(", "plus(")},
