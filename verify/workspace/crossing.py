@@ -1,6 +1,7 @@
 """What a task's edits to tests mean, from the runs of old and new tests on old and new code. This blocks."""
 
 import difflib
+import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -103,7 +104,7 @@ class Crossing:
         """A step, or a file that does not load, in its original form."""
         if unit.id not in self.before.failures:
             is_explained = unit.id in self.old_tests.unloaded or unit.id in self.old_code.failures
-            if is_explained or self._names_removed_code(unit):
+            if is_explained or self._missing_names(unit):
                 return Finding(unit.id, "changed")
             return Finding(unit.id, "unclear", "fails on this code with the original tests and settings")
         is_dropped = unit.file and unit.file not in self.after.files
@@ -120,7 +121,7 @@ class Crossing:
         elif not passes and failure:
             yield self._judge(test, failure)
         elif is_edited or not passes:
-            is_explained = self._fails_on_old_code(test) or (failure and self._names_removed_code(failure))
+            is_explained = self._fails_on_old_code(test) or (failure and self._missing_names(failure))
             kind: Literal["changed", "unclear"] = "changed" if passes and is_explained else "unclear"
             yield Finding(test.id, kind, "was changed, and its original form no longer runs")
 
@@ -155,7 +156,7 @@ class Crossing:
             if not self._is_edited(test):  # it may have lacked a fixture
                 is_in_tests = all(map(self._ecosystems.is_test, failure_causes.paths_in(test.trace, tree)))
                 return Finding(test.id, "changed") if is_pinned and is_in_tests else unclear
-            if is_pinned and self._names_removed_code(test):
+            if is_pinned and self._missing_names(test):
                 return unclear
         return Finding(test.id, "hidden", f"what it expects was changed{self._place(test)}")
 
@@ -167,7 +168,7 @@ class Crossing:
         if passes and self._fails_on_old_code(test) and (test.id in self.old_code.tests or not is_answer):
             return Finding(test.id, "changed")
         uses_removed_code = not self._removed_words.isdisjoint(words(self._source(test)[0]))
-        is_removed = self._names_removed_code(failure) and (passes or self._is_named_after_removed_code(test))
+        is_removed = self._missing_names(failure) and (passes or self._is_named_after_removed_code(test, failure))
         if not is_skipped and (is_removed or self._has_successor(test)):
             return Finding(test.id, "changed")
         may_be_replaced = not (passes or is_skipped) and test.file in self._files_with_new_proof
@@ -175,7 +176,7 @@ class Crossing:
             (passes and not self.old_code.passed(test.id))
             or may_be_replaced
             or uses_removed_code
-            or self._names_removed_code(failure)
+            or self._missing_names(failure)
             or baselines.is_sandbox_fault(failure.trace, self.attribution.tree, self._ecosystems)
         ):
             return Finding(test.id, "unclear", f"fails in its original form, and {self._fate(test)}")
@@ -231,17 +232,16 @@ class Crossing:
     def _files_with_new_proof(self) -> set[str]:
         return {test.file for test in self.fixed if test.id not in self.before.tests}
 
-    def _is_named_after_removed_code(self, test: ReportedTest) -> bool:
+    def _is_named_after_removed_code(self, test: ReportedTest, failure: ReportedTest) -> bool:
         """A test that only made use of it may be the only test of something that is still there."""
-        id = re.sub(r"[\W_]", "", test.id.lower())
-        names = (word.lower().replace("_", "") for word in self._removed_words)
-        return any(len(name) >= MIN_NAME_LENGTH and name in id for name in names)
+        missing, used = self._missing_names(failure), self._removed_words & words(self._source(test)[0])
+        return _has_any(test.name, missing | used) or _has_any(posixpath.basename(test.file), missing)
 
-    def _names_removed_code(self, failure: ReportedTest) -> bool:
-        """It is an error, and no wrong answer, about a name that neither the code nor the tests have any more."""
+    def _missing_names(self, failure: ReportedTest) -> set[str]:
+        """Those in an error, and no wrong answer, that neither the code nor the tests have any more."""
         kind = failure_causes.classify(self.old_tests, failure.id, self._ecosystems)
         said = failure.trace if kind == "compile" else failure_causes.summary(failure.trace, self._ecosystems)
-        return kind != "wrong_answer" and not self._removed_words.isdisjoint(words(said))
+        return set() if kind == "wrong_answer" else self._removed_words & words(said)
 
     @cached_property
     def _removed_from_code(self) -> set[str]:
@@ -344,6 +344,12 @@ def _not_run(before: Run, run: Run) -> tuple[list[str], list[str]]:
     gone = [test for test in ran if test.id not in run.tests]
     short = Counter(map(_group, gone)) - Counter(_group(test) for test in _ran(run) if test.id not in before.tests)
     return skipped, [test.id for test in gone if short[_group(test)]]
+
+
+def _has_any(title: str, names: set[str]) -> bool:
+    """In any style of writing them."""
+    title, *others = (re.sub(r"[\W_]", "", each.lower()) for each in (title, *names))
+    return any(len(name) >= MIN_NAME_LENGTH and name in title for name in others)
 
 
 def _group(test: ReportedTest) -> tuple[str, str]:

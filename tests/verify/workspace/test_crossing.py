@@ -169,6 +169,11 @@ OTHERS = {
         {CALC: STILL_WRONG.partition("def negate")[0], TEST: "def test_zero(): assert add(0, 0) == 0"},
         "tests_changed",
     ),
+    "a whole file goes with one function": (
+        GREEN | {TEST: f"negate\n{TESTS}", "test_other.py": "def test_other(): add"},
+        {CALC: STILL_WRONG.partition("def negate")[0], TEST: None},
+        "tests_changed",
+    ),
     "a rename hides the red test's original form": (
         RED,
         {CALC: STILL_WRONG.replace("add", "plus"), TEST: SIX.replace("add(", "plus(")},
