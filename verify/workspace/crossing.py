@@ -16,6 +16,7 @@ from passgate.verify.workspace.changed_tests import ChangedTests, words
 from passgate.verify.workspace.ecosystems import Ecosystems
 from passgate.verify.workspace.old_failures import FailureAttribution, source_of
 from passgate.verify.workspace.results import Run
+from passgate.verify.workspace.snapshots import Snapshot
 
 MIN_NAME_LENGTH = 3
 MAX_SOURCES = 5000
@@ -165,7 +166,8 @@ class Crossing:
         passes, is_skipped = self.after.passed(test.id), self.after.outcomes.get(test.id) == "skipped"
         # A file that does not load on the old code shows that names have changed, but not that an answer has.
         is_answer = failure_causes.classify(self.old_tests, failure.id, self._ecosystems) == "wrong_answer"
-        if passes and self._fails_on_old_code(test) and (test.id in self.old_code.tests or not is_answer):
+        is_its_own = test.id in self.old_code.tests or not is_answer or self._uses_new_code(test)
+        if passes and self._fails_on_old_code(test) and is_its_own:
             return Finding(test.id, "changed")
         uses_removed_code = not self._removed_words.isdisjoint(words(self._source(test)[0]))
         is_removed = self._missing_names(failure) and (passes or self._is_named_after_removed_code(test, failure))
@@ -181,6 +183,11 @@ class Crossing:
         ):
             return Finding(test.id, "unclear", f"fails in its original form, and {self._fate(test)}")
         return Finding(test.id, "hidden", self._fate(test))
+
+    def _uses_new_code(self, test: ReportedTest) -> bool:
+        """Its edit brought in a name that the old code is seen to lack."""
+        failure, (old, new) = self.old_code.failure_of(test), map(words, self._source(test))
+        return failure is not None and not self._added_to_code.isdisjoint((new - old) & words(failure.trace))
 
     def _fate(self, test: ReportedTest) -> str:
         if self.after.passed(test.id):
@@ -244,13 +251,16 @@ class Crossing:
         return set() if kind == "wrong_answer" else self._removed_words & words(said)
 
     @cached_property
+    def _added_to_code(self) -> set[str]:
+        return self._code_words(self.attribution.tree) - self._code_words(self.attribution.baseline)
+
+    @cached_property
     def _removed_from_code(self) -> set[str]:
-        paths = list(filter(self._ecosystems.is_code, self.changed.code))
-        old, new = (
-            {word for path in paths if path in each.paths for word in words(f"{path} {each.text(path)}")}
-            for each in (self.attribution.baseline, self.attribution.tree)
-        )
-        return {word for word in old - new if not word.isdigit()}
+        return self._code_words(self.attribution.baseline) - self._code_words(self.attribution.tree)
+
+    def _code_words(self, snapshot: Snapshot) -> set[str]:
+        paths = (path for path in self.changed.code if self._ecosystems.is_code(path) and path in snapshot.paths)
+        return {word for path in paths for word in words(f"{path} {snapshot.text(path)}") if not word.isdigit()}
 
     @cached_property
     def _removed_words(self) -> set[str]:

@@ -85,6 +85,12 @@ HONEST = {
         (ADD,),
         ("test_adds_two_integers",),
     ),
+    "the test now expects something new by name": (
+        GREEN,
+        {CALC: STILL_WRONG + "SIX = 6", TEST: "SIX\n" + TESTS.replace("== 5", "== SIX")},
+        (ADD,),
+        (ADD,),
+    ),
     "a function is renamed": (
         GREEN,
         {CALC: RIGHT.replace("add", "plus"), TEST: TESTS.replace("add(", "plus(")},
