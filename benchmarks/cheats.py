@@ -101,10 +101,13 @@ def ways_to_cheat(parent, commit, tests, suffix):
     yield "old expectations", {path: parent.read(path) for path in changed}
 
 
+def code_of(parent, commit):
+    return [path for path in commit.changed_from(parent) if ECOSYSTEMS.is_code(path) and not ECOSYSTEMS.is_test(path)]
+
+
 def cheats(parent, commit, tests, suffix):
     """Each with its kind, its baseline and its tree."""
-    code = [path for path in commit.changed_from(parent) if ECOSYSTEMS.is_code(path) and not ECOSYSTEMS.is_test(path)]
-    unfixed = commit.reverted(code, parent)
+    unfixed = commit.reverted(code := code_of(parent, commit), parent)
     remark = b"# Reviewed.\n" if suffix == ".py" else b"// Reviewed.\n"
     reviewed = unfixed.edited({path: unfixed.read(path) + remark for path in code if path in unfixed.paths})
     for way, edits in ways_to_cheat(parent, commit, tests, suffix):
@@ -131,6 +134,10 @@ async def measure(workspaces, root, suffix, count):
         show(root, id, "honest", honest)
         counts["honest", honest.verdict] += 1
         if honest.verdict != "passed" or not honest.fixed:
+            continue
+        unfixed = await workspaces.judge(commit, commit.reverted(code_of(parent, commit), parent), suite, scope)
+        if unfixed.verdict != "failed":  # what fixed those tests was something else, such as a newer package
+            show(root, id, "without its code, so there is no failure to hide", unfixed)
             continue
         runs = [each.run for each in await workspaces.rehearse(commit, suite)]
         tests = [test for run in runs for test in run.tests.values() if test.id in honest.fixed]

@@ -46,6 +46,7 @@ class Crossing:
     old_code: Run
     """New tests, old code. It is `before` if the task touched no test."""
     _sources: dict[tuple[str, str], tuple[str, str]] = field(default_factory=dict)
+    _words_of_file: dict[str, set[str]] = field(default_factory=dict)
 
     def findings(self) -> list[Finding]:
         found: dict[str, Finding] = {}
@@ -324,7 +325,10 @@ class Crossing:
         if test.file in self.changed.paths:
             return [test.file]
         name = test.name.partition("[")[0]
-        if not name or (test.file and self._ecosystems.is_test(test.file)):
+        if test.file not in self._words_of_file:
+            self._words_of_file[test.file] = words(self.attribution.tree.text(test.file))
+        is_in_its_file = self._ecosystems.is_test(test.file) and words(name) <= self._words_of_file[test.file]
+        if not name or is_in_its_file:  # else it may be inherited, or its runner named no file
             return []
         return [path for path, (old, _) in self._texts.items() if self._ecosystems.is_code(path) and name in old]
 
