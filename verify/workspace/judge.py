@@ -33,8 +33,6 @@ class Judge:
         suite: Suite,
         scope: TaskScope,
         committed: Callable[[], Snapshot | None],
-        *,
-        tries_new_tests: bool = False,
     ) -> Check:
         if baseline and baseline.root != tree.root:  # two roots with equal files share one id
             baseline = await asyncio.to_thread(Snapshot, tree.root, baseline.entries)
