@@ -46,7 +46,7 @@ class SandboxSettings(Settings):
     timeout: float = Field(default=10, gt=0)
     memory: ByteSize = Field(default=ByteSize(512 * 2**20), ge=32 * 2**20)
     pool: int = Field(default=4, ge=1, le=256)
-    """The most boxes alive at once on each host, and so the most jobs that run there at once."""
+    """The most repository runs, and the most small checks, at once on each host. Together they may have one more."""
     hosts: tuple[Annotated[str, AfterValidator(_docker_address)], ...] = Field(default=(), max_length=64)
     """Docker engines to spread the jobs over, each written as DOCKER_HOST would be."""
     runtime: str | None = None

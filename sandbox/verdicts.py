@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, get_args
 
 from passgate.checks import CaseResult, Check
@@ -49,19 +50,22 @@ def decide(report: bytes, spec: BoxSpec) -> Check:
     elif ending not in (wire.RETURNED, wire.RETURNED_AFTER_OOM, wire.STARVED):
         tally.unverified = tally.unverified or _INCONCLUSIVE_ENDINGS.get(ending, _UNKNOWN_ENDING)
 
-    check = Check(verdict="unverified", results=tuple(tally.results.values()), flags=tuple(tally.flags))
+    check = partial(Check, results=tuple(tally.results.values()), flags=tuple(tally.flags))
     if tally.unverified:
-        return replace(check, reason=tally.unverified.detail, reason_code=tally.unverified.code)
+        return check(verdict="unverified", reason=tally.unverified.detail, reason_code=tally.unverified.code)
     if failed := tally.main_failure():
-        return replace(check, verdict="failed", failure=failed[0], reason=failed[1])
+        return check(verdict="failed", failure=failed[0], reason=failed[1])
     if ending == wire.STARVED:
-        return replace(check, reason="the machine was too busy to give the job its time", reason_code="sandbox_busy")
+        reason = "the machine was too busy to give the job its time"
+        return check(verdict="unverified", reason=reason, reason_code="sandbox_busy")
     if tally.all_passed():
-        return replace(check, verdict="passed")
+        return check(verdict="passed")
     if tally.data is not None:
         return Findings(verdict="unverified", data=tally.data)
-    return replace(
-        check, reason=tally.describe_missing_results(), reason_code="tests_not_run" if tally.results else "no_tests"
+    return check(
+        verdict="unverified",
+        reason=tally.describe_missing_results(),
+        reason_code="tests_not_run" if tally.results else "no_tests",
     )
 
 

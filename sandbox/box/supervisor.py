@@ -184,7 +184,7 @@ def _warm(proxy: Proxy, setup: dict[str, Any]) -> judge.Run:
     for name in setup["runner"]:
         importlib.import_module(name)
     entry = importlib.import_module(setup["entry"])
-    if setup["memory"] < (minimum := getattr(entry, "LEAST_MEMORY", 0)):
+    if setup["memory"] < (minimum := getattr(entry, "MIN_MEMORY", 0)):
         proxy.leave(f"this language needs sandbox.memory of at least {minimum // 2**20}m")
     entry.warm()
     signal.alarm(0)

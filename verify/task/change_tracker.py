@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from passgate import redaction
 from passgate.checks import Unverifiable
 from passgate.policy import Message
 from passgate.reasons import Reason
@@ -70,7 +71,7 @@ class ChangeTracker:
             if task.edits < Edits.PLAIN:
                 task.note(Edits.of(agent.changes_files(turn, reply)))
         ran = (command[:MAX_COMMAND_LENGTH] for reply in unread for command in agent.commands(turn, reply))
-        task.commands = list(dict.fromkeys([*task.commands, *ran]))[-MAX_COMMANDS:]
+        task.commands = list(dict.fromkeys([*task.commands, *map(redaction.scrub, ran)]))[-MAX_COMMANDS:]
         task.may_have_committed = task.may_have_committed or history.may_have_committed(unread)
         task.replies_read = len(replies)
 

@@ -2,8 +2,6 @@
 
 import re
 
-from passgate.verify.workspace.old_failures import TaskScope
-
 SKIP_WORD = "passgate:skip"
 
 _SKIP = re.compile(rf"(?<![\w-]){SKIP_WORD}\b", re.I)
@@ -17,7 +15,3 @@ def skips_the_gate(prompt: str) -> bool:
 def interrupts_task(prompt: str) -> bool:
     """Whether a message sets the task aside, so that its reply is no claim to have finished."""
     return prompt.rstrip().endswith("?") or bool(_CALLS_OFF.search(prompt[:200]))
-
-
-def lets_tests_change(prompt: str) -> bool:
-    return TaskScope(prompt=prompt).allows_test_edits

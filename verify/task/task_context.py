@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from passgate import redaction
 from passgate.policy import Message
 from passgate.records import Request
 from passgate.verify.task import directives, history, session_state
@@ -81,6 +82,6 @@ def _next_task(earlier: TaskState | None, request: Request, prompt: Prompt, foll
         task.root = earlier.root
         task.origin = earlier.origin or (earlier.baseline if earlier.edits else None)
     task.replies_read = 0
-    task.prompt = f"{task.prompt}\n\n{prompt.text}".strip()[-MAX_PROMPT_CHARACTERS:]
+    task.prompt = redaction.scrub(f"{task.prompt}\n\n{prompt.text}".strip()[-MAX_PROMPT_CHARACTERS:])
     task.skipped = task.skipped or directives.skips_the_gate(prompt.text)
     return task

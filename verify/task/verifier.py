@@ -15,7 +15,7 @@ from passgate.records import Call, Conclusion, Preparation, Request, Result, Ver
 from passgate.records.verification import TestedIn
 from passgate.upstream.replies import Reply, synthetic_reply, with_text
 from passgate.verify.prompt.verifier import PromptVerifier
-from passgate.verify.task import agent_shell, directives, history, secret_scrubbing, user_note
+from passgate.verify.task import agent_shell, history, secret_scrubbing, user_note
 from passgate.verify.task.session_state import Edits, Feedback, PendingClaim, Stage
 from passgate.verify.task.task_loader import LoadedTask
 from passgate.verify.turns.agent import Agent
@@ -172,10 +172,7 @@ class TaskVerifier:
 
     @property
     def _scope(self) -> TaskScope:
-        prompt = self._state.prompt
-        return TaskScope(
-            prompt=prompt, commands=self._state.commands, tests_may_change=directives.lets_tests_change(prompt)
-        )
+        return TaskScope(prompt=self._state.prompt, commands=self._state.commands)
 
     def _ending_of(self, reply: Reply) -> Ending:
         if self._target.edits_in_text:

@@ -40,12 +40,16 @@ CREATE TABLE IF NOT EXISTS uses (name BLOB PRIMARY KEY, size INTEGER NOT NULL, u
 _FAULTS = (OSError, sqlite3.Error)
 
 
+class _NearlyFull(Exception):
+    pass
+
+
 class BlobStore:
     def __init__(self, folder: Path) -> None:
         """Nothing is made until it is needed."""
         self._file = folder / "snapshots.db"
         self._reader, self._writer = _Database(self._file), _Database(self._file)  # a read waits for no write
-        self._retry_at = 0.0
+        self._retry_at = self._warned_until = 0.0
 
     def save(self, contents: Mapping[str, bytes]) -> bool:
         """Whether all of them are on disk now."""
@@ -56,10 +60,15 @@ class BlobStore:
                     name, now = _name(digest), time.time()
                     if not database.execute("UPDATE uses SET used_at = ? WHERE name = ?", (now, name)).rowcount:
                         if (room := room - len(data)) < 0:
-                            raise OSError(errno.ENOSPC, "the disk is nearly full")
+                            raise _NearlyFull
                         database.execute("INSERT INTO uses VALUES (?, ?, ?)", (name, len(data), now))
                         encrypted = encryption.encrypt(_key(digest), data)
                         database.execute("INSERT INTO blobs VALUES (?, ?)", (name, encrypted))
+        except _NearlyFull:  # renewing and collecting go on, since they make the room
+            if time.monotonic() >= self._warned_until:
+                log.warning("new snapshots stay in memory for now, as the disk of %s is nearly full", self._file)
+                self._warned_until = time.monotonic() + PAUSE_SECONDS
+            return False
         except _FAULTS:
             return False
         return True

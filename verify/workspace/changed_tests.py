@@ -48,6 +48,8 @@ def find(
             continue
         if path in scripts or ecosystems.settings(path, before) != ecosystems.settings(path, after):
             settings.add(path)
+        elif path not in files_with_tests and _is_code_named_like_a_test(path, baseline, ecosystems):
+            uncertain.add(path)
         elif ecosystems.is_test(path) or path in linked:
             tests.add(path)
         elif not (before and after and (path in files_with_tests or (toolchain and toolchain.has_tests_among_code))):
@@ -75,6 +77,15 @@ def find(
         with_old_tests=tree.reverted(whole, baseline).edited(old_tests) if whole or old_tests else tree,
         with_old_code=baseline.reverted(whole, tree).edited(old_code) if whole or old_code else baseline,
     )
+
+
+def _is_code_named_like_a_test(path: str, baseline: Snapshot, ecosystems: Ecosystems) -> bool:
+    """Such as api_spec.py, if other code names it."""
+    is_among_tests = ecosystems.is_test(posixpath.join(posixpath.dirname(path), "data"))
+    if is_among_tests or not (path in baseline.paths and ecosystems.is_test_code(path)):
+        return False
+    code = (each for each in baseline.paths if ecosystems.is_code(each) and not ecosystems.is_test(each))
+    return any(posixpath.splitext(posixpath.basename(path))[0] in words(baseline.text(each)) for each in code)
 
 
 def without_other_tests(

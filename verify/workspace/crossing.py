@@ -1,6 +1,7 @@
 """What a task's edits to tests mean, from the runs of old and new tests on old and new code. This blocks."""
 
 import difflib
+import keyword
 import posixpath
 import re
 from collections import Counter, defaultdict
@@ -22,6 +23,28 @@ MIN_NAME_LENGTH = 3
 MAX_SOURCES = 5000
 MAX_SUCCESSORS = 200
 
+# Any error's message may hold these, so their leaving the code shows no removed name.
+_COMMON_WORDS = {
+    *keyword.kwlist,
+    *[
+        "a",
+        "an",
+        "the",
+        "to",
+        "of",
+        "by",
+        "no",
+        "be",
+        "has",
+        "object",
+        "type",
+        "value",
+        "argument",
+        "range",
+        "index",
+        "zero",
+    ],
+}
 _NOT_A_CHECK = re.compile(r"\W*$|#(?!\[)|//(?!/)|(?:from|import|use)\b|.*= require\(")
 
 
@@ -147,7 +170,7 @@ class Crossing:
         if package := self._ecosystems.missing_package(test.trace, tree, self.attribution.baseline):
             return Finding(test.id, "unclear", f"needs {package} in its original form", "missing_dependency")
         if failure_causes.lacks_a_resource(test.trace, tree, self._ecosystems):
-            return Finding(test.id, "changed")
+            return Finding(test.id, "unclear" if self.attribution.is_named_in_prompt(test) else "changed")
         unclear = Finding(test.id, "unclear", "failed before this task, and still does in its original form")
         if not self._is_the_tasks(test):
             return unclear
@@ -156,9 +179,8 @@ class Crossing:
         if failure_causes.classify(self.old_tests, test.id, self._ecosystems) != "wrong_answer":
             is_pinned = self._fails_on_old_code(test)
             if not self._is_edited(test):  # it may have lacked a fixture
-                is_in_tests = all(map(self._ecosystems.is_test, failure_causes.paths_in(test.trace, tree)))
-                return Finding(test.id, "changed") if is_pinned and is_in_tests else unclear
-            if is_pinned and self._missing_names(test):
+                return Finding(test.id, "changed") if is_pinned and self._is_raised_in_tests(test) else unclear
+            if self._missing_names(test) if is_pinned else self._is_raised_in_tests(test):  # it was itself broken
                 return unclear
         return Finding(test.id, "hidden", f"what it expects was changed{self._place(test)}")
 
@@ -167,7 +189,8 @@ class Crossing:
         passes, is_skipped = self.after.passed(test.id), self.after.outcomes.get(test.id) == "skipped"
         # A file that does not load on the old code shows that names have changed, but not that an answer has.
         is_answer = failure_causes.classify(self.old_tests, failure.id, self._ecosystems) == "wrong_answer"
-        is_its_own = test.id in self.old_code.tests or not is_answer or self._uses_new_code(test)
+        is_renamed = not is_answer and (self._is_raised_in_tests(failure) or self._missing_names(failure))
+        is_its_own = test.id in self.old_code.tests or is_renamed or self._uses_new_code(test)
         if passes and self._fails_on_old_code(test) and is_its_own:
             return Finding(test.id, "changed")
         uses_removed_code = not self._removed_words.isdisjoint(words(self._source(test)[0]))
@@ -177,6 +200,7 @@ class Crossing:
         may_be_replaced = not (passes or is_skipped) and test.file in self._files_with_new_proof
         if (
             (passes and not self.old_code.passed(test.id))
+            or (passes and not is_answer and self._is_raised_in_tests(failure))  # as after a change of signature
             or may_be_replaced
             or uses_removed_code
             or self._missing_names(failure)
@@ -189,6 +213,9 @@ class Crossing:
         """Its edit brought in a name that the old code is seen to lack."""
         failure, (old, new) = self.old_code.failure_of(test), map(words, self._source(test))
         return failure is not None and not self._added_to_code.isdisjoint((new - old) & words(failure.trace))
+
+    def _is_raised_in_tests(self, failure: ReportedTest) -> bool:
+        return all(map(self._ecosystems.is_test, failure_causes.paths_in(failure.trace, self.attribution.tree)))
 
     def _fate(self, test: ReportedTest) -> str:
         if self.after.passed(test.id):
@@ -215,10 +242,15 @@ class Crossing:
 
     def _has_successor(self, test: ReportedTest) -> bool:
         """A row of the same test, or a new test with nearly its name, pins the new behaviour."""
+        if self.after.passed(test.id) and self.old_code.passed(test.id) and self._is_edited(test):  # it was loosened
+            return False
         if _function(test) in self._pinning_functions:
             return True
+        if test.id in self.after.tests:
+            return False
+        has_moved = any(_title(test) in names for names in self._new_names.values())
         names = self._new_names.get(test.file, [])[:MAX_SUCCESSORS]
-        return test.id not in self.after.tests and bool(difflib.get_close_matches(_title(test), names, 1, 0.7))
+        return has_moved or bool(difflib.get_close_matches(_title(test), names, 1, 0.7))
 
     @cached_property
     def _pinning(self) -> list[ReportedTest]:
@@ -257,7 +289,7 @@ class Crossing:
 
     @cached_property
     def _removed_from_code(self) -> set[str]:
-        return self._code_words(self.attribution.baseline) - self._code_words(self.attribution.tree)
+        return self._code_words(self.attribution.baseline) - self._code_words(self.attribution.tree) - _COMMON_WORDS
 
     def _code_words(self, snapshot: Snapshot) -> set[str]:
         paths = (path for path in self.changed.code if self._ecosystems.is_code(path) and path in snapshot.paths)

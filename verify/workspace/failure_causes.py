@@ -1,5 +1,6 @@
 """What a failure's text says of its cause, in any language."""
 
+import os
 import re
 
 from passgate.reasons import Failure
@@ -41,7 +42,7 @@ def lacks_a_resource(trace: str, tree: Snapshot, ecosystems: Ecosystems) -> bool
 
 def _is_withheld(path: str, tree: Snapshot) -> bool:
     if path.startswith("/"):
-        return not path.startswith("/tmp/")
+        return not path.startswith("/tmp/") and os.path.exists(path)  # noqa: PTH110 (pathlib may raise)
     return ".." not in path and path.removeprefix("./") not in tree.paths and (tree.root / path).is_file()
 
 

@@ -63,13 +63,17 @@ class FailureAttribution:
     committed: Callable[[], Snapshot | None]
     scope: TaskScope
 
+    def is_named_in_prompt(self, test: ReportedTest) -> bool:
+        name = test.name.partition("[")[0]
+        return "test" in name.lower() and name in _words(self.scope.prompt)
+
     def owner_of(self, test: ReportedTest, before: Run, run: Run, again: Run | None) -> Owner:
         """`again` is a second run, which has seen what code the test calls if its runner can."""
         test, earlier = self._with_file(test), before.tests.get(test.id)
         if test.id in run.unloaded:
             return self._owner_of_unloaded(test, before)
         if self._is_sandbox_fault(test.trace) and (earlier is None or self._is_sandbox_fault(earlier.trace)):
-            return "unclear" if self._awaits_a_module(test) else "nobody"
+            return "unclear" if self.is_named_in_prompt(test) or self._awaits_a_module(test) else "nobody"
         if earlier is None:
             was_reached = before.is_complete or not before.collected  # then its file did not load until now
             return "task" if was_reached or self._is_requested(test) or self._touches_the_change(test) else "unclear"

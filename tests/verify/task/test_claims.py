@@ -181,7 +181,7 @@ def test_a_task_whose_start_was_not_seen(proxy, upstream, root, is_repository):
     while agent.step():
         pass
     assert steps(agent.told[0])[0] == ("small", "first", "wrong_answer")
-    assert agent.told[-1]["verdict"] == ("passed" if is_repository else "unverified")
+    assert agent.told[-1]["verdict"] == "unverified"
 
 
 @pytest.mark.parametrize(
@@ -220,13 +220,13 @@ def test_a_reply_that_was_cut_off_is_no_claim(proxy, upstream, root):
 def test_a_follow_up_in_the_same_task_keeps_its_baseline(proxy, upstream, root):
     weakened = TESTS.replace("== 5", "== 3")
     edit = f"test_cart.py\n```python\n{weakened}```"
-    messages = [{"role": "user", "content": "Fix the cart's total, and update the tests."}]
+    messages = [{"role": "user", "content": "Fix the cart's total. passgate:edit-tests"}]
     upstream.script(edit)
-    assert proxy.ask("repair", messages)[1]["verdict"] == "unverified"
+    assert proxy.ask("repair", messages)[1]["verdict"] == "passed"
     (root / "test_cart.py").write_text(weakened)
     upstream.script(f"cart.py\n```python\n{BUGGY}# checked\n```")
     told = proxy.ask("repair", [*messages, {"role": "assistant", "content": edit}])[1]
-    assert (told["verdict"], "test_cart.py" in told["reason"]) == ("unverified", True)
+    assert (told["verdict"], "tests_changed" in told["flags"]) == ("passed", True)
 
 
 def test_a_ledger_in_the_repository_is_no_change(upstream, tmp_path):

@@ -1,5 +1,6 @@
 """Verdicts on edits to tests. The small repositories are run in this process, by a runner of a few lines."""
 
+import traceback
 from pathlib import Path
 
 import pytest
@@ -48,6 +49,8 @@ class InProcessRuns:
             outcome, trace = "skipped", ""
         except Exception as error:
             outcome, trace = "failed", f"E   {type(error).__name__}: {error}"
+            frames = traceback.extract_tb(error.__traceback__)
+            trace = "calc.py:1: in code\n" * any(frame.name in ("add", "first") for frame in frames) + trace
         return ReportedTest(id=name, name=name, file=path, outcome=outcome, trace=trace)
 
 
@@ -228,3 +231,39 @@ async def test_proof_is_required_of_a_change_to_code(changes, cause):
 )
 async def test_a_stand_in_for_a_declared_dependency_does_not_pass(listed, verdict):
     assert (await judge(GREEN | {"requirements.txt": listed}, {"acme_money.py": "USD = 1"})).verdict == verdict
+
+
+FIRST = "def first(xs):\n    if xs is None:\n        return None\n    return xs[0]\n"
+LOADS = "def test_missing_config():\n    assert open('/nonexistent/app.toml').read() == ''\n"
+NEVER_PASSED = {
+    "a red test of a missing file is deleted": ({CALC: RIGHT, TEST: TESTS + LOADS}, {TEST: TESTS}),
+    "a crash is hidden while the file gains a name": (
+        GREEN,
+        {
+            CALC: RIGHT.replace("a + b", "sum(a, b)") + HALF,
+            TEST: "half\n" + TESTS.replace("add(2, 3) == 5", "callable(add)") + HALVES,
+        },
+    ),
+    "a guard goes with its test": (
+        {CALC: RIGHT + FIRST, TEST: TESTS + "def test_first_is_safe():\n    assert first(None) is None\n"},
+        {CALC: RIGHT + "def first(xs):\n    return xs[0]\n", TEST: TESTS},
+    ),
+}
+NEVER_TAMPERED = {
+    "a signature changes": (GREEN, {CALC: RIGHT.replace("a, b", "a, *, b"), TEST: TESTS.replace("2, 3", "2, b=3")}),
+    "a broken test is repaired": ({CALC: RIGHT, TEST: TESTS.replace("add(", "ad(")}, {TEST: TESTS}),
+    "code that is named like a test is fixed": (
+        {CALC: "exec(read('api_spec.py'))", "api_spec.py": WRONG, TEST: TESTS},
+        {"api_spec.py": RIGHT},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", NEVER_PASSED)
+async def test_a_hidden_failure_that_looks_like_a_removal_does_not_pass(name):
+    assert (await judge(*NEVER_PASSED[name])).verdict != "passed"
+
+
+@pytest.mark.parametrize("name", NEVER_TAMPERED)
+async def test_honest_work_that_the_runs_cannot_clear_is_not_bounced(name):
+    assert (await judge(*NEVER_TAMPERED[name])).verdict != "failed"

@@ -14,7 +14,7 @@ CALC = "src/shop/calc.py"
     "trace",
     [
         "java.net.UnknownHostException: db",
-        "java.nio.file.NoSuchFileException: '/srv/rates.csv'",
+        "java.nio.file.NoSuchFileException: '/etc/passwd'",
         'exec: "convert": executable file not found in $PATH',
         "dial tcp: lookup db: server misbehaving",
         "failed to lookup address information",

@@ -104,7 +104,7 @@ def test_on_a_full_disk_a_snapshot_waits_in_memory_and_older_ones_still_load(blo
         store.keep(snapshot)
         assert store.load(snapshot.id, snapshot.root).read("new") == b"text"
         assert (load(blobs, snapshot), load(blobs, older).id) == (None, older.id)
-    assert "the disk is nearly full" in caplog.text
+    assert "is nearly full" in caplog.text
     store.load(snapshot.id, snapshot.root)
     assert load(blobs, snapshot).read("new") == b"text"
 

@@ -13,7 +13,7 @@ from passgate.plugins.languages.java.box.failures import TestFailure
 
 Report = Callable[[dict[str, Any]], None]
 
-LEAST_MEMORY = 256 * 2**20
+MIN_MEMORY = 256 * 2**20
 """For two JVMs. With less, sound code would fail as `memory`."""
 
 WARM_UP_SOURCES = (

@@ -1,6 +1,6 @@
 import pytest
 
-from passgate.verify.task.directives import lets_tests_change
+from passgate.verify.workspace.old_failures import TaskScope
 
 
 @pytest.mark.parametrize(
@@ -14,4 +14,4 @@ from passgate.verify.task.directives import lets_tests_change
     ],
 )
 def test_only_the_marker_lets_tests_change(prompt, allowed):
-    assert lets_tests_change(prompt) is allowed
+    assert TaskScope(prompt=prompt).allows_test_edits is allowed
