@@ -50,3 +50,11 @@ def test_live_the_session_is_the_unit_and_passes_with_no_outcome_are_told(ledger
     assert section.rows[2] == ["unheard", "1", "1", "0", "0", "0", "-", "-"]
     assert f"≤ {section.rows[1][-1]}" in html
     assert "<b>" not in html
+
+
+def test_passes_with_and_without_proof_are_told_apart(ledger):
+    for fixed_count, correct in [(2, True), (1, True), (0, True), (0, False), (0, None), (None, False)]:
+        ledger.add("repo", None, RIGHT, **LIVE | {"correct": correct}, fixed_count=fixed_count)
+    report = ledger.report()
+    assert pick(report["proof"], "has_proof passed scored wrong") == [(True, 2, 2, 0), (False, 3, 2, 1)]
+    assert "Passes with and without proof" in page(report)

@@ -42,6 +42,7 @@ def proxy(upstream, folder):
         "blind": repair | {"policy": "resample", "workspace": seen},
         "ladder": ladder | {"workspace": seen},
         "once": repair | {"attempts": 50, "workspace": seen | {"bounces": 1}},
+        "proving": repair | {"workspace": seen | {"require": "proof"}},
         "two-roots": repair | {"workspace": seen | {"root": ["other", "shop"]}},
         "watching": ladder | {"workspace": seen, "mode": "observe", "limits": {"tokens": 5000}},
         "watching-snippets": repair | {"mode": "observe", "on_failure": "error"},

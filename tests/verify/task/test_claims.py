@@ -253,3 +253,17 @@ def test_a_pass_names_the_tests_that_it_fixed(proxy, upstream, root):
     words, told = ScriptedAgent(proxy, "repair", root).do()
     row = proxy.story(told["id"])[0]
     assert (words, told["fixed"], row["fixed"], row["fixed_count"]) == ("Done.", *[["test_cart.test_total"]] * 2, 1)
+
+
+@pytest.mark.parametrize("adds_a_test", [True, False])
+def test_a_change_without_proof_is_bounced_once(proxy, upstream, root, adds_a_test):
+    (root / "cart.py").write_text(MENDED)
+    proof = writes("import cart\n\n\ndef test_tax():\n    assert cart.TAX == 20\n", "test_tax.py")
+    upstream.script(writes(f"{MENDED}TAX = 20\n"), "Done.", *[proof] * adds_a_test, "Done now.")
+    agent = ScriptedAgent(proxy, "proving", root)
+    _, told = agent.do("Add a rate of tax.")
+    assert "none of them shows that your change works" in upstream.bodies[2]["messages"][-1]["content"]
+    assert (told["verdict"], told.get("reason_code")) == (
+        ("passed", None) if adds_a_test else ("unverified", "no_proof")
+    )
+    assert agent.messages[-1]["content"] == "Done now."
