@@ -18,7 +18,11 @@ ENDINGS = {
         {"served_attempt": 1, "reason": "expected 5"},
         "No attempt passed, and the route allowed no more. Attempt 1 was chosen as the reply.",
     ),
-    "erased": ([FAIL], {"reason_code": "wrong_answer"}, "No attempt passed."),
+    "erased": (
+        [FAIL],
+        {"reason_code": "wrong_answer", "stop_code": "limit_reached"},
+        "No attempt passed. It stopped early: limit_reached.",
+    ),
     "coded": (
         [OPEN | {"reason_code": "tool_call"}],
         {"reason_code": "task_under_way"},

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from alembic import command
 from alembic.config import Config
-from sqlalchemy import NullPool, create_engine, delete, select, update
+from sqlalchemy import NullPool, create_engine, delete, inspect, select, update
 
 from passgate.analysis.cost import Selection, cost_report
 from passgate.analysis.pages import overview, request_filters, request_list
@@ -22,7 +22,7 @@ from passgate.ledger import migrations, rollups
 from passgate.ledger.database import connect, file_of, parse
 from passgate.ledger.inserts import store
 from passgate.ledger.outcomes import set_correct
-from passgate.ledger.tables import attempts, requests
+from passgate.ledger.tables import TABLES, attempts, requests
 from passgate.ledger.writer import Writer
 from tests.analysis.pages.seeding import FAIL, PASS, entry, save, week
 from tests.support.postgres import ask
@@ -186,11 +186,18 @@ def test_an_older_ledger_is_summed_by_the_writer_and_new_requests_do_not_wait_be
     with create_engine(parse(database)).begin() as connection:
         config.attributes["connection"] = connection
         command.upgrade(config, "4")
-        for table in ("requests", "attempts"):  # only meanwhile, since `store` writes every present column
-            connection.exec_driver_sql(f"ALTER TABLE {table} ADD COLUMN reason_code TEXT")
+        later = [
+            (table, column)
+            for table in ("requests", "attempts")
+            for column in TABLES[table].c
+            if column.name not in {each["name"] for each in inspect(connection).get_columns(table)}
+        ]
+        for table, column in later:  # only meanwhile, since `store` writes every present column
+            kind = column.type.compile(connection.dialect)
+            connection.exec_driver_sql(f"ALTER TABLE {table} ADD COLUMN {column.name} {kind}")
         store(connection, [entry(f"old{number}", NOON + number, FAIL, PASS) for number in range(7)])
-        for table in ("requests", "attempts"):
-            connection.exec_driver_sql(f"ALTER TABLE {table} DROP COLUMN reason_code")
+        for table, column in later:
+            connection.exec_driver_sql(f"ALTER TABLE {table} DROP COLUMN {column.name}")
     engine = connect(save(database, [entry("new", time.time())]), create=False)
     rollups.step(engine)
     engine.dispose()

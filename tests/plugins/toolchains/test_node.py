@@ -49,7 +49,8 @@ async def test_a_runner(bench, script):
     edits = [RIGHT, STILL_WRONG, {"calc.js": "(("}, {"calc.js": "process.exit(0)"}, {"calc.js": "require('left-pad')"}]
     checks = [await bench.judge(repository(script), edit) for edit in edits]
     outcomes = [check.reason_code or check.verdict for check in checks]
-    assert outcomes == ["passed", "failed", "failed", "failed", "missing_dependency"], [c.reason for c in checks]
+    assert outcomes.pop(3) in ("failed", "tests_not_run")  # some runners report nothing, which is no evidence
+    assert outcomes == ["passed", "failed", "failed", "missing_dependency"], [c.reason for c in checks]
     trace = checks[1].results[0].trace
     assert (len(checks[0].fixed), "sum" in trace, "\x1b" in trace) == (1, True, False)
 
