@@ -66,7 +66,7 @@ def test_doctor_and_run_name_the_ledger_without_its_password(server, capsys):
     url = server.fresh_schema()
     finding = examine(url)
     connect(url, create=True).dispose()
-    summary.show(url, [], datetime.now(UTC), [], 0, as_json=True)
+    summary.show(url, [], datetime.now(UTC), 0, by_hook=False, as_json=True)
     assert (finding.status, PASSWORD in finding.detail) == ("ok", False)
     assert json.loads(capsys.readouterr().out)["database"] == url.replace(f":{PASSWORD}", "")
 

@@ -96,7 +96,7 @@ async def test_a_known_key_costs_no_query_and_a_flood_of_wrong_ones_shares_one(l
     event.listen(engine, "before_cursor_execute", lambda *seen: queries.append(seen))
     found = await directory.find(key.secret.encode())
     account = KeyAccount(name=found.name, terms=found.terms, config=None, service=None, presented=b"")
-    await account.pace()
+    await account.check_rate_limit()
     await account.reserve(None, None, [])
     assert not queries
     assert not any(await asyncio.gather(*(directory.find(b"pgk_%048x" % number) for number in range(1000))))
