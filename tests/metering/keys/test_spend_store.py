@@ -97,7 +97,7 @@ async def test_a_known_key_costs_no_query_and_a_flood_of_wrong_ones_shares_one(l
     found = await directory.find(key.secret.encode())
     account = KeyAccount(name=found.name, terms=found.terms, config=None, service=None, presented=b"")
     await account.check_rate_limit()
-    await account.reserve(None, None, [])
+    await account.reserve(None, None, [], is_urgent=False)
     assert not queries
     assert not any(await asyncio.gather(*(directory.find(b"pgk_%048x" % number) for number in range(1000))))
     assert len(queries) == 1

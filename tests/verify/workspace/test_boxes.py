@@ -60,7 +60,8 @@ def test_rate():
         {"expected": "True 2", "rate.py": "RATE = 2"},
     ]
     box.workspaces._runs._baselines.clear()
-    assert [(await box.judge(files, step)).verdict for step in steps] == ["passed"] * 4
+    checks = [await box.judge(files, step, prompt="passgate:edit-tests") for step in steps]
+    assert [check.verdict for check in checks] == ["passed"] * 4, [check.reason for check in checks]
 
 
 async def test_a_cancelled_job_leaves_room_for_the_next(box):
