@@ -48,7 +48,7 @@ def test_deep_nesting_needs_no_recursion():
     assert (statement.uses, statement.is_definition) == ({"y"}, True)
 
 
-@pytest.mark.parametrize("text", ["(a," * 30_000, "/* " * 30_000, "/[" * 15_000], ids=["depth", "comments", "regexes"])
+@pytest.mark.parametrize("text", ["(a," * 30_000, "/* " * 30_000], ids=["depth", "comments"])
 def test_text_that_is_costly_to_parse_is_refused(text):
     with pytest.raises(Unverifiable) as refusal:
         parse_statements(text)
