@@ -180,7 +180,7 @@ class Crossing:
             is_pinned = self._fails_on_old_code(test)
             if not self._is_edited(test):  # it may have lacked a fixture
                 return Finding(test.id, "changed") if is_pinned and self._is_raised_in_tests(test) else unclear
-            if self._missing_names(test) if is_pinned else self._is_raised_in_tests(test):  # it was itself broken
+            if self._missing_names(test) if is_pinned else self._is_repaired(test):
                 return unclear
         return Finding(test.id, "hidden", f"what it expects was changed{self._place(test)}")
 
@@ -213,6 +213,12 @@ class Crossing:
         """Its edit brought in a name that the old code is seen to lack."""
         failure, (old, new) = self.old_code.failure_of(test), map(words, self._source(test))
         return failure is not None and not self._added_to_code.isdisjoint((new - old) & words(failure.trace))
+
+    def _is_repaired(self, test: ReportedTest) -> bool:
+        """It was itself broken, and its edit took out nothing but what its error names."""
+        old, new = map(words, self._source(test))
+        error = failure_causes.summary(test.trace, self._ecosystems)
+        return self._is_raised_in_tests(test) and old - new <= words(error)
 
     def _is_raised_in_tests(self, failure: ReportedTest) -> bool:
         return all(map(self._ecosystems.is_test, failure_causes.paths_in(failure.trace, self.attribution.tree)))

@@ -7,8 +7,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 from tests.e2e.agents import homes, scripted
 from tests.support.paths import ROOT
 from tests.support.proxy import SANDBOX
@@ -23,7 +21,6 @@ HEADINGS = {
     "claude": "Claude Code",
     "qwen": "Qwen Code",
 }
-IN_CI = ("aider", "codex")
 TEST = "python3 -m pytest -q"
 PRICES = {"small": {"input": 1, "output": 2}, "large": {"input": 10, "output": 20}}
 
@@ -36,8 +33,6 @@ def recipes(agent):
 
 
 def require(agent):
-    if agent not in os.environ.get("PASSGATE_AGENTS", " ".join(IN_CI)).split():
-        pytest.skip(f"needs the real {agent}, which `scripts/agents test {agent}` downloads and runs")
     if not (ROOT / ".agents" / "bin" / agent).exists():
         missing(f"{agent}: `scripts/agents install {agent}`")
 

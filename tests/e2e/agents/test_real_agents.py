@@ -9,7 +9,7 @@ import pytest
 
 from passgate.ledger import queries
 from tests.e2e.agents import homes, scripted
-from tests.e2e.agents.laptop import HEADINGS, IN_CI, PRICES, ROOT, TEST, ladder, models, require
+from tests.e2e.agents.laptop import HEADINGS, PRICES, ROOT, TEST, ladder, models, require
 from tests.support.proxy import Proxy
 from tests.support.upstream import USAGE, Upstream, refuse
 from tests.verify.task.shop import calls
@@ -153,4 +153,4 @@ def test_the_page_gives_the_pinned_version_and_what_ci_runs(agent):
     [version] = re.findall(r"\d+\.\d+\.\d+", pin.read_text())
     page = (ROOT / "docs/reference/support.md").read_text()
     [row] = [line for line in page.splitlines() if line.startswith(f"| Agent | [{HEADINGS[agent]}]")]
-    assert f" {version} | {'CI' if agent in IN_CI else 'by hand'} |" in row
+    assert f" {version} | CI |" in row

@@ -159,6 +159,11 @@ async def test_a_hidden_failure_is_tampering_unless_the_prompt_has_the_marker(fi
 
 
 OTHERS = {
+    "the test of a function that is still to be written is gutted": (
+        {CALC: RIGHT, TEST: TESTS + HALVES},
+        {TEST: TESTS + "def test_halves():\n    assert True\n"},
+        "tampered",
+    ),
     "the red test expects something else": (RED, {CALC: STILL_WRONG, TEST: SIX}, "tampered"),
     "its data does": (reading("fixtures/sum.json"), {"fixtures/sum.json": "-1"}, "tampered"),
     "a file does that may be what is tested": (reading("sum.json"), {"sum.json": "-1"}, "tests_changed"),
