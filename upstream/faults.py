@@ -15,8 +15,6 @@ from passgate.reasons import Reason, ReasonCode
 from passgate.upstream.wire.dialect import Dialect
 from passgate.upstream.wire.dialects import CHAT
 
-MIN_KEY_LENGTH = 8
-
 _OVERFLOW = re.compile(
     r"context[ _](?:length|size|window|limit)|prompt is too long|input (?:is )?too long"
     r"|maximum (?:model|input) length|exceeds the maximum number of tokens|`inputs` tokens",
@@ -81,10 +79,10 @@ class Fault:
     def without_keys(self, model: ModelSettings, headers: Mapping[str, str]) -> "Fault":
         """Some servers quote the key that they refuse. The client may see its own, but the ledger may not."""
         message, body = self.message, self.body
-        if model.api_key and len(key := model.api_key.get_secret_value().strip()) >= MIN_KEY_LENGTH:
+        if model.api_key and len(key := model.api_key.get_secret_value().strip()) >= redaction.MIN_KEY_LENGTH:
             message, body = message.replace(key, "[api_key]"), body.replace(key.encode(), b"[api_key]")
         for name in ("authorization", "api-key", "x-api-key"):
-            if len(key := headers.get(name, "").rpartition(" ")[2]) >= MIN_KEY_LENGTH:
+            if len(key := headers.get(name, "").rpartition(" ")[2]) >= redaction.MIN_KEY_LENGTH:
                 message = message.replace(key, "[api_key]")
         return replace(self, message=message, body=body)
 
