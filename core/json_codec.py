@@ -4,11 +4,16 @@ msgspec refuses half a surrogate pair, which a JavaScript agent sends when it cu
 Whatever it refuses goes to the standard library, so the values and the errors are the same as there.
 """
 
+import gc
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import msgspec
+
+from passgate.frozen_json import FrozenObject
+
+MAX_DEPTH = 100
 
 Text = TypeVar("Text", bound=str | bytes | bytearray)
 
@@ -20,9 +25,24 @@ def decode(text: Text, otherwise: Callable[[Text], Any]) -> Any:
         return otherwise(text)
 
 
-def encode(value: object) -> bytes:
+def encode(body: Mapping[str, Any]) -> bytes:
     """Not for an event: some clients would take a U+2028 in it for the end of a line."""
     try:
-        return msgspec.json.encode(value)
+        return msgspec.json.encode({name: _as_received(value) for name, value in body.items()})
     except (TypeError, UnicodeError):
-        return json.dumps(value, separators=(",", ":")).encode()
+        return json.dumps(body, separators=(",", ":")).encode()
+
+
+def _as_received(value: object) -> object:
+    if not isinstance(value, list):
+        return value
+    return [msgspec.Raw(each.raw) if type(each) is FrozenObject and each.raw else each for each in value]
+
+
+def is_too_deep(value: object) -> bool:
+    """Of what `decode` has returned."""
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        if not (level := gc.get_referents(*level)):  # what these hold, ten times faster than a loop finds it
+            return False
+    return any(isinstance(each, dict | list) for each in level)

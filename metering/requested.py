@@ -5,14 +5,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from passgate.frozen_json import memoized
 from passgate.metering.receipts import Options
 from passgate.providers import ModelSettings
 from passgate.upstream.wire.origin import Origin
 from passgate.upstream.wire.values import objects
 
 MAX_FALLBACKS = 8
-
-
 _HOLDS_PARTS = {"system", "tools", "messages", "content", "tool_calls"}
 
 
@@ -35,22 +34,16 @@ class Requested:
         return Options.read(*self.bodies)
 
     @cached_property
-    def _parts(self) -> list[Mapping[str, Any]]:
-        """The bodies, and their messages, tools and blocks at any depth."""
-        parts = list(self.bodies)
-        for holder in parts:  # it grows meanwhile
-            for key in holder.keys() & _HOLDS_PARTS:
-                parts += objects(holder[key])
-        return parts
+    def _features(self) -> frozenset[str]:
+        return frozenset().union(*map(_features_of, self.bodies))
 
-    @cached_property
+    @property
     def caches_for_an_hour(self) -> bool:
-        marks = [holder["cache_control"] for holder in self._parts if "cache_control" in holder]
-        return any(isinstance(mark, dict) and mark.get("ttl") == "1h" for mark in marks)
+        return "1h" in self._features
 
-    @cached_property
+    @property
     def has_audio(self) -> bool:
-        return "input_audio" in [part.get("type") for part in self._parts]
+        return "audio" in self._features
 
     @cached_property
     def modalities(self) -> tuple[str, ...]:
@@ -78,3 +71,12 @@ class Requested:
         if isinstance(told, str):
             return (None,)
         return tuple(str(each.get("model"))[:200] for each in objects(told)[:MAX_FALLBACKS])
+
+
+@memoized
+def _features_of(holder: Mapping[str, Any]) -> frozenset[str]:
+    """Of a body, and of its messages, tools and blocks at any depth."""
+    mark = holder.get("cache_control")
+    own = {"1h": isinstance(mark, dict) and mark.get("ttl") == "1h", "audio": holder.get("type") == "input_audio"}
+    parts = (part for key in holder.keys() & _HOLDS_PARTS for part in objects(holder[key]))
+    return frozenset(filter(own.get, own)).union(*map(_features_of, parts))

@@ -5,13 +5,17 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, Literal
+from typing import Any, Literal, TypeGuard
+
+from passgate.frozen_json import memoized
 
 BYTES_PER_TOKEN = 4
 TOKENS_PER_MESSAGE = 4
 TOKENS_PER_ATTACHMENT = 800
 _RUN = re.compile(r"([ \t=#*_-])\1{2,}+")  # an indent or a ruled line is about one token
 _PROMPTING = ("prompt", "input", "suffix", "tools", "functions")
+_MAX_APART = 10_000
+"""More values than this are quicker to measure together."""
 _CHEAP = b"abcdefghijklmnopqrstuvwxyz "
 _SEQUENCES, _MAPPINGS = (list, tuple), (dict, Mapping)  # asking for dict first is several times quicker
 _ATTACHMENTS = ("image_url", "image", "input_image", "file", "input_file", "document", "input_audio", "video_url")
@@ -88,17 +92,29 @@ def estimate_text(text: str) -> int:
 
 
 def estimate_prompt(body: Mapping[str, Any]) -> int:
-    total = sum(_estimate_value(body[key]) for key in _PROMPTING if body.get(key))
+    given = (body[key] for key in _PROMPTING if body.get(key))
+    total = sum(sum(map(_estimate_value, each)) if _holds_objects(each) else _estimate_value(each) for each in given)
     messages = body.get("messages")
-    for message in filter(lambda each: isinstance(each, Mapping), messages if isinstance(messages, Sequence) else ()):
-        total += TOKENS_PER_MESSAGE + _estimate_value(message.get("tool_calls") or "")
-        content = message.get("content") or ""
-        for part in content if isinstance(content, list) else [content]:
-            text = part.get("text") if isinstance(part, dict) else part
-            total += TOKENS_PER_ATTACHMENT if text is None else _estimate_value(text)
-    return total
+    return total + sum(map(_estimate_message, messages if isinstance(messages, Sequence) else ()))
 
 
+def _holds_objects(value: object) -> TypeGuard[Sequence[Any]]:
+    """Such as tools or turns, each of which may have been measured before."""
+    return isinstance(value, _SEQUENCES) and 0 < len(value) <= _MAX_APART and isinstance(value[0], _MAPPINGS)
+
+
+@memoized
+def _estimate_message(message: object) -> int:
+    if not isinstance(message, _MAPPINGS):
+        return 0
+    content = message.get("content") or ""
+    parts = content if isinstance(content, list) else [content]
+    texts = (part.get("text") if isinstance(part, dict) else part for part in parts)
+    said = sum(TOKENS_PER_ATTACHMENT if text is None else _estimate_value(text) for text in texts)
+    return TOKENS_PER_MESSAGE + said + _estimate_value(message.get("tool_calls") or "")
+
+
+@memoized
 def _estimate_value(value: object) -> int:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return estimate_text(_RUN.sub(r"\1\1", text))
@@ -117,9 +133,18 @@ class PromptSize:
 
 def size_of(*values: object) -> PromptSize:
     """Every string counts, whatever its field, since any may be put before the model."""
+    counts = [_count_bytes([value for value in values if not _holds_objects(value)])]
+    counts += map(_count_bytes, chain(*filter(_holds_objects, values)))
+    size, dear, others, attachments = map(sum, zip(*counts, strict=True))
+    return PromptSize(min(int(1.1 * dear + 0.4 * (size - dear)), size) + others, size + others, attachments)
+
+
+@memoized
+def _count_bytes(whole: object) -> tuple[int, int, int, int]:
+    """The bytes of its text, the dear ones among them, its other values, and its attachments."""
     texts: list[str] = []
-    others, attachments, level = 0, 0, list(values)
-    while level:  # a level at a time, since a conversation has thousands of values
+    others, attachments, level = 0, 0, [whole]
+    while level:
         texts += [value for value in level if isinstance(value, str)]
         rest = [value for value in level if not isinstance(value, str)]
         lists = [value for value in rest if isinstance(value, _SEQUENCES)]
@@ -128,10 +153,9 @@ def size_of(*values: object) -> PromptSize:
         others, attachments = others + len(rest) - len(lists) - len(objects), attachments + len(objects) - len(opened)
         texts += map(str, chain(*opened))
         level = list(chain(*lists, *[each.values() for each in opened]))
-    text = "\n".join(texts).encode(errors="replace")
-    dear = len(text.translate(None, _CHEAP))  # digits, signs, capitals and each byte of another script
-    high = min(int(1.1 * dear + 0.4 * (len(text) - dear)), len(text))
-    return PromptSize(high + others, len(text) + others, attachments)
+    text = "\n".join([*texts, ""]).encode(errors="replace")
+    dear = text.translate(None, _CHEAP)  # digits, signs, capitals and each byte of another script
+    return len(text), len(dear), others, attachments
 
 
 def _holds_text(part: Mapping[str, Any]) -> bool:

@@ -1,6 +1,6 @@
 """The routes."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -11,10 +11,9 @@ from starlette.responses import JSONResponse
 
 from passgate.metering.keys.service import KeyService
 from passgate.proxy import (
-    affinity,
-    body,
     config_reload,
     count_tokens,
+    forwarding,
     model_endpoints,
     models,
     monitoring,
@@ -23,10 +22,9 @@ from passgate.proxy import (
     ui,
 )
 from passgate.proxy.app_state import AppState
-from passgate.proxy.auth import OPENAPI_PATH, Access, AuthMiddleware, account_of
+from passgate.proxy.auth import OPENAPI_PATH, Access, AuthMiddleware
 from passgate.proxy.errors import INTERNAL_ERROR, ApiError, dialect_of
-from passgate.proxy.forwarding import ForwardedResponse
-from passgate.proxy.other_workers import Handover, OtherWorkers
+from passgate.proxy.other_workers import OtherWorkers
 from passgate.proxy.sign_in import SignIns
 from passgate.records import Refused
 from passgate.services import Services
@@ -61,9 +59,10 @@ def create_app(
     for kind in (ApiError, Refused, Untranslatable, HTTPException, ClientDisconnect, Exception):
         app.add_exception_handler(kind, as_api_error)
 
-    for path in (*model_endpoints.ENVELOPES, count_tokens.PATH):
-        for prefix in ("/v1", ""):  # a base URL that lacks /v1 must not slip past the gate
-            app.add_route(f"{prefix}/{path}", _endpoint(state, path), ["POST"])
+    for prefix in ("/v1", ""):  # a base URL that lacks /v1 must not slip past the gate
+        for path in model_endpoints.ENVELOPES:
+            app.add_route(f"{prefix}/{path}", partial(model_endpoints.handle, state, path=path), ["POST"])
+        app.add_route(f"{prefix}/{count_tokens.PATH}", partial(count_tokens.handle, state), ["POST"])
 
     @app.post("/v1/outcomes")
     async def outcome(request: Request) -> Response:
@@ -83,33 +82,8 @@ def create_app(
     pages.add_routes(app, _METHODS)
 
     if services.config.upstream:
-        app.add_route("/{path:path}", partial(_forward, state), _METHODS)
+        app.add_route("/{path:path}", partial(forwarding.handle, state), _METHODS)
     return app
-
-
-async def _forward(state: AppState, request: Request) -> Response:
-    if (handover := Handover.of(request.scope)) and handover.worker.number != affinity.FIRST:
-        return handover.response(affinity.FIRST, request, await body.read_bytes(request))  # it may name a stored reply
-    await _check_rate_limit(request)
-    return ForwardedResponse(state, request, await body.read_bytes(request))
-
-
-def _endpoint(state: AppState, path: str) -> Callable[[Request], Awaitable[Response]]:
-    async def endpoint(request: Request) -> Response:
-        handover = Handover.of(request.scope) if path != count_tokens.PATH else None
-        if handover and (response := await model_endpoints.elsewhere(state, request, path, handover)):
-            return response
-        await _check_rate_limit(request)
-        if path == count_tokens.PATH:
-            return await count_tokens.handle(state, request)
-        return await model_endpoints.handle(state, request, path)
-
-    return endpoint
-
-
-async def _check_rate_limit(request: Request) -> None:
-    if account := account_of(request.scope):
-        await account.check_rate_limit()
 
 
 async def as_api_error(request: Request, error: Exception) -> Response:

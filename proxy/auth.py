@@ -51,6 +51,12 @@ def account_of(scope: Scope) -> KeyAccount | None:
     return account
 
 
+async def check_rate_limit(scope: Scope) -> None:
+    """Raises Refused."""
+    if account := account_of(scope):
+        await account.check_rate_limit()
+
+
 def keyless(scope: Scope) -> Scope:
     """For a request that needs no key, since it came by no socket."""
     return {**scope, _ACCOUNT: None}

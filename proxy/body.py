@@ -1,6 +1,5 @@
 """Reads a request's body, and refuses one that is too large, too deep or of the wrong shape."""
 
-import gc
 import json
 import math
 from functools import partial
@@ -14,9 +13,7 @@ from passgate import json_codec
 from passgate.proxy.errors import ApiError
 
 MAX_BYTES = 32 * 2**20
-MAX_DEPTH = 100
 _CONTENTS = (str, list, type(None))
-_RAW = "passgate.body"
 _UNION_LABELS = ("str", "constrained-str", "[key]")  # what pydantic adds to an error's location
 
 Label = Annotated[str, StringConstraints(max_length=256)]
@@ -81,16 +78,14 @@ class ResponsesEnvelope(Envelope):
     previous_response_id: str | None = None
 
 
-async def read_bytes(request: Request, *, is_last_use: bool = False) -> bytes:
-    if _RAW not in request.scope:
-        _refuse_if_large(int(request.headers.get("content-length", 0)))
-        chunks, size = [], 0
-        async for chunk in request.stream():
-            chunks.append(chunk)
-            _refuse_if_large(size := size + len(chunk))
-        request.scope[_RAW] = b"".join(chunks)
-    raw: bytes = request.scope.pop(_RAW) if is_last_use else request.scope[_RAW]  # a scope lasts as long as its stream
-    return raw
+async def read_bytes(request: Request) -> bytes:
+    """Unlike `request.body()`, it keeps no copy for as long as the reply streams."""
+    _refuse_if_large(int(request.headers.get("content-length", 0)))
+    chunks, size = [], 0
+    async for chunk in request.stream():
+        chunks.append(chunk)
+        _refuse_if_large(size := size + len(chunk))
+    return b"".join(chunks)
 
 
 def _refuse_if_large(size: int) -> None:
@@ -98,8 +93,8 @@ def _refuse_if_large(size: int) -> None:
         raise ApiError(413, f"The body is over {MAX_BYTES >> 20} MiB.", "request_too_large")
 
 
-def parse(raw: bytes, schema: type[Schema]) -> tuple[dict[str, Any], Schema]:
-    too_deep = ApiError(400, f"The body is nested more than {MAX_DEPTH} deep.", "request_too_deep")
+def decode(raw: bytes) -> dict[str, Any]:
+    too_deep = ApiError(400, f"The body is nested more than {json_codec.MAX_DEPTH} deep.", "request_too_deep")
     try:
         body = json_codec.decode(raw, partial(json.loads, parse_constant=_refuse_number, parse_float=_finite))
     except RecursionError:
@@ -108,8 +103,12 @@ def parse(raw: bytes, schema: type[Schema]) -> tuple[dict[str, Any], Schema]:
         raise ApiError(400, f"The body is not valid JSON: {error}", "invalid_json") from None
     if not isinstance(body, dict):
         raise ApiError(400, "The body should be a JSON object.", "invalid_type")
-    if _is_too_deep(body):
+    if json_codec.is_too_deep(body):
         raise too_deep
+    return body
+
+
+def validate(body: dict[str, Any], schema: type[Schema]) -> Schema:
     try:
         envelope = schema.model_validate(body)
     except ValidationError as error:
@@ -121,7 +120,7 @@ def parse(raw: bytes, schema: type[Schema]) -> tuple[dict[str, Any], Schema]:
         if not isinstance(message.get("content"), _CONTENTS):
             param = f"messages.{index}.content"
             raise ApiError(400, f"{param}: Input should be a string or a list of parts.", "invalid_type", param)
-    return body, envelope
+    return envelope
 
 
 def _refuse_number(text: str) -> NoReturn:
@@ -130,11 +129,3 @@ def _refuse_number(text: str) -> NoReturn:
 
 def _finite(text: str) -> float:
     return number if math.isfinite(number := float(text)) else _refuse_number(text)
-
-
-def _is_too_deep(body: object) -> bool:
-    level = [body]
-    for _ in range(MAX_DEPTH):
-        if not (level := gc.get_referents(*level)):  # what these hold, ten times faster than a loop finds it
-            return False
-    return any(isinstance(each, dict | list) for each in level)

@@ -9,9 +9,9 @@ from passgate.metering import tokens
 from passgate.providers import UpstreamError
 from passgate.proxy import body, headers
 from passgate.proxy.app_state import AppState
-from passgate.proxy.auth import account_of
+from passgate.proxy.auth import account_of, check_rate_limit
 from passgate.proxy.errors import ApiError, translate_error
-from passgate.proxy.model_endpoints import origin_of, resolve_name
+from passgate.proxy.model_endpoints import decode, origin_of, resolve_name
 from passgate.telemetry import request_context
 from passgate.upstream import faults
 from passgate.upstream.transfer import read_body
@@ -23,8 +23,10 @@ PATH = "messages/count_tokens"
 
 
 async def handle(state: AppState, http: Request) -> Response:
+    await check_rate_limit(http.scope)
     config, account = state.config, account_of(http.scope)
-    fields, envelope = body.parse(await body.read_bytes(http), body.MessagesEnvelope)
+    fields = decode(state, http, await body.read_bytes(http))
+    envelope = body.validate(fields, body.MessagesEnvelope)
     resolve_name(config, envelope.model, account, gated=True)
     origin = origin_of(config, http, MESSAGES, fields)
     model = config.model(config.first_model(envelope.model))

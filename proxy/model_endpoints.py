@@ -12,11 +12,10 @@ from passgate.config import Config
 from passgate.config.validation import suggestion
 from passgate.engine.traffic_split import assign
 from passgate.metering.keys.account import KeyAccount
-from passgate.proxy import affinity, body, headers
+from passgate.proxy import affinity, body, forwarding, headers
 from passgate.proxy.app_state import AppState
-from passgate.proxy.auth import account_of
+from passgate.proxy.auth import account_of, check_rate_limit
 from passgate.proxy.errors import ApiError
-from passgate.proxy.forwarding import ForwardedResponse
 from passgate.proxy.gated_response import GatedResponse, GatedStream
 from passgate.proxy.other_workers import Handover
 from passgate.proxy.streams import ChatOutput, NamedOutput
@@ -27,7 +26,6 @@ from passgate.upstream.wire.origin import Origin
 from passgate.upstream.wire.values import Untranslatable, without
 from passgate.verify.task import user_note
 
-_PARSED = "passgate.parsed"
 ENVELOPES: dict[str, type[body.Envelope]] = {
     CHAT.path: body.ChatEnvelope,
     RESPONSES.path: body.ResponsesEnvelope,
@@ -37,32 +35,48 @@ ENVELOPES: dict[str, type[body.Envelope]] = {
 }
 
 
-async def elsewhere(state: AppState, http: HttpRequest, path: str, handover: Handover) -> Response | None:
-    """The answer of another worker, if this one may not give it."""
-    raw, account, dialect = await body.read_bytes(http), account_of(http.scope), dialect_of_path(path)
-    number: int | None = affinity.FIRST
-    if not _is_compressed(state.config, http, dialect):
-        fields, envelope = http.scope[_PARSED] = body.parse(raw, ENVELOPES[path])
-        session = (envelope.passgate and envelope.passgate.session) or headers.session(http.headers)
-        session = session or http.headers.get("idempotency-key")
-        count = len(handover.worker.sockets)
-        number = affinity.worker_for(state.config, count, dialect, fields, account.name if account else "", session)
-    return None if number is None or number == handover.worker.number else handover.response(number, http, raw)
-
-
-def _is_compressed(config: Config, http: HttpRequest, dialect: Dialect) -> bool:
-    """Such a body is forwarded unread."""
-    return bool(dialect.codec and config.upstream and http.headers.get("content-encoding", "identity") != "identity")
-
-
 async def handle(state: AppState, http: HttpRequest, path: str) -> Response:
-    raw = await body.read_bytes(http, is_last_use=True)
+    handover, dialect = Handover.of(http.scope), dialect_of_path(path)
+    if dialect.codec and state.config.upstream and http.headers.get("content-encoding", "identity") != "identity":
+        return await forwarding.handle(state, http)  # unread
+    if not handover:  # else it is counted by the worker that answers it
+        await check_rate_limit(http.scope)
+    raw = await body.read_bytes(http)
+    fields = decode(state, http, raw)
+    envelope = body.validate(fields, ENVELOPES[path])
+    if handover:
+        if (number := _worker_for(state.config, http, handover, dialect, fields, envelope)) != handover.worker.number:
+            return handover.response(number, http, raw)
+        await check_rate_limit(http.scope)
+    return await _answer(state, http, path, raw, fields, envelope)
+
+
+def decode(state: AppState, http: HttpRequest, raw: bytes) -> dict[str, Any]:
+    account = account_of(http.scope)
+    return state.turns.parse(raw, account.name if account else "") or body.decode(raw)
+
+
+def _worker_for(
+    config: Config,
+    http: HttpRequest,
+    handover: Handover,
+    dialect: Dialect,
+    fields: dict[str, Any],
+    envelope: body.Envelope,
+) -> int:
+    account, worker = account_of(http.scope), handover.worker
+    session = (envelope.passgate and envelope.passgate.session) or headers.session(http.headers)
+    session = session or http.headers.get("idempotency-key")
+    number = affinity.worker_for(config, len(worker.sockets), dialect, fields, account.name if account else "", session)
+    return worker.number if number is None else number
+
+
+async def _answer(
+    state: AppState, http: HttpRequest, path: str, raw: bytes, fields: dict[str, Any], envelope: body.Envelope
+) -> Response:
     gate, config, account, dialect = state.services.gate, state.config, account_of(http.scope), dialect_of_path(path)
-    if _is_compressed(config, http, dialect):
-        return ForwardedResponse(state, http, raw)
-    fields, envelope = http.scope.pop(_PARSED, None) or body.parse(raw, ENVELOPES[path])
     routed = resolve_name(config, envelope.model, account, gated=path == dialect.path)
-    if user_note.MARK.encode() in raw and isinstance(conversation := fields.get(dialect.prompt_field), list):
+    if isinstance(conversation := fields.get(dialect.prompt_field), list):
         fields[dialect.prompt_field] = user_note.without_notes(conversation)
     if previous_id := dialect.stores_replies and fields.get("previous_response_id"):
         fields["previous_response_id"] = state.response_ids.resolve(previous_id, account.name if account else "")
@@ -73,7 +87,7 @@ async def handle(state: AppState, http: HttpRequest, path: str) -> Response:
             raise
         if previous_id or "passgate" in fields:
             raw = json.dumps(without(fields, ["passgate"])).encode()
-        return ForwardedResponse(state, http, raw)  # the gate can do nothing with it, and the server may well take it
+        return forwarding.forwarded(state, http, raw)  # the gate can do nothing with it, but the server may take it
     if account:
         account.config = config  # it may have changed while the body came in
     if routed and request.name in config.splits:

@@ -2,23 +2,20 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 
 import aiohttp
 from starlette.requests import Request
-from starlette.types import Receive, Scope, Send
+from starlette.types import Scope
 from yarl import URL
 
-from passgate.proxy.disconnect import CancellingResponse, body_message
-from passgate.proxy.errors import ApiError, dialect_of
+from passgate.proxy.errors import ApiError
+from passgate.proxy.relay import Headers, Relayed, RelayedResponse
 from passgate.services import Worker
-from passgate.telemetry import request_context
 
 ASKING_SECONDS = 5
 _OF_THIS_HOP = (b"connection", b"content-length", b"expect", b"transfer-encoding", b"date", b"server")
 _HANDOVER = "passgate.handover"
-
-Headers = Sequence[tuple[bytes, bytes]]
 
 
 def is_handed_over(scope: Scope) -> bool:
@@ -66,7 +63,7 @@ class Handover:
         return scope.get(_HANDOVER)
 
     @contextlib.asynccontextmanager
-    async def send(self, number: int, scope: Scope, body: bytes = b"") -> AsyncIterator[aiohttp.ClientResponse]:
+    async def _send(self, number: int, scope: Scope, body: bytes = b"") -> AsyncIterator[aiohttp.ClientResponse]:
         path, query = (scope[part].decode("latin-1") for part in ("raw_path", "query_string"))
         url = URL.build(scheme="http", host="localhost", path=path, query_string=query, encoded=True)
         kept = (pair for pair in self._headers if pair[0] not in _OF_THIS_HOP)
@@ -81,7 +78,7 @@ class Handover:
         """The other workers' answers. Raises ApiError unless each gives one."""
 
         async def ask(number: int) -> bytes:
-            async with self.send(number, scope) as response:
+            async with self._send(number, scope) as response:
                 response.raise_for_status()
                 return await response.read()
 
@@ -92,31 +89,19 @@ class Handover:
         except (aiohttp.ClientError, TimeoutError):
             raise _unavailable() from None
 
-    def response(self, number: int, request: Request, body: bytes) -> CancellingResponse:
-        return _HandedOver(self, number, request.scope, body)
+    def response(self, number: int, request: Request, body: bytes) -> RelayedResponse:
+        @contextlib.asynccontextmanager
+        async def opening() -> AsyncIterator[Relayed]:
+            try:
+                async with self._send(number, request.scope, body) as response:
+                    headers = [(name.lower(), value) for name, value in response.raw_headers]
+                    kept = [pair for pair in headers if pair[0] not in _OF_THIS_HOP or pair[0] == b"content-length"]
+                    yield response.status, kept, response.content.iter_any()
+            except aiohttp.ClientError:
+                raise _unavailable() from None
+
+        return RelayedResponse(opening())
 
 
 def _unavailable() -> ApiError:
     return ApiError(503, "A worker of this passgate is restarting.", "shutting_down", headers={"retry-after": "1"})
-
-
-class _HandedOver(CancellingResponse):
-    def __init__(self, handover: Handover, number: int, scope: Scope, body: bytes) -> None:
-        super().__init__()
-        self._sending = handover.send(number, scope, body)
-
-    async def respond(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request_context.note_upstream()  # the other worker counts it
-        begun = False
-        try:
-            async with self._sending as response:
-                begun = True
-                headers = [(name.lower(), value) for name, value in response.raw_headers]
-                kept = [pair for pair in headers if pair[0] not in _OF_THIS_HOP or pair[0] == b"content-length"]
-                await send({"type": "http.response.start", "status": response.status, "headers": kept})
-                async for chunk in response.content.iter_any():
-                    await send(body_message(chunk))
-                await send(body_message(b"", last=True))
-        except aiohttp.ClientError:
-            if not begun:  # otherwise the connection is dropped, as the other's was
-                await _unavailable().response(dialect_of(scope))(scope, receive, send)

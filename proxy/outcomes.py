@@ -62,7 +62,7 @@ async def handle(services: Services, request: Request) -> dict[str, Any]:
 
 def _named_outcome(sent: bytes) -> tuple[outcomes.By, str, bool]:
     try:
-        _, outcome = body.parse(sent, Outcome)
+        outcome = body.validate(body.decode(sent), Outcome)
     except ApiError:
         if sent.startswith((b"commit ", b"diff --git ")) or b'"commit"' in sent[:1000]:
             message = f"The proxy cannot look a commit up. Send its diff as {DIFF_TYPE}, or run `passgate outcome`."

@@ -1,7 +1,7 @@
 """A request that is sent again joins the work under way, and is given the same reply from its start."""
 
 import asyncio
-import hashlib
+from collections.abc import Hashable
 from typing import cast
 
 from starlette.responses import Response
@@ -44,17 +44,17 @@ class _Work:
 
 class SingleFlight:
     def __init__(self) -> None:
-        self._work: dict[bytes, _Work] = {}
+        self._work: dict[Hashable, _Work] = {}
 
     def joinable(self, response: CancellingResponse, raw: bytes, request: Request) -> Response:
         """Equal bodies can be deliberate samples, so a session or an idempotency key must match as well."""
         session, headers = request.session, request.client_headers
         if not (session or headers.get("idempotency-key")):
             return response
-        sender = repr([request.path, request.owner, session, *(headers.get(name) for name in _IDENTITY)])
-        return _Listener(self, hashlib.sha256(sender.encode(errors="replace") + raw).digest(), response)
+        sender = request.path, request.owner, session, *map(headers.get, _IDENTITY)
+        return _Listener(self, (*sender, len(raw), hash(raw)), response)  # keyed SipHash, among one session's bodies
 
-    async def listen(self, key: bytes, response: CancellingResponse, scope: Scope, send: Send) -> None:
+    async def listen(self, key: Hashable, response: CancellingResponse, scope: Scope, send: Send) -> None:
         work = self._work.get(key) or self._work.setdefault(key, _Work(response, scope))
         work.listeners += 1
         if work.expiry:
@@ -75,14 +75,14 @@ class SingleFlight:
             elif not work.listeners:
                 work.expiry = asyncio.get_running_loop().call_later(GRACE_SECONDS, self._abandon, key, work)
 
-    def holds_a_slot(self, key: bytes) -> bool:
+    def holds_a_slot(self, key: Hashable) -> bool:
         return key in self._work and self._work[key].response.holds_a_slot
 
-    def _forget(self, key: bytes, work: _Work) -> None:
+    def _forget(self, key: Hashable, work: _Work) -> None:
         if self._work.get(key) is work:
             del self._work[key]
 
-    def _abandon(self, key: bytes, work: _Work) -> None:
+    def _abandon(self, key: Hashable, work: _Work) -> None:
         self._forget(key, work)
         work.task.cancel(CLIENT_LEFT)
 
@@ -95,7 +95,7 @@ class SingleFlight:
 
 
 class _Listener(CancellingResponse):
-    def __init__(self, singleflight: SingleFlight, key: bytes, response: CancellingResponse) -> None:
+    def __init__(self, singleflight: SingleFlight, key: Hashable, response: CancellingResponse) -> None:
         super().__init__()
         self._singleflight = singleflight
         self._key = key

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import copy
 import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -76,6 +77,8 @@ class Transfer:
     async def _send(self, body: Json) -> Fault | None:
         exchange, builder = self._exchange, self.builder
         self._received, self._is_read = None, False
+        if not getattr(self._provider, "only_reads", False):  # litellm, for one, changes the messages that it is given
+            body = copy.deepcopy(body)
         async with self._provider.post(builder.model, builder.path, body, builder.headers) as response:
             if not 200 <= response.status < 300:
                 self.is_refused = True

@@ -26,6 +26,9 @@ UNHEARD_SECONDS = 1
 
 
 class DirectProvider:
+    only_reads = True
+    """So it needs no copy of a body, whose turns other requests share."""
+
     def __init__(self) -> None:
         self._sessions: dict[bool, aiohttp.ClientSession] = {}
 

@@ -18,7 +18,7 @@ VALUES = st.recursive(
 def test_values_are_those_of_the_standard_library(value):
     text = json.dumps(value)
     assert json.dumps(json_codec.decode(text.encode(), json.loads)) == text
-    assert json.dumps(json.loads(json_codec.encode(value))) == text
+    assert json.dumps(json.loads(json_codec.encode({"value": value}))["value"]) == text
 
 
 @pytest.mark.parametrize(

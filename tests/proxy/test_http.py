@@ -6,7 +6,8 @@ import threading
 
 import pytest
 
-from passgate.proxy.body import MAX_BYTES, MAX_DEPTH
+from passgate.json_codec import MAX_DEPTH
+from passgate.proxy.body import MAX_BYTES
 from tests.support.proxy import ASK, CHAT, ENDLESS, RIGHT, WRONG, events, until
 from tests.support.upstream import USAGE, Raw, Say, refuse
 

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Mapping
 from typing import Any
 
+from passgate.frozen_json import rewriter
 from passgate.upstream.wire.origin import Origin
 from passgate.upstream.wire.values import Json, objects
 
@@ -23,14 +24,15 @@ def full_names(origin: Origin) -> dict[str, str]:
     return {shortened(name): name for name in map(_name, tools) if len(name) > MAX_LENGTH}
 
 
+@rewriter
 def with_short_names(holder: Mapping[str, Any]) -> Mapping[str, Any]:
     """Of a message or of a request's parameters, in Chat's form."""
+    given = ((key, holder[key]) for key in ("tools", "tool_choice", "tool_calls") if holder.get(key))
+    return {**holder, **{key: list(map(_short, it)) if isinstance(it, list) else _short(it) for key, it in given}}
 
-    def short(value: Any) -> Any:
-        return list(map(short, value)) if isinstance(value, list) else _renamed(value, shortened(_name(value)))
 
-    named = {key: short(holder[key]) for key in ("tools", "tool_choice", "tool_calls") if holder.get(key)}
-    return {**holder, **named} if named else holder
+def _short(holder: Any) -> Any:
+    return holder if len(name := _name(holder)) <= MAX_LENGTH else _renamed(holder, shortened(name))
 
 
 def with_full_names(message: Json, names: Mapping[str, str]) -> Json:

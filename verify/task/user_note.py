@@ -6,6 +6,7 @@ from typing import Any
 
 from passgate import redaction
 from passgate.checks import Check
+from passgate.frozen_json import memoized
 from passgate.upstream.wire.values import Json, objects
 
 MARK = "[passgate] "
@@ -56,23 +57,25 @@ def _listing(tests: Sequence[str]) -> str:
 
 def without_notes(conversation: Sequence[Any]) -> list[Any]:
     """The messages or items of a request in any API, as the model wrote them."""
-    stripped = (_without_note(each) if _is_models(each) else each for each in conversation)
-    return [each for each in stripped if each is not None]
+    kept = (_without_note(each) if _ends_in_a_note(each) else each for each in conversation)
+    return [each for each in kept if each is not None]
 
 
-def _is_models(message: object) -> bool:
-    return isinstance(message, dict) and message.get("role") == "assistant"
+@memoized
+def _ends_in_a_note(message: object) -> bool:
+    if not (isinstance(message, dict) and message.get("role") == "assistant"):
+        return False
+    content = message.get("content")
+    return bool(_NOTE.search(content)) if isinstance(content, str) else any(map(_has_note, objects(content)))
 
 
 def _without_note(message: Json) -> Json | None:
-    content = message.get("content")
-    if isinstance(content, str) and _NOTE.search(content):
+    content = message["content"]
+    if isinstance(content, str):
         content = _NOTE.sub("", content) or None
-    elif any(map(_has_note, objects(content))):
+    else:
         parts = (part | {"text": _NOTE.sub("", part["text"])} if _has_note(part) else part for part in objects(content))
         content = [part for part in parts if part.get("text") != ""] or None
-    else:
-        return message
     return message | {"content": content} if content or message.get("tool_calls") else None
 
 

@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
+from passgate.frozen_json import memoized, rewriter
 from passgate.policy import Message
 from passgate.upstream.wire.tool_call_ids import CallIdMapper
-from passgate.upstream.wire.values import Json, objects, parts_of, text_of, text_part
+from passgate.upstream.wire.values import Json, objects, parts_of, pick, text_of, text_part, without
 
 
 def fit_to_templates(messages: Sequence[Message], *, keeps_tool_images: bool) -> list[Json]:
@@ -16,19 +17,30 @@ def fit_to_templates(messages: Sequence[Message], *, keeps_tool_images: bool) ->
     result: list[Json] = [{"role": "system", "content": system}] if system else []
     for is_tool, run in groupby(messages[leading:], lambda message: message["role"] == "tool"):
         attached: list[Json] = []
-        for message in map(dict, run):
-            parts = result_parts(message) if is_tool else parts_of(message.get("content"))
-            if is_tool and not keeps_tool_images and (files := [part for part in parts if part["type"] != "text"]):
+        for message in run:
+            moves_files = is_tool and not keeps_tool_images and bool(files := _files_in(message))
+            if moves_files:
                 attached += [text_part(f"Attached to the result of tool call {message['tool_call_id']}:"), *files]
-                parts = [part for part in parts if part["type"] == "text"] or [text_part("See the next message.")]
-            message.pop("is_error", None)
-            message["role"] = "user" if message["role"] == "system" else message["role"]
-            if parts or not message.get("tool_calls"):
-                message["content"] = text_of(parts, "\n\n") if all(p["type"] == "text" for p in parts) else parts
-            result.append(message)
+            result.append(_fitted(message, moves_files))
         if attached:
             result.append({"role": "user", "content": attached})
     return result
+
+
+@memoized
+def _files_in(message: Message) -> list[Json]:
+    return [part for part in parts_of(message.get("content")) if part["type"] != "text"]
+
+
+@rewriter
+def _fitted(message: Message, has_lost_files: bool) -> Json:
+    parts = result_parts(message) if message["role"] == "tool" else parts_of(message.get("content"))
+    if has_lost_files:
+        parts = [part for part in parts if part["type"] == "text"] or [text_part("See the next message.")]
+    fitted = without(message, ["is_error"]) | {"role": "user" if message["role"] == "system" else message["role"]}
+    if parts or not message.get("tool_calls"):
+        fitted["content"] = text_of(parts, "\n\n") if all(part["type"] == "text" for part in parts) else parts
+    return fitted
 
 
 def result_parts(message: Message) -> list[Json]:
@@ -39,13 +51,18 @@ def result_parts(message: Message) -> list[Json]:
 
 
 def with_valid_call_ids(messages: Iterable[Message], valid: re.Pattern[str]) -> list[Json]:
-    ids, result = CallIdMapper(valid), [dict(message) for message in messages]
-    for message in result:
-        if calls := objects(message.get("tool_calls")):
-            message["tool_calls"] = [call | {"id": ids.of_call(str(call.get("id", "")))} for call in calls]
-        if "tool_call_id" in message:
-            message["tool_call_id"] = ids.of_result(str(message["tool_call_id"]))
+    ids, result = CallIdMapper(valid), []
+    for message in messages:
+        calls = [ids.of_call(str(call.get("id", ""))) for call in objects(message.get("tool_calls"))]
+        answered = ids.of_result(str(message["tool_call_id"])) if "tool_call_id" in message else None
+        result.append(_with_ids(message, calls, answered))
     return result
+
+
+@rewriter
+def _with_ids(message: Message, ids: Sequence[str], answered: str | None) -> Json:
+    calls = [call | {"id": new} for call, new in zip(objects(message.get("tool_calls")), ids, strict=True)]
+    return {**message, **pick({"tool_calls": calls or None, "tool_call_id": answered}, "tool_calls", "tool_call_id")}
 
 
 def began_without_thinking(messages: Sequence[Message]) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from passgate.frozen_json import rewriter
 from passgate.upstream.wire import original_blocks, reasoning_codec, tool_call_ids
 from passgate.upstream.wire.chat.conversation import fit_to_templates, with_valid_call_ids
 from passgate.upstream.wire.dialect import Dialect, Outbound, with_paragraph
@@ -26,7 +27,7 @@ class ChatDialect(Dialect):
         foreign = (original_blocks.KEY, "reasoning_items", *(() if is_claude else ("thinking_blocks",)))
         with naming_field("messages"):
             messages = [
-                without(each, foreign if is_converted or original_blocks.KEY in each else ())
+                _without(each, foreign if is_converted or original_blocks.KEY in each else ())
                 for each in outbound.messages
             ]
             if "reasoning" in concessions:
@@ -47,6 +48,10 @@ class ChatDialect(Dialect):
         return reply | {"choices": [first | {"message": message}, *others]}
 
 
+_without = rewriter(without)
+
+
+@rewriter
 def _without_reasoning(message: Json) -> Json:
     stripped = without(message, reasoning_codec.REASONING)
     if isinstance(content := message.get("content"), list):

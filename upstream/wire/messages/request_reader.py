@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from itertools import groupby
 from typing import Any
 
+from passgate.frozen_json import FrozenObject, memoized
 from passgate.upstream.wire import reasoning_codec
 from passgate.upstream.wire.messages.thinking import effort_of
 from passgate.upstream.wire.origin import Origin
@@ -34,56 +35,79 @@ _CHOICES = {"auto": "auto", "any": "required", "none": "none"}
 
 
 def read(body: Mapping[str, Any]) -> Origin:
-    reading = _RequestReader(body)
-    for place, tool in enumerate(body.get("tools") or ()):
-        with naming_field(f"tools.{place}"):
-            reading.offer(tool, f"tools.{place}")
+    origin = Origin(api="messages", body=body)
+    readers = [_read_tool(tool, place) for place, tool in enumerate(body.get("tools") or ())]
     if body.get("system"):
+        readers.append(reader := _Reader())
         with naming_field("system"):
-            parts = reading.parts(body["system"], "system")
+            parts = reader.parts(body["system"], "system")
         content = content_of([part for part in parts if not text_of([part]).startswith(_BILLING)])
-        reading.origin.add({"role": "system", "content": content}, [{"system": body["system"]}])
+        origin.add({"role": "system", "content": content}, [{"system": body["system"]}])
     for place, message in enumerate(body["messages"]):
-        with naming_field(f"messages.{place}"):
-            reading.message(message, place)
-    reading.params()
-    return reading.origin
+        readers.append(reader := _read_message(message, place))
+        for said, part in reader.said:
+            origin.add(said, [{"place": place, "message": part or message}])
+    origin.untranslatable += [each for reader in readers for each in reader.untranslatable]
+    functions = {name: function for reader in readers for name, function in reader.functions}
+    _read_params(origin, list(filter(None, functions.values())))
+    return origin
 
 
 def assistant(blocks: list[Json]) -> Json:
     """The Chat form of a reply's blocks."""
-    return _RequestReader({}).assistant(blocks, "content", with_hosted=False)
+    return _Reader().assistant(blocks, "content", with_hosted=False)
 
 
-class _RequestReader:
-    def __init__(self, body: Mapping[str, Any]) -> None:
-        self.origin = Origin(api="messages", body=body)
-        self._functions: dict[str, Json] = {}
+@memoized
+def _read_tool(tool: Json, place: int) -> "_Reader":
+    reader = _Reader()
+    with naming_field(f"tools.{place}"):
+        reader.offer(tool, f"tools.{place}")
+    return reader
+
+
+@memoized
+def _read_message(message: Json, place: int) -> "_Reader":
+    reader = _Reader()
+    with naming_field(f"messages.{place}"):
+        reader.message(message, f"messages.{place}")
+    return reader
+
+
+class _Reader:
+    """Reads one part of a request."""
+
+    def __init__(self) -> None:
+        self.said: list[tuple[FrozenObject, Json | None]] = []
+        """Chat's messages. One that stands for only some of the blocks comes with a message of just those."""
+        self.functions: list[tuple[str, FrozenObject | None]] = []
+        """By name. None withdraws one."""
+        self.untranslatable: list[tuple[str, str]] = []
 
     def offer(self, tool: Json, where: str) -> None:
         kind = tool.get("type") or "custom"
         if kind == "custom":
             function = pick(tool, "name", "description", "strict") | {"parameters": tool["input_schema"]}
-            self._functions[string(tool, "name")] = {"type": "function", "function": function}
+            self.functions.append((string(tool, "name"), FrozenObject({"type": "function", "function": function})))
         elif not kind.startswith("tool_search_tool"):  # every tool is offered outright, so there is nothing to find
-            self.origin.untranslatable.append((where, f"the tool {kind}"))
+            self.untranslatable.append((where, f"the tool {kind}"))
 
-    def message(self, message: Json, place: int) -> None:
-        """A source is the message with only the blocks in question, and its place in the request."""
-        where, role = f"messages.{place}", message["role"]
-        if role not in ("user", "assistant", "system"):
+    def message(self, message: Json, where: str) -> None:
+        if (role := message["role"]) not in ("user", "assistant", "system"):
             raise ValueError("role should be user, assistant or system")
         blocks = parts_of(message.get("content") if role == "system" else message["content"])
-        whole = [{"place": place, "message": message}]
         if role == "assistant":
-            self.origin.add(self.assistant(blocks, where), whole)
+            self._say(self.assistant(blocks, where))
         elif not any(block["type"] == "tool_result" for block in blocks):
-            self.origin.add({"role": role, "content": content_of(self.parts(blocks, where))}, whole)
+            self._say({"role": role, "content": content_of(self.parts(blocks, where))})
         else:
             for _, group in groupby(blocks, lambda block: block["type"] == "tool_result" and id(block)):
                 run = list(group)
                 part = (message if run[0] is blocks[0] else {"role": role}) | {"content": run}
-                self.origin.add(self._answer(run, where), [{"place": place, "message": part}])
+                self._say(self._answer(run, where), part if len(run) < len(blocks) else None)
+
+    def _say(self, message: Json, part: Json | None = None) -> None:
+        self.said.append((FrozenObject(message), part))
 
     def _answer(self, run: list[Json], where: str) -> Json:
         if (block := run[0])["type"] != "tool_result":
@@ -134,9 +158,9 @@ class _RequestReader:
         if kind == "tool_addition" and "definition" in block["tool"]:
             self.offer(block["tool"]["definition"], where)
         elif kind == "tool_removal":
-            self._functions.pop(block["tool"].get("name"), None)
+            self.functions.append((str(block["tool"].get("name")), None))
         elif kind != "tool_addition":
-            self.origin.untranslatable.append((where, f"a block of type {kind}"))
+            self.untranslatable.append((where, f"a block of type {kind}"))
         return []
 
     def _attachment(self, block: Json, where: str) -> list[Json]:
@@ -151,27 +175,28 @@ class _RequestReader:
             return [{"type": "image_url", "image_url": {"url": inline or string(source, "url")}}]
         if inline:
             return [*about, {"type": "file", "file": {"filename": "document.pdf", "file_data": inline}}]
-        self.origin.untranslatable.append((where, f"an attachment whose source is a {source['type']}"))
+        self.untranslatable.append((where, f"an attachment whose source is a {source['type']}"))
         return []
 
-    def params(self) -> None:
-        origin, body = self.origin, self.origin.body
-        origin.untranslatable += [(key, "this parameter") for key in _STATEFUL if body.get(key)]
-        params = origin.params = pick(body, *(key for key in body if key not in _READ and key not in _HINTS))
-        if body.get("stop_sequences"):
-            params["stop"] = body["stop_sequences"]
-        if self._functions:
-            params["tools"] = list(self._functions.values())
-        if self._functions and (choice := body.get("tool_choice")):
-            with naming_field("tool_choice"):
-                named = choice["type"] not in _CHOICES and {"type": "function", "function": {"name": choice["name"]}}
-                params["tool_choice"] = named or _CHOICES[choice["type"]]
-                if choice.get("disable_parallel_tool_use"):
-                    params["parallel_tool_calls"] = False
-        with naming_field("thinking"):
-            if effort := effort_of(body):
-                params["reasoning_effort"] = effort
-        with naming_field("output_config"):
-            if form := (body.get("output_config") or {}).get("format") or body.get("output_format"):
-                schema = {"name": "output", "schema": form["schema"]}
-                params["response_format"] = {"type": "json_schema", "json_schema": schema}
+
+def _read_params(origin: Origin, functions: list[FrozenObject]) -> None:
+    body = origin.body
+    origin.untranslatable += [(key, "this parameter") for key in _STATEFUL if body.get(key)]
+    params = origin.params = pick(body, *(key for key in body if key not in _READ and key not in _HINTS))
+    if body.get("stop_sequences"):
+        params["stop"] = body["stop_sequences"]
+    if functions:
+        params["tools"] = functions
+    if functions and (choice := body.get("tool_choice")):
+        with naming_field("tool_choice"):
+            named = choice["type"] not in _CHOICES and {"type": "function", "function": {"name": choice["name"]}}
+            params["tool_choice"] = named or _CHOICES[choice["type"]]
+            if choice.get("disable_parallel_tool_use"):
+                params["parallel_tool_calls"] = False
+    with naming_field("thinking"):
+        if effort := effort_of(body):
+            params["reasoning_effort"] = effort
+    with naming_field("output_config"):
+        if form := (body.get("output_config") or {}).get("format") or body.get("output_format"):
+            schema = {"name": "output", "schema": form["schema"]}
+            params["response_format"] = {"type": "json_schema", "json_schema": schema}

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from passgate.frozen_json import FrozenObject, memoized, rewriter
 from passgate.policy import Message
 from passgate.upstream.wire import original_blocks, reasoning_codec, tool_call_ids
 from passgate.upstream.wire.chat import conversation
@@ -20,6 +21,7 @@ NAMES = {
     "response_format": "output_config",
 }
 _THINKING = ("thinking", "redacted_thinking")
+_ID_FIELDS = {"tool_use": "id", "tool_result": "tool_use_id"}
 _WHEN_FORCED = frozenset({"tool_choice", "reasoning_effort", "thinking"})
 _ONLY_OPENAIS = frozenset({"prompt_cache_key", "prompt_cache_options", "safety_identifier", "verbosity"})
 
@@ -49,21 +51,25 @@ def _conversation(origin: Origin | None, messages: Sequence[Message]) -> tuple[A
     turns: list[Json] = []
     last_place: object = None
     for index, (message, source) in enumerate(with_sources(origin, messages)):
-        with naming_field(f"messages.{index}"):
-            if not turns and ("system" in source[0] if source else message["role"] in ("system", "developer")):
+        place = source[0].get("place") if source else None
+        if not turns and ("system" in source[0] if source else message["role"] in ("system", "developer")):
+            with naming_field(f"messages.{index}"):
                 system.append(source[0]["system"] if source else _blocks(message.get("content")))
-                continue
-            place = source[0].get("place") if source else None
-            turn = source[0]["message"] if source and place is not None else _turn(message)
-            joins = place is None or last_place is None or place == last_place
-            if turns and joins and turns[-1]["role"] == turn["role"]:
-                turns[-1]["content"] = parts_of(turns[-1]["content"])
-                turns[-1]["content"] += parts_of(turn["content"])
-            elif source or turn["content"]:
-                content = turn.get("content")
-                turns.append(turn | ({"content": list(content)} if isinstance(content, list) else {}))
-            last_place = place
+            continue
+        turn = source[0]["message"] if source and place is not None else _translated(message, index)
+        joins = place is None or last_place is None or place == last_place
+        if turns and joins and turns[-1]["role"] == turn["role"]:
+            turns[-1] = turns[-1] | {"content": parts_of(turns[-1]["content"]) + parts_of(turn["content"])}
+        elif source or turn["content"]:
+            turns.append(turn)
+        last_place = place
     return system[0] if len(system) == 1 else [block for each in system for block in parts_of(each)], turns
+
+
+@memoized
+def _translated(message: Message, index: int) -> Json:
+    with naming_field(f"messages.{index}"):
+        return FrozenObject(_turn(message))
 
 
 def _turn(message: Message) -> Json:
@@ -134,19 +140,27 @@ def _accepted(turns: list[Json], concessions: Collection[str]) -> list[Json]:
         if not turn.get("content") or not isinstance(turn["content"], list):
             accepted.append(turn)
             continue
-        blocks = []
-        for block in turn["content"]:
-            if block["type"] == "tool_use":
-                blocks.append(block | {"id": names.of_call(block["id"])})
-            elif block["type"] == "tool_result":
-                blocks.append(block | {"tool_use_id": names.of_result(block["tool_use_id"])})
-            elif block["type"] not in _THINKING or not (
-                "reasoning" in concessions or reasoning_codec.is_encoded(block.get("signature"))
-            ):
-                blocks.append(block)
-        if blocks:
-            accepted.append(turn | {"content": blocks})
+        ids = [
+            names.of_call(block["id"]) if block["type"] == "tool_use" else names.of_result(block["tool_use_id"])
+            for block in turn["content"]
+            if block["type"] in _ID_FIELDS
+        ]
+        if (fit := _accepted_turn(turn, ids, "reasoning" not in concessions))["content"]:
+            accepted.append(fit)
     return accepted
+
+
+@rewriter
+def _accepted_turn(turn: Json, ids: Sequence[str], keeps_thinking: bool) -> Json:
+    blocks, unused = [], iter(ids)
+    for block in turn["content"]:
+        if key := _ID_FIELDS.get(block["type"]):
+            blocks.append(block | {key: next(unused)})
+        elif block["type"] not in _THINKING or (
+            keeps_thinking and not reasoning_codec.is_encoded(block.get("signature"))
+        ):
+            blocks.append(block)
+    return turn | {"content": blocks}
 
 
 def _set(body: Json, key: str, value: Any, params: Mapping[str, Any]) -> None:

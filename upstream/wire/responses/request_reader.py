@@ -1,9 +1,10 @@
 """A Responses request, read into Chat's form."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import chain, groupby, repeat
 from typing import Any
 
+from passgate.frozen_json import FrozenObject, memoized
 from passgate.upstream.wire import reasoning_codec, tool_names
 from passgate.upstream.wire.blocks import thought_text
 from passgate.upstream.wire.origin import Origin
@@ -33,6 +34,9 @@ _HINTS = frozenset(
 _STATEFUL = ("previous_response_id", "conversation", "prompt")
 _ROLES = {"system": "system", "developer": "system", "user": "user"}
 
+_Turn = tuple[Json, Sequence[tuple[str, str]]]
+"""A message in Chat's form, and the parts that it cannot hold."""
+
 
 def read(body: Mapping[str, Any]) -> Origin:
     if body.get("background"):
@@ -49,12 +53,11 @@ def read(body: Mapping[str, Any]) -> Origin:
         reading.origin.add(message, [{"instructions": body["instructions"]}])
     for is_the_models, run in groupby(enumerate(items_of(body)), lambda pair: _is_the_models(pair[1])):
         if is_the_models:
-            placed = list(run)
-            reading.origin.add(reading.assistant(placed), [item for _, item in placed])
+            places, items = zip(*run, strict=True)
+            reading.add(_read_reply(items[-1], items[:-1], places[0]), list(items))
             continue
         for place, item in run:
-            with naming_field(f"input.{place}"):
-                reading.item(item, place)
+            reading.item(item, place)
     reading.params()
     return reading.origin
 
@@ -67,7 +70,7 @@ def items_of(body: Mapping[str, Any]) -> list[Json]:
 def assistant(items: list[Json]) -> Json:
     """The Chat form of a reply's items."""
     said = [item for item in items if tools.is_call(item) or item.get("type") in ("message", "reasoning")]
-    return _RequestReader({}).assistant(list(enumerate(said)))
+    return _TurnReader().assistant(said, 0)
 
 
 def _is_the_models(item: Json) -> bool:
@@ -89,66 +92,54 @@ def is_said(item: Json) -> bool:
     return is_message(item) or is_result(item) or _is_the_models(item)
 
 
-class _RequestReader:
-    def __init__(self, body: Mapping[str, Any]) -> None:
-        self.origin = Origin(api="responses", body=body)
-        self._functions: dict[str, Json] = {}
+@memoized
+def _read_function(tool: Json, namespace: Json | None) -> tuple[str, Json, Json]:
+    function, call = tools.as_function(tool, namespace)
+    return function["name"], FrozenObject({"type": "function", "function": function}), call
 
-    def offer(self, tool: Json, where: str, namespace: Json | None = None) -> list[str]:
-        kind = string(tool, "type")
-        if kind == "namespace":
-            if len(string(tool, "name")) > 2 * tool_names.MAX_LENGTH:
-                raise ValueError("the namespace's name is too long")
-            holders = chain([tool], repeat(pick(tool, "name")))  # its description is given once
-            members = zip(tool["tools"], holders, strict=False)
-            return [name for member, holder in members for name in self.offer(member, where, holder)]
-        if kind in ("function", "custom") or (kind == "tool_search" and tool.get("execution") == "client"):
-            function, call = tools.as_function(tool, namespace)
-            if self.origin.calls.setdefault(function["name"], call) != call:
-                self.origin.untranslatable.append((where, f"a second tool named {function['name']}"))
-            self._functions[function["name"]] = {"type": "function", "function": function}
-            return [function["name"]]
-        if kind.startswith("web_search"):  # Codex offers it unasked, with every model
-            self.origin.left_out = ["web_search"]
-        elif kind != "tool_search":  # every tool is offered outright, so there is nothing to find
-            self.origin.untranslatable.append((where, f"the tool {kind}"))
-        return []
 
-    def item(self, item: Json, place: int) -> None:
-        where, origin = f"input.{place}", self.origin
+@memoized
+def _read_reply(last: Json, earlier: Sequence[Json], first_place: int) -> _Turn:
+    reader = _TurnReader()
+    return FrozenObject(reader.assistant([*earlier, last], first_place)), reader.untranslatable
+
+
+@memoized
+def _read_turn(item: Json, place: int) -> _Turn | None:
+    """None unless it is a message or a result."""
+    if not is_said(item):
+        return None
+    reader = _TurnReader()
+    with naming_field(f"input.{place}"):
+        return FrozenObject(reader.said(item, f"input.{place}")), reader.untranslatable
+
+
+def _answer(result: Json, content: str | list[Json]) -> Json:
+    call_id = text_of(result.get("call_id"))
+    return ({"role": "tool", "tool_call_id": call_id} if call_id else {"role": "user"}) | {"content": content}
+
+
+class _TurnReader:
+    def __init__(self) -> None:
+        self.untranslatable: list[tuple[str, str]] = []
+
+    def said(self, item: Json, where: str) -> Json:
         if is_message(item):
             if item["role"] not in _ROLES:
                 raise ValueError("role should be user, assistant, system or developer")
-            origin.add({"role": _ROLES[item["role"]], "content": self._content(item["content"], where)}, [item])
-        elif is_result(item):
-            content, call_id = self._result(item, where), text_of(item.get("call_id"))
-            answer = {"role": "tool", "tool_call_id": call_id} if call_id else {"role": "user"}
-            origin.add(answer | {"content": content}, [item])
-        else:
-            if item.get("type") == "additional_tools":
-                for tool in item["tools"]:
-                    self.offer(tool, where)
-            else:
-                origin.untranslatable.append((where, f"an item of type {item.get('type') or 'item_reference'}"))
-            if origin.sources and "instructions" not in origin.sources[-1][0]:  # else the writer puts it first
-                origin.sources[-1].append(item)
-
-    def _result(self, item: Json, where: str) -> str | list[Json]:
-        if item["type"] == "tool_search_output":
-            found = [name for tool in item["tools"] for name in self.offer(tool, where)]
-            return f"These tools are now available: {', '.join(found)}." if found else "No tool was found."
+            return {"role": _ROLES[item["role"]], "content": self._content(item["content"], where)}
         if item["type"] in ("function_call_output", "custom_tool_call_output"):
-            return self._content(item["output"], where)
-        return to_json(pick(item, "status", "output"))
+            return _answer(item, self._content(item["output"], where))
+        return _answer(item, to_json(pick(item, "status", "output")))
 
-    def assistant(self, placed: list[tuple[int, Json]]) -> Json:
+    def assistant(self, items: Sequence[Json], first_place: int) -> Json:
         texts, calls = [], []
         thoughts: list[tuple[str, Json]] = []
-        for place, item in placed:
+        for place, item in enumerate(items, first_place):
             with naming_field(f"input.{place}"):
                 if item.get("type") == "reasoning":
                     mark = item.get("encrypted_content")
-                    own = {"reasoning_items": [item]} if mark else {}
+                    own = {"reasoning_items": [dict(item)]} if mark else {}
                     thoughts.append(
                         (
                             thought_text(item),
@@ -160,7 +151,7 @@ class _RequestReader:
                 elif tools.is_call(item) or item["type"] in ("function_call", "custom_tool_call"):
                     calls.append(tools.as_call(item))
                 elif item["type"] == "image_generation_call":
-                    self.origin.untranslatable.append((f"input.{place}", "a generated image"))
+                    self.untranslatable.append((f"input.{place}", "a generated image"))
                 else:
                     texts.append(f"\n{hosted_record(item)}\n")
         message: Json = {"role": "assistant", "content": "".join(texts) or None}
@@ -182,8 +173,57 @@ class _RequestReader:
                 parts.append({"type": "file", "file": pick(part, "filename", "file_data")})
             else:
                 stored = " that is not given inline" if kind in ("input_image", "input_file") else ""
-                self.origin.untranslatable.append((where, f"a part of type {kind}{stored}"))
+                self.untranslatable.append((where, f"a part of type {kind}{stored}"))
         return content_of(parts)
+
+
+class _RequestReader:
+    def __init__(self, body: Mapping[str, Any]) -> None:
+        self.origin = Origin(api="responses", body=body)
+        self._functions: dict[str, Json] = {}
+
+    def offer(self, tool: Json, where: str, namespace: Json | None = None) -> list[str]:
+        kind = string(tool, "type")
+        if kind == "namespace":
+            if len(string(tool, "name")) > 2 * tool_names.MAX_LENGTH:
+                raise ValueError("the namespace's name is too long")
+            holders = chain([tool], repeat(pick(tool, "name")))  # its description is given once
+            members = zip(tool["tools"], holders, strict=False)
+            return [name for member, holder in members for name in self.offer(member, where, holder)]
+        if kind in ("function", "custom") or (kind == "tool_search" and tool.get("execution") == "client"):
+            name, function, call = _read_function(tool, namespace)
+            if self.origin.calls.setdefault(name, call) != call:
+                self.origin.untranslatable.append((where, f"a second tool named {name}"))
+            self._functions[name] = function
+            return [name]
+        if kind.startswith("web_search"):  # Codex offers it unasked, with every model
+            self.origin.left_out = ["web_search"]
+        elif kind != "tool_search":  # every tool is offered outright, so there is nothing to find
+            self.origin.untranslatable.append((where, f"the tool {kind}"))
+        return []
+
+    def item(self, item: Json, place: int) -> None:
+        where, origin = f"input.{place}", self.origin
+        if item.get("type") == "tool_search_output":
+            with naming_field(where):
+                found = [name for tool in item["tools"] for name in self.offer(tool, where)]
+            said = f"These tools are now available: {', '.join(found)}." if found else "No tool was found."
+            origin.add(_answer(item, said), [item])
+        elif turn := _read_turn(item, place):
+            self.add(turn, [item])
+        else:
+            if item.get("type") == "additional_tools":
+                with naming_field(where):
+                    for tool in item["tools"]:
+                        self.offer(tool, where)
+            else:
+                origin.untranslatable.append((where, f"an item of type {item.get('type') or 'item_reference'}"))
+            if origin.sources and "instructions" not in origin.sources[-1][0]:  # else the writer puts it first
+                origin.sources[-1].append(item)
+
+    def add(self, turn: _Turn, source: list[Json]) -> None:
+        self.origin.add(turn[0], source)
+        self.origin.untranslatable += turn[1]
 
     def params(self) -> None:
         origin, body = self.origin, self.origin.body

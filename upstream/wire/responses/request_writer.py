@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from itertools import takewhile
 from typing import Any
 
+from passgate.frozen_json import memoized
 from passgate.policy import Message
 from passgate.upstream.wire import original_blocks, reasoning_codec, tool_call_ids
 from passgate.upstream.wire.chat import conversation
@@ -40,14 +41,19 @@ def write(
         if source and "instructions" in source[0]:
             body |= source[0]
             continue
-        with naming_field(f"messages.{index}"):
-            items += source or _items(message, origin.calls if origin else {})
+        items += source or _translated(message, origin.calls if origin else {}, index)
     if (items := _accepted(items, concessions)) != given:
         body["input"] = items
     for key, value in sorted(params.items(), key=lambda pair: (pair[1] is not None, pair[0] in _WITHIN)):
         with naming_field(key):
             _set(body, key, value)
     return body
+
+
+@memoized
+def _translated(message: Message, calls: Mapping[str, Json], index: int) -> list[Json]:
+    with naming_field(f"messages.{index}"):
+        return _items(message, calls)
 
 
 def _items(message: Message, calls: Mapping[str, Json]) -> list[Json]:
@@ -107,7 +113,7 @@ def _accepted(items: list[Json], concessions: Collection[str]) -> list[Json]:
             fit["call_id"] = names.of_result(item["call_id"])
             if item["call_id"] in custom:
                 fit["type"] = "custom_tool_call_output"
-        accepted.append(fit)
+        accepted.append(item if fit == item else fit)  # with the bytes that it came in
     return accepted
 
 
