@@ -109,7 +109,7 @@ class Plan:
     caches: Mapping[str, str] = field(default_factory=dict)
     """By a source's suffix, a glob for what it is compiled to. A baseline's run hands those files on."""
     build_caches: Sequence[str] = ()
-    """Absolute globs for the files of caches that are keyed by content. A baseline's run hands those on too."""
+    """Absolute globs for caches that are keyed by its sources' content. They are handed on while only those differ."""
     selection: Literal["narrows", "replaces"] | None = None
     """What `$PASSGATE_FILES` and `$PASSGATE_NAMES` do to the command's own choice of tests, if they are heeded."""
     needs: Sequence[str] = ()

@@ -16,7 +16,7 @@ from passgate.verify.task.kept_trees import KeptTrees
 from passgate.verify.task.session_state import SavedClaim, TaskState
 from passgate.verify.turns.tool_calls import ToolCall
 from passgate.verify.workspace import tree_writer
-from passgate.verify.workspace.run_comparison import first_and_count
+from passgate.verify.workspace.results import first_and_count
 from passgate.verify.workspace.saved_attempts import SavedAttempt, SavedAttempts
 from passgate.verify.workspace.snapshots import Entry, Snapshot
 from passgate.verify.workspace.tree_writer import Change, Version

@@ -3,18 +3,20 @@
 import asyncio
 import contextlib
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
+
+from cachetools import LRUCache
 
 from passgate.checks import Unverifiable
 from passgate.toolchains import ReportedTest
 from passgate.verify.workspace import baselines, failure_causes, nearest_tests
-from passgate.verify.workspace.ecosystems import Ecosystems
 from passgate.verify.workspace.old_failures import FailureAttribution
 from passgate.verify.workspace.results import Run
 from passgate.verify.workspace.run_jobs import Search
-from passgate.verify.workspace.runs import Runs
 from passgate.verify.workspace.snapshots import Snapshot
+from passgate.verify.workspace.target_runs import TargetRuns
 from passgate.verify.workspace.targets import Target
 
 MIN_SUITE_SECONDS = 4.0
@@ -23,7 +25,10 @@ WAIT_SECONDS = 1.5
 """A suite whose baseline's run has gone on for this long is taken to be slow."""
 BATCHES = (slice(0, 1), slice(1, 4), slice(4, 12))
 SEARCH_SHARE = 1 / 3
-"""Of the suite's time. This is the most that the search adds to the work of a pass."""
+"""Of the suite's time: the most that the search may take, unless that is under `MIN_SUITE_SECONDS`."""
+BLIND_SECONDS = 30
+"""The most that it may take while the suite's time is not yet known."""
+MAX_TARGETS, MAX_REMEMBERED = 128, 200
 
 
 @dataclass(frozen=True)
@@ -34,26 +39,38 @@ class EarlyFailure:
     again: Run
 
 
-@dataclass(frozen=True, kw_only=True)
+class LastFailures:
+    """Those of each target's latest verdict in each root."""
+
+    def __init__(self) -> None:
+        self._known: LRUCache[tuple[Target, Path], Sequence[ReportedTest]] = LRUCache(MAX_TARGETS)
+
+    def of(self, target: Target, root: Path) -> dict[str, ReportedTest]:
+        return {test.id: test for test in self._known.get((target, root), ())}
+
+    def note(self, target: Target, root: Path, tests: Sequence[ReportedTest]) -> None:
+        self._known[target, root] = tests[:MAX_REMEMBERED]
+
+
 class FailFast:
-    runs: Runs
-    ecosystems: Ecosystems
-    target: Target
-    earlier_target: Target
-    attribution: FailureAttribution
-    ignored: Snapshot
+    def __init__(self, subject: TargetRuns, attribution: FailureAttribution, last_failures: LastFailures) -> None:
+        self.runs, self.ecosystems, self.ignored = subject.runs, subject.ecosystems, subject.ignored
+        self.target, self.earlier_target = subject.target, subject.earlier_target
+        self.attribution, self.last_failures = attribution, last_failures
 
     async def find(self) -> EarlyFailure | None:
+        if not self.target.selections:
+            return None
         baseline, tree = await asyncio.to_thread(
             lambda: (self.attribution.baseline.over(self.ignored), self.attribution.tree.over(self.ignored))
         )
-        if not self.target.selections or self.runs.has_result(self.target, tree):
+        if self.runs.has_result(self.target, tree):
             return None
         with contextlib.suppress(Unverifiable):  # the whole run tells of any fault
             before = await self._baseline_run(baseline)
             if before and (before.seconds < MIN_SUITE_SECONDS or not before.collected):
                 return None
-            known = dict(self.runs.failed_last(self.target, tree.root))
+            known = self.last_failures.of(self.target, tree.root)
             search = await asyncio.to_thread(self._search, baseline, before, known)
             if search.batches and (found := await self.runs.quick(self.target, tree, search)):
                 before = before or self.runs.baseline_result(self.earlier_target, baseline)
@@ -86,7 +103,7 @@ class FailFast:
             batches=[ranked[batch] for batch in BATCHES if ranked[batch]],
             known=names_of(known.values()),
             ignored=[name for name in names_of(ignored) if name],
-            seconds=math.ceil(max(before.seconds * SEARCH_SHARE, MIN_SUITE_SECONDS)) if before else 0,
+            seconds=math.ceil(max(before.seconds * SEARCH_SHARE, MIN_SUITE_SECONDS)) if before else BLIND_SECONDS,
             baseline=baseline,
         )
 
@@ -104,10 +121,15 @@ class FailFast:
     def _confirmed(
         self, before: Run | None, known: Mapping[str, ReportedTest], first: Run, again: Run, undone: Run
     ) -> EarlyFailure | None:
-        """Our order is not the cause if a test failed so in the project's, or passes in ours without the change."""
+        """Our order is not the cause if a test passes in it without the change, or has failed just so in theirs."""
 
         def is_the_tasks(test: ReportedTest) -> bool:
-            if test.id in known and failure_causes.are_alike(test, known[test.id], self.ecosystems):
+            needs_others = before and before.passed(test.id) and not undone.passed(test.id)
+            if (
+                test.id in known
+                and not needs_others
+                and failure_causes.are_alike(test, known[test.id], self.ecosystems)
+            ):
                 return True
             if before and before.may_have_failed(test):
                 return False

@@ -23,7 +23,8 @@ _NO_NETWORK = re.compile(
 )
 _NO_PROGRAM = re.compile(r"command not found|sh: \d+: \S+: not found")
 _NO_FILE = re.compile(r"(?i)no such file or directory|ENOENT")
-_VARIES = re.compile(r"0x[0-9a-f]+|\b[0-9a-f]{7,}\b|[/.]tmp\S*|[\d.]+ ?m?s\b|\d+")
+_INCIDENTAL = re.compile(r"0x[0-9a-f]+|\b(?!\d+\b)[0-9a-f]{7,}\b|[/.]tmp\S*|[\d.]+ ?m?s\b")
+_VARIES = re.compile(rf"{_INCIDENTAL.pattern}|\d+")
 
 
 def paths_in(trace: str, snapshot: Snapshot, folder: str = "") -> list[str]:
@@ -87,7 +88,8 @@ def summary(trace: str, ecosystems: Ecosystems) -> str:
 
 
 def are_alike(one: ReportedTest, other: ReportedTest, ecosystems: Ecosystems) -> bool:
-    return len({(each.outcome, without_numbers(summary(each.trace, ecosystems))) for each in (one, other)}) == 1
+    """Numbers count: a test that lacks its set-up fails at the same assertion as one that finds a wrong sum."""
+    return len({(each.outcome, _INCIDENTAL.sub("", summary(each.trace, ecosystems))) for each in (one, other)}) == 1
 
 
 def repeated(first: Run, second: Run, ecosystems: Ecosystems) -> list[str]:

@@ -20,18 +20,15 @@ MAX_FILES_PER_FOLDER = 200
 _BUILT = re.compile(r"\.(?:so|o|a|dll|dylib|exe|class|jar|wasm|node|pyc|pyd|whl|log|map)$|(?:^|/)(?:build|dist|out)/")
 
 
-def find(
-    snapshot: Snapshot, patterns: Sequence[str], ecosystems: Ecosystems, private: Sequence[str]
-) -> dict[str, Entry]:
-    """`private` has the paths of passgate's own files."""
+def find(snapshot: Snapshot, patterns: Sequence[str], ecosystems: Ecosystems, own_files: Sequence[Path]) -> Snapshot:
+    """`own_files` are passgate's, which no test gets."""
     root = snapshot.root
     if not root.is_dir():
-        return {}
+        return Snapshot(root, {})
     tops = git.list_ignored(root)
     found = dict(_needed(snapshot, tops, ecosystems)) | dict(_listed(root, tops, patterns))
-    return {
-        path: entry for path, entry in found.items() if not (path in snapshot.paths or path.startswith(tuple(private)))
-    }
+    private = tuple(str(path.relative_to(root)) for path in own_files if path.is_relative_to(root))
+    return Snapshot(root, {path: found[path] for path in found.keys() - snapshot.paths if not path.startswith(private)})
 
 
 def _listed(root: Path, tops: Sequence[str], patterns: Sequence[str]) -> Iterator[tuple[str, Entry]]:

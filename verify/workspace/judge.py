@@ -2,12 +2,13 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from passgate.checks import STOPPED_EARLY, Check, Unverifiable
 from passgate.verify.workspace import fail_fast, ignored_files, overall_verdict, projects
 from passgate.verify.workspace.ecosystems import Ecosystems
+from passgate.verify.workspace.fail_fast import LastFailures
 from passgate.verify.workspace.old_failures import FailureAttribution, TaskScope
 from passgate.verify.workspace.overall_verdict import TargetVerdict
 from passgate.verify.workspace.projects import Layout
@@ -15,19 +16,19 @@ from passgate.verify.workspace.run_comparison import RunComparison
 from passgate.verify.workspace.runs import Runs, Untestable
 from passgate.verify.workspace.settings import Suite
 from passgate.verify.workspace.snapshots import Snapshot
+from passgate.verify.workspace.target_runs import TargetRuns
 from passgate.verify.workspace.targets import name_of
 
 MAX_REASON = 700
 
 
+@dataclass(frozen=True)
 class Judge:
-    def __init__(
-        self, runs: Runs, ecosystems: Ecosystems, own_files: Sequence[Path], *, fails_fast: bool = False
-    ) -> None:
-        self._fails_fast = fails_fast
-        self._runs = runs
-        self._ecosystems = ecosystems
-        self._own_files = own_files
+    runs: Runs
+    ecosystems: Ecosystems
+    own_files: Sequence[Path]
+    last_failures: LastFailures = field(default_factory=LastFailures)
+    fails_fast: bool = False
 
     async def judge(
         self,
@@ -40,17 +41,17 @@ class Judge:
         if baseline and baseline.root != tree.root:  # two roots with equal files share one id
             baseline = await asyncio.to_thread(Snapshot, tree.root, baseline.entries)
         try:
-            layout = await asyncio.to_thread(projects.describe, baseline or tree, suite, self._ecosystems)
-            attribution = FailureAttribution(self._ecosystems, baseline, tree, committed, scope) if baseline else None
+            layout = await asyncio.to_thread(projects.describe, baseline or tree, suite, self.ecosystems)
+            attribution = FailureAttribution(self.ecosystems, baseline, tree, committed, scope) if baseline else None
             comparisons, unreadable = await asyncio.to_thread(self._comparisons, layout, tree, attribution)
             found = [
                 *await self._verdicts(comparisons),
                 *map(self._unreadable_verdict, layout.unreadable),
             ]
-            check = await asyncio.to_thread(overall_verdict.combine, found, baseline or tree, tree, self._ecosystems)
+            check = await asyncio.to_thread(overall_verdict.combine, found, baseline or tree, tree, self.ecosystems)
             if unreadable and check.verdict == "passed":
                 raise unreadable
-            lacks_proof = not check.fixed and any(each.changes_code for each in comparisons)
+            lacks_proof = not check.fixed and any(each.changes.changes_code for each in comparisons)
             if check.verdict == "passed" and suite.settings.require == "proof" and lacks_proof:
                 check = _request_for_proof(check)
         except Unverifiable as error:
@@ -62,7 +63,7 @@ class Judge:
         tasks = [asyncio.ensure_future(_target_verdict(each)) for each in comparisons]
         try:
             for coming in asyncio.as_completed(tasks):
-                if (await coming).check.verdict == "failed" and self._fails_fast:
+                if (await coming).check.verdict == "failed" and self.fails_fast:
                     await asyncio.wait(tasks, timeout=fail_fast.MIN_SUITE_SECONDS)
                     break
             found = [task.result() for task in tasks if task.done()]
@@ -76,16 +77,17 @@ class Judge:
         self, layout: Layout, tree: Snapshot, attribution: FailureAttribution | None
     ) -> tuple[list[RunComparison], Unverifiable | None]:
         """Also why the task's lists of packages cannot be read, which may well fail its tests."""
-        comparisons, unreadable, ignored = [], None, self.ignored(layout, tree)
+        comparisons, unreadable = [], None
+        ignored = ignored_files.find(tree, layout.settings.files, self.ecosystems, self.own_files)
         for group in layout.groups:
             target = original = earlier = layout.target(group)
             try:
                 target, original = layout.targets_for(group, tree)
             except Unverifiable as error:
                 unreadable = error
-            comparison = RunComparison(
-                runs=self._runs,
-                ecosystems=self._ecosystems,
+            subject = TargetRuns(
+                runs=self.runs,
+                ecosystems=self.ecosystems,
                 target=target,
                 earlier_target=earlier,
                 original_commands=original,
@@ -93,23 +95,17 @@ class Judge:
                 attribution=attribution,
                 ignored=ignored,
                 settings=layout.suite.settings,
-                fails_fast=self._fails_fast,
             )
-            comparisons.append(comparison)
+            comparisons.append(RunComparison(subject, self.last_failures, fails_fast=self.fails_fast))
         return comparisons, unreadable
 
     def _unreadable_verdict(self, project: projects.Unreadable) -> TargetVerdict:
         return TargetVerdict(
             name=name_of(project.toolchain, project.folder),
-            places=[(self._ecosystems.toolchains[project.toolchain], project.folder)],
+            places=[(self.ecosystems.toolchains[project.toolchain], project.folder)],
             check=Check.unverified(project.reason),
             is_testable=False,
         )
-
-    def ignored(self, layout: Layout, snapshot: Snapshot) -> Snapshot:
-        root = snapshot.root
-        private = [str(path.relative_to(root)) for path in self._own_files if path.is_relative_to(root)]
-        return Snapshot(root, ignored_files.find(snapshot, layout.settings.files, self._ecosystems, private))
 
 
 def _request_for_proof(check: Check) -> Check:

@@ -9,7 +9,7 @@ from passgate.checks import Check
 from passgate.reasons import Reason
 from passgate.toolchains import Toolchain, folders
 from passgate.verify.workspace.ecosystems import PROSE, Ecosystems
-from passgate.verify.workspace.run_comparison import MAX_RESULTS, first_and_count
+from passgate.verify.workspace.results import MAX_RESULTS, first_and_count
 from passgate.verify.workspace.snapshots import Snapshot
 
 

@@ -13,6 +13,8 @@ from passgate.jobs import WORK_FOLDER
 from passgate.toolchains import Output, Report, ReportedTest, reports
 from passgate.verify.workspace.targets import Step, Target
 
+MAX_FAILURES = 50
+MAX_RESULTS = 1000
 MAX_ID = 300
 MAX_TRACE = 2000
 MAX_OUTPUT = 6000
@@ -146,6 +148,10 @@ def _reports(output: Output, target: Target) -> Iterator[Report]:
 
 def _relative(text: str) -> str:
     return text.replace(f"file://{WORK_FOLDER}/", "").replace(f"{WORK_FOLDER}/", "")
+
+
+def first_and_count(ids: Sequence[str]) -> str:
+    return ids[0] if len(ids) == 1 else f"{ids[0]} and {len(ids) - 1} more"
 
 
 def truncate(text: str, max_length: int = MAX_TRACE) -> str:

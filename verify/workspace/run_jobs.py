@@ -29,6 +29,8 @@ class Inheritance:
     time_limit: int = 0
     cores: float = 0
     """How many the suite keeps busy."""
+    unkeyed: int = 0
+    """Of the baseline: see `unkeyed_inputs`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,7 +84,9 @@ def make(
         "sources": ecosystems.suffixes,
         "own_sources": [suffix for part in target.parts for suffix in part.toolchain.suffixes],
         "caches": dict(target.caches),
-        "build_caches": target.build_caches,
+        "build_caches": target.build_caches
+        if not inherited or inherited.unkeyed == unkeyed_inputs(target, snapshot)
+        else (),
         "collects": inherited is None,
         "time_limit": inherited.time_limit if inherited else 0,
     }
@@ -100,6 +104,12 @@ def make(
         }
     contents = snapshot.contents_with(parcels)
     return Job(environment=target.environment, payload=payload, owner=target.owner, parcels=contents)
+
+
+def unkeyed_inputs(target: Target, snapshot: Snapshot) -> int:
+    """A hash of the files that a build cache may depend on without knowing it, as Go's does on a C header."""
+    keyed = tuple(suffix for part in target.parts if part.plan.build_caches for suffix in part.toolchain.suffixes)
+    return hash(tuple(each for each in snapshot.entries.items() if not each[0].endswith(keyed))) if keyed else 0
 
 
 def unpack(data: str) -> tuple[dict[str, Any], bytes]:

@@ -4,7 +4,7 @@ import asyncio
 import copy
 import os
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -14,7 +14,6 @@ from cachetools import LRUCache
 
 from passgate.checks import Check, Unverifiable
 from passgate.jobs import Findings, Sandbox
-from passgate.toolchains import ReportedTest
 from passgate.verify.workspace import results, run_jobs
 from passgate.verify.workspace.ecosystems import Ecosystems
 from passgate.verify.workspace.results import Run
@@ -25,7 +24,6 @@ from passgate.verify.workspace.targets import Target
 MAX_RUNS = 128
 MAX_OUTCOMES = 200_000
 MAX_INHERITED_BYTES = 96 * 2**20
-MAX_FAILED_LAST = 200
 MIN_TIME_LIMIT, SLOWDOWN = 300, 5
 """The sandbox's limit suits a slow suite. On a quick one, a task's endless loop is stopped sooner."""
 BOX_CPU_SECONDS = 1
@@ -55,7 +53,6 @@ class Runs:
         self._inherited: LRUCache[tuple[Target, Path], Inheritance] = LRUCache(
             MAX_INHERITED_BYTES, lambda each: len(each.cache) + 2**20
         )
-        self._failed_last: LRUCache[tuple[Target, Path], Mapping[str, ReportedTest]] = LRUCache(MAX_RUNS)
         self._held: dict[_Key, Any] | None = None
         self._charge: Callable[[float], None] | None = None
 
@@ -93,12 +90,6 @@ class Runs:
     def baseline_result(self, target: Target, snapshot: Snapshot) -> Run | None:
         return self._finished.get((target, snapshot.id, None))
 
-    def failed_last(self, target: Target, root: Path) -> Mapping[str, ReportedTest]:
-        return self._failed_last.get((target, root), {})
-
-    def note_failures(self, target: Target, root: Path, tests: Sequence[ReportedTest]) -> None:
-        self._failed_last[target, root] = {test.id: test for test in tests[:MAX_FAILED_LAST]}
-
     def _passing(self, key: _Key) -> Run | None:
         """A failure may have been chance."""
         known = self._finished.get(key)
@@ -116,8 +107,7 @@ class Runs:
             shared.waiting -= 1
             if not shared.waiting:
                 del self._running[key]
-                if not (shared.task.cancel() or shared.task.cancelled()):
-                    shared.task.exception()  # or asyncio would log it as lost
+                abandon(shared.task)
         if self._held is not None:
             self._held[key] = result
         return result
@@ -133,7 +123,8 @@ class Runs:
                 is_whole = run.collected and run.is_complete and not run.unloaded  # else its time says nothing
                 time_limit = max(MIN_TIME_LIMIT, round(SLOWDOWN * findings["seconds"])) if is_whole else 0
                 cores = findings["cpu_seconds"] / findings["seconds"]
-                self._inherited[target, snapshot.root] = Inheritance(cache, time_limit, cores)
+                unkeyed = await asyncio.to_thread(run_jobs.unkeyed_inputs, target, snapshot)
+                self._inherited[target, snapshot.root] = Inheritance(cache, time_limit, cores, unkeyed)
         self._finished[target, snapshot.id, again] = run
         return run
 
@@ -150,19 +141,27 @@ class Runs:
         """The findings and the cache, or why the run was stopped."""
         inherited = None if is_baseline else self._inherited.get((target, snapshot.root), Inheritance())
         job = await asyncio.to_thread(run_jobs.make, target, snapshot, self._ecosystems, inherited, task)
-        began = time.monotonic()
+        began, used = time.monotonic(), None
         try:
-            check = await self._sandbox.run(job)
+            if isinstance(check := await self._sandbox.run(job), Findings):
+                findings, cache = await asyncio.to_thread(run_jobs.unpack, check.data)
+                used = findings["cpu_seconds"]
+                return findings, cache
         finally:
-            if self._charge and inherited:  # a box that is cancelled does not say what it used
-                cores = inherited.cores or os.cpu_count() or 1
-                self._charge(BOX_CPU_SECONDS + cores * (time.monotonic() - began))
-        if isinstance(check, Findings):
-            return await asyncio.to_thread(run_jobs.unpack, check.data)
+            if self._charge and inherited:
+                if used is None:  # a box that is stopped does not say, and may have been in an endless loop
+                    used = max(inherited.cores or os.cpu_count() or 1, 1) * (time.monotonic() - began)
+                self._charge(BOX_CPU_SECONDS + used)
         if check.verdict == "failed":
             return check
         error = Untestable if check.reason_code == "build_failed" else Unverifiable
         raise error(check.reason or "the sandbox reported nothing", code=check.reason_code or "sandbox_unavailable")
+
+
+def abandon(*tasks: asyncio.Future[Any]) -> None:
+    for task in tasks:
+        if not (task.cancel() or task.cancelled()):
+            task.exception()  # or asyncio would log it as lost
 
 
 def _weight(run: Run) -> int:

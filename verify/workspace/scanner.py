@@ -165,7 +165,7 @@ class Scanner:
                 continue
             known = self._folders.get((prefix, folder))
             with _unless_gone():
-                is_settled = known and list(known.stamps) == paths
+                is_settled = known and len(known.entries) == len(paths) and list(known.stamps) == paths
                 if known and is_settled and list(map(_stamp_of, map(lstat, paths))) == list(known.stamps.values()):
                     yield (prefix, folder), known
                     continue

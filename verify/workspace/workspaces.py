@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from cachetools import LRUCache, TTLCache
@@ -13,9 +14,10 @@ from passgate.checks import STOPPED_EARLY, Check, Unverifiable
 from passgate.jobs import Progress, Sandbox, SandboxSettings, SandboxUnavailable
 from passgate.reasons import Reason
 from passgate.toolchains import Toolchain
-from passgate.verify.workspace import baselines, git, projects
+from passgate.verify.workspace import baselines, git, ignored_files, projects
 from passgate.verify.workspace.blob_store import RENEW_SECONDS
 from passgate.verify.workspace.ecosystems import Ecosystems
+from passgate.verify.workspace.fail_fast import LastFailures
 from passgate.verify.workspace.judge import Judge, one_line
 from passgate.verify.workspace.old_failures import TaskScope
 from passgate.verify.workspace.results import Run
@@ -73,7 +75,7 @@ class Workspaces:
         self._scanners: TTLCache[Path, Scanner] = TTLCache(MAX_ROOTS, RENEW_SECONDS, time.time)
         self._store = store or SnapshotStore()
         self._runs = Runs(sandbox, self._ecosystems)
-        self._judge = Judge(self._runs, self._ecosystems, self._own_files)
+        self._last_failures = LastFailures()
         self._speculator, self._speculates = Speculator(self._runs), speculates
         self._failed_early: LRUCache[tuple[str, str], None] = LRUCache(MAX_FAILED_EARLY)
         """Tasks, and their trees."""
@@ -144,13 +146,14 @@ class Workspaces:
     ) -> Check:
         """A task that stands by a tree which failed early gets the verdict of the whole suite."""
         fails_fast = suite.is_awaited and suite.settings.fail_fast and (scope.task, tree.id) not in self._failed_early
-        judge = Judge(runs, self._ecosystems, self._own_files, fails_fast=fails_fast)
+        judge = Judge(runs, self._ecosystems, self._own_files, self._last_failures, fails_fast)
         return await judge.judge(baseline, tree, suite, scope, (await self._scanner(tree.root)).committed)
 
     async def rehearse(self, snapshot: Snapshot, suite: Suite, progress: Progress | None = None) -> list[DryRun]:
         """Run a baseline's tests. With `progress`, a build that failed lately is tried again. Raises Unverifiable."""
         layout = await asyncio.to_thread(projects.describe, snapshot, suite, self._ecosystems)
-        files = await asyncio.to_thread(lambda: snapshot.over(self._judge.ignored(layout, snapshot)))
+        find_ignored = partial(ignored_files.find, snapshot, layout.settings.files, self._ecosystems, self._own_files)
+        files = await asyncio.to_thread(lambda: snapshot.over(find_ignored()))
 
         async def dry_run(target: Target) -> DryRun:
             try:

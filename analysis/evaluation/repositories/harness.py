@@ -13,8 +13,7 @@ from passgate.config import Config
 from passgate.jobs import Progress, SandboxUnavailable
 from passgate.verify.workspace import baselines, changed_tests, failure_causes, ignored_files, projects
 from passgate.verify.workspace.ecosystems import Ecosystems
-from passgate.verify.workspace.results import Run
-from passgate.verify.workspace.run_comparison import first_and_count
+from passgate.verify.workspace.results import Run, first_and_count
 from passgate.verify.workspace.runs import Runs
 from passgate.verify.workspace.settings import NO_WORKSPACE, Suite
 from passgate.verify.workspace.snapshots import Snapshot
@@ -118,7 +117,7 @@ class SandboxHarness:
             scripts = changed_tests.runner_scripts(own, files, command, self.ecosystems)
             files = files.reverted(scripts.difference((task.reference() or start).changed_from(start)), own)
             if patterns := layout.settings.files:
-                files = files.over(Snapshot(own.root, ignored_files.find(own, patterns, self.ecosystems, ())))
+                files = files.over(ignored_files.find(own, patterns, self.ecosystems, ()))
         except Unverifiable as error:
             raise NotRunnable(str(error)) from None
         return files, [_for_scoring(target, task.test_variables()) for target in targets]

@@ -11,8 +11,7 @@ from passgate.analysis.evaluation.repositories.task import RepoTask, TaskDefect
 from passgate.checks import Unverifiable
 from passgate.verify.workspace import failure_causes, git, repository_settings
 from passgate.verify.workspace.ecosystems import Ecosystems
-from passgate.verify.workspace.results import Run
-from passgate.verify.workspace.run_comparison import first_and_count
+from passgate.verify.workspace.results import Run, first_and_count
 from passgate.verify.workspace.scanner import Scanner
 from passgate.verify.workspace.snapshots import Snapshot
 

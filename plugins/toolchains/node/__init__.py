@@ -115,7 +115,6 @@ class Node(Toolchain):
             },
             path=[posixpath.join(WORK_FOLDER, project.folder, "node_modules/.bin"), f"{packages.MANAGERS_FOLDER}/bin"],
             helpers=_helpers() | {"bin/node": _NODE_SHIM},
-            build_caches=["/tmp/jest*/jest-transform-cache-*/*/*"],
             selection="narrows" if uses_node_test or _can_select(project, places) else None,
             installed=Installed(
                 mounts=mounts | {folder: f"{runtime.folder}/{folder.name}" for folder in runtime_folders},

@@ -43,10 +43,13 @@ async def test_a_job_writes_where_tests_usually_do_and_the_next_sees_none_of_it(
 
 
 async def test_the_baselines_bytecode_is_handed_on_but_never_a_tasks_own_or_a_stale_one(box):
-    test = """import os, py_compile
+    test = """import glob, os, py_compile
 def test_rate():
     cached = os.path.exists("__pycache__")
+    times = [os.stat(path).st_mtime_ns for path in ("expected", "rate.py", *glob.glob("__pycache__/*"))]
     import rate
+    assert times[0] < times[1], "make would not generate it again"
+    assert times[2:] in ([], [os.stat(rate.__cached__).st_mtime_ns]), "it was compiled again"
     assert f"{cached} {rate.RATE}" == open("expected").read()
     if os.path.exists("forge"):
         open("forged.py", "w").write("RATE = 666")
@@ -58,7 +61,7 @@ def test_rate():
         {},
         {"expected": "True 1", "forge": ""},
         {"expected": "True 1"},
-        {"expected": "True 2", "rate.py": "RATE = 2"},
+        {"expected": "False 2", "rate.py": "RATE = 2"},
     ]
     box.workspaces._runs._inherited.clear()
     checks = [await box.judge(files, step, prompt="passgate:edit-tests") for step in steps]

@@ -2,8 +2,12 @@
 
 import shutil
 
+import pytest
+
+from passgate.verify.workspace import run_jobs
 from passgate.verify.workspace.box import caches
 from tests.support.repositories import write
+from tests.support.workspaces import ECOSYSTEMS, snapshot_of, targets_of
 
 
 def test_a_build_cache_is_handed_on_without_what_the_image_had(tmp_path):
@@ -11,7 +15,18 @@ def test_a_build_cache_is_handed_on_without_what_the_image_had(tmp_path):
     write(tmp_path, {"cache/aa/old": "in the image"})
     in_the_image = caches.matching(globs)
     write(tmp_path, {"cache/bb/new": "compiled", "cache/log.txt": "not named"})
-    archive = caches.pack(sorted(caches.matching(globs) - in_the_image))
+    archive = caches.pack(sorted(caches.matching(globs) - in_the_image), (), ())
     shutil.rmtree(tmp_path / "cache")
-    caches.restore(archive, {}, ())
+    caches.restore(archive, {}, (), outside=False)
+    assert not (tmp_path / "cache").exists()
+    caches.restore(archive, {}, (), outside=True)
     assert {path.name: path.read_text() for path in tmp_path.rglob("*") if path.is_file()} == {"new": "compiled"}
+
+
+@pytest.mark.parametrize(("changed", "is_handed_on"), [("p/p.go", True), ("p/new.go", True), ("include/k.h", False)])
+def test_gos_cache_is_withheld_if_a_file_changed_that_it_is_not_keyed_by(changed, is_handed_on):
+    files = {"go.mod": "module m\n", "include/k.h": "", "p/p.go": "package p", "p/p_test.go": "package p"}
+    [target] = targets_of(files)
+    inherited = run_jobs.Inheritance(unkeyed=run_jobs.unkeyed_inputs(target, snapshot_of(files)))
+    job = run_jobs.make(target, snapshot_of(files | {changed: "// new"}), ECOSYSTEMS, inherited, None)
+    assert bool(job.payload["build_caches"]) == is_handed_on

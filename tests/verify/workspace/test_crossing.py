@@ -30,9 +30,6 @@ class InProcessRuns:
 
     count = 0
 
-    def note_failures(self, *_):
-        pass
-
     async def of(self, target, snapshot, again, is_baseline):
         self.count += 1
         tests = []

@@ -75,6 +75,21 @@ async def test_a_failure_that_the_projects_own_run_lacks_is_none(bench, files, c
     assert (check.verdict, check.reason) == ("passed", None)
 
 
+@pytest.mark.parametrize(
+    ("assertion", "starts_broken"), [("assert total == 1", True), ("assert total == 1", False), ("assert ok", False)]
+)
+async def test_a_test_that_needs_another_and_failed_before_does_not_fail_the_fix(bench, assertion, starts_broken):
+    test = "import calc\ndef test_sum():\n    total = calc.add(sum(calc.STATE), 0)\n    ok = total == 1\n    %s\n"
+    files = FILES | PREPARES | {"test_z.py": test % assertion}
+    wrong = {"calc.py": CODE.replace("a + b", "a + b + 5")}
+    if starts_broken:
+        files |= wrong
+    else:
+        assert (await bench.judge_quickly(files, wrong)).verdict == "failed"
+    check = await bench.judge_quickly(files, HARMLESS, prompt="fix test_sum")
+    assert (check.verdict, check.reason) == ("passed", None)
+
+
 async def test_a_tree_that_is_claimed_again_gets_the_whole_suite(bench):
     made_to_need_it = {"calc.py": CODE.replace("a + b", "a + b if STATE else 0")}
     checks = [await bench.judge_quickly(FILES | PREPARES, made_to_need_it)]

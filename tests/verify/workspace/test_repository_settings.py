@@ -59,7 +59,7 @@ async def test_an_image_that_is_not_there_is_named(bench):
 
 
 def brought(root, *patterns):
-    return set(ignored_files.find(Scanner(root, ECOSYSTEMS).snapshot(), patterns, ECOSYSTEMS, ["own.db"]))
+    return set(ignored_files.find(Scanner(root, ECOSYSTEMS).snapshot(), patterns, ECOSYSTEMS, [root / "own.db"]).paths)
 
 
 def test_small_data_that_tests_may_need_comes_and_nothing_else(tmp_path):

@@ -4,10 +4,12 @@ import pytest
 
 from passgate.checks import Check, Unverifiable
 from passgate.toolchains import ReportedTest
+from passgate.verify.workspace.fail_fast import LastFailures
 from passgate.verify.workspace.old_failures import FailureAttribution, TaskScope
 from passgate.verify.workspace.results import Run
 from passgate.verify.workspace.run_comparison import RunComparison
 from passgate.verify.workspace.settings import WorkspaceSettings
+from passgate.verify.workspace.target_runs import TargetRuns
 from tests.support.workspaces import ECOSYSTEMS, snapshot_of, targets_of
 
 pytestmark = pytest.mark.anyio
@@ -31,14 +33,11 @@ async def judge_scripted(*runs, allow_preexisting=False):
     baseline, tree = snapshot_of(RED), snapshot_of(GREEN)
 
     class ScriptedRuns:
-        def note_failures(self, *_):
-            pass
-
         async def of(self, target, snapshot, again, is_baseline):
             return runs[0] if is_baseline else runs[-1] if again else runs[1]
 
     [target] = targets_of(RED)
-    return await RunComparison(
+    subject = TargetRuns(
         runs=ScriptedRuns(),
         ecosystems=ECOSYSTEMS,
         target=target,
@@ -50,7 +49,8 @@ async def judge_scripted(*runs, allow_preexisting=False):
         ),
         ignored=snapshot_of({}),
         settings=WorkspaceSettings(root=tree.root, allow_preexisting=allow_preexisting),
-    ).verdict()
+    )
+    return await RunComparison(subject, LastFailures()).verdict()
 
 
 async def test_two_runs_that_each_fail_make_no_pass():

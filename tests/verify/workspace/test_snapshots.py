@@ -1,4 +1,5 @@
 import os
+import random
 
 import pytest
 
@@ -83,6 +84,19 @@ def test_an_edit_that_keeps_the_size_and_the_time_is_seen(tmp_path, monkeypatch,
     before = scanner.snapshot()
     os.utime(write(tmp_path, {"a.py": "a + b"}) / "a.py", ns=(times.st_atime_ns, times.st_mtime_ns))
     assert (before.read("a.py"), scanner.snapshot().read("a.py")) == (b"a - b", b"a + b")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_scanner_that_has_seen_earlier_states_finds_what_a_new_one_does(tmp_path, monkeypatch, seed):
+    chance, scanner = random.Random(seed), Scanner(commit(tmp_path, {"a.py": "", "sub/b.py": ""}), ECOSYSTEMS)
+    for step in range(40):
+        path = chance.choice(["scratch.py", "scratch.py", "sub/b.py", "sub/scratch.py", "new/c.py"])
+        if (tmp_path / path).exists() and chance.random() < 0.8:
+            (tmp_path / path).unlink()
+        else:
+            write(tmp_path, {path: "x" * step})
+        monkeypatch.setattr("passgate.verify.workspace.scanner.SETTLED_NS", chance.choice([-(10**9), SETTLED_NS]))
+        assert scanner.snapshot().listing() == scan(tmp_path).listing(), step
 
 
 def test_an_edit_within_one_tick_of_a_coarse_clock_is_seen(tmp_path, monkeypatch):

@@ -9,6 +9,7 @@ import pytest
 
 from passgate.jobs import Findings, SandboxSettings
 from passgate.verify.workspace import speculation
+from passgate.verify.workspace.runs import BOX_CPU_SECONDS
 from passgate.verify.workspace.settings import WorkspaceSettings
 from passgate.verify.workspace.workspaces import Suite, TaskScope, Workspaces
 from tests.support.repositories import write
@@ -35,7 +36,7 @@ class ScriptedSandbox:
         events = [{"id": "t", "name": "t", "outcome": "failed" if code == "wrong" else "passed"}, {"complete": True}]
         index = len(job.payload["steps"]) - 1
         step = {"index": index, "status": 0, "text": "", "reports": {"a.jsonl": "\n".join(map(json.dumps, events))}}
-        packed = zlib.compress(json.dumps({"steps": [step], "seconds": 1, "cpu_seconds": 1}).encode())
+        packed = zlib.compress(json.dumps({"steps": [step], "seconds": 1, "cpu_seconds": 0.01}).encode())
         return Findings(verdict="unverified", data=base64.b64encode(packed).decode())
 
 
@@ -119,6 +120,13 @@ async def test_waste_uses_up_the_allowance_and_a_claimed_run_does_not(task):
     await task.edit("wasted")
     await task.edit("not tried")
     assert task.sandbox.log == ["used", "wasted"]
+
+
+async def test_a_cancelled_run_is_charged_a_whole_core_though_the_suite_mostly_waits(task):
+    await task.edit("endless loop")
+    await asyncio.sleep(0.3)
+    await task.edit("next")
+    assert task.workspaces._speculator._allowance.seconds < speculation.ALLOWANCE_SECONDS - BOX_CPU_SECONDS - 0.2
 
 
 @pytest.mark.parametrize(

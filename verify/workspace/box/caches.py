@@ -1,35 +1,33 @@
 """Carries compiled files from a baseline's run to the runs that follow, as a developer's own checkout keeps them."""
 
+import hashlib
 import io
-import os
+import struct
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 MAX_BYTES = 32 * 2**20
-_EPOCH = 1_000_000_000
 _OUTSIDE = ".git/outside"
 """Goes before an absolute path in the archive. No file of a snapshot is named so."""
+_HEADER_BYTES = 16
+"""A .pyc file names its source's time within these."""
 
 
-def restore(archive: bytes, digests: Mapping[str, str], suffixes: tuple[str, ...]) -> dict[str, str]:
-    """Returns each file with its source. A source's time is made from its content, so a stale file is noticed."""
-    sources = {}
-    for path, digest in digests.items():
-        if path.endswith(suffixes):
-            os.utime(path, (0, _EPOCH + int(digest[:7], 16)), follow_symlinks=False)
-            sources[Path(path).parent, Path(path).stem] = path
-    restored = {}
-    if archive:
-        with zipfile.ZipFile(io.BytesIO(archive)) as cached:
-            for name in cached.namelist():
-                source = sources.get((Path(name).parent.parent, Path(name).name.partition(".")[0]))
-                if name.startswith(_OUTSIDE):
-                    file = Path(name.removeprefix(_OUTSIDE))
-                    file.parent.mkdir(parents=True, exist_ok=True)
-                    file.write_bytes(cached.read(name))
-                elif source and name not in digests and not Path(source).is_symlink():
-                    restored[cached.extract(name)] = source
+def restore(archive: bytes, digests: Mapping[str, str], suffixes: tuple[str, ...], outside: bool) -> dict[str, str]:
+    """Only what was compiled from a source as it now is. Returns each file with that source."""
+    sources, restored = _sources(digests, suffixes), dict[str, str]()
+    if not archive:
+        return restored
+    with zipfile.ZipFile(io.BytesIO(archive)) as cached:
+        for entry in cached.infolist():
+            name, digest, then = entry.filename, entry.comment[4:].decode(), entry.comment[:4]
+            if outside and name.startswith(_OUTSIDE):
+                _write(Path(name.removeprefix(_OUTSIDE)), cached.read(entry))
+            elif (source := sources.get(_place(name))) and digests[source] == digest and name not in digests:
+                data = cached.read(entry)
+                _write(Path(name), data[:_HEADER_BYTES].replace(then, _time_of(source)) + data[_HEADER_BYTES:])
+                restored[name] = source
     return restored
 
 
@@ -37,10 +35,36 @@ def matching(globs: Iterable[str]) -> set[str]:
     return {str(path) for glob in globs for path in Path(Path(glob).root).glob(glob.lstrip("/"))}
 
 
-def pack(paths: Sequence[str]) -> bytes:
-    archive = io.BytesIO()
-    with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as cached:
+def pack(paths: Sequence[str], files: Iterable[str], suffixes: tuple[str, ...]) -> bytes:
+    archive, sources = io.BytesIO(), _sources(files, suffixes)
+    with zipfile.ZipFile(archive, "w") as cached:
         for path in map(Path, paths):
+            entry, source = zipfile.ZipInfo(str(path)), sources.get(_place(str(path)))
+            if path.is_absolute():
+                entry.filename = f"{_OUTSIDE}{path}"
+            elif source:  # as the run left it
+                entry.comment = _time_of(source) + hashlib.sha256(Path(source).read_bytes()).hexdigest()[:32].encode()
+            else:
+                continue
             if path.is_file() and archive.tell() + path.stat().st_size < MAX_BYTES:
-                cached.write(path, f"{_OUTSIDE}{path}" if path.is_absolute() else path)
+                cached.writestr(entry, path.read_bytes(), zipfile.ZIP_DEFLATED, 1)
     return archive.getvalue() if paths else b""
+
+
+def _sources(files: Iterable[str], suffixes: tuple[str, ...]) -> dict[tuple[Path, str], str]:
+    paths = (Path(file) for file in files if file.endswith(suffixes))
+    return {(path.parent, path.stem): str(path) for path in paths if path.is_file() and not path.is_symlink()}
+
+
+def _place(compiled: str) -> tuple[Path, str]:
+    """Of its source."""
+    return Path(compiled).parent.parent, Path(compiled).name.partition(".")[0]
+
+
+def _time_of(source: str) -> bytes:
+    return struct.pack("<I", int(Path(source).stat().st_mtime) & 0xFFFFFFFF)
+
+
+def _write(file: Path, data: bytes) -> None:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_bytes(data)

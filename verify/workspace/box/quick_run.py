@@ -27,7 +27,7 @@ def search(plan: Mapping[str, Any], steps: Steps, undo: Callable[[], object]) ->
             failed = list(_failures(first["reports"], plan["failed_names"]))
             failed = [each for each in failed if each[0]] or failed
             if failed := [(name, file) for name, file in failed if name not in plan["ignored"]]:
-                signal.alarm(0)
+                signal.alarm(2 * plan["seconds"])  # for two more runs
                 names = sorted({name for name, _ in failed})
                 files = [path for path in batch if any(file in (path, "") for _, file in failed)] or batch
                 known = [name for name in names if name in plan["known"]]

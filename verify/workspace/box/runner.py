@@ -68,7 +68,8 @@ def _run(payload: dict[str, Any], parcels: Mapping[str, bytes]) -> tuple[dict[st
         (helpers / name).write_text(text)
         (helpers / name).chmod(0o755)
     sources = [path for path in files if path.endswith(tuple(payload["sources"])) and not os.path.islink(path)]  # noqa: PTH114
-    restored = caches.restore(parcels["cache"], files, tuple(payload["caches"]))
+    compiled = tuple(payload["caches"])
+    restored = caches.restore(parcels["cache"], files, compiled, outside=bool(payload["build_caches"]))
     in_the_image = caches.matching(payload["build_caches"] if payload["collects"] else ())
     if payload["commits"]:  # builds take their version from git, and tests take a checkout for granted
         names = os.fsencode("".join(f"{path}\0" for path in files))
@@ -98,7 +99,7 @@ def _run(payload: dict[str, Any], parcels: Mapping[str, bytes]) -> tuple[dict[st
         ][:100],
     }
     globs = [*payload["caches"].values(), *payload["build_caches"]] if payload["collects"] else []
-    return findings, caches.pack(sorted(caches.matching(globs) - in_the_image))
+    return findings, caches.pack(sorted(caches.matching(globs) - in_the_image), files, compiled)
 
 
 def _undo(added: list[str], parcels: Mapping[str, bytes]) -> None:
