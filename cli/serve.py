@@ -76,8 +76,8 @@ def serve(
 
     process_limits.prepare()
     file, load = config or DEFAULT_FILE, partial(options.load_config, config, upstream, database)
-    source = None if upstream else config_reload.ConfigSource(file, load, config_reload.stamp(file))
-    loaded = load()
+    source = None if upstream else config_reload.ConfigSource(file, load)
+    loaded = source.config if source else load()
     try:
         listener = server.listen(host, port)
         listener, *_ = listeners = spread(listener, workers) if workers > 1 else [listener]
@@ -108,8 +108,9 @@ def serve(
     say(f"pages: {server.base_url(listener).removesuffix('/v1')}/ui")
     if workers > 1:
         services.writer.engine.dispose()  # they have opened the ledger and tried the config, and have started nothing
-        forked = fork(listeners)
+        forked = fork(listeners, source)
         output.after_fork()
+        loaded = source.config if source else loaded
         services, listeners = Services(loaded, on_request, worker=forked.worker), forked.listeners
     uvicorn = server.server_for(services, source, access)
     uvicorn.config.timeout_lame_duck = lame_duck

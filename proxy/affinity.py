@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from passgate.config import Config
 from passgate.upstream.wire.dialect import Dialect
@@ -12,9 +12,13 @@ FIRST = 0
 """It alone watches repositories, counts calls against a `concurrency`, and knows whose a stored response is."""
 
 
-def worker_for(
-    config: Config, count: int, dialect: Dialect, fields: Mapping[str, Any], owner: str, session: str | None
-) -> int | None:
+class Sender(NamedTuple):
+    owner: str
+    session: str | None
+    idempotency_key: str | None
+
+
+def worker_for(config: Config, count: int, dialect: Dialect, fields: Mapping[str, Any], sender: Sender) -> int | None:
     """None if any will do."""
     name = fields.get("model", "")
     names = config.splits[name].split if name in config.splits else [name]
@@ -30,9 +34,11 @@ def worker_for(
     # Reasoning is cached for a conversation with tools, unless that goes upstream as it came.
     is_rewritten = routes or any(dialect.name not in each.api or each.provider_name == "litellm" for each in models)
     is_followed = any(route.settings.follows_tasks for route in routes) or (is_rewritten and fields.get("tools"))
-    if not (session or is_followed):
+    if not (sender.session or is_followed or sender.idempotency_key):
         return None
     asked = (
         text_of(each.get("content")) for each in objects(fields.get(dialect.prompt_field)) if each.get("role") == "user"
     )
-    return zlib.crc32(f"{owner}\n{session or next(asked, '')}".encode(errors="replace")) % count
+    # An idempotency key changes with each turn. A request that is sent again has the same opening anyway.
+    name = sender.session or (next(asked, "") if is_followed else sender.idempotency_key)
+    return zlib.crc32(f"{sender.owner}\n{name}".encode(errors="replace")) % count

@@ -3,8 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 from passgate.config import Config, ConfigError
@@ -17,15 +16,34 @@ log = logging.getLogger("passgate")
 POLL_SECONDS = 0.5
 
 
-@dataclass(frozen=True)
 class ConfigSource:
-    file: Path
-    load: Callable[[], Config]
-    stamp: object
-    """Of the file, from before it was first loaded."""
+    def __init__(self, file: Path, load: Callable[[], Config]) -> None:
+        self.file, self._load = file, load
+        self._tried = self._seen = _stamp(file)
+        self.config = load()
+        """The latest that could be loaded."""
+        self.is_refused = False
+
+    def has_changed(self) -> bool:
+        """Ask every `POLL_SECONDS`. A file that is still being written may be valid, and half of itself."""
+        before, self._seen = self._seen, _stamp(self.file)
+        return self._seen == before != self._tried
+
+    def reload(self) -> Config:
+        self._tried, self.is_refused = self._seen, True
+        if (config := self._load()).database != self.config.database:
+            raise ConfigError("`database` changes only with a restart")
+        self.config, self.is_refused = config, False
+        return config
+
+    def keep_up(self) -> None:
+        """For the workers' parent. On an older config, a new worker could erase text that is now to be kept."""
+        if self.has_changed():
+            with suppress(Exception):  # the workers say why
+                self.reload()
 
 
-def stamp(file: Path) -> object:
+def _stamp(file: Path) -> object:
     """Polling follows links, so it also sees an editor's rename and a Kubernetes ConfigMap's swap."""
     try:
         status = file.stat()
@@ -63,21 +81,17 @@ class _Generations:
         self._state.services = services
 
     async def follow(self, source: ConfigSource) -> None:
-        loaded = seen = source.stamp
+        self._state.refused_config = source.is_refused
         while True:
             await asyncio.sleep(POLL_SECONDS)
             self._retire_idle()
-            before, seen = seen, stamp(source.file)
-            if seen == before != loaded:  # a file that is still being written may be valid, and half of itself
-                loaded = seen
+            if source.has_changed():
                 await self._reload(source)
 
     async def _reload(self, source: ConfigSource) -> None:
         current = self._state.services
         try:
-            config = await asyncio.to_thread(source.load)
-            if config.database != current.config.database:
-                raise ConfigError("`database` changes only with a restart")
+            config = await asyncio.to_thread(source.reload)
             await self.start(current.successor(config))
         except Exception as error:
             self._state.refused_config = True

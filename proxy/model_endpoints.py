@@ -66,8 +66,8 @@ def _worker_for(
 ) -> int:
     account, worker = account_of(http.scope), handover.worker
     session = (envelope.passgate and envelope.passgate.session) or headers.session(http.headers)
-    session = session or http.headers.get("idempotency-key")
-    number = affinity.worker_for(config, len(worker.sockets), dialect, fields, account.name if account else "", session)
+    sender = affinity.Sender(account.name if account else "", session, http.headers.get("idempotency-key"))
+    number = affinity.worker_for(config, len(worker.sockets), dialect, fields, sender)
     return worker.number if number is None else number
 
 

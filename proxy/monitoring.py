@@ -42,7 +42,8 @@ def add_routes(app: FastAPI, state: AppState) -> None:
     async def metrics(request: Request) -> Response:
         text = _metrics_text(state, await asyncio.to_thread(backlog.count))
         if handover := Handover.of(request.scope):
-            text = await asyncio.to_thread(merged_metrics.merge, [text, *await handover.ask_all(request.scope)])
+            others = await handover.ask_all(request.scope)
+            text = await asyncio.to_thread(merged_metrics.merge, {handover.worker.number: text, **others})
         return Response(text, media_type=METRICS_TYPE)
 
 

@@ -74,7 +74,7 @@ class Handover:
         ) as got:
             yield got
 
-    async def ask_all(self, scope: Scope) -> list[bytes]:
+    async def ask_all(self, scope: Scope) -> dict[int, bytes]:
         """The other workers' answers. Raises ApiError unless each gives one."""
 
         async def ask(number: int) -> bytes:
@@ -82,10 +82,10 @@ class Handover:
                 response.raise_for_status()
                 return await response.read()
 
-        others = (number for number in range(len(self.worker.sockets)) if number != self.worker.number)
+        others = [number for number in range(len(self.worker.sockets)) if number != self.worker.number]
         try:
             async with asyncio.timeout(ASKING_SECONDS):
-                return await asyncio.gather(*map(ask, others))
+                return dict(zip(others, await asyncio.gather(*map(ask, others)), strict=True))
         except (aiohttp.ClientError, TimeoutError):
             raise _unavailable() from None
 

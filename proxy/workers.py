@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from passgate.proxy.config_reload import POLL_SECONDS, ConfigSource
 from passgate.proxy.server import BACKLOG
 from passgate.services import Worker
 
@@ -30,7 +31,7 @@ class Forked:
     listeners: list[socket.socket]
 
 
-def fork(listeners: Sequence[socket.socket]) -> Forked:
+def fork(listeners: Sequence[socket.socket], source: ConfigSource | None) -> Forked:
     """Returns in each worker. The parent exits once they all have."""
     count, folder, secret = len(listeners), Path(tempfile.mkdtemp(prefix="passgate-")), os.urandom(32)
     paths = tuple(str(folder / str(number)) for number in range(count))
@@ -40,7 +41,7 @@ def fork(listeners: Sequence[socket.socket]) -> Forked:
     stops = {each for each in _STOPS if signal.getsignal(each) != signal.SIG_IGN}
     signal.pthread_sigmask(signal.SIG_BLOCK, {*stops, signal.SIGCHLD})
     parent = _Parent([each for pair in sockets for each in pair], stops)
-    for number in parent.vacancies(count):
+    for number in parent.vacancies(count, source):
         if pid := os.fork():
             parent.workers[pid] = number, time.monotonic()
             continue
@@ -64,12 +65,15 @@ class _Parent:
         self._stops = stops
         self._is_stopping = False
 
-    def vacancies(self, count: int) -> Iterator[int]:
+    def vacancies(self, count: int, source: ConfigSource | None) -> Iterator[int]:
         """The number of each worker to start, until all have stopped for good."""
         yield from range(count)
         while self.workers:
-            if (received := signal.sigwait({*self._stops, signal.SIGCHLD})) != signal.SIGCHLD:
-                self._stop(received)
+            received = signal.sigtimedwait({*self._stops, signal.SIGCHLD}, POLL_SECONDS)
+            if received and received.si_signo != signal.SIGCHLD:
+                self._stop(received.si_signo)
+            elif source and not received:
+                source.keep_up()
             for pid in list(self.workers):
                 if (ended := os.waitpid(pid, os.WNOHANG))[0]:
                     yield from self._after_exit(*self.workers.pop(pid), os.waitstatus_to_exitcode(ended[1]))

@@ -1,6 +1,6 @@
 """The metrics of several workers, as those of one proxy."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from prometheus_client import generate_latest
@@ -25,12 +25,18 @@ class _Collector:
         return self.families
 
 
-def merge(texts: Sequence[bytes]) -> bytes:
+def merge(texts: Mapping[int, bytes]) -> bytes:
+    """Counters stay apart by worker. If a sum fell with one's restart, Prometheus would count all the rest again."""
     families: dict[str, Metric] = {}
     found: dict[tuple[str, str, frozenset[tuple[str, str]]], list[Sample]] = {}
-    for family in (family for text in texts for family in text_string_to_metric_families(text.decode())):
+    parsed = (
+        (number, each) for number in sorted(texts) for each in text_string_to_metric_families(texts[number].decode())
+    )
+    for number, family in parsed:
         families.setdefault(family.name, Metric(family.name, family.documentation, family.type))
         for sample in family.samples:
+            if family.type != "gauge":
+                sample.labels["worker"] = str(number)
             found.setdefault((family.name, sample.name, frozenset(sample.labels.items())), []).append(sample)
     for (name, *_), samples in found.items():
         families[name].samples.append(samples[0]._replace(value=_rule(samples[0])(each.value for each in samples)))

@@ -77,7 +77,7 @@ class Meter(DeviceMeter):
                 self._track(span)
             self._own = {key: span for key, span in self._own.items() if now - span.until < 10 * PEER_SECONDS}
             own = list(self._own.values())
-        if len(self._peers) and own != self._published:
+        if own != self._published:  # alone too, or a newcomer would take their power for idle
             self._peers.publish(own)
             self._published = own
 

@@ -8,6 +8,7 @@ import fcntl
 import json
 import os
 import secrets
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -28,7 +29,7 @@ class Peers:
         self._folder = folder
         self._writer_lock = (folder / "pen").open("a+b", buffering=0)
         self._is_writer = False
-        unseen = folder / f"{secrets.token_hex(8)}.new"
+        unseen = folder / f"{time.monotonic_ns():020}-{secrets.token_hex(4)}.new"
         self._file = unseen.open("xb", buffering=0)
         fcntl.flock(self._file, fcntl.LOCK_EX)
         self._path = unseen.rename(unseen.with_suffix(".spans"))
@@ -38,13 +39,14 @@ class Peers:
         return len(self._peers)
 
     def is_writer(self) -> bool:
-        if not self._is_writer:
+        """The oldest takes over: a newcomer has seen neither the idle power nor the start of the calls under way."""
+        if not self._is_writer and all(name > self._path.name for name in self._peers):
             try:
                 fcntl.flock(self._writer_lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 return False
             self._is_writer = True
-        return True
+        return self._is_writer
 
     @property
     def written_to(self) -> float:

@@ -5,6 +5,7 @@ import re
 import signal
 import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
@@ -13,6 +14,10 @@ from urllib.parse import urlsplit
 import httpx
 import pytest
 
+from passgate.config import load
+from passgate.proxy import affinity
+from passgate.proxy.config_reload import POLL_SECONDS
+from passgate.upstream.wire.dialects import DIALECTS
 from tests.support.keys import Key
 from tests.support.proxy import CHAT, Proxy, until
 from tests.support.upstream import Say, Upstream
@@ -66,8 +71,10 @@ def test_the_ledger_and_the_metrics_count_every_workers_requests_once(tmp_path, 
         assert post(proxy, "absent", headers=sessions[1]).status_code == 404
         for _ in range(4):
             text = httpx.get(proxy.url.replace("/v1", "/metrics")).text
-            counts = [re.findall(rf"(?m)^passgate_{name}\S* (\S+)", text) for name in ("requests_total", "refusals")]
-            assert (counts, "passgate_database_up 1.0" in text) == ([["30.0"], ["1.0"]], True)
+            found = (
+                re.findall(rf'(?m)^passgate_{name}\S*worker="\d"}} (\S+)', text) for name in ("requests_", "refusals")
+            )
+            assert ([sum(map(float, each)) for each in found], "passgate_database_up 1.0" in text) == ([30, 1], True)
     assert (proxy.process.returncode, len(proxy.rows())) == (0, 30)
 
 
@@ -105,6 +112,31 @@ def test_a_task_is_one_task_and_outlives_its_worker(proxy, upstream):
                 os.kill(pid, signal.SIGKILL)
             until(lambda: len(set(workers_of(proxy)) - set(before)) == 3)
     assert (upstream.received, "The task was stopped" in message["content"]) == ([], True)
+
+
+def test_a_new_worker_starts_on_the_latest_valid_config(tmp_path, upstream):
+    upstream.script(*["Hello."] * 3)
+    with serve(tmp_path, upstream) as proxy:
+        file, before = tmp_path / "passgate.yaml", workers_of(proxy)
+        for text, said in (
+            (file.read_text().replace("capped", "renamed"), "config reloaded"),
+            ("models: [", "refused"),
+        ):
+            file.write_text(text)
+            until(lambda said=said: "".join(proxy.output).count(said) == 3)
+            time.sleep(2 * POLL_SECONDS)  # the parent says nothing
+        for pid in before:
+            os.kill(pid, signal.SIGKILL)
+        until(lambda: len(set(workers_of(proxy)) - set(before)) == 3)
+        assert [post(proxy, model).status_code for model in ("renamed", "capped")] == [200, 404]
+        assert httpx.get(proxy.url.replace("/v1", "/ready")).json()["config"] == "refused"
+
+
+def test_idempotency_keys_do_not_scatter_a_conversation(tmp_path):
+    (file := tmp_path / "passgate.yaml").write_text("models: {m: {base_url: 'http://127.0.0.1:9/v1', api: messages}}")
+    fields = {"model": "m", "messages": CHAT, "tools": TOOLS}
+    senders = [affinity.Sender("", None, f"turn {turn}") for turn in range(20)]
+    assert len({affinity.worker_for(load(file), 3, DIALECTS["chat"], fields, each) for each in senders}) == 1
 
 
 def test_a_key_and_its_limits_hold_across_workers(tmp_path, upstream):
