@@ -26,7 +26,7 @@ import uvloop
 
 from benchmarks.load import peers, servers
 from benchmarks.load.client import WrongReply
-from benchmarks.load.conversations import ChatAgent, MessagesAgent, ShortPrompts
+from benchmarks.load.conversations import ChatAgent, MessagesAgent, PatientAgent, ShortPrompts
 from benchmarks.load.servers import Server
 from benchmarks.load.upstream import MODEL
 from tests.support.repositories import commit
@@ -89,11 +89,15 @@ def measure(rounds: int) -> dict[str, dict[str, float]]:
             stack.enter_context(servers.passgate(model, "and a budget", ["--usd", "1000000"])),
         ]
         theirs = [stack.enter_context(peer(model, commands)) for peer in (servers.litellm, servers.firstpass)]
+        theirs.append(stack.enter_context(servers.bare_relay(model)))
         for server in (running := [model, *ours, *theirs]):
             server.wait_until_listening()
         short, long = ([Way(each.name, each, client) for each in running] for client in (ShortPrompts, ChatAgent))
         long += [Way("on a workspace route", ours[0], ChatAgent, ROUTE), Way("from Messages", ours[0], MessagesAgent)]
-        table = {size: uvloop.run(added_ms(ways, rounds)) for size, ways in {"2 kB": short, "300 kB": long}.items()}
+        patient = [Way(each.name, each, PatientAgent) for each in (model, theirs[0])]
+        patient.append(Way("on a workspace route", ours[0], PatientAgent, ROUTE))
+        groups = {"2 kB": short, "300 kB": long, "300 kB, 50 ms to answer": patient}
+        table = {name: uvloop.run(added_ms(ways, rounds)) for name, ways in groups.items()}
         for server in ours:
             servers.check_ledger(server)
     return table
@@ -104,9 +108,11 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=3, choices=range(1, 21), metavar="N")
     is_met = True
     for size, added in measure(parser.parse_args().rounds).items():
-        print(f"\n{size:<22}{'added, ms':>10}{'times less than LiteLLM':>26}")
+        print(f"\n{size:<24}{'added, ms':>10}{'times less than LiteLLM':>26}")
         for name, ms in added.items():
-            print(f"{name:<22}{ms:>10.2f}{added['LiteLLM'] / ms:>26.1f}")
+            print(f"{name:<24}{ms:>10.2f}{added['LiteLLM'] / ms:>26.1f}")
+        if size not in TIMES_LESS_THAN_LITELLM:
+            continue
         target, for_a_budget = TIMES_LESS_THAN_LITELLM[size], added["and a budget"] / added["passgate"]
         print(f"The target is {target}. A budget takes {for_a_budget:.2f} times as long, of {MOST_FOR_A_BUDGET}.")
         is_met &= 0 < added["passgate"] * target <= added["LiteLLM"] and for_a_budget <= MOST_FOR_A_BUDGET

@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from functools import wraps
 from typing import Any, Concatenate, NoReturn, ParamSpec, TypeVar
 
+from msgspec import Raw
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -13,7 +15,7 @@ class FrozenObject(dict[str, Any]):
 
     __slots__ = ("memos", "raw")
 
-    def __init__(self, fields: Mapping[str, Any], raw: bytes | None = None) -> None:
+    def __init__(self, fields: Mapping[str, Any], raw: Raw | None = None) -> None:
         super().__init__(fields)
         self.raw = raw
         """As the client wrote it."""

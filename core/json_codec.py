@@ -36,7 +36,7 @@ def encode(body: Mapping[str, Any]) -> bytes:
 def _as_received(value: object) -> object:
     if not isinstance(value, list):
         return value
-    return [msgspec.Raw(each.raw) if type(each) is FrozenObject and each.raw else each for each in value]
+    return [(each.raw or each) if type(each) is FrozenObject else each for each in value]
 
 
 def is_too_deep(value: object) -> bool:

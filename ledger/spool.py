@@ -13,6 +13,7 @@ from itertools import islice
 from pathlib import Path
 from typing import IO
 
+import msgspec
 from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import DataError, DBAPIError, IntegrityError, ProgrammingError, StatementError
 
@@ -119,7 +120,10 @@ def _pinned(line: bytes, now: float) -> bytes:
 
 
 def _line(entry: Entry) -> bytes:
-    return json.dumps(entry, default=str).encode() + b"\n"  # a plugin's odd value must not hold up every later row
+    try:
+        return msgspec.json.encode(entry) + b"\n"
+    except (TypeError, UnicodeError):  # a plugin's odd value must not hold up every later row
+        return json.dumps(entry, default=str).encode() + b"\n"
 
 
 def _store_in_batches(connection: Connection, entries: Iterator[Entry], folder: Path) -> None:

@@ -1,5 +1,6 @@
 """Spools each entry at once, and drains the spool into the database on a thread."""
 
+import asyncio
 import contextlib
 import logging
 import threading
@@ -56,7 +57,10 @@ class Writer:
             self._lost += len(self._unwritten) == MAX_UNWRITTEN
             self._unwritten.append(entry)
             self._spool()
-        self._written.set()
+        try:  # once the reply has gone, or it would wait while the thread wakes
+            asyncio.get_running_loop().call_soon(self._written.set)
+        except RuntimeError:
+            self._written.set()
 
     def _spool(self) -> None:
         try:

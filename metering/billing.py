@@ -9,7 +9,7 @@ from passgate.metering import price_table, prices
 from passgate.metering.energy.call_meter import CallMeter
 from passgate.metering.energy.spans import Energy
 from passgate.metering.price_table import Entry, Rates
-from passgate.metering.receipts import Iteration, Options, Receipt
+from passgate.metering.receipts import NO_OPTIONS, Iteration, Options, Receipt
 from passgate.metering.requested import Requested
 from passgate.metering.tokens import Usage
 from passgate.providers import ModelSettings
@@ -41,7 +41,7 @@ def bill(
     if receipt.usd is not None and _may_report_cost(model):
         return Bill(receipt.usd, source="provider")
     if (entry := prices.listing(model, receipt.model)) or model.price:
-        return _by_tokens(model, entry, usage, receipt, (requested or Requested()).options)
+        return _by_tokens(model, entry, usage, receipt, requested.options if requested else NO_OPTIONS)
     if meter and (tariff := meter.tariff):
         return Bill(
             tariff.usd(energy), {key: rate for key, rate in vars(tariff).items() if rate is not None}, tariff.source
@@ -76,7 +76,7 @@ def _by_tokens(model: ModelSettings, entry: Entry, usage: Usage, receipt: Receip
 
 def _served_options(model: ModelSettings, entry: Entry, told: Options, asked: Options) -> Options:
     """Where the reply is silent, a dearer option that the model is known to offer is taken to have been granted."""
-    if told == asked == Options():
+    if told == asked == NO_OPTIONS:
         return told
     assumed = replace(asked, **dict.fromkeys(price_table.unlisted_options(entry, asked)))
     if assumed.service_tier in prices.DISCOUNTED_TIERS:

@@ -1,16 +1,16 @@
 """A model's rates: from the config, else from litellm's table, which also tells how one call's differ."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from passgate.metering import price_table
 from passgate.metering.price_table import Entry, Rates
-from passgate.metering.receipts import Options
+from passgate.metering.receipts import NO_OPTIONS, Options
 from passgate.providers import ModelSettings, Price
 
 TABLE_KEYS = {kind: key for kind, key in price_table.KEYS.items() if kind in Price.model_fields}
 DISCOUNTED_TIERS = ("flex", "batch")
-_NO_OPTIONS = Options()
 
 
 def price_of(model: ModelSettings) -> Price | None:
@@ -26,7 +26,7 @@ def price_of(model: ModelSettings) -> Price | None:
 def _dearest(prices: Sequence[Price]) -> Price | None:
     if len(prices) < 2:
         return prices[0] if prices else None
-    filled = [_configured(price, {}) for price in prices]
+    filled = [_unlisted(price) for price in prices]
     return Price.model_validate({kind: max(rates[kind] for rates in filled) for kind in TABLE_KEYS})
 
 
@@ -45,15 +45,15 @@ def rates_of(
         listed = price_table.rates(entry, prompt_tokens, options, at) if entry else None
         factor = price_table.regional_factor(entry, model)
         return listed and {kind: round(rate * factor, 9) for kind, rate in listed.items()}
-    if not entry and options == _NO_OPTIONS:
-        return _configured(model.price, {})
+    if not entry and options == NO_OPTIONS:
+        return dict(_unlisted(model.price))
     # The config's price is for what the model's own params choose. The table tells by how much another call differs.
     pinned = vars(Options.read(model.params))
     options = replace(options, **{name: None for name, value in vars(options).items() if value == pinned[name]})
     if price_table.unlisted_options(entry, options):
         return None
     standard, actual = (
-        entry and price_table.rates(entry, *each) for each in ((0, Options()), (prompt_tokens, options))
+        entry and price_table.rates(entry, *each) for each in ((0, NO_OPTIONS), (prompt_tokens, options))
     )
     own = _configured(model.price, standard or {})
     if not (standard and actual):
@@ -66,6 +66,11 @@ def rates_of(
 def search_fee(model: ModelSettings, entry: Entry) -> float | None:
     own = model.price.web_search if model.price else None
     return price_table.search_fee(entry) if own is None else own
+
+
+@lru_cache(256)
+def _unlisted(price: Price) -> Mapping[str, float]:
+    return _configured(price, {})
 
 
 def _configured(price: Price, listed: Entry) -> Rates:

@@ -23,10 +23,14 @@ class Options:
     inference_geo: str | None = None
 
     @classmethod
-    def read(cls, *holders: object) -> "Options":
+    def read(cls, *holders: Mapping[str, Any]) -> "Options":
         """From the first of the holders that has each."""
-        found = {key: [word for holder in holders if (word := _word(holder, key))] for key in vars(cls())}
-        return cls(**{key: words[0].lower() for key, words in found.items() if words})
+        named = [(key, holder) for holder in reversed(holders) for key in holder.keys() & cls.__annotations__]
+        found = {key: word.lower() for key, holder in named if (word := _word(holder, key))}
+        return cls(**found) if found else NO_OPTIONS
+
+
+NO_OPTIONS = Options()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +60,7 @@ class Iteration:
 class Receipt:
     model: str | None = None
     """The one that answered, which tells what an alias stood for."""
-    options: Options = Options()
+    options: Options = NO_OPTIONS
     usd: float | None = None
     """The provider's own figure."""
     web_searches: int = 0
@@ -180,7 +184,7 @@ def _hour_long_writes(usage: object) -> int:
 
 def _at(value: object, *path: str) -> object:
     for key in path:
-        value = value.get(key) if isinstance(value, Mapping) else None
+        value = value.get(key) if isinstance(value, dict) else None
     return value
 
 

@@ -3,11 +3,10 @@
 import json
 import math
 from functools import partial
-from typing import Annotated, Any, NoReturn, NotRequired, TypeVar
+from typing import Annotated, Any, NoReturn, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError, with_config
+from pydantic import BaseModel, ConfigDict, Field, InstanceOf, StringConstraints, ValidationError
 from starlette.requests import Request
-from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from passgate import json_codec
 from passgate.proxy.errors import ApiError
@@ -16,6 +15,7 @@ MAX_BYTES = 32 * 2**20
 _CONTENTS = (str, list, type(None))
 _UNION_LABELS = ("str", "constrained-str", "[key]")  # what pydantic adds to an error's location
 
+_Object = InstanceOf[dict[str, Any]]  # it is not copied
 Label = Annotated[str, StringConstraints(max_length=256)]
 Schema = TypeVar("Schema", bound=BaseModel)
 
@@ -40,14 +40,6 @@ class _StreamOptions(_Strict):
     include_usage: bool | None = None
 
 
-@with_config(ConfigDict(strict=True))
-class _Message(TypedDict):
-    """A model for each would take as long as the parsing."""
-
-    role: str
-    content: NotRequired[Any]
-
-
 class Envelope(_Strict):
     """The fields that the gate itself reads. The upstream judges the rest."""
 
@@ -63,17 +55,17 @@ class Envelope(_Strict):
 
 
 class ChatEnvelope(Envelope):
-    messages: list[_Message] = Field(min_length=1)
+    messages: list[Any] = Field(min_length=1)
 
 
 class MessagesEnvelope(Envelope):
-    messages: list[_Message] = Field(min_length=1)
-    tools: list[dict[str, Any]] | None = None
+    messages: list[Any] = Field(min_length=1)
+    tools: list[_Object] | None = None
 
 
 class ResponsesEnvelope(Envelope):
-    input: str | list[dict[str, Any]] | None = None
-    tools: list[dict[str, Any]] | None = None
+    input: str | list[_Object] | None = None
+    tools: list[_Object] | None = None
     max_output_tokens: int | None = None
     previous_response_id: str | None = None
 
@@ -114,13 +106,27 @@ def validate(body: dict[str, Any], schema: type[Schema]) -> Schema:
     except ValidationError as error:
         first = error.errors()[0]
         param = ".".join(str(part) for part in first["loc"] if part not in _UNION_LABELS)
-        problem = "Input should be an object" if first["type"] in ("model_type", "dict_type") else first["msg"]
+        problem = (
+            "Input should be an object"
+            if first["type"] in ("model_type", "dict_type", "is_instance_of")
+            else first["msg"]
+        )
         raise ApiError(400, f"{param}: {problem}.", "invalid_type", param) from None
-    for index, message in enumerate(getattr(envelope, "messages", ())):
-        if not isinstance(message.get("content"), _CONTENTS):
-            param = f"messages.{index}.content"
-            raise ApiError(400, f"{param}: Input should be a string or a list of parts.", "invalid_type", param)
+    for index, message in enumerate(getattr(envelope, "messages", ())):  # pydantic would copy each
+        if fault := _fault_in(message):
+            param = f"messages.{index}{fault[0]}"
+            raise ApiError(400, f"{param}: {fault[1]}.", "invalid_type", param)
     return envelope
+
+
+def _fault_in(message: object) -> tuple[str, str] | None:
+    if not isinstance(message, dict):
+        return "", "Input should be an object"
+    if not isinstance(message.get("role"), str):
+        return ".role", "Input should be a valid string" if "role" in message else "Field required"
+    if not isinstance(message.get("content"), _CONTENTS):
+        return ".content", "Input should be a string or a list of parts"
+    return None
 
 
 def _refuse_number(text: str) -> NoReturn:

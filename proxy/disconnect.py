@@ -34,8 +34,7 @@ class CancellingResponse(Response):
 
         def leave() -> None:
             nonlocal left
-            left = True
-            work.cancel(CLIENT_LEFT)
+            left = left or work.cancel(CLIENT_LEFT)
 
         async def cancel_on_disconnect() -> None:
             while (await receive())["type"] != "http.disconnect":
@@ -49,13 +48,16 @@ class CancellingResponse(Response):
             else:
                 timer = loop.call_later(STALL_SECONDS / 15, cancel_on_stall)
 
-        work = asyncio.create_task(self.respond(scope, receive, noting))
+        work = asyncio.current_task()
+        assert work
         watcher = asyncio.create_task(cancel_on_disconnect())
         timer = loop.call_later(STALL_SECONDS, cancel_on_stall)
         try:
-            await work
+            await self.respond(scope, receive, noting)
         except asyncio.CancelledError:  # if the client is still there, the server has run out of time to drain
-            if not (left or begun):
+            if left:
+                work.uncancel()
+            elif not begun:
                 error = ApiError(503, "passgate is shutting down.", "shutting_down")
                 await error.response(dialect_of(scope))(scope, receive, send)
         finally:

@@ -44,6 +44,7 @@ class GatedResponse(CancellingResponse):
 
     def whole_response(self) -> Response:
         result, reply = self.result, self.result.reply
+        own = self.own_headers() | ({"x-passgate-verdict": verdict} if (verdict := result.verdict) else {})
         if fault := result.client_fault:
             response = Response(fault.body, fault.status or 400, headers.for_client(fault.headers))
             if translated := translate_error(fault, self.dialect):
@@ -54,10 +55,8 @@ class GatedResponse(CancellingResponse):
         else:
             assert isinstance(reply, WholeReply)
             content = self.output.whole(reply, self.extension())
-            response = Response(content, 200, headers.for_client(reply.headers), "application/json")
-        response.headers.update(self.own_headers())
-        if result.verdict:
-            response.headers["x-passgate-verdict"] = result.verdict
+            return Response(content, 200, headers.for_client(reply.headers) | own, "application/json")
+        response.headers.update(own)
         return response
 
     def own_headers(self) -> dict[str, str]:
@@ -110,6 +109,8 @@ class GatedStream(GatedResponse):
         backlog: asyncio.Queue[Message | None] = asyncio.Queue()
 
         async def write() -> None:
+            if before_reply := self.result.preparation.before_reply:
+                await before_reply()
             while message := await backlog.get():
                 await send(message)
 

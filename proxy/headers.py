@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+from starlette.requests import Request
+
 from passgate import redaction
 
 _OF_THIS_HOP = frozenset(
@@ -27,6 +29,12 @@ _OF_THIS_HOP = frozenset(
 _HARMLESS = frozenset({"user-agent", "x-request-id", "traceparent", "tracestate"})
 # As agents name their sessions.
 _SESSION = ("x-session-id", "session-id", "x-claude-code-session-id", "x-litellm-session-id", "agent-session-id")
+
+
+def received(request: Request) -> dict[str, str]:
+    """Starlette's own mapping goes through them all for each name. The first of a name counts."""
+    pairs = request.headers.items()
+    return dict(pairs) | dict(reversed(pairs))
 
 
 def session(headers: Mapping[str, str]) -> str | None:

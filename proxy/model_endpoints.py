@@ -130,8 +130,8 @@ def _read_request(
     config: Config, http: HttpRequest, path: str, fields: dict[str, Any], envelope: body.Envelope
 ) -> Request:
     extension, account = envelope.passgate or body.Extension(), account_of(http.scope)
-    origin = origin_of(config, http, dialect_of_path(path), fields)
-    query = http.url.query if config.upstream else ""
+    origin, sent = origin_of(config, http, dialect_of_path(path), fields), headers.received(http)
+    query = http.scope["query_string"].decode() if config.upstream else ""
     if query and origin.is_beta:
         query = urlencode([pair for pair in http.query_params.multi_items() if pair[0] != "beta"])
     tests = "\n".join(extension.tests) if isinstance(extension.tests, list) else extension.tests
@@ -141,13 +141,13 @@ def _read_request(
         body=origin.chat_body,
         origin=origin,
         path=path,
-        client_headers=http.headers,
-        headers=headers.for_upstream(http.headers, with_credentials=config.upstream is not None),
+        client_headers=sent,
+        headers=headers.for_upstream(sent, with_credentials=config.upstream is not None),
         query=query,
         given_tests=tests if tests and tests.strip() else None,
         language=extension.language,
         account=account,
-        session=extension.session or headers.session(http.headers),
+        session=extension.session or headers.session(sent),
         task_id=None if extension.task_id is None else str(extension.task_id)[:256],  # Postgres indexes it
         tags=account.tagged(tags) if account else tags,
     )

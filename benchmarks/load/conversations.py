@@ -74,6 +74,13 @@ class ChatAgent:
         return f"{self._word} {_OUTPUT}"
 
 
+class PatientAgent(ChatAgent):
+    """Its model takes 50 ms, which is less than any real one does."""
+
+    def request(self) -> Json:
+        return super().request() | {"thinking_seconds": 0.05}
+
+
 class MessagesAgent(ChatAgent):
     """The same, in Anthropic's API."""
 

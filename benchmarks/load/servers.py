@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -99,12 +99,20 @@ def raise_descriptor_limit() -> None:
 
 
 @contextmanager
-def upstream() -> Iterator[Server]:
+def _own_module(name: str, module: str, *arguments: str) -> Iterator[Server]:
     with _folder_and_port() as (folder, port):
-        command = [sys.executable, "-m", "benchmarks.load.upstream", port]
+        command = [sys.executable, "-m", f"benchmarks.load.{module}", port, *arguments]
         env = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[2])}
-        with _running("no proxy", folder, port, command, env) as server:
+        with _running(name, folder, port, command, env) as server:
             yield server
+
+
+def upstream() -> AbstractContextManager[Server]:
+    return _own_module("no proxy", "upstream")
+
+
+def bare_relay(model: Server) -> AbstractContextManager[Server]:
+    return _own_module("a bare relay", "bare_relay", model.url)
 
 
 @contextmanager

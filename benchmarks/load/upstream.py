@@ -1,7 +1,8 @@
-"""A mock model on loopback. It answers at once, and begins each reply with its prompt's first word.
+"""A mock model on loopback. It begins each reply with its prompt's first word.
 
     python -m benchmarks.load.upstream PORT
 
+It answers at once, or after the request's `thinking_seconds`.
 A request with tools gets a call that names that word. A stream is paced if its prompt begins with `slow`.
 With `hold`, it stops halfway until `POST /release`.
 """
@@ -58,6 +59,8 @@ def _later_events(with_usage: bool) -> list[bytes]:
 async def _complete(request: web.Request) -> web.StreamResponse:
     body = await request.json()
     word = body["messages"][-1]["content"].partition(" ")[0]
+    if seconds := body.get("thinking_seconds"):
+        await asyncio.sleep(seconds)
     if not body.get("stream"):
         choice = {"index": 0, **_choice(word, "tools" in body)}
         return web.json_response(_COMMON | {"object": "chat.completion", "choices": [choice], "usage": USAGE})

@@ -39,7 +39,8 @@ async def make_call(
     if result.mode == "enforce" or request.is_chained:
         headers[CHAINING_HEADER] = quote(request.session or NO_SESSION, errors="replace")
     try:
-        await call_model(replace(request, headers={**request.headers, **headers}), call.exchange, relay)
+        sent = replace(request, headers={**request.headers, **headers}) if headers else request
+        await call_model(sent, call.exchange, relay)
     finally:
         if request.account:
             request.account.settle(call)

@@ -63,7 +63,9 @@ class Gate:
         if session := not request.session and request.chained_session:
             request = replace(request, session=session)
         if route is None:
-            return PreparedRequest(Result(request=replace(request, session=request.session or self.default_session)))
+            if self.default_session and not request.session:
+                request = replace(request, session=self.default_session)
+            return PreparedRequest(Result(request=request))
         self._in_flight += 1
         try:
             with self.telemetry.preparing(request):

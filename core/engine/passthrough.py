@@ -1,7 +1,5 @@
 """A request that is passed through: one call, metered, and never retried."""
 
-from dataclasses import replace
-
 from passgate.config import Config
 from passgate.engine import limits
 from passgate.engine.budgeted_call import make_call, open_call, require_permitted, timed
@@ -20,7 +18,7 @@ async def pass_through(
     model = config.model(name)
     assert model
     attempt = Attempt(name, request.body["messages"] if request.is_conversation else ())
-    plan = replace(plan_call(request, attempt, model), is_passthrough=True)
+    plan = plan_call(request, attempt, model, is_passthrough=True)
     try:
         require_permitted(request, plan, route_allows_external=config.allows_external(request.route))
         call = await open_call(result, plan if request.path == "embeddings" else limits.fit_context(plan))

@@ -27,6 +27,7 @@ def plan_call(
     *,
     bounced: Attempt | None = None,
     is_escalated: bool = False,
+    is_passthrough: bool = False,
 ) -> CallPlan:
     """`bounced` is the attempt of an earlier request whose failure this request answers."""
     if request.query:
@@ -55,6 +56,7 @@ def plan_call(
         params=params,
         estimate_prompt=cache(lambda: estimate_prompt({**params, "messages": attempt.messages})),
         droppable=frozenset(droppable) - NEVER_DROPPED,
+        is_passthrough=is_passthrough,
         price=prices.price_of(model),
         requested=Requested.of(model, params, request.origin),
     )

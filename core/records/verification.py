@@ -40,6 +40,8 @@ class Preparation:
     """How long that task has lasted."""
     restart: Restart | None = None
     """None where no attempt leaves anything behind."""
+    before_reply: Callable[[], Awaitable[None]] | None = None
+    """Await it before any part of a stream goes out, since the agent may act on that at once."""
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 from passgate import json_codec
 from passgate.metering import tokens
 from passgate.proxy import turn_cache
-from passgate.proxy.turn_cache import MIN_BODY_BYTES, TurnCache
+from passgate.proxy.turn_cache import MIN_BYTES, TurnCache
 from passgate.upstream.wire.dialect import Outbound
 from passgate.upstream.wire.dialects import DIALECTS, write_request
 
 pytestmark = pytest.mark.anyio
 
-LONG = "x = 1\n" * (MIN_BODY_BYTES // 6)
+LONG = "x = 1\n" * (MIN_BYTES // 6)
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(max_size=4),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=2), inner, max_size=3),
@@ -77,7 +77,7 @@ def test_a_body_has_the_values_of_a_plain_parse_and_is_written_back_so(body):
 @pytest.mark.parametrize("client", DIALECTS)
 async def test_a_growing_conversation_is_sent_as_it_would_be_with_no_cache(client, server):
     cache = TurnCache()
-    for turns in (0, 1, 2, 4, 3, 4):
+    for turns in (0, 1, 3, 5, 4, 5):
         raw = conversation(client, turns)
         for each in (*DIALECTS, server):  # a ladder's models speak several APIs
             assert sent(cache.parse(raw, ""), client, each) == sent(json.loads(raw), client, each)
@@ -87,7 +87,7 @@ async def test_a_growing_conversation_is_sent_as_it_would_be_with_no_cache(clien
 @pytest.mark.parametrize("api", ["messages", "responses"])
 async def test_a_turn_is_translated_once(api):
     cache = TurnCache()
-    first, second = (DIALECTS[api].read_request(cache.parse(conversation(api, turns), "")) for turns in (2, 3))
+    first, second = (DIALECTS[api].read_request(cache.parse(conversation(api, turns), "")) for turns in (3, 4))
     assert list(map(id, first.messages)) == list(map(id, second.messages))[: len(first.messages)]
 
 
@@ -101,13 +101,20 @@ def test_a_turn_goes_to_its_own_api_in_the_clients_bytes(api):
     assert turn in json_codec.encode(write_request(DIALECTS[api], outbound))
 
 
+async def test_a_turn_that_was_changed_is_parsed_again():
+    cache, opening = TurnCache(), [LONG, *"abcde"]
+    for rest in ("fgh", "fXh", "fh", ""):
+        assert cache.parse(chat(*opening, *rest), "") == json.loads(chat(*opening, *rest))
+
+
 async def test_keys_share_nothing_and_short_bodies_are_not_kept():
     cache = TurnCache()
 
     def first(raw, owner):
         return cache.parse(raw, owner)["messages"][0]
 
-    assert first(chat(LONG), "ann") is first(chat(LONG, "more"), "ann") is not first(chat(LONG), "bob")
+    long = [LONG, *"abcde"]
+    assert first(chat(*long), "ann") is first(chat(*long, "more"), "ann") is not first(chat(*long), "bob")
     assert first(chat("short"), "ann") is not first(chat("short"), "ann")
 
 
@@ -130,7 +137,7 @@ def test_a_turn_that_is_not_kept_is_freed_without_the_collector(api, monkeypatch
     class Witness:
         pass
 
-    monkeypatch.setattr(turn_cache, "MIN_BODY_BYTES", 10**9)
+    monkeypatch.setattr(turn_cache, "MIN_BYTES", 10**9)
     gc.disable()
     try:
         body = TurnCache().parse(conversation(api, 2), "")

@@ -32,6 +32,8 @@ class ClaimTarget:
     checkout: Checkout | None = None
     by_shell: bool = False
     untested: Reason | None = None
+    pending: "asyncio.Task[ClaimTarget] | None" = None
+    """The one that takes its place when the baseline has been taken. Neither has anything to test."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,13 +47,21 @@ class ChangeTracker:
 
     async def update(self, agent: Agent, turn: Turn, replies: Sequence[Message], *, may_use_shell: bool) -> ClaimTarget:
         """`may_use_shell`: the route lets the agent's shell run the tests."""
-        task, in_text, folder = self.task, agent.edits_in_text(turn), agent.folder(turn)
+        task, in_text = self.task, agent.edits_in_text(turn)
         if task.skipped:
             opted_out = Reason("opted_out", f"the prompt says {directives.SKIP_WORD}")
             return ClaimTarget(edits_in_text=in_text, untested=opted_out)
         if not in_text:
             self._read_replies(agent, turn, replies)
-        may_use_shell, checkout = may_use_shell and not in_text, None
+        look = self._look(agent, turn, replies, in_text, may_use_shell and not in_text)
+        if task.edits or in_text or self.may_restart:
+            return await look
+        return ClaimTarget(edits_in_text=False, pending=asyncio.create_task(look))  # while the model thinks
+
+    async def _look(
+        self, agent: Agent, turn: Turn, replies: Sequence[Message], in_text: bool, may_use_shell: bool
+    ) -> ClaimTarget:
+        task, folder, checkout = self.task, agent.folder(turn), None
         try:
             if task.edits != Edits.UNSEEN:
                 checkout = await self._inspect_disk(folder, in_text)

@@ -24,7 +24,7 @@ from passgate.verify.turns.turn import Ending, Turn
 from passgate.verify.workspace.workspaces import TaskScope, Workspaces
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class LoadedTask:
     agent: Agent
     turn: Turn

@@ -57,14 +57,15 @@ def _listing(tests: Sequence[str]) -> str:
 
 def without_notes(conversation: Sequence[Any]) -> list[Any]:
     """The messages or items of a request in any API, as the model wrote them."""
-    kept = (_without_note(each) if _ends_in_a_note(each) else each for each in conversation)
+    kept = [
+        _without_note(each) if isinstance(each, dict) and each.get("role") == "assistant" and _is_noted(each) else each
+        for each in conversation
+    ]
     return [each for each in kept if each is not None]
 
 
 @memoized
-def _ends_in_a_note(message: object) -> bool:
-    if not (isinstance(message, dict) and message.get("role") == "assistant"):
-        return False
+def _is_noted(message: Json) -> bool:
     content = message.get("content")
     return bool(_NOTE.search(content)) if isinstance(content, str) else any(map(_has_note, objects(content)))
 

@@ -14,11 +14,12 @@ from passgate.records.verification import TestedIn
 from passgate.upstream.replies import Reply
 from passgate.verify.prompt.verifier import PromptVerifier
 from passgate.verify.task import agent_shell, run_observer, secret_scrubbing
+from passgate.verify.task.change_tracker import ClaimTarget
 from passgate.verify.task.concluder import Concluder, without_proof
 from passgate.verify.task.session_state import Edits
 from passgate.verify.task.task_loader import LoadedTask
 from passgate.verify.turns.turn import DoesNotApply, Ending, text_of
-from passgate.verify.verifier import Guard
+from passgate.verify.verifier import Guard, reason_for_search_error
 from passgate.verify.workspace.snapshots import Snapshot
 
 _NO_EDIT = Reason("no_edit", "the reply holds no edit")
@@ -38,10 +39,22 @@ class TaskVerifier:
         """`in_prompt` is for tests that stand in the prompt, while the workspace is untouched."""
         self._request, self._settings, self._agent = request, route.suite().settings, task.agent
         self._in_prompt = in_prompt
-        self._task, self._state, self._target, self._turn = task, task.state, task.target, task.turn
+        self._task, self._state, self._turn = task, task.state, task.turn
         self._is_enforced = route.mode == "enforce"
         self._concluder = Concluder(request, route, task)
         self._failures = self._concluder.failures
+
+    @property
+    def _target(self) -> ClaimTarget:
+        return self._task.target
+
+    async def _await_baseline(self) -> None:
+        if pending := self._target.pending:
+            try:
+                self._task.target = await asyncio.shield(pending)
+            except Exception as error:
+                why = reason_for_search_error(self._request, error)
+                self._task.target = ClaimTarget(edits_in_text=False, untested=why)
 
     @property
     def _tests_in(self) -> TestedIn:
@@ -75,6 +88,7 @@ class TaskVerifier:
             charged_to=state.id,
             task_seconds=state.seconds,
             restart=None if self._target.edits_in_text else self._concluder.restart,
+            before_reply=self._await_baseline,
         )
 
     async def check(self, reply: Reply, seconds: float | None) -> Verification:
@@ -87,6 +101,7 @@ class TaskVerifier:
         return verified
 
     async def _check(self, reply: Reply, guard: Guard) -> Verification:
+        await self._await_baseline()
         ending = self._task.ending_of(reply)
         verified = None
         if self._task.is_testable and self._target.edits_in_text:
@@ -175,4 +190,5 @@ class TaskVerifier:
             return Check(verdict="failed", failure="no_code", reason=str(error), flags=("unapplied",))
 
     async def finish(self, result: Result, retried: Sequence[Outcome]) -> Conclusion:
+        await self._await_baseline()
         return await self._concluder.finish(result, retried)

@@ -58,7 +58,8 @@ def look(workspaces, tmp_path):
             workspaces=workspaces, suite=suite, account=None, trees=trees, may_restart=False, task=task
         )
         turn = Turn(messages=[], params={"tools": TOOLS})
-        return await tracker.update(agent or Agent(), turn, [reply.message for reply in replies], may_use_shell=False)
+        target = await tracker.update(agent or Agent(), turn, [each.message for each in replies], may_use_shell=False)
+        return await target.pending if target.pending else target
 
     stock(tmp_path)
     return look
