@@ -3,14 +3,15 @@
     python -m benchmarks.hop [--rounds 3]
 
 It needs Linux and bubblewrap. The first run installs the peers into .peers/. The ways take turns request by request,
-with a pause before each, as a person's or an agent's requests have. An agent's task grows from its prompt, and its
-41st to 60th requests are timed. Every reply is checked, and passgate's ledger must hold a row for each. The exit
-status is 1 if a target is missed.
+in a random order and with a pause before each, as a person's or an agent's requests have. An agent's task grows from
+its prompt, and its 41st to 60th requests are timed. Every reply is checked, and passgate's ledger must hold a row for
+each. The exit status is 1 if a target is missed.
 """
 
 import argparse
 import asyncio
 import json
+import random
 import statistics
 import sys
 import tempfile
@@ -62,11 +63,12 @@ async def _send(http: aiohttp.ClientSession, server: Server, client: ShortPrompt
 async def added_ms(ways: Sequence[Way], rounds: int) -> dict[str, float]:
     """The median of each way, less that of the first."""
     times: dict[str, list[float]] = defaultdict(list)
+    chance = random.Random(0)
     async with aiohttp.ClientSession() as http:
         for _ in range(rounds):
             clients = {way.name: way.client(way.model) for way in ways}
             for turn in range(UNTIMED + TIMED):
-                for way in ways:
+                for way in chance.sample(ways, len(ways)):  # each finds the caches as the one before has left them
                     await asyncio.sleep(PAUSE_SECONDS if turn >= UNTIMED else 0)
                     seconds = await _send(http, way.server, clients[way.name])
                     times[way.name] += [seconds] if turn >= UNTIMED else []

@@ -41,7 +41,7 @@ def memoized(function: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate
         memo = value.memos.get(function)
         if memo is None or memo[0] != args or memo[1] != kwargs:
             memo = value.memos[function] = args, kwargs, function(value, *args, **kwargs)
-        return memo[2]  # type: ignore[no-any-return]
+        return memo[2]
 
     return lookup
 

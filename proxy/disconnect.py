@@ -22,7 +22,8 @@ class CancellingResponse(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         begun = left = False
-        loop = asyncio.get_running_loop()
+        loop, work = asyncio.get_running_loop(), asyncio.current_task()
+        assert work
         blocked_since: float | None = None
         timer: asyncio.TimerHandle
 
@@ -48,8 +49,6 @@ class CancellingResponse(Response):
             else:
                 timer = loop.call_later(STALL_SECONDS / 15, cancel_on_stall)
 
-        work = asyncio.current_task()
-        assert work
         watcher = asyncio.create_task(cancel_on_disconnect())
         timer = loop.call_later(STALL_SECONDS, cancel_on_stall)
         try:

@@ -58,7 +58,9 @@ class RouteSettings(Settings):
 
     @property
     def _task_options(self) -> list[TaskOptions]:
-        values = (each for _, value in self for each in (value if isinstance(value, list | tuple) else [value]))
+        values = (
+            each for value in vars(self).values() for each in (value if isinstance(value, list | tuple) else [value])
+        )
         return [value for value in values if isinstance(value, TaskOptions)]
 
     def suite(self, owner: str = "") -> Suite:

@@ -8,7 +8,7 @@ from passgate.verify.turns import shell_results, xml_tags
 from passgate.verify.turns.agent import Agent
 from passgate.verify.turns.shell_results import ShellResult
 from passgate.verify.turns.tool_calls import ToolCall
-from passgate.verify.turns.turn import Turn, first_session_id, has_user_agent, last_user_texts, text_of, texts_of
+from passgate.verify.turns.turn import Turn, first_session_id, has_user_agent, last_user_texts, text_of, unwrapped_texts
 
 _XML_TOOLS = frozenset(
     """attempt_completion ask_followup_question plan_mode_respond act_mode_respond execute_command read_file
@@ -79,7 +79,7 @@ class Cline(Agent):
     def user_text(self, turn: Turn, index: int) -> str:
         """The user's words are always in an element. So may a file be, that a tool has read."""
         message = turn.messages[index]
-        texts = [xml_tags.remove_elements(text, self.wrappers) for text in texts_of(message)]
+        texts = unwrapped_texts(message, self.wrappers)
         if message.get("role") == "tool":
             before = self.calls(turn, turn.messages[index - 1])[:1] if index else []
             texts = texts if before and before[0].name in _TURN_ENDING_TOOLS else []

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from passgate.policy import Message
 from passgate.verify import edits
-from passgate.verify.turns import questions, shell_results, shell_tool, side_requests, tool_calls, xml_tags
+from passgate.verify.turns import questions, shell_results, shell_tool, side_requests, tool_calls
 from passgate.verify.turns.launcher import Launcher
 from passgate.verify.turns.shell_commands import any_or_unknown
 from passgate.verify.turns.shell_results import ShellResult
@@ -20,7 +20,7 @@ from passgate.verify.turns.turn import (
     find_folder,
     first_session_id,
     text_of,
-    texts_of,
+    unwrapped_texts,
 )
 
 _CONTINUE = re.compile(r"(?:please )?(?:continue|go on|keep going|carry on)[.!]?", re.IGNORECASE)
@@ -169,5 +169,5 @@ class Agent:
         after_tool = index > 0 and turn.messages[index - 1].get("role") == "tool"
         if after_tool and any(part.get("type") != "text" for part in as_dicts(message.get("content"))):
             return ""  # a tool's result cannot hold an image, so it follows in the user's name
-        parts = (xml_tags.remove_elements(text, self.wrappers) for text in texts_of(message))
+        parts = unwrapped_texts(message, self.wrappers)
         return "\n\n".join(part for part in parts if part and not part.startswith(self.injected))

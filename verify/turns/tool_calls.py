@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from passgate.frozen_json import memoized
 from passgate.policy import Message
 from passgate.verify.turns import shell_commands
 from passgate.verify.turns.turn import Turn, as_dict, as_dicts
@@ -94,6 +95,11 @@ def kind_of(name: str) -> str | None:
 
 
 def native_calls(message: Message) -> list[ToolCall]:
+    return list(_read_calls(message))
+
+
+@memoized
+def _read_calls(message: Message) -> list[ToolCall]:
     calls = [as_dict(call.get("function") or call.get("custom")) for call in as_dicts(message.get("tool_calls"))]
     calls += as_dicts([message.get("function_call")])
     return [ToolCall(str(call.get("name")), as_dict(call.get("arguments")) or _free_text(call)) for call in calls]

@@ -7,15 +7,18 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
+from passgate.frozen_json import memoized
 from passgate.policy import Message
 from passgate.verify.edits import DoesNotApply as DoesNotApply
 from passgate.verify.edits import Files as Files
+from passgate.verify.turns import xml_tags
 
 Ending = Literal["working", "question", "done", "done_with_edits"]
 
 _FOLDER = re.compile(
     r"(?:orking [Dd]irectory(?: is)?:|orkspace Directory:|<cwd>) {0,4}`?((?:/|[A-Za-z]:[\\/])[^\n<`]*+)"
 )
+_MAPPINGS = dict, Mapping  # asking for dict first is several times quicker
 _FULL_STOP = re.compile(r"(?<=\w)\.$")
 
 
@@ -62,6 +65,12 @@ def texts_of(message: Message) -> list[str]:
     return [part["text"] for part in as_dicts(content) if isinstance(part.get("text"), str)]
 
 
+@memoized
+def unwrapped_texts(message: Message, wrappers: Sequence[str]) -> Sequence[str]:
+    """Without the elements of these names."""
+    return tuple(xml_tags.remove_elements(text, wrappers) for text in texts_of(message))
+
+
 def last_user_texts(turn: Turn) -> list[str]:
     """The parts of the last message that has the user's role."""
     return next((texts_of(message) for message in reversed(turn.messages) if message.get("role") == "user"), [])
@@ -84,11 +93,11 @@ def as_dict(value: object) -> Mapping[str, Any]:
             value = json.loads(value, strict=False)
         except (ValueError, RecursionError):
             return {}
-    return value if isinstance(value, Mapping) else {}
+    return value if isinstance(value, _MAPPINGS) else {}
 
 
 def as_dicts(value: object) -> list[Mapping[str, Any]]:
-    return [item for item in value if isinstance(item, Mapping)] if isinstance(value, list | tuple) else []
+    return [item for item in value if isinstance(item, _MAPPINGS)] if isinstance(value, list | tuple) else []
 
 
 def first_session_id(*values: object) -> str | None:
