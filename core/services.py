@@ -41,6 +41,9 @@ from passgate.verify.workspace.workspaces import Workspaces
 log = logging.getLogger("passgate")
 
 
+FIRST_WORKER = 0
+
+
 @dataclass(frozen=True, kw_only=True)
 class Worker:
     """One of the processes of `serve --workers`."""
@@ -50,6 +53,11 @@ class Worker:
     """Where each listens for the others."""
     secret: bytes = field(repr=False)
     """They all have it, and it is never written down."""
+
+    @property
+    def is_first(self) -> bool:
+        """It alone watches repositories, counts calls against a `concurrency`, and knows whose a stored reply is."""
+        return self.number == FIRST_WORKER
 
 
 class Services:
@@ -186,7 +194,7 @@ class Services:
         for model in self.config.models.values():
             for each in model.deployed:
                 await self._providers[each.provider_name].prepare()
-        for route in () if self.worker and self.worker.number else self.config.workspace_routes:  # the first has those
+        for route in self.config.workspace_routes if self.worker is None or self.worker.is_first else ():
             for root in route.workspace.roots if route.workspace else ():
                 try:
                     self.workspaces.warm(await self.workspaces.snapshot(root), route.suite())

@@ -5,11 +5,9 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from passgate.config import Config
+from passgate.services import FIRST_WORKER
 from passgate.upstream.wire.dialect import Dialect
 from passgate.upstream.wire.values import objects, text_of
-
-FIRST = 0
-"""It alone watches repositories, counts calls against a `concurrency`, and knows whose a stored response is."""
 
 
 class Sender(NamedTuple):
@@ -30,7 +28,7 @@ def worker_for(config: Config, count: int, dialect: Dialect, fields: Mapping[str
     # A plugin's policy may not say which models it will ask for.
     reachable = config.models.values() if any(not route.models for route in routes) else models
     if is_stored or has_root or any(each.concurrency for model in reachable for each in (model, *model.deployed)):
-        return FIRST
+        return FIRST_WORKER
     # Reasoning is cached for a conversation with tools, unless that goes upstream as it came.
     is_rewritten = routes or any(dialect.name not in each.api or each.provider_name == "litellm" for each in models)
     is_followed = any(route.settings.follows_tasks for route in routes) or (is_rewritten and fields.get("tools"))

@@ -8,17 +8,18 @@ from starlette.responses import Response
 from yarl import URL
 
 from passgate.providers import UpstreamError
-from passgate.proxy import affinity, body, headers
+from passgate.proxy import body, headers
 from passgate.proxy.app_state import AppState
 from passgate.proxy.auth import check_rate_limit, require_forwardable
 from passgate.proxy.errors import ApiError
 from passgate.proxy.other_workers import Handover
 from passgate.proxy.relay import Relayed, RelayedResponse
+from passgate.services import FIRST_WORKER
 
 
 async def handle(state: AppState, request: Request) -> Response:
-    if (handover := Handover.of(request.scope)) and handover.worker.number != affinity.FIRST:
-        return handover.response(affinity.FIRST, request, await body.read_bytes(request))  # it may name a stored reply
+    if (handover := Handover.of(request.scope)) and not handover.worker.is_first:
+        return handover.response(FIRST_WORKER, request, await body.read_bytes(request))  # it may name a stored reply
     await check_rate_limit(request.scope)
     return forwarded(state, request, await body.read_bytes(request))
 

@@ -29,6 +29,7 @@ from passgate.analysis.tuning.steps import (
     served_outcome,
     serving_rank,
 )
+from passgate.checks import STOPPED_EARLY
 from passgate.verify.workspace.settings import WorkspaceSettings
 
 MAX_ATTEMPTS = 5
@@ -220,8 +221,15 @@ def _files_left(state: _State, keeps_best: bool) -> Record:
     saved = [each for each in state.claims if each.row["reason_code"] != "no_change"]
     if not (keeps_best and saved):
         return on_disk
-    models = [each.ask.model for each in saved]
-    best = max(saved, key=lambda each: (serving_rank(each.row), models.index(each.ask.model))).row
+    models, rows = [each.ask.model for each in saved], [each.row for each in saved]
+    best = max(saved, key=lambda each: (_rank_among(each.row, rows), models.index(each.ask.model))).row
     if last is state.claims[-1]:
-        return best if serving_rank(best) > serving_rank(last.row) else last.row
+        both = best, last.row
+        return best if _rank_among(best, both) > _rank_among(last.row, both) else last.row
     return best if on_disk.get("correct") is None else on_disk
+
+
+def _rank_among(row: Record, rivals: Sequence[Record]) -> float:
+    """As `checks.comparable` has it."""
+    is_partial = any(STOPPED_EARLY in (each.get("flags") or ()) for each in rivals)
+    return serving_rank({**row, "tests_passed": 0} if is_partial else row)

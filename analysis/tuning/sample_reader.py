@@ -22,8 +22,9 @@ _TURN_COLUMNS = "id task verdict reason_code reported stuck interrupted_by resta
 _ATTEMPT_COLUMNS = (
     "request_id number model action verdict failure correct prompt_tokens cached_tokens completion_tokens usd joules"
     " seconds reason reason_code status finish_reason temperature max_tokens tokens_source borrowed_from tests_passed"
+    " flags"
 )
-_TEXT = ("results", "feedback", "reply", "code", "flags")
+_TEXT = ("results", "feedback", "reply", "code")
 
 Samples = dict[str, list[Sample]]
 """By the id of their request."""

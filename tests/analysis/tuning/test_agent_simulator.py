@@ -2,10 +2,12 @@
 
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 
 import pytest
 from sqlalchemy import select, update
 
+from passgate.analysis.tuning.agent_simulator import _rank_among
 from passgate.analysis.tuning.coverage_gaps import route_keys
 from passgate.analysis.tuning.ladder_search import Search
 from passgate.analysis.tuning.samples import SampleKey
@@ -149,3 +151,10 @@ def test_a_route_does_what_was_simulated(tmp_path, monkeypatch):
         for trial, right, passed, cost in zip(log.trials, results.right, results.passed, results.cost, strict=True):
             if (name, task := trial.request["task_id"]) not in SKIPPED:
                 assert (right, passed, round(cost, 9)) == real[name, task][1], (name, task, trial.arm)
+
+
+def test_passes_do_not_rank_attempts_once_one_stopped_early():
+    whole = {"failure": "runtime", "tests_passed": 90, "flags": None}
+    other = {"failure": "wrong_answer", "tests_passed": 2, "flags": None}
+    for rival, best in ((other, whole), (early := other | {"flags": ["stopped_early"]}, early)):
+        assert max(whole, rival, key=partial(_rank_among, rivals=(whole, rival))) is best

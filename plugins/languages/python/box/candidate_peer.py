@@ -10,7 +10,6 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from importlib.machinery import PathFinder
-from pathlib import Path
 from typing import Any, NoReturn
 
 from passgate.plugins.languages.python.box import leetcode
@@ -157,7 +156,9 @@ def detach_process() -> None:
     os.setsid()
     ctypes.pythonapi.prctl(PR_SET_DUMPABLE, 1, 0, 0, 0)
     with suppress(OSError):
-        Path("/proc/self/oom_score_adj").write_bytes(b"1000")
+        score = os.open("/proc/self/oom_score_adj", os.O_WRONLY)  # pathlib would touch a hundred more pages
+        os.write(score, b"1000")
+        os.close(score)
 
 
 def main(incoming: int, outgoing: int) -> None:
