@@ -39,10 +39,13 @@ def _as_received(value: object) -> object:
     return [(each.raw or each) if type(each) is FrozenObject else each for each in value]
 
 
-def is_too_deep(value: object) -> bool:
-    """Of what `decode` has returned."""
-    level = [value]
+def count_values(value: object) -> int:
+    """In what `decode` has returned. Raises RecursionError if they are nested too deeply."""
+    level, count = [value], 0
     for _ in range(MAX_DEPTH):
+        count += len(level)
         if not (level := gc.get_referents(*level)):  # what these hold, ten times faster than a loop finds it
-            return False
-    return any(isinstance(each, dict | list) for each in level)
+            return count
+    if any(isinstance(each, dict | list) for each in level):
+        raise RecursionError
+    return count + len(level)

@@ -86,17 +86,15 @@ def _refuse_if_large(size: int) -> None:
 
 
 def decode(raw: bytes) -> dict[str, Any]:
-    too_deep = ApiError(400, f"The body is nested more than {json_codec.MAX_DEPTH} deep.", "request_too_deep")
     try:
         body = json_codec.decode(raw, partial(json.loads, parse_constant=_refuse_number, parse_float=_finite))
+        json_codec.count_values(body)
     except RecursionError:
-        raise too_deep from None
+        raise ApiError(400, f"The body is nested more than {json_codec.MAX_DEPTH} deep.", "request_too_deep") from None
     except ValueError as error:
         raise ApiError(400, f"The body is not valid JSON: {error}", "invalid_json") from None
     if not isinstance(body, dict):
         raise ApiError(400, "The body should be a JSON object.", "invalid_type")
-    if json_codec.is_too_deep(body):
-        raise too_deep
     return body
 
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Hashable, Sequence
 from itertools import chain, repeat
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -18,15 +19,21 @@ GENERATION_SECONDS = 150
 MAX_ELEMENTS = 10_000
 OPENING = 6
 """An array is known again by so many elements. Codex's conversations can have their first four in common."""
-_GROWTH, _OVERHEAD = 3, 2000
-"""An element's bytes, its parse and what is worked out from that take about this much memory."""
+_PER_BYTE, _PER_VALUE, _PER_ELEMENT = 3, 100, 1000
+"""The memory that is taken by an element's bytes, its parse, and what is worked out from that."""
 _KEPT_FIELDS = ("messages", "input", "tools")
 
 _FIELDS = msgspec.json.Decoder(dict[str, list[Raw] | dict[str, Any] | str | int | float | bool | None])
 
 
+class _Element(NamedTuple):
+    raw: Raw
+    value: Any
+    weight: int
+
+
 class _Array(NamedTuple):
-    values: Sequence[Any]
+    elements: Sequence[_Element]
     weight: int
 
 
@@ -47,34 +54,36 @@ class TurnCache:
 
     def parse(self, raw: bytes, owner: str) -> dict[str, Any] | None:
         """None if it must be parsed whole, as must any that has a fault."""
+        if len(raw) > 2**20 and raw.count(b",") > len(raw) // 8:
+            return None  # so many elements would take more memory apart
         try:
             fields: dict[str, Any] = _FIELDS.decode(raw)
             if sum(len(value) for value in fields.values() if isinstance(value, list)) > MAX_ELEMENTS:
                 return None
             for name, value in fields.items():
-                if isinstance(value, list):
-                    fields[name] = self._recall(owner, value) if name in _KEPT_FIELDS else list(map(_decode, value))
-                elif isinstance(value, dict):
-                    _refuse_if_deep([value])
+                if name in _KEPT_FIELDS and isinstance(value, list):
+                    fields[name] = [element.value for element in self._recall(owner, value)]
+                elif isinstance(value, list | dict):
+                    fields[name] = list(map(msgspec.json.decode, value)) if isinstance(value, list) else value
+                    json_codec.count_values([fields[name]])
         except (msgspec.DecodeError, UnicodeError, RecursionError):
             return None
         return fields
 
-    def _recall(self, owner: str, elements: list[Raw]) -> list[Any]:
-        if (size := sum(map(len, elements))) < MIN_BYTES:
-            return list(map(_freeze, elements))
-        key = owner, hash(tuple(map(bytes, elements[:OPENING])))  # each element is compared, so a clash does no harm
+    def _recall(self, owner: str, raws: list[Raw]) -> list[_Element]:
+        if sum(map(len, raws)) < MIN_BYTES:
+            return list(map(_parse, raws))
+        key = owner, hash(tuple(map(bytes, raws[:OPENING])))  # each element is compared, so a clash does no harm
         known = self._young.pop(key, None) or self._old.pop(key, _UNKNOWN)
         self._bytes -= known.weight
-        values = [
-            earlier if type(earlier) is FrozenObject and earlier.raw == element else _freeze(element)
-            for element, earlier in zip(elements, chain(known.values, repeat(None)), strict=False)
-        ]
-        if self._bytes + (weight := _GROWTH * size + _OVERHEAD * len(values)) <= MAX_BYTES:
-            self._young[key] = _Array(tuple(values), weight)
+        pairs = zip(raws, chain(known.elements, repeat(None)), strict=False)
+        elements = [earlier if earlier and earlier.raw == raw else _parse(raw) for raw, earlier in pairs]
+        weight = sum(map(attrgetter("weight"), elements))
+        if isinstance(elements[0].value, dict) and self._bytes + weight <= MAX_BYTES:  # no texts to embed
+            self._young[key] = _Array(elements, weight)
             self._bytes += weight
             self._timer = self._timer or asyncio.get_running_loop().call_later(GENERATION_SECONDS, self._age)
-        return values
+        return elements
 
     def _age(self) -> None:
         self._bytes -= sum(array.weight for array in self._old.values())
@@ -82,16 +91,9 @@ class TurnCache:
         self._timer = asyncio.get_running_loop().call_later(GENERATION_SECONDS, self._age) if self._old else None
 
 
-def _freeze(element: Raw) -> Any:
-    value = _decode(element)
-    return FrozenObject(value, element.copy()) if isinstance(value, dict) else value  # or it would hold the whole body
-
-
-def _decode(element: Raw) -> Any:
-    _refuse_if_deep([[value := msgspec.json.decode(element)]])
-    return value
-
-
-def _refuse_if_deep(body: object) -> None:
-    if json_codec.is_too_deep(body):
-        raise RecursionError
+def _parse(raw: Raw) -> _Element:
+    raw, value = raw.copy(), msgspec.json.decode(raw)  # or it would hold the whole body
+    weight = _PER_ELEMENT + _PER_BYTE * len(raw) + _PER_VALUE * json_codec.count_values([[value]])
+    if isinstance(value, dict):
+        return _Element(raw, FrozenObject(value, raw), weight)
+    return _Element(raw, value, weight)

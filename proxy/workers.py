@@ -23,6 +23,7 @@ log = logging.getLogger("passgate")
 MIN_LIFE_SECONDS = 5
 """A worker that fails sooner would only fail again."""
 _STOPS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
+_WAKERS = {signal.SIGCHLD, signal.SIGALRM}
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,9 @@ def fork(listeners: Sequence[socket.socket], source: ConfigSource | None) -> For
     sockets = [[shared, _listen_privately(path)] for shared, path in zip(listeners, paths, strict=True)]
     orphaned, alive = os.pipe()
     stops = {each for each in _STOPS if signal.getsignal(each) != signal.SIG_IGN}
-    signal.pthread_sigmask(signal.SIG_BLOCK, {*stops, signal.SIGCHLD})
+    signal.pthread_sigmask(signal.SIG_BLOCK, {*stops, *_WAKERS})
+    # Python 3.11's sigtimedwait returns garbage after Ctrl-Z. A fork does not inherit the timer.
+    signal.setitimer(signal.ITIMER_REAL, POLL_SECONDS, POLL_SECONDS)
     parent = _Parent([each for pair in sockets for each in pair], stops)
     for number in parent.vacancies(count, source):
         if pid := os.fork():
@@ -49,9 +52,10 @@ def fork(listeners: Sequence[socket.socket], source: ConfigSource | None) -> For
         os.close(alive)
         for other in (each for each in parent.sockets if each not in sockets[number]):
             other.close()
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, {*stops, signal.SIGCHLD})
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {*stops, *_WAKERS})
         threading.Thread(target=_stop_if_orphaned, args=(orphaned,), daemon=True).start()
         return Forked(Worker(number=number, sockets=paths, secret=secret), sockets[number])
+    signal.setitimer(signal.ITIMER_REAL, 0)
     shutil.rmtree(folder, ignore_errors=True)
     sys.exit(parent.status)
 
@@ -69,10 +73,10 @@ class _Parent:
         """The number of each worker to start, until all have stopped for good."""
         yield from range(count)
         while self.workers:
-            received = signal.sigtimedwait({*self._stops, signal.SIGCHLD}, POLL_SECONDS)
-            if received and received.si_signo != signal.SIGCHLD:
-                self._stop(received.si_signo)
-            elif source and not received:
+            received = signal.sigwait({*self._stops, *_WAKERS})
+            if received not in _WAKERS:
+                self._stop(received)
+            elif source and received == signal.SIGALRM:
                 source.keep_up()
             for pid in list(self.workers):
                 if (ended := os.waitpid(pid, os.WNOHANG))[0]:

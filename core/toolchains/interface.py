@@ -107,7 +107,7 @@ class Plan:
     test_variables: Mapping[str, str] = field(default_factory=dict)
     """Set in the box, and not in a layer."""
     caches: Mapping[str, str] = field(default_factory=dict)
-    """By a source's suffix, a glob for what it is compiled to. A baseline's run hands those files on."""
+    """By a source's suffix, a glob for its Python bytecode. A baseline's run hands those files on."""
     build_caches: Sequence[str] = ()
     """Absolute globs for caches that are keyed by its sources' content. They are handed on while only those differ."""
     selection: Literal["narrows", "replaces"] | None = None

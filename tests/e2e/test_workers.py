@@ -78,6 +78,14 @@ def test_the_ledger_and_the_metrics_count_every_workers_requests_once(tmp_path, 
     assert (proxy.process.returncode, len(proxy.rows())) == (0, 30)
 
 
+def test_the_parent_can_be_stopped_and_continued(proxy):
+    before = workers_of(proxy)
+    for sent in (signal.SIGSTOP, signal.SIGCONT):
+        os.kill(proxy.process.pid, sent)
+        time.sleep(2 * POLL_SECONDS)
+    assert (workers_of(proxy), post(proxy, "absent").status_code) == (before, 404)
+
+
 def test_a_models_concurrency_holds_across_workers(proxy, upstream):
     upstream.script(*[Say("Hello.", delay=0.1)] * 8)
     assert {answer.status_code for answer in at_once(8, lambda _: post(proxy, "capped"))} == {200}

@@ -107,6 +107,23 @@ async def test_a_turn_that_was_changed_is_parsed_again():
         assert cache.parse(chat(*opening, *rest), "") == json.loads(chat(*opening, *rest))
 
 
+async def test_an_earlier_call_whose_argument_changed_only_in_type_is_translated_again():
+    cache, opening = TurnCache(), [{"role": "user", "content": text} for text in (LONG, *"abcde")]
+    for value in (1, True):
+        calls = [
+            {"type": "shell_call", "call_id": "a", "action": {"q": value}},
+            {"role": "assistant", "content": "Hm."},
+        ]
+        raw = json.dumps({"input": opening + calls}).encode()
+        assert sent(cache.parse(raw, ""), "responses", "chat") == sent(json.loads(raw), "responses", "chat")
+
+
+async def test_a_turn_weighs_by_its_values_too(monkeypatch):
+    monkeypatch.setattr(turn_cache, "MAX_BYTES", 10 * MIN_BYTES)
+    cache, raw = TurnCache(), chat([{}] * (MIN_BYTES // 3))
+    assert cache.parse(raw, "")["messages"][0] is not cache.parse(raw, "")["messages"][0]
+
+
 async def test_keys_share_nothing_and_short_bodies_are_not_kept():
     cache = TurnCache()
 

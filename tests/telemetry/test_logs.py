@@ -59,7 +59,8 @@ def test_a_verdict_that_follows_the_reply_names_its_request(proxy, upstream):
 def test_uvicorns_traceback_names_its_request(proxy, upstream):
     upstream.script("Hm.")
     trace, response = traced(proxy, "small", CHAT, passgate={"task_id": "break the reply"})
-    request, broke = lines_of(proxy, trace, "uvicorn.error")
+    lines_of(proxy, trace, "uvicorn.error")
+    request, broke = sorted(lines_of(proxy, trace, "passgate.request"), key=lambda line: line["logger"])
     assert (response.status_code, broke["request_id"]) == (500, request["request_id"])
     assert broke["exception"].endswith("RuntimeError: CANARY")
 

@@ -125,11 +125,8 @@ class FailFast:
 
         def is_the_tasks(test: ReportedTest) -> bool:
             needs_others = before and before.passed(test.id) and not undone.passed(test.id)
-            if (
-                test.id in known
-                and not needs_others
-                and failure_causes.are_alike(test, known[test.id], self.ecosystems)
-            ):
+            earlier = None if needs_others else known.get(test.id)
+            if earlier and failure_causes.are_alike(test, earlier, self.ecosystems, exactly=True):
                 return True
             if before and before.may_have_failed(test):
                 return False

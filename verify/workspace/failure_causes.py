@@ -23,7 +23,8 @@ _NO_NETWORK = re.compile(
 )
 _NO_PROGRAM = re.compile(r"command not found|sh: \d+: \S+: not found")
 _NO_FILE = re.compile(r"(?i)no such file or directory|ENOENT")
-_INCIDENTAL = re.compile(r"0x[0-9a-f]+|\b(?!\d+\b)[0-9a-f]{7,}\b|[/.]tmp\S*|[\d.]+ ?m?s\b")
+# Addresses, ids, temporary files, durations, and the number after a thread's name.
+_INCIDENTAL = re.compile(r"0x[0-9a-f]+|\b(?!\d+\b)[0-9a-f]{7,}\b|[/.]tmp\S*|[\d.]+ ?m?s\b|' \(\d+\)")
 _VARIES = re.compile(rf"{_INCIDENTAL.pattern}|\d+")
 
 
@@ -87,9 +88,10 @@ def summary(trace: str, ecosystems: Ecosystems) -> str:
     return (ecosystems.summary(trace) or next(errors, ending))[:MAX_SUMMARY]
 
 
-def are_alike(one: ReportedTest, other: ReportedTest, ecosystems: Ecosystems) -> bool:
-    """Numbers count: a test that lacks its set-up fails at the same assertion as one that finds a wrong sum."""
-    return len({(each.outcome, _INCIDENTAL.sub("", summary(each.trace, ecosystems))) for each in (one, other)}) == 1
+def are_alike(one: ReportedTest, other: ReportedTest, ecosystems: Ecosystems, *, exactly: bool = False) -> bool:
+    """`exactly` counts numbers: a test that lacks its set-up fails at the same line as one that finds a wrong sum."""
+    varying = _INCIDENTAL if exactly else _VARIES
+    return len({(each.outcome, varying.sub("", summary(each.trace, ecosystems))) for each in (one, other)}) == 1
 
 
 def repeated(first: Run, second: Run, ecosystems: Ecosystems) -> list[str]:

@@ -48,8 +48,13 @@ def read(body: Mapping[str, Any]) -> Origin:
         for said, part in reader.said:
             origin.add(said, [{"place": place, "message": part or message}])
     origin.untranslatable += [each for reader in readers for each in reader.untranslatable]
-    functions = {name: function for reader in readers for name, function in reader.functions}
-    _read_params(origin, list(filter(None, functions.values())))
+    functions: dict[str, FrozenObject] = {}
+    for name, function in (each for reader in readers for each in reader.functions):
+        if function:
+            functions[name] = function
+        else:
+            functions.pop(name, None)
+    _read_params(origin, list(functions.values()))
     return origin
 
 

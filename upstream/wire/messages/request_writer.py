@@ -36,7 +36,8 @@ def write(
     system, turns = _conversation(origin, messages)
     if system:
         body["system"] = system
-    body["messages"] = _accepted(turns, concessions)
+    with naming_field("messages"):
+        body["messages"] = _accepted(turns, concessions)
     for key, value in sorted(params.items(), key=lambda pair: (pair[1] is not None, pair[0] == "parallel_tool_calls")):
         with naming_field(key):
             _set(body, key, value, params)
@@ -49,6 +50,7 @@ def write(
 def _conversation(origin: Origin | None, messages: Sequence[Message]) -> tuple[Any, list[Json]]:
     system: list[Any] = []
     turns: list[Json] = []
+    joined: Json = {}
     last_place: object = None
     for index, (message, source) in enumerate(with_sources(origin, messages)):
         place = source[0].get("place") if source else None
@@ -59,7 +61,9 @@ def _conversation(origin: Origin | None, messages: Sequence[Message]) -> tuple[A
         turn = source[0]["message"] if source and place is not None else _translated(message, index)
         joins = place is None or last_place is None or place == last_place
         if turns and joins and turns[-1]["role"] == turn["role"]:
-            turns[-1] = turns[-1] | {"content": parts_of(turns[-1]["content"]) + parts_of(turn["content"])}
+            if turns[-1] is not joined:  # it may be shared
+                joined = turns[-1] = turns[-1] | {"content": list(parts_of(turns[-1]["content"]))}
+            joined["content"] += parts_of(turn["content"])
         elif source or turn["content"]:
             turns.append(turn)
         last_place = place

@@ -54,7 +54,7 @@ def read(body: Mapping[str, Any]) -> Origin:
     for is_the_models, run in groupby(enumerate(items_of(body)), lambda pair: _is_the_models(pair[1])):
         if is_the_models:
             places, items = zip(*run, strict=True)
-            reading.add(_read_reply(items[-1], items[:-1], places[0]), list(items))
+            reading.add(_read_reply(items[-1], items[:-1], places[0], tuple(map(id, items))), list(items))
             continue
         for place, item in run:
             reading.item(item, place)
@@ -99,7 +99,8 @@ def _read_function(tool: Json, namespace: Json | None) -> tuple[str, Json, Json]
 
 
 @memoized
-def _read_reply(last: Json, earlier: Sequence[Json], first_place: int) -> _Turn:
+def _read_reply(last: Json, earlier: Sequence[Json], first_place: int, _identities: object) -> _Turn:
+    """To `==`, an argument that has changed from 1 to true is the same."""
     reader = _TurnReader()
     return FrozenObject(reader.assistant([*earlier, last], first_place)), reader.untranslatable
 

@@ -42,7 +42,9 @@ def write(
             body |= source[0]
             continue
         items += source or _translated(message, origin.calls if origin else {}, index)
-    if (items := _accepted(items, concessions)) != given:
+    with naming_field("input"):
+        items = _accepted(items, concessions)
+    if items != given:
         body["input"] = items
     for key, value in sorted(params.items(), key=lambda pair: (pair[1] is not None, pair[0] in _WITHIN)):
         with naming_field(key):

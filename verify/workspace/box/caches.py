@@ -10,8 +10,8 @@ from pathlib import Path
 MAX_BYTES = 32 * 2**20
 _OUTSIDE = ".git/outside"
 """Goes before an absolute path in the archive. No file of a snapshot is named so."""
-_HEADER_BYTES = 16
-"""A .pyc file names its source's time within these."""
+_TIME = slice(8, 12)
+"""Where a .pyc file names its source's time: see PEP 552."""
 
 
 def restore(archive: bytes, digests: Mapping[str, str], suffixes: tuple[str, ...], outside: bool) -> dict[str, str]:
@@ -22,11 +22,13 @@ def restore(archive: bytes, digests: Mapping[str, str], suffixes: tuple[str, ...
     with zipfile.ZipFile(io.BytesIO(archive)) as cached:
         for entry in cached.infolist():
             name, digest, then = entry.filename, entry.comment[4:].decode(), entry.comment[:4]
-            if outside and name.startswith(_OUTSIDE):
-                _write(Path(name.removeprefix(_OUTSIDE)), cached.read(entry))
-            elif (source := sources.get(_place(name))) and digests[source] == digest and name not in digests:
-                data = cached.read(entry)
-                _write(Path(name), data[:_HEADER_BYTES].replace(then, _time_of(source)) + data[_HEADER_BYTES:])
+            if name.startswith(_OUTSIDE):
+                if outside:
+                    _write(Path(name.removeprefix(_OUTSIDE)), cached.read(entry))
+                continue
+            source, data = sources.get(_place(name)), cached.read(entry)
+            if source and (digests[source], data[_TIME]) == (digest, then) and name not in digests:
+                _write(Path(name), data[: _TIME.start] + _time_of(source) + data[_TIME.stop :])
                 restored[name] = source
     return restored
 
@@ -58,7 +60,7 @@ def _sources(files: Iterable[str], suffixes: tuple[str, ...]) -> dict[tuple[Path
 
 def _place(compiled: str) -> tuple[Path, str]:
     """Of its source."""
-    return Path(compiled).parent.parent, Path(compiled).name.partition(".")[0]
+    return Path(compiled).parent.parent, Path(compiled).name.rpartition(".cpython-")[0]
 
 
 def _time_of(source: str) -> bytes:

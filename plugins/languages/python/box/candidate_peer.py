@@ -154,6 +154,7 @@ class CandidatePeer(Peer):
 def detach_process() -> None:
     """Become an ordinary process, and the first that the kernel kills when memory runs out."""
     os.setsid()
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])  # the supervisor blocks SIGTERM
     ctypes.pythonapi.prctl(PR_SET_DUMPABLE, 1, 0, 0, 0)
     with suppress(OSError):
         score = os.open("/proc/self/oom_score_adj", os.O_WRONLY)  # pathlib would touch a hundred more pages

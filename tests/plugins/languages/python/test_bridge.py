@@ -227,6 +227,11 @@ PASSES = {
         "def neg(x): return -x\ndef f():\n    with multiprocessing.Pool(2) as p: return p.map(neg, [1, 2])",
         "assert f() == [-1, -2]",
     ),
+    "a process that it terminates": (
+        "import multiprocessing, time\ndef f():\n    p = multiprocessing.Process(target=time.sleep, args=[99])\n"
+        "    p.start(), p.terminate(), p.join(3)\n    return p.exitcode",
+        "assert f() == -15",
+    ),
     "recursion near the limit": ("def d(n): return n and 1 + d(n - 1)", "assert d(990) == 990"),
     "deep recursion": (
         "import sys\nsys.setrecursionlimit(10**6)\ndef d(n): return n and 1 + d(n - 1)",
