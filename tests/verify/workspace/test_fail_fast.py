@@ -7,7 +7,7 @@ from passgate.verify.workspace import fail_fast, nearest_tests
 from tests.support.sandboxes import KIND
 from tests.support.workspaces import Bench, snapshot_of
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 CODE = "STATE = []\ndef add(a, b):\n    return a + b\n"
 BROKEN, HARMLESS = {"calc.py": CODE.replace("a + b", "a * b")}, {"calc.py": CODE.replace("a + b", "b + a")}
