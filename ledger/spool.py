@@ -7,7 +7,7 @@ import logging
 import os
 import secrets
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -42,15 +42,21 @@ class Segment:
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-        self._draft = folder / f"{secrets.token_hex(8)}.spare"
-        self._file = self._draft.open("xb", buffering=0)
+        self._folder, self._id = folder, secrets.token_hex(8)
+        self._name = f"{folder}/{self._id}.spare"
+        self._file = self.path.open("xb", buffering=0)
         fcntl.flock(self._file, fcntl.LOCK_EX)
         self.size = 0
+
+    @property
+    def path(self) -> Path:
+        return Path(self._name)
 
     def append(self, entry: Entry) -> None:
         line = _line(entry)
         if not self.size:  # only now may a drain see it
-            os.rename(self._draft, f"{self._draft.parent}/{time.time_ns()}-{self._draft.stem}.jsonl")  # noqa: PTH104
+            os.rename(self._name, name := f"{self._folder}/{time.time_ns()}-{self._id}.jsonl")  # noqa: PTH104
+            self._name = name
         if self._file.write(line) != len(line):
             raise OSError("the disk is full")
         self.size += len(line)
@@ -60,10 +66,8 @@ class Segment:
 
     def close(self) -> None:
         with self._file:
-            if self.size:
-                self.sync()
-            else:
-                self._draft.unlink(missing_ok=True)
+            if not self.size:
+                self.path.unlink(missing_ok=True)
 
 
 def remove_spares(folder: Path) -> None:
@@ -74,13 +78,16 @@ def remove_spares(folder: Path) -> None:
                 path.unlink()
 
 
-def drain(engine: Engine) -> None:
-    """Copy every spooled entry in, by id, so that doing it twice does no harm."""
+def drain(engine: Engine, only_live: Collection[Path] | None = None) -> None:
+    """Copy spooled entries in, by id, so that doing it twice does no harm.
+
+    A writer names its own segments in `only_live`, and leaves those of other running processes to them.
+    """
     folder = spool_of(engine.url)
     if paths := sorted(folder.glob("*.jsonl")):
         with engine.connect() as connection:  # first, so that nothing is read while the database is unavailable
             for path in paths:
-                _drain_file(connection, path)
+                _drain_file(connection, path, only_live is None or path in only_live)
 
 
 def store_all(engine: Engine, entries: Sequence[Entry]) -> None:
@@ -131,14 +138,15 @@ def _store_in_batches(connection: Connection, entries: Iterator[Entry], folder: 
         _store_or_bisect(connection, batch, folder)
 
 
-def _drain_file(connection: Connection, path: Path) -> None:
+def _drain_file(connection: Connection, path: Path, even_if_live: bool) -> None:
     try:
         file = path.open("rb")
     except FileNotFoundError:
         return  # another process has drained it
     with file:
         finished = is_abandoned(file)
-        _store_in_batches(connection, _entries(file), path.parent)
+        if finished or even_if_live:
+            _store_in_batches(connection, _entries(file), path.parent)
         if finished:
             path.unlink(missing_ok=True)
 

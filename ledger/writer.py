@@ -126,11 +126,7 @@ class Writer:
             stays_open = segment and self.fault and segment.size < MAX_SEGMENT_BYTES and not self._closing.is_set()
             self._segment = segment if stays_open else None
         try:
-            if segment and stays_open:
-                segment.sync()
-            elif segment:
-                segment.close()
-            drain(self.engine)
+            self._store(segment, stays_open=bool(stays_open))
             self._store_unwritten()
         except Exception as error:  # this thread must live on
             if (fault := error_summary(error) or type(error).__name__) != self.fault:
@@ -143,6 +139,16 @@ class Writer:
             self.fault = None
             self._written.set()  # to be rid of the file that stayed open
         return True
+
+    def _store(self, segment: Segment | None, *, stays_open: bool) -> None:
+        """It stays locked meanwhile, or every worker would store it."""
+        if not segment:
+            return drain(self.engine, ())
+        with contextlib.nullcontext() if stays_open else contextlib.closing(segment):
+            segment.sync()
+            drain(self.engine, [segment.path])
+            if not stays_open:
+                segment.path.unlink(missing_ok=True)
 
     def _store_unwritten(self) -> None:
         with self._lock:

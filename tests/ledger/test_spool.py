@@ -24,6 +24,18 @@ def test_draining_twice_stores_once_and_spares_a_segment_in_use(database):
     assert list(spool_of(database).glob("*.jsonl")) == []
 
 
+def test_a_writer_stores_its_own_and_abandoned_segments_and_leaves_another_writers(database):
+    engine, segments = connect(database, create=True), {name: Segment(spool_of(database)) for name in "abc"}
+    for name, segment in segments.items():
+        segment.append(entry(name))
+    segments["b"].close()
+    drain(engine, [segments["a"].path])
+    with engine.connect() as connection:
+        assert sorted(connection.exec_driver_sql("SELECT id FROM requests").scalars()) == ["a", "b"]
+    for name in "ac":
+        segments[name].close()
+
+
 def test_half_a_line_from_a_killed_writer_does_not_lose_the_rest(database):
     connect(database, create=True)
     segment = Segment(spool_of(database))

@@ -80,7 +80,7 @@ def test_a_long_outage_makes_one_file_and_one_warning(server, monkeypatch):
     monkeypatch.setattr(writer, "RETRY_SECONDS", 0.001)
     monkeypatch.setattr(writer, "BATCHING_SECONDS", 0.001)
     tries, warnings, url = [], [], server.fresh_schema()
-    monkeypatch.setattr(writer, "drain", lambda engine: (tries.append(1), drain(engine)))
+    monkeypatch.setattr(writer, "drain", lambda *given: (tries.append(1), drain(*given)))
     monkeypatch.setattr(writer.log, "warning", lambda *words, **_: warnings.append(words))
     server.stop()
     rows = writer.Writer(url)  # the tables are still to be made
