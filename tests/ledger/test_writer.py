@@ -97,10 +97,10 @@ def test_rows_reach_the_database_while_the_disk_stays_full_and_a_loss_is_told(da
 def test_neither_an_odd_value_nor_an_unforeseen_error_stops_the_writer(database, monkeypatch):
     failures = [MemoryError()]
 
-    def failing_once(engine):
+    def failing_once(*given):
         if failures:
             raise failures.pop()
-        drain(engine)
+        drain(*given)
 
     monkeypatch.setattr("passgate.ledger.writer.drain", failing_once)
     (writer := Writer(database)).start()
