@@ -5,7 +5,7 @@ import math
 from functools import partial
 from typing import Annotated, Any, NoReturn, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, InstanceOf, StringConstraints, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, InstanceOf, StringConstraints, ValidationError, WithJsonSchema
 from starlette.requests import Request
 
 from passgate import json_codec
@@ -16,6 +16,10 @@ _CONTENTS = (str, list, type(None))
 _UNION_LABELS = ("str", "constrained-str", "[key]")  # what pydantic adds to an error's location
 
 _Object = InstanceOf[dict[str, Any]]  # it is not copied
+_Message = Annotated[  # `_fault_in` holds it to this
+    Any,
+    WithJsonSchema({"type": "object", "properties": {"role": {"type": "string"}, "content": {}}, "required": ["role"]}),
+]
 Label = Annotated[str, StringConstraints(max_length=256)]
 Schema = TypeVar("Schema", bound=BaseModel)
 
@@ -55,11 +59,11 @@ class Envelope(_Strict):
 
 
 class ChatEnvelope(Envelope):
-    messages: list[Any] = Field(min_length=1)
+    messages: list[_Message] = Field(min_length=1)
 
 
 class MessagesEnvelope(Envelope):
-    messages: list[Any] = Field(min_length=1)
+    messages: list[_Message] = Field(min_length=1)
     tools: list[_Object] | None = None
 
 
