@@ -143,7 +143,8 @@ class Writer:
     def _store(self, segment: Segment | None, *, stays_open: bool) -> None:
         """It stays locked meanwhile, or every worker would store it."""
         if not segment:
-            return drain(self.engine, ())
+            drain(self.engine, ())
+            return
         with contextlib.nullcontext() if stays_open else contextlib.closing(segment):
             segment.sync()
             drain(self.engine, [segment.path])
