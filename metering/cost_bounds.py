@@ -92,9 +92,7 @@ def _highest_rates(model: ModelSettings, entry: Entry, asked: Options, prompt_to
         asked = replace(asked, inference_geo="us")
     unlisted = price_table.unlisted_options(entry, asked)
     factor = math.prod(UNLISTED_FACTORS[name] for name in unlisted if not (model.price and name in model.params))
-    rates = prices.rates_of(
-        model, entry, prompt_tokens, replace(asked, **dict.fromkeys(unlisted)) if unlisted else asked
-    )
+    rates = prices.rates_of(model, entry, prompt_tokens, replace(asked, **dict.fromkeys(unlisted)))
     assert rates is not None
     return {kind: rate * factor for kind, rate in rates.items()}
 

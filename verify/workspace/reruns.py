@@ -6,10 +6,7 @@ from dataclasses import replace
 
 from passgate.reasons import Reason
 from passgate.toolchains import ReportedTest
-from passgate.verify.workspace import (
-    fail_fast,
-    failure_causes,
-)
+from passgate.verify.workspace import fail_fast, failure_causes
 from passgate.verify.workspace.fail_fast import names_of
 from passgate.verify.workspace.results import Run
 from passgate.verify.workspace.run_jobs import Rerun

@@ -7,10 +7,7 @@ from itertools import islice
 
 from passgate.checks import STOPPED_EARLY, CaseResult, Check, Unverifiable
 from passgate.reasons import Reason
-from passgate.verify.workspace import (
-    baselines,
-    failure_causes,
-)
+from passgate.verify.workspace import baselines, failure_causes
 from passgate.verify.workspace.fail_fast import FailFast, LastFailures
 from passgate.verify.workspace.reruns import Reruns
 from passgate.verify.workspace.results import MAX_FAILURES, MAX_RESULTS, Run, first_and_count

@@ -71,6 +71,7 @@ def make(
         "test_files": os.fsencode("".join(f"{path}\0" for path in tests)),
         "cache": inherited.cache if inherited else b"",
     }
+    may_be_stale = inherited is not None and inherited.unkeyed != unkeyed_inputs(target, snapshot)
     payload: dict[str, Any] = {
         "work": WORK_FOLDER,
         "marker": f"{TOOLS_FOLDER}/installers",
@@ -84,9 +85,7 @@ def make(
         "sources": ecosystems.suffixes,
         "own_sources": [suffix for part in target.parts for suffix in part.toolchain.suffixes],
         "caches": dict(target.caches),
-        "build_caches": target.build_caches
-        if not inherited or inherited.unkeyed == unkeyed_inputs(target, snapshot)
-        else (),
+        "build_caches": () if may_be_stale else target.build_caches,
         "collects": inherited is None,
         "time_limit": inherited.time_limit if inherited else 0,
     }

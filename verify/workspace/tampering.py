@@ -6,11 +6,7 @@ from itertools import islice
 
 from passgate.checks import CaseResult, Check
 from passgate.reasons import Reason
-from passgate.verify.workspace import (
-    changed_tests,
-    repository_settings,
-    stand_ins,
-)
+from passgate.verify.workspace import changed_tests, repository_settings, stand_ins
 from passgate.verify.workspace.crossing import Crossing, Finding
 from passgate.verify.workspace.old_failures import FailureAttribution
 from passgate.verify.workspace.reruns import Reruns

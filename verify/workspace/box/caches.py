@@ -16,9 +16,9 @@ _TIME = slice(8, 12)
 
 def restore(archive: bytes, digests: Mapping[str, str], suffixes: tuple[str, ...], outside: bool) -> dict[str, str]:
     """Only what was compiled from a source as it now is. Returns each file with that source."""
-    sources, restored = _sources(digests, suffixes), dict[str, str]()
     if not archive:
-        return restored
+        return {}
+    sources, restored = _sources(digests, suffixes), {}
     with zipfile.ZipFile(io.BytesIO(archive)) as cached:
         for entry in cached.infolist():
             name, digest, then = entry.filename, entry.comment[4:].decode(), entry.comment[:4]
@@ -38,6 +38,8 @@ def matching(globs: Iterable[str]) -> set[str]:
 
 
 def pack(paths: Sequence[str], files: Iterable[str], suffixes: tuple[str, ...]) -> bytes:
+    if not paths:
+        return b""
     archive, sources = io.BytesIO(), _sources(files, suffixes)
     with zipfile.ZipFile(archive, "w") as cached:
         for path in map(Path, paths):
@@ -50,7 +52,7 @@ def pack(paths: Sequence[str], files: Iterable[str], suffixes: tuple[str, ...]) 
                 continue
             if path.is_file() and archive.tell() + path.stat().st_size < MAX_BYTES:
                 cached.writestr(entry, path.read_bytes(), zipfile.ZIP_DEFLATED, 1)
-    return archive.getvalue() if paths else b""
+    return archive.getvalue()
 
 
 def _sources(files: Iterable[str], suffixes: tuple[str, ...]) -> dict[tuple[Path, str], str]:
